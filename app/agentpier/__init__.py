@@ -1,0 +1,1 @@
+"""An OpenAI-compatible gateway that runs the tool loop on the server."""

@@ -1,0 +1,1 @@
+"""Environment settings and the YAML file."""

@@ -1,0 +1,1 @@
+"""One run's life, and the runtime that runs lease."""

@@ -1,0 +1,1 @@
+"""Pure translation between the core types and each API's JSON."""

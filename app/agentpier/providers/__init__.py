@@ -1,0 +1,1 @@
+"""The transport, one adapter for each wire, vendors as data and the model catalogue."""

@@ -1,0 +1,1 @@
+"""The loops that turn a request into output parts."""

@@ -1,0 +1,1 @@
+"""What outlives a request: local (SQLite) or shared (Valkey)."""

@@ -1,0 +1,1 @@
+"""The event bus and what listens to runs: metrics, logs and traces."""

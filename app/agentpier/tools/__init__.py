@@ -1,0 +1,1 @@
+"""Toolsets, and the one executor with its gates."""
