@@ -1,0 +1,136 @@
+"""Every failure that a caller can see, each with an HTTP status and a stable code."""
+
+from collections.abc import Mapping
+
+
+class AgentpierError(Exception):
+    """A failure whose message is fit to show and says what to do next."""
+
+    status = 500
+    code = "internal_error"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        status: int | None = None,
+        retry_after: float | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+        self.code = code or self.code
+        self.status = status or self.status
+        self.retry_after = retry_after
+        self.headers = dict(headers or {})
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InvalidRequest(AgentpierError):
+    status, code = 400, "invalid_request"
+
+
+class Unsupported(InvalidRequest):
+    """The request needs a feature that the model or the wire lacks."""
+
+    code = "unsupported_feature"
+
+
+class ContinuationExpired(InvalidRequest):
+    code = "continuation_expired"
+
+
+class Unauthorized(AgentpierError):
+    status, code = 401, "invalid_api_key"
+
+
+class Forbidden(AgentpierError):
+    status, code = 403, "forbidden"
+
+
+class NotFound(AgentpierError):
+    status, code = 404, "not_found"
+
+
+class ModelNotFound(NotFound):
+    code = "model_not_found"
+
+
+class Conflict(AgentpierError):
+    status, code = 409, "conflict"
+
+
+class ResendRefused(AgentpierError):
+    """Running this request again could run a tool twice."""
+
+    status, code = 424, "resend_refused"
+
+
+class RateLimited(AgentpierError):
+    status, code = 429, "rate_limit_exceeded"
+
+
+class ConfigError(AgentpierError):
+    code = "config_error"
+
+
+class Unavailable(AgentpierError):
+    status, code = 503, "unavailable"
+
+
+class NoProviders(Unavailable):
+    code = "no_providers"
+
+
+class ToolsetUnavailable(Unavailable):
+    code = "toolset_unavailable"
+
+
+class StateUnavailable(Unavailable):
+    code = "state_unavailable"
+
+
+class UpstreamError(AgentpierError):
+    """A provider failed or refused. `status` is the provider's own where it gave one."""
+
+    status, code = 502, "upstream_error"
+
+    @property
+    def retryable(self) -> bool:
+        """Whether the fault is the provider's, so that another attempt could succeed."""
+        return self.status in (408, 429) or self.status >= 500
+
+
+class UpstreamAuthError(UpstreamError):
+    """The provider refused our key. That is a 502: the client's own key is fine."""
+
+    code = "upstream_auth_failed"
+
+    @property
+    def retryable(self) -> bool:
+        return False
+
+
+class GuardError(AgentpierError):
+    """A guard ended the run."""
+
+
+class MaxTurnsExceeded(GuardError):
+    status, code = 422, "max_turns_exceeded"
+
+
+class TokenBudgetExceeded(GuardError):
+    status, code = 422, "token_budget_exceeded"
+
+
+class TurnTimeout(GuardError):
+    status, code = 504, "turn_timeout"
+
+
+class RunAborted(GuardError):
+    status, code = 499, "run_aborted"

@@ -1,0 +1,99 @@
+"""A model: what is known about it, and how the agent loop calls it."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from msgspec import Struct, json
+
+from agentpier.core.messages import File, Image, Message, ToolCall, ToolResult
+from agentpier.core.parts import Usage, Write
+from agentpier.core.request import Request
+
+_CHARS_PER_TOKEN = 4
+_TOKENS_PER_MESSAGE = 4
+_TOKENS_PER_ATTACHMENT = 1000
+
+
+class Rates(Struct, frozen=True):
+    """USD for one token of each kind."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    cache_write_1h: float
+
+    def cost(self, usage: Usage) -> float:
+        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        return (
+            fresh * self.input
+            + usage.cached_tokens * self.cache_read
+            + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
+            + usage.cache_write_1h_tokens * self.cache_write_1h
+            + usage.output_tokens * self.output
+        )
+
+
+class ModelInfo(Struct, frozen=True):
+    name: str
+    facts: Mapping[str, Any] = {}
+    """Limits and `supports_…` flags, by their names in the catalogue."""
+    rates: tuple[tuple[int, Rates], ...] = ()
+    """Prices, each with the prompt size above which it applies, largest first."""
+
+    def supports(self, feature: str) -> bool | None:
+        """Whether the model has a feature, or None when nobody knows."""
+        return self.facts.get(f"supports_{feature}")
+
+    def cost(self, usage: Usage) -> float | None:
+        for threshold, rates in self.rates:
+            if usage.input_tokens > threshold or not threshold:
+                return rates.cost(usage)
+        return None
+
+
+class ModelCall(Struct):
+    """One attempt to call a model."""
+
+    request: Request
+    dropped: set[str]
+    """The callee adds the name of each parameter that it leaves out."""
+    avoid: set[str]
+    """The callee notes each endpoint that failed, so that the next attempt picks another."""
+
+
+class Model(Protocol):
+    """What the agent loop needs of a model. Pass your own to `create_runner(model=…)`."""
+
+    @property
+    def provider(self) -> str: ...
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    @property
+    def retries(self) -> int: ...
+
+    async def complete(self, call: ModelCall, write: Write) -> None:
+        """Write the answer's parts, with one `Finish` a choice, or raise an `AgentpierError`."""
+
+
+def estimate_tokens(messages: list[Message]) -> int:
+    """A rough count, for when no provider has given one."""
+    chars = tokens = 0
+    for message in messages:
+        tokens += _TOKENS_PER_MESSAGE
+        for outer in message.content:
+            for block in outer.content if type(outer) is ToolResult else (outer,):
+                if isinstance(block, Image | File):
+                    tokens += _TOKENS_PER_ATTACHMENT
+                elif type(block) is ToolCall:
+                    chars += len(block.name) + len(block.arguments)
+                else:
+                    chars += len(getattr(block, "text", ""))
+    return tokens + chars // _CHARS_PER_TOKEN
+
+
+def estimate_prompt(request: Request) -> int:
+    schemas = len(json.encode(request.tools)) if request.tools else 0
+    return estimate_tokens(request.messages) + schemas // _CHARS_PER_TOKEN

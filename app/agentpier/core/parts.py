@@ -1,0 +1,133 @@
+"""The output of a model call, and of a run, as a stream of small typed parts.
+
+Parts are pushed in batches through a `Write` rather than pulled from a generator. So a slow
+client holds back its upstream, and timeouts and cancellation are plain asyncio in one task.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from agentpier.core.messages import Json, Native
+
+FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
+
+
+class TextDelta(Struct):
+    text: str
+    choice: int = 0
+    logprobs: list[Json] | None = None
+
+
+class RefusalDelta(Struct):
+    text: str
+    choice: int = 0
+    logprobs: list[Json] | None = None
+
+
+class ReasoningDelta(Struct):
+    text: str
+    choice: int = 0
+
+
+class BlockEnd(Struct):
+    """Closes the open text or reasoning block and gives it its signature or citations.
+
+    When no block of that kind is open it stands for an empty one, as redacted reasoning does.
+    """
+
+    kind: Literal["text", "reasoning"]
+    native: Native | None = None
+    choice: int = 0
+
+
+class OpaquePart(Struct):
+    """A whole block that only one format understands."""
+
+    native: Native
+    choice: int = 0
+
+
+class CallStart(Struct):
+    """Opens a tool call. `index` counts the calls of one choice from 0."""
+
+    index: int
+    id: str
+    name: str
+    choice: int = 0
+    native: Native | None = None
+
+
+class CallDelta(Struct):
+    index: int
+    arguments: str
+    choice: int = 0
+
+
+class Finish(Struct):
+    """Ends one choice. Only `Usage` may follow."""
+
+    reason: FinishReason
+    choice: int = 0
+    native: Native | None = None
+
+
+class Usage(Struct):
+    """Tokens so far: within one model call, a later part replaces an earlier one."""
+
+    input_tokens: int = 0
+    """Includes cache reads and writes."""
+    output_tokens: int = 0
+    """Includes reasoning."""
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    """The share of `cache_write_tokens` that is kept for an hour."""
+    reasoning_tokens: int = 0
+    cost_usd: float | None = None
+    """What the provider itself says that it charged."""
+    native: Native | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+class Status(Struct):
+    """A line of progress for a chat UI. It is no part of the answer."""
+
+    text: str
+    done: bool = False
+
+
+Part = (
+    TextDelta
+    | RefusalDelta
+    | ReasoningDelta
+    | BlockEnd
+    | OpaquePart
+    | CallStart
+    | CallDelta
+    | Finish
+    | Usage
+    | Status
+)
+
+Write = Callable[[list[Part]], Awaitable[None]]
+
+
+class Embeddings(Struct):
+    vectors: list[bytes]
+    """Each is packed little-endian float32, which is also what base64 answers hold."""
+    input_tokens: int | None = None

@@ -1,0 +1,93 @@
+"""What a caller asks for, whichever dialect it came in."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from agentpier.core.messages import Json, Message, Native
+
+PARAMS = frozenset({
+    "temperature", "top_p", "top_k", "max_tokens", "stop", "seed", "n", "logprobs",
+    "top_logprobs", "presence_penalty", "frequency_penalty", "logit_bias", "reasoning_effort",
+    "verbosity", "parallel_tool_calls", "user",
+})  # fmt: skip
+"""The keys of `Request.params`. They mean what they do in chat completions; `stop` is a list."""
+
+
+class Tool(Struct, omit_defaults=True):
+    name: str
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+    cache: Json | None = None
+    native: Native | None = None
+
+
+class ForcedTool(Struct, frozen=True):
+    name: str
+
+
+ToolChoice = Literal["auto", "none", "required"] | ForcedTool
+
+
+class JsonFormat(Struct):
+    """The answer must be JSON; any object, when there is no schema."""
+
+    schema: Json | None = None
+    name: str = "response"
+    description: str | None = None
+    strict: bool | None = None
+
+
+class Hints(Struct, frozen=True):
+    """What a request's headers say about how to run it."""
+
+    traceparent: str | None = None
+    conversation_id: str | None = None
+    via: str | None = None
+    server_tools: bool = True
+    is_resend: bool = False
+    idempotency_key: str | None = None
+
+
+class Request(Struct, kw_only=True):
+    messages: list[Message]
+    model: str = "auto"
+    stream: bool = False
+    tools: list[Tool] = []
+    tool_choice: ToolChoice | None = None
+    response_format: JsonFormat | None = None
+    params: Json = {}
+    """Tuning parameters, by the names in `PARAMS`. One that is unset is absent."""
+    options: Json = {}
+    """Provider options from a profile, in the provider's own spelling. Never a client's."""
+    native: Native | None = None
+    """The client's remaining fields, for an upstream that speaks the same format."""
+    hints: Hints = field(default_factory=Hints)
+
+
+class EmbeddingRequest(Struct, kw_only=True):
+    model: str
+    inputs: list[str] | list[list[int]]
+    dimensions: int | None = None
+    user: str | None = None
+    options: Json = {}
+    native: Native | None = None
+    hints: Hints = field(default_factory=Hints)
+
+
+class Caller(Struct, frozen=True):
+    """Who is asking. Runs, events and stored turns belong to the caller's `name`."""
+
+    name: str
+    is_admin: bool = False
+    can_approve: bool = False
+    can_scrape: bool = False
+
+    @property
+    def scope(self) -> str | None:
+        """The one owner whose runs this caller may see, or None for everyone's."""
+        return None if self.is_admin else self.name
+
+
+ADMIN = Caller("admin", is_admin=True, can_approve=True, can_scrape=True)

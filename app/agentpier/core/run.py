@@ -1,0 +1,169 @@
+"""One run: who asked for what, where it went, what happened and what it cost."""
+
+import os
+import random
+import re
+import time
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from agentpier.core.errors import AgentpierError
+from agentpier.core.events import Event, MessageChunk, ReasoningChunk
+from agentpier.core.messages import Message
+from agentpier.core.parts import FinishReason, Part, Usage
+from agentpier.core.request import Caller, Request
+
+Outcome = Literal["running", "success", "error", "cancelled"]
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-")
+
+
+class Span(Struct, frozen=True):
+    id: str
+    parent_id: str | None = None
+
+    def child(self) -> "Span":
+        return Span(random.randbytes(8).hex(), self.id)
+
+
+class RunSummary(Struct, kw_only=True, omit_defaults=True):
+    """A run without its content, as history keeps it."""
+
+    id: str
+    trace_id: str
+    started: float
+    outcome: Outcome
+    key: str
+    model: str
+    """As the caller named it."""
+    route: str
+    runner_source: str
+    provider: str | None = None
+    served_model: str | None = None
+    user: str | None = None
+    conversation_id: str | None = None
+    duration_ms: float | None = None
+    first_token_ms: float | None = None
+    iterations: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    partial: bool = False
+    finish_reason: str | None = None
+    error_code: str | None = None
+
+
+class Run:
+    """Runners fill this in as they go; headers, metrics, history and traces read it."""
+
+    # Where it went.
+    route = "none"
+    source = "none"
+    reason = ""
+    provider: str | None = None
+    model: str | None = None
+    # What it came to. A figure that nobody reported stays None.
+    outcome: Outcome = "running"
+    error: AgentpierError | None = None
+    finish_reason: FinishReason | None = None
+    iterations = 0
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    partial = False
+    """The usage includes an estimate."""
+    was_served = False
+    """A provider has answered for `model`, so the name is a real one."""
+    tool_has_started = False
+    first_token_seconds: float | None = None
+    duration_seconds: float | None = None
+    _has_unpriced_call = False
+
+    def __init__(
+        self, request: Request, caller: Caller, publish: Callable[[Event, str], None]
+    ) -> None:
+        noise = os.urandom(36).hex()
+        self.id = f"run_{noise[:24]}"
+        parent = _TRACEPARENT.match(request.hints.traceparent or "")
+        self.trace_id = parent[1] if parent else noise[24:56]
+        self.span = Span(noise[56:], parent[2] if parent else None)
+        self.request = request
+        self.caller = caller
+        self.started = time.time()
+        self.dropped: set[str] = set()
+        self.headers: dict[str, str] = {}
+        """Further response headers, such as a key's rate limits."""
+        self.transcript: list[Message] = []
+        """The turns that this run added to the conversation."""
+        self.events: list[Event] = []
+        """All but the chunks."""
+        self.listener: Callable[[Event], None] | None = None
+        self._publish = publish
+        self._clock = time.perf_counter()
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._clock
+
+    def emit(self, event: Event, span: Span | None = None) -> None:
+        span = span or self.span
+        event.time = time.time()
+        event.run_id = self.id
+        event.trace_id = self.trace_id
+        event.span_id = span.id
+        event.parent_span_id = span.parent_id
+        event.runner_source = self.source
+        if type(event) is not MessageChunk and type(event) is not ReasoningChunk:
+            self.events.append(event)
+        self._publish(event, self.caller.name)
+        if self.listener is not None:
+            self.listener(event)
+
+    def charge(self, usage: Usage, cost_usd: float | None) -> None:
+        """Add one model call. A single call with no known price makes the total unknown."""
+        self.usage = usage if self.usage is None else self.usage + usage
+        if cost_usd is None or self._has_unpriced_call:
+            self._has_unpriced_call, self.cost_usd = True, None
+        else:
+            self.cost_usd = (self.cost_usd or 0.0) + cost_usd
+
+    def summary(self) -> RunSummary:
+        usage = self.usage
+        return RunSummary(
+            id=self.id,
+            trace_id=self.trace_id,
+            started=self.started,
+            outcome=self.outcome,
+            key=self.caller.name,
+            model=self.request.model,
+            route=self.route,
+            runner_source=self.source,
+            provider=self.provider,
+            served_model=self.model,
+            user=self.request.params.get("user"),
+            conversation_id=self.request.hints.conversation_id,
+            duration_ms=milliseconds(self.duration_seconds),
+            first_token_ms=milliseconds(self.first_token_seconds),
+            iterations=self.iterations,
+            input_tokens=usage.input_tokens if usage else None,
+            output_tokens=usage.output_tokens if usage else None,
+            cost_usd=self.cost_usd,
+            partial=self.partial,
+            finish_reason=self.finish_reason,
+            error_code=self.error.code if self.error else None,
+        )
+
+
+class Output(Protocol):
+    """Where a run's answer goes."""
+
+    def open(self, run: Run) -> None:
+        """Meet the run, before anything can fail."""
+
+    async def write(self, parts: list[Part]) -> None:
+        """Take the next parts. The first batch, even if empty, means that a model has answered."""
+
+
+def milliseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else int(seconds * 1e6) / 1e3
