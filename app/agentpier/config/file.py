@@ -1,0 +1,88 @@
+"""Finds and reads the YAML file."""
+
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from agentpier.config.environment import Environment, read_text
+from agentpier.config.schema import Config
+from agentpier.core.errors import ConfigError
+
+DEFAULT_PATHS = (Path("agentpier.yaml"), Path("config/agentpier.yaml"))
+
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML lets a repeated key replace the first, which could silently drop a `deny` list."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key `{key.value}` is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def find_config(explicit: Path | None, directory: Path) -> Path | None:
+    if explicit is not None:
+        return directory / explicit.expanduser()
+    return next((directory / path for path in DEFAULT_PATHS if (directory / path).is_file()), None)
+
+
+def parse_yaml(text: str, path: Path) -> Any:
+    """Errors give the place but never quote the line, which may hold a key."""
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line}: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {error}") from None
+
+
+def read_config(path: Path, environment: Environment) -> Config:
+    data = _expand(parse_yaml(read_text(path), path), environment, path, ())
+    try:
+        return Config.model_validate(data, context={"base": path.parent})
+    except ValidationError as error:
+        raise ConfigError("\n".join(describe(path, found) for found in error.errors())) from None
+
+
+def describe(path: Path, problem: ErrorDetails) -> str:
+    # Pydantic adds a step for each branch of a union; only the user's own keys help.
+    steps = [str(step) for step in problem["loc"] if "[" not in str(step)]
+    place = f"{'.'.join(steps)}: " if steps else ""
+    return f"{path}: {place}{problem['msg'].removeprefix('Value error, ')}"
+
+
+def _expand(value: Any, environment: Environment, path: Path, keys: tuple[str, ...]) -> Any:
+    """Variables are expanded after parsing, so that a value can never change the structure."""
+    if len(keys) > 32:
+        raise ConfigError(f"{path}: {'.'.join(keys[:4])} is nested too deeply.")
+    if isinstance(value, dict):
+        return {k: _expand(v, environment, path, (*keys, str(k))) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_expand(v, environment, path, (*keys, str(n))) for n, v in enumerate(value)]
+
+    def substitute(match: re.Match[str]) -> str:
+        is_escaped, name, default = match.groups()
+        if is_escaped:
+            return match[0][1:]
+        if (found := environment.get(name, default)) is None:
+            state = "empty, which counts as unset" if environment.is_empty(name) else "not set"
+            raise ConfigError(
+                f"{path}: {'.'.join(keys)}: {name} is {state}. "
+                f"Set it, or give a default with ${{{name}:-default}}."
+            )
+        return found
+
+    return _VARIABLE.sub(substitute, value) if isinstance(value, str) else value

@@ -1,0 +1,250 @@
+"""The shape of `agentpier.yaml`. Paths come out absolute."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _one_or_many(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _resolve_path(path: Path, info: ValidationInfo) -> Path:
+    base: Path = (info.context or {}).get("base", Path.cwd())
+    return (base / path.expanduser()).absolute()
+
+
+def check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected an address that starts with http:// or https://")
+    return url
+
+
+def _check_regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+def _spelling(name: object) -> str:
+    return re.sub(r"[-_\s]", "", str(name)).lower()
+
+
+AnyCase = BeforeValidator(_lower)
+OneOrMany = BeforeValidator(_one_or_many)
+FilePath = Annotated[Path, AfterValidator(_resolve_path)]
+HttpUrl = Annotated[str, AfterValidator(check_url)]
+Names = Annotated[tuple[str, ...], OneOrMany]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(gt=0)]
+Usd = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+ProviderName = Annotated[str, AnyCase]
+RunnerName = Annotated[Literal["agent", "claude-api", "claude-code", "mock"], AnyCase]
+Tier = Annotated[Literal["opus", "sonnet", "haiku"], AnyCase]
+WireName = Annotated[
+    Literal["openai", "openai-responses", "anthropic", "google", "ollama", "litellm"], AnyCase
+]
+
+
+class Section(BaseModel):
+    """Keys match in any case style, so `mcpServers` works. A key with no value is left out."""
+
+    model_config = ConfigDict(
+        frozen=True, str_strip_whitespace=True, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _match_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        known = {_spelling(name): name for name in cls.model_fields}
+        matched: dict[str, Any] = {}
+        for key, value in data.items():
+            name = known.get(_spelling(key))
+            if name is None:
+                nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0.5)
+                hint = f"did you mean `{nearest[0]}`?" if nearest else None
+                raise ValueError(
+                    f"unknown key `{key}`; {hint or 'valid keys are ' + ', '.join(known.values())}"
+                )
+            if name in matched:
+                raise ValueError(f"`{name}` is given twice")
+            if value is not None:
+                matched[name] = value
+        return matched
+
+
+class EndpointConfig(Section):
+    base_url: HttpUrl | None = None
+    api_key: str | None = None
+    headers: dict[str, str] = {}
+
+
+class ProviderConfig(EndpointConfig):
+    wire: WireName | None = None
+    endpoints: tuple[EndpointConfig, ...] = ()
+    """Several addresses or keys. Each inherits what it leaves out from the provider."""
+    retries: int = Field(2, ge=0, le=10)
+    ca_file: FilePath | None = None
+    local: bool = False
+    """Its models cost nothing."""
+    options: dict[str, Any] = {}
+    """Settings of the wire itself, such as litellm's `api_version` or `aws_region_name`."""
+
+
+class McpServerConfig(Section):
+    command: str | None = None
+    args: Names = ()
+    env: dict[str, str] = {}
+    cwd: FilePath = Field(Path(), validate_default=True)
+    url: HttpUrl | None = None
+    headers: dict[str, str] = {}
+    type: Annotated[Literal["stdio", "http", "streamable-http"], AnyCase] | None = None
+    disabled: bool = False
+    startup_timeout: Seconds = 60
+
+    @model_validator(mode="after")
+    def _check_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either `command` or `url`")
+        return self
+
+
+class InlineSkill(Section):
+    name: str
+    description: str
+    body: str
+
+
+class PromptBlock(Section):
+    """Text, a file's text, or a Python function of the run's context (`prompts.py:name`)."""
+
+    text: str | None = None
+    file: FilePath | None = None
+    python: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError("give one of `text`, `file` and `python`")
+        return self
+
+
+class DenyRule(Section):
+    """Refuses a tool; with `matches`, only when an argument matches that regular expression."""
+
+    tool: str
+    argument: str | None = None
+    matches: Annotated[str, AfterValidator(_check_regex)] | None = None
+
+    @model_validator(mode="after")
+    def _check_pair(self) -> Self:
+        if self.argument is not None and self.matches is None:
+            raise ValueError("`argument` needs `matches`")
+        return self
+
+
+def _shorthand(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+class Profile(Section):
+    model: str | None = None
+    provider: ProviderName | None = None
+    wire: WireName | None = None
+    base_url: HttpUrl | None = None
+    api_key: str | None = None
+    runner: RunnerName | None = None
+    description: str | None = None
+    fallbacks: Names = ()
+    system_prompt: Annotated[tuple[Annotated[PromptBlock, _shorthand("text")], ...], OneOrMany] = ()
+    params: dict[str, Any] = {}
+    tools: Names = ()
+    deny: Annotated[tuple[Annotated[DenyRule, _shorthand("tool")], ...], OneOrMany] = ()
+    approve: Names = ()
+    rate_limits: dict[str, Count] = {}
+    """Calls a minute for each tool that a pattern matches."""
+    client_tools: bool = True
+    status_updates: bool = False
+    max_turns: Count = 10
+    token_budget: Count | None = None
+    max_result_chars: Count = 100_000
+    turn_timeout: Seconds = 600
+    tool_timeout: Seconds = 60
+    approval_timeout: Seconds = 120
+
+
+class KeyConfig(Section):
+    key: Annotated[str, Field(min_length=1)] | None = None
+    sha256: Annotated[str, AnyCase, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
+    models: Names = ("*",)
+    rpm: Count | None = None
+    tpm: Count | None = None
+    max_concurrent: Count | None = None
+    budget_usd: Usd | None = None
+    budget_period: Annotated[Literal["day", "week", "month", "total"], AnyCase] = "month"
+    can_approve: bool = False
+    can_scrape: bool = False
+
+    @model_validator(mode="after")
+    def _check_secret(self) -> Self:
+        if (self.key is None) == (self.sha256 is None):
+            raise ValueError("give either `key` or `sha256`")
+        return self
+
+
+class Price(Section):
+    """USD for a million tokens. Cache rates default to `input`."""
+
+    input: Usd
+    output: Usd = 0
+    cache_read: Usd | None = None
+    cache_write: Usd | None = None
+
+
+class HistoryConfig(Section):
+    content: bool = False
+    max_age_days: Seconds = 30
+    max_size_mb: Seconds = 1024
+
+
+class Webhook(Section):
+    url: HttpUrl
+    headers: dict[str, str] = {}
+
+
+class Config(Section):
+    providers: dict[ProviderName, ProviderConfig] = {}
+    tiers: dict[ProviderName, dict[Tier, str]] = {}
+    prices: dict[str, Price] = {}
+    capabilities: dict[str, dict[str, Any]] = {}
+    """Corrections to the catalogue by `provider/model`, such as `supports_vision: true`."""
+    mcp_servers: dict[str, McpServerConfig] = {}
+    python_tools: Annotated[tuple[FilePath, ...], OneOrMany] = ()
+    python_gates: Annotated[tuple[FilePath, ...], OneOrMany] = ()
+    skills: Annotated[tuple[FilePath | InlineSkill, ...], OneOrMany] = ()
+    workspace: FilePath | None = None
+    approval_webhook: Annotated[Webhook, _shorthand("url")] | None = None
+    profiles: dict[str, Profile] = {}
+    keys: dict[str, KeyConfig] = {}
+    history: HistoryConfig = Field(default_factory=HistoryConfig)

@@ -1,0 +1,47 @@
+"""Everything that an operator has said, read in one go."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentpier.config.environment import Environment
+from agentpier.config.file import DEFAULT_PATHS, find_config, read_config
+from agentpier.config.schema import Config
+from agentpier.config.settings import Settings
+
+
+@dataclass(frozen=True)
+class Setup:
+    environment: Environment
+    settings: Settings
+    config: Config
+    directory: Path
+    config_path: Path | None = None
+
+    @property
+    def data_dir(self) -> Path:
+        return self.directory / self.settings.data_dir.expanduser()
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that this came from, or would come from if they existed."""
+        candidates = [self.directory / path for path in DEFAULT_PATHS]
+        return [self.directory / ".env", *filter(None, [self.config_path]), *candidates]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a `Setup` comes from. Each rebuild of the runtime reads it again."""
+
+    directory: Path = field(default_factory=Path.cwd)
+    variables: Mapping[str, str] | None = None
+    """In place of the process's environment."""
+    overrides: Mapping[str, object] = field(default_factory=dict)
+    """Settings from flags or arguments, which win over variables."""
+
+    def read(self) -> Setup:
+        environment = Environment(self.variables, self.directory / ".env")
+        settings = Settings.read(environment, **self.overrides)
+        path = find_config(settings.config, self.directory)
+        config = read_config(path, environment) if path else Config()
+        return Setup(environment, settings, config, self.directory, path)
