@@ -1,0 +1,1 @@
+"""OpenAI chat completions: the dialect that clients speak, and the wire to upstreams."""

@@ -1,0 +1,254 @@
+"""Reads the answer of an upstream that speaks chat completions, streamed or whole."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from agentpier.core.errors import UpstreamError
+from agentpier.core.messages import Json, Native
+from agentpier.core.parts import (
+    BlockEnd,
+    FinishReason,
+    OpaquePart,
+    Part,
+    ReasoningDelta,
+    RefusalDelta,
+    TextDelta,
+    Usage,
+)
+from agentpier.formats.chat.quirks import FORMAT, MESSAGE_EXTRAS
+from agentpier.formats.codec import encode, present, read_upstream
+from agentpier.formats.decoder import Calls, Decoder, ended_early
+from agentpier.formats.failures import upstream_error
+
+_FINISH_REASONS: dict[str, FinishReason] = {
+    "length": "length",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_length": "length",
+    "content_filter": "content_filter",
+}
+_FAILED = ("error", "insufficient_system_resource")
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class _Call(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Json | None = None
+
+
+class _Chunk(Struct):
+    """Mistral's `content` can be a list of these."""
+
+    text: str = ""
+    thinking: list["_Chunk"] = []
+
+
+class _Delta(Struct):
+    content: str | list[_Chunk] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_Call] | None = None
+    annotations: list[Json] | None = None
+    audio: Json | None = None
+    images: list[Json] | None = None
+
+
+class _Logprobs(Struct):
+    content: list[Json] | None = None
+    refusal: list[Json] | None = None
+
+
+class _Choice(Struct):
+    index: int = 0
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+    native_finish_reason: str | None = None
+    error: Any = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_cache_hit_tokens: int | None = None
+    prompt_tokens_details: Json | None = None
+    completion_tokens_details: Json | None = None
+    cost: Any = None
+
+
+class _Groq(Struct):
+    usage: _Usage | None = None
+
+
+class _Completion(Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    x_groq: _Groq | None = None
+    error: Any = None
+    system_fingerprint: str | None = None
+    service_tier: str | None = None
+
+
+_COMPLETION = msgspec.json.Decoder(_Completion)
+
+
+class ChatDecoder(Decoder):
+    def __init__(self) -> None:
+        self._choices: dict[int, _ChoiceDecoder] = {}
+        self._fingerprint: str | None = None
+        self._tier: str | None = None
+
+    def frame(self, data: bytes, parts: list[Part]) -> None:
+        if data == b"[DONE]":
+            self.done = True
+        elif data:
+            self.read(read_upstream(data, _COMPLETION), parts)
+
+    def read(self, completion: _Completion, parts: list[Part]) -> None:
+        if usage := completion.usage or (completion.x_groq and completion.x_groq.usage):
+            parts.append(_usage(usage))
+        if completion.error:
+            raise upstream_error(None, completion.error)
+        for choice in completion.choices or ():
+            if choice.index not in self._choices:
+                self._choices[choice.index] = _ChoiceDecoder(choice.index)
+                self._fingerprint = completion.system_fingerprint or None
+                self._tier = completion.service_tier
+            self._choices[choice.index].read(choice, parts)
+
+    def close(self, parts: list[Part]) -> None:
+        if 0 not in self._choices:
+            raise ended_early()
+        fields = present(system_fingerprint=self._fingerprint, service_tier=self._tier)
+        for choice in self._choices.values():
+            choice.close(Native(FORMAT, fields) if fields else None, parts)
+
+
+class _ChoiceDecoder:
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._calls = Calls(index)
+        self._open: dict[int | None, tuple[Hashable, str | None]] = {}
+        self._details: list[Json] = []
+        self._reason: FinishReason | None = None
+
+    def read(self, choice: _Choice, parts: list[Part]) -> None:
+        reason = choice.finish_reason
+        if choice.error or reason in _FAILED:
+            raise upstream_error(None, choice.error or f"Generation stopped with `{reason}`.")
+        if delta := choice.delta or choice.message:
+            self._read_delta(delta, choice.logprobs, parts)
+            for position, call in enumerate(delta.tool_calls or ()):
+                self._read_call(call, call.index if choice.delta else position, parts)
+        if reason and self._reason in (None, "stop"):
+            # OpenRouter reports a call that the limit cut off as `tool_calls`.
+            native = (choice.native_finish_reason or "").lower()
+            self._reason = _FINISH_REASONS.get(reason) or _FINISH_REASONS.get(native, "stop")
+
+    def close(self, native: Native | None, parts: list[Part]) -> None:
+        if self._reason is None:
+            raise ended_early()
+        self._end_reasoning(parts)
+        parts += self._calls.finish(self._reason, native)
+
+    def _read_delta(self, delta: _Delta, logprobs: _Logprobs | None, parts: list[Part]) -> None:
+        index = self._index
+        if reasoning := delta.reasoning_content or delta.reasoning:
+            parts.append(ReasoningDelta(reasoning, index))
+        if delta.reasoning_details:
+            self._details += delta.reasoning_details
+        text = delta.content
+        if isinstance(text, list):
+            if thought := "".join(inner.text for chunk in text for inner in chunk.thinking):
+                parts.append(ReasoningDelta(thought, index))
+            text = "".join(chunk.text for chunk in text)
+        scores = logprobs.content if logprobs else None
+        if self._details and (text or delta.tool_calls):
+            self._end_reasoning(parts)
+        if text or scores:
+            parts.append(TextDelta(text or "", index, scores))
+        if delta.refusal:
+            parts.append(RefusalDelta(delta.refusal, index, logprobs.refusal if logprobs else None))
+        if delta.annotations or delta.audio or delta.images:
+            extras = present(annotations=delta.annotations, audio=delta.audio, images=delta.images)
+            parts.append(OpaquePart(Native(MESSAGE_EXTRAS, extras), index))
+
+    def _read_call(self, call: _Call, slot: int | None, parts: list[Part]) -> None:
+        """Upstreams omit the index, reuse it and repeat the id: only a new id opens a call."""
+        function = call.function or _Function()
+        key, open_id = self._open.get(slot, (None, None))
+        is_new = key is None or (call.id != open_id if call.id else slot is None)
+        if is_new and function.name:
+            key = len(self._calls)
+            self._open[slot] = self._open[None] = (key, call.id)
+            # Gemini's compatible endpoint puts its signature in `extra_content`.
+            extra = call.extra_content and Native(FORMAT, {"extra_content": call.extra_content})
+            parts.append(self._calls.start(key, call.id, function.name, extra or None))
+        elif key is None:
+            raise UpstreamError("A tool call has no name.", code="upstream_bad_response")
+        arguments = function.arguments
+        if isinstance(arguments, dict):
+            arguments = encode(arguments).decode()
+        # Groq sends `null` for a tool without arguments.
+        if arguments and not (arguments == "null" and is_new):
+            parts.append(self._calls.extend(key, arguments))
+
+    def _end_reasoning(self, parts: list[Part]) -> None:
+        if self._details:
+            native = Native(FORMAT, {"reasoning_details": _merge_details(self._details)})
+            parts.append(BlockEnd("reasoning", native, self._index))
+            self._details = []
+
+
+def _merge_details(fragments: list[Json]) -> list[Json]:
+    """OpenRouter streams each reasoning block in pieces, and wants it back whole."""
+    groups: list[list[Json]] = []
+    previous = None
+    for fragment in fragments:
+        identity = (fragment.get("type"), fragment.get("index"))
+        if identity != previous or "data" in fragment:
+            groups.append([])
+        groups[-1].append(fragment)
+        previous = identity
+    merged = []
+    for group in groups:
+        whole = {name: value for piece in group for name, value in piece.items() if value != ""}
+        for name in whole.keys() & {"text", "summary"}:
+            whole[name] = "".join(str(piece.get(name) or "") for piece in group)
+        merged.append(whole)
+    return merged
+
+
+def _usage(usage: _Usage) -> Usage:
+    prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
+    inputs, outputs = _counts(usage.prompt_tokens_details), _counts(usage.completion_tokens_details)
+    reasoning = outputs.get("reasoning_tokens", 0)
+    # xAI counts reasoning in the total but not in `completion_tokens`.
+    if usage.total_tokens == prompt + completion + reasoning:
+        completion += reasoning
+    return Usage(
+        input_tokens=prompt,
+        output_tokens=completion,
+        cached_tokens=inputs.get("cached_tokens") or usage.prompt_cache_hit_tokens or 0,
+        cache_write_tokens=inputs.get("cache_write_tokens", 0),
+        reasoning_tokens=reasoning,
+        cost_usd=float(usage.cost) if isinstance(usage.cost, int | float) else None,
+        native=Native(FORMAT, {"input": inputs, "output": outputs}) if inputs or outputs else None,
+    )
+
+
+def _counts(details: Json | None) -> dict[str, int]:
+    return {name: n for name, n in details.items() if type(n) is int} if details else {}

@@ -1,0 +1,175 @@
+"""Writes a run's answer for a chat-completions client."""
+
+from agentpier.core.answer import Answer, Choice
+from agentpier.core.errors import AgentpierError
+from agentpier.core.messages import Json, Opaque, Reasoning, Refusal, Text, ToolCall, fields_of
+from agentpier.core.parts import (
+    CallDelta,
+    CallStart,
+    Finish,
+    OpaquePart,
+    Part,
+    ReasoningDelta,
+    RefusalDelta,
+    Status,
+    TextDelta,
+    Usage,
+)
+from agentpier.core.run import Run
+from agentpier.formats.chat.quirks import FORMAT, MESSAGE_EXTRAS
+from agentpier.formats.codec import encode_line
+from agentpier.formats.framing import sse
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_SERVICE_TIERS = ("auto", "default", "flex", "scale", "priority")
+
+
+def envelope(error: AgentpierError) -> Json:
+    default = "server_error" if error.status >= 500 else "invalid_request_error"
+    kind = _ERROR_TYPES.get(error.status, default)
+    return {
+        "error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+    }
+
+
+class ChatEncoder:
+    def __init__(self, include_usage: bool) -> None:
+        self._include_usage = include_usage
+        self._usage: Usage | None = None
+        self._opening = b""
+        self._opened_choices: set[int] = set()
+
+    def whole(self, run: Run, answer: Answer) -> bytes:
+        completion = _identity(run, "chat.completion")
+        completion["choices"] = [_choice(n, answer.choices[n]) for n in sorted(answer.choices)]
+        if answer.usage:
+            completion["usage"] = _usage(answer.usage)
+        if answer.first.finish and answer.first.finish.native:
+            completion |= _upstream_facts(answer.first.finish)
+        return encode_line(completion)
+
+    def frames(self, run: Run, parts: list[Part]) -> bytes:
+        frames = []
+        if not self._opening:
+            # Every chunk begins with the same fields, so they are encoded once.
+            identity = _identity(run, "chat.completion.chunk")
+            if self._include_usage:
+                identity["usage"] = None
+            self._opening = b"data: " + encode_line(identity)[:-1]
+        for part in parts:
+            if type(part) is Usage:
+                self._usage = part
+            elif type(part) is Status:
+                # Open WebUI shows this as a status line, and the SDKs ignore it.
+                event = {"type": "status", "data": {"description": part.text, "done": part.done}}
+                frames.append(self._chunk(0, {}, event=event))
+            elif type(part) is Finish:
+                frames.append(self._chunk(part.choice, {}, part.reason, **_upstream_facts(part)))
+            elif delta := _delta(part):
+                scores = getattr(part, "logprobs", None)
+                logprobs = scores and _logprobs(scores, is_refusal=type(part) is RefusalDelta)
+                frames.append(self._chunk(getattr(part, "choice", 0), delta, None, logprobs))
+        return b"".join(frames)
+
+    def end(self, run: Run) -> bytes:
+        if not (self._include_usage and self._usage):
+            return b"data: [DONE]\n\n"
+        chunk = _identity(run, "chat.completion.chunk")
+        return sse(chunk | {"choices": [], "usage": _usage(self._usage)}) + b"data: [DONE]\n\n"
+
+    def error(self, run: Run, error: AgentpierError) -> bytes:
+        return sse(envelope(error))
+
+    def _chunk(
+        self,
+        index: int,
+        delta: Json,
+        finish_reason: str | None = None,
+        logprobs: object = None,
+        **fields: object,
+    ) -> bytes:
+        if index not in self._opened_choices:
+            self._opened_choices.add(index)
+            delta = {"role": "assistant"} | delta
+        choice = {"index": index, "delta": delta, "finish_reason": finish_reason}
+        if logprobs:
+            choice["logprobs"] = logprobs
+        fields["choices"] = (choice,)
+        return b"%b,%b\n\n" % (self._opening, encode_line(fields)[1:])
+
+
+def _identity(run: Run, kind: str) -> Json:
+    return {
+        "id": f"chatcmpl-{run.id.removeprefix('run_')}",
+        "object": kind,
+        "created": int(run.started),
+        "model": run.model or run.request.model,
+    }
+
+
+def _upstream_facts(finish: Finish) -> Json:
+    facts = fields_of(finish.native, FORMAT)
+    # Other vendors name tiers that typed clients refuse.
+    return {k: v for k, v in facts.items() if k != "service_tier" or v in _SERVICE_TIERS}
+
+
+def _delta(part: Part) -> Json | None:
+    if type(part) is TextDelta:
+        return {"content": part.text}
+    if type(part) is ReasoningDelta:
+        return {"reasoning_content": part.text}
+    if type(part) is CallDelta:
+        return {"tool_calls": [{"index": part.index, "function": {"arguments": part.arguments}}]}
+    if type(part) is CallStart:
+        return {"tool_calls": [{"index": part.index} | _call(part.id, part.name, "")]}
+    if type(part) is RefusalDelta:
+        return {"refusal": part.text}
+    return fields_of(part.native, MESSAGE_EXTRAS) if type(part) is OpaquePart else None
+
+
+def _call(id: str, name: str, arguments: str) -> Json:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _choice(index: int, choice: Choice) -> Json:
+    message: Json = {"role": "assistant", "content": None, "refusal": None}
+    for block in choice.message().content:
+        if type(block) is Text:
+            message["content"] = (message["content"] or "") + block.text
+        elif type(block) is ToolCall:
+            call = _call(block.id, block.name, block.arguments)
+            message.setdefault("tool_calls", []).append(call)
+        elif type(block) is Reasoning and block.text:
+            message["reasoning_content"] = message.get("reasoning_content", "") + block.text
+        elif type(block) is Refusal:
+            message["refusal"] = (message["refusal"] or "") + block.text
+        elif type(block) is Opaque:
+            message |= fields_of(block.native, MESSAGE_EXTRAS)
+    if message["content"] is None and not message["refusal"] and "tool_calls" not in message:
+        message["content"] = ""
+    scores = choice.logprobs
+    return {
+        "index": index,
+        "message": message,
+        "logprobs": _logprobs(scores, is_refusal=bool(message["refusal"])) if scores else None,
+        "finish_reason": choice.finish and choice.finish.reason,
+    }
+
+
+def _logprobs(scores: list[Json], *, is_refusal: bool) -> Json:
+    return {"content": None if is_refusal else scores, "refusal": scores if is_refusal else None}
+
+
+def _usage(usage: Usage) -> Json:
+    details = fields_of(usage.native, FORMAT)
+    inputs = details.get("input", {}) | {"cached_tokens": usage.cached_tokens}
+    if usage.cache_write_tokens:
+        inputs["cache_write_tokens"] = usage.cache_write_tokens
+    outputs = details.get("output", {}) | {"reasoning_tokens": usage.reasoning_tokens}
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": inputs,
+        "completion_tokens_details": outputs,
+    }

@@ -1,0 +1,134 @@
+"""The body of `POST /v1/chat/completions`. Fields that are not listed pass through."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from agentpier.core.messages import Json
+
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Count = Annotated[int, Meta(ge=1, le=2**31)]
+Penalty = Annotated[float, Meta(ge=-2, le=2)]
+
+
+class ImageUrl(Struct):
+    url: Annotated[str, Meta(min_length=1)]
+    detail: str | None = None
+
+
+class FileInput(Struct):
+    file_data: str | None = None
+    file_id: str | None = None
+    filename: str | None = None
+
+
+class ContentPart(Struct):
+    """`type` is `text`, `image_url`, `file`, `refusal`, or one that the upstream knows."""
+
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+    image_url: ImageUrl | str | None = None
+    file: FileInput | None = None
+    cache_control: Json | None = None
+
+
+class FunctionCall(Struct):
+    name: Name
+    arguments: str | Json | None = None
+
+
+class ChatToolCall(Struct):
+    id: Annotated[str, Meta(min_length=1)]
+    function: FunctionCall
+    extra_content: Json | None = None
+
+
+class ChatMessage(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[ContentPart] | None = None
+    name: str | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[ChatToolCall] | None = None
+    tool_call_id: str | None = None
+    cache_control: Json | None = None
+
+
+class Function(Struct):
+    name: Name
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+
+class ChatTool(Struct):
+    type: Literal["function"]
+    function: Function
+    cache_control: Json | None = None
+
+
+class FunctionName(Struct):
+    name: Name
+
+
+class NamedTool(Struct, tag_field="type", tag="function"):
+    function: FunctionName
+
+
+class ToolSubset(Struct):
+    mode: Literal["auto", "required"]
+    tools: list[NamedTool]
+
+
+class AllowedTools(Struct, tag_field="type", tag="allowed_tools"):
+    allowed_tools: ToolSubset
+
+
+class JsonSchema(Struct):
+    name: str = "response"
+    description: str | None = None
+    schema: Json = {}
+    strict: bool | None = None
+
+
+class ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class Tuning(Struct, kw_only=True):
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    top_k: int | None = None
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    stop: str | list[str] | None = None
+    seed: int | None = None
+    n: Annotated[int, Meta(ge=1, le=128)] | None = None
+    logprobs: bool | None = None
+    top_logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    logit_bias: dict[str, Any] | None = None
+    reasoning_effort: Annotated[str, Meta(max_length=32)] | None = None
+    verbosity: str | None = None
+    parallel_tool_calls: bool | None = None
+    user: Annotated[str, Meta(max_length=512)] | None = None
+
+
+class ChatRequest(Tuning, kw_only=True):
+    """Fields that are not listed here pass through to upstreams on the OpenAI wire."""
+
+    messages: Annotated[list[ChatMessage], Meta(min_length=1)]
+    model: Annotated[str, Meta(max_length=256)] | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    tools: list[ChatTool] | None = None
+    tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedTools | None = None
+    response_format: ResponseFormat | None = None

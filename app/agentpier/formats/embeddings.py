@@ -1,0 +1,104 @@
+"""OpenAI's embeddings format, from clients and to upstreams."""
+
+import base64
+import struct
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agentpier.core.errors import InvalidRequest, UpstreamError
+from agentpier.core.messages import Json, Native
+from agentpier.core.parts import Embeddings
+from agentpier.core.request import EmbeddingRequest
+from agentpier.formats.codec import encode, present, read_upstream, validate
+from agentpier.formats.options import forwarded, with_defaults
+
+FORMAT = "embeddings"
+_MAX_INPUTS = 2048
+
+
+class EmbeddingsRequest(Struct):
+    model: Annotated[str, Meta(min_length=1, max_length=256)]
+    input: str | Annotated[list[str | int | list[int]], Meta(min_length=1)]
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: Annotated[int, Meta(ge=1)] | None = None
+    user: Annotated[str, Meta(max_length=512)] | None = None
+
+
+class _Item(Struct):
+    embedding: bytes | list[float]
+    index: int = 0
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    total_tokens: int | None = None
+
+
+class _Answer(Struct):
+    data: list[_Item]
+    usage: _Usage | None = None
+
+
+_ANSWER = msgspec.json.Decoder(_Answer)
+
+
+def pack(vector: Sequence[float]) -> bytes:
+    try:
+        return struct.pack(f"<{len(vector)}f", *vector)
+    except OverflowError as error:
+        raise UpstreamError("A vector is out of range.", code="upstream_bad_response") from error
+
+
+def decode_request(body: Json) -> tuple[EmbeddingRequest, bool]:
+    """The request, and whether the client wants base64."""
+    asked = validate(body, EmbeddingsRequest)
+    inputs: list[Any] = [asked.input] if isinstance(asked.input, str) else asked.input
+    if len({type(item) for item in inputs}) > 1:
+        raise InvalidRequest("`input` must hold only texts or only token lists.", param="input")
+    if isinstance(inputs[0], int):
+        inputs = [inputs]
+    if len(inputs) > _MAX_INPUTS:
+        raise InvalidRequest(f"`input` holds more than {_MAX_INPUTS} items.", param="input")
+    unknown = {k: v for k, v in body.items() if k not in asked.__struct_fields__ and v is not None}
+    request = EmbeddingRequest(
+        model=asked.model,
+        inputs=inputs,
+        dimensions=asked.dimensions,
+        user=asked.user,
+        native=Native(FORMAT, unknown) if unknown else None,
+    )
+    return request, asked.encoding_format == "base64"
+
+
+def encode_answer(embeddings: Embeddings, model: str, *, as_base64: bool) -> bytes:
+    data = [
+        {"object": "embedding", "index": index, "embedding": _vector(vector, as_base64)}
+        for index, vector in enumerate(embeddings.vectors)
+    ]
+    tokens = embeddings.input_tokens or 0
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return encode({"object": "list", "data": data, "model": model, "usage": usage})
+
+
+def encode_request(request: EmbeddingRequest, model: str) -> Json:
+    fields = present(
+        model=model, input=request.inputs, dimensions=request.dimensions, user=request.user
+    )
+    return with_defaults(forwarded(request.native, FORMAT, set()) | fields, request.options)
+
+
+def decode_answer(body: bytes) -> Embeddings:
+    answer = read_upstream(body, _ANSWER)
+    items = sorted(answer.data, key=lambda item: item.index)
+    vectors = [v if isinstance(v := item.embedding, bytes) else pack(v) for item in items]
+    usage = answer.usage or _Usage()
+    return Embeddings(vectors, usage.prompt_tokens or usage.total_tokens)
+
+
+def _vector(packed: bytes, as_base64: bool) -> str | tuple[float, ...]:
+    if as_base64:
+        return base64.b64encode(packed).decode()
+    return struct.unpack_from(f"<{len(packed) // 4}f", packed)

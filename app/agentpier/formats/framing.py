@@ -1,0 +1,71 @@
+"""Lines and server-sent events, read from bytes that arrive in arbitrary pieces."""
+
+from agentpier.core.errors import UpstreamError
+from agentpier.formats.codec import encode_line
+
+MAX_FRAME_BYTES = 64 * 1024 * 1024
+PING = b": ping\n\n"
+
+
+def sse(data: object, event: str | None = None) -> bytes:
+    frame = b"data: %b\n\n" % encode_line(data)
+    return b"event: %b\n%b" % (event.encode(), frame) if event else frame
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FRAME_BYTES:
+        raise UpstreamError(
+            f"One piece of the answer is over {MAX_FRAME_BYTES >> 20} MB.",
+            code="upstream_bad_response",
+        )
+
+
+class Lines:
+    """Splits on CR, LF and CRLF only; U+2028 and its kin are ordinary characters in JSON."""
+
+    __slots__ = ("_after_cr", "_tail")
+
+    def __init__(self) -> None:
+        self._tail = bytearray()
+        self._after_cr = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if not data:
+            return []
+        lines = data.splitlines()
+        if self._after_cr and data[0] == 0x0A:
+            del lines[0]
+        self._after_cr = data[-1] == 0x0D
+        unfinished = b"" if data[-1] in b"\r\n" else lines.pop()
+        if self._tail and lines:
+            lines[0] = bytes(self._tail) + lines[0]
+            self._tail.clear()
+        if unfinished:
+            self._tail += unfinished
+            check_size(len(self._tail))
+        return lines
+
+
+class ServerEvents:
+    """Yields each event's data. Every provider repeats the event's name inside the JSON."""
+
+    __slots__ = ("_data", "_lines", "_size")
+
+    def __init__(self) -> None:
+        self._lines = Lines()
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, data: bytes) -> list[bytes]:
+        events = []
+        for line in self._lines.feed(data):
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].removeprefix(b" "))
+                self._size += len(line)
+            elif not line and self._data:
+                events.append(b"\n".join(self._data))
+                self._data.clear()
+                self._size = 0
+        if self._size:
+            check_size(self._size)
+        return events

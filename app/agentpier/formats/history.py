@@ -1,0 +1,121 @@
+"""Pure passes that make any history acceptable to the provider that gets it next."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from agentpier.core.messages import (
+    Block,
+    File,
+    Image,
+    Message,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+_SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+_NO_RESULT = "This call was interrupted and has no result."
+
+
+def repair(messages: list[Message], provider: str) -> list[Message]:
+    """Give every wire a history that it can rely on.
+
+    Another provider's reasoning and signatures are gone. Call ids are unique. A turn with calls
+    is followed by exactly one `tool` message, which answers each call in order.
+    """
+    repaired: list[Message] = []
+    seen: set[str] = set()
+    position = 0
+    while position < len(messages):
+        message = messages[position]
+        position += 1
+        if message.role == "tool":
+            repaired.append(_as_user_text(_results([message])))
+            continue
+        if message.origin is not None and message.origin != provider:
+            message = _without_foreign(message)
+        if message.role != "assistant" or not message.calls:
+            repaired.append(message)
+            continue
+        start = position
+        while position < len(messages) and messages[position].role != "assistant":
+            position += 1
+        repaired += _answer_calls(message, messages[start:position], seen)
+    return repaired
+
+
+def without_result_images(messages: list[Message]) -> list[Message]:
+    """Put a note in place of each image that a tool returned, for a model that cannot see."""
+
+    def describe(result: ToolResult) -> Block:
+        note = Text("[The tool returned an image, which this model cannot view.]")
+        return replace(result, content=[note if type(b) is Image else b for b in result.content])
+
+    return [
+        replace(message, content=[describe(result) for result in _results([message])])
+        if message.role == "tool"
+        else message
+        for message in messages
+    ]
+
+
+def attachments_of(message: Message) -> list[Block]:
+    """The images and files in a `tool` message, for formats that take them only from the user."""
+    blocks: list[Block] = []
+    for result in _results([message]):
+        if found := [block for block in result.content if isinstance(block, Image | File)]:
+            blocks += [Text("Attached to the tool result above:"), *found]
+    return blocks
+
+
+def safe_id(id: str) -> str:
+    """At most 40 of the characters that every provider allows. Distinct ids stay distinct."""
+    if _SAFE_ID.fullmatch(id):
+        return id
+    return f"{_UNSAFE.sub('_', id)[:27]}_{hashlib.sha256(id.encode()).hexdigest()[:12]}"
+
+
+def _answer_calls(turn: Message, after: list[Message], seen: set[str]) -> Iterator[Message]:
+    waiting: dict[str, list[ToolResult]] = {}
+    for result in _results(after):
+        waiting.setdefault(result.call_id, []).append(result)
+    content: list[Block] = []
+    results: list[Block] = []
+    for block in turn.content:
+        if type(block) is ToolCall:
+            found = waiting.get(block.id)
+            result = found.pop(0) if found else ToolResult(block.id, [Text(_NO_RESULT)], True)
+            while block.id in seen:
+                block = replace(block, id=f"{block.id}_{len(seen)}")
+                result = replace(result, call_id=block.id)
+            seen.add(block.id)
+            results.append(result)
+        content.append(block)
+    yield replace(turn, content=content)
+    yield Message("tool", results)
+    if unclaimed := [result for left in waiting.values() for result in left]:
+        yield _as_user_text(unclaimed)
+    yield from (message for message in after if message.role != "tool")
+
+
+def _results(messages: list[Message]) -> list[ToolResult]:
+    return [b for message in messages for b in message.content if type(b) is ToolResult]
+
+
+def _as_user_text(results: list[ToolResult]) -> Message:
+    """Providers refuse a result whose call is gone, as happens when a client trims history."""
+    content: list[Block] = []
+    for result in results:
+        content += [Text("Result of an earlier tool call:"), *result.content]
+    return Message("user", content)
+
+
+def _without_foreign(message: Message) -> Message:
+    kept = [block for block in message.content if not isinstance(block, Reasoning | Opaque)]
+    return Message(message.role, [replace(block, native=None) for block in kept], message.name)
