@@ -1,0 +1,59 @@
+"""Chat completions, as OpenAI and every compatible server speak it."""
+
+import msgspec
+
+from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.parts import Embeddings, Write
+from agentpier.core.request import EmbeddingRequest
+from agentpier.formats import embeddings
+from agentpier.formats.chat.decoder import ChatDecoder
+from agentpier.formats.chat.request import encode_request
+from agentpier.formats.codec import read_upstream
+from agentpier.providers.spec import Endpoint
+from agentpier.providers.wire import Wire
+
+
+class _Listed(msgspec.Struct):
+    id: str
+
+
+class _Listing(msgspec.Struct):
+    data: list[_Listed]
+
+
+_LISTING = msgspec.json.Decoder(_Listing)
+
+
+def bearer(endpoint: Endpoint) -> dict[str, str]:
+    return {"authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
+
+
+class OpenAIWire(Wire):
+    async def complete(
+        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        request = call.request
+        body = encode_request(request, model, self.provider.vendor.quirks, call.dropped)
+        await self.transport.complete(
+            endpoint,
+            "/chat/completions",
+            bearer(endpoint),
+            body,
+            ChatDecoder(),
+            write,
+            stream=request.stream,
+            via=request.hints.via,
+        )
+
+    async def embed(
+        self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
+    ) -> Embeddings:
+        body = embeddings.encode_request(request, model.name)
+        answer = await self.transport.fetch(
+            endpoint, "/embeddings", bearer(endpoint), body, via=request.hints.via
+        )
+        return embeddings.decode_answer(answer)
+
+    async def list_models(self, endpoint: Endpoint) -> list[str]:
+        answer = await self.transport.fetch(endpoint, "/models", bearer(endpoint))
+        return [model.id for model in read_upstream(answer, _LISTING).data]
