@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.fake_openai import FakeOpenAI
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+_KEPT = ("PATH", "LANG", "TMPDIR", "SSL_CERT_", "REQUESTS_CA_", "PYTEST_", "AGENTPIER_", "HF_")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_credentials(tmp_path_factory):
+    """No test can reach a real model: this machine's keys, logins and Ollama are out of sight."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if not name.startswith(_KEPT)]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("AP_DISCOVER_OLLAMA", "false")
+        patch.setenv("AP_DISCOVER_CLAUDE_LOGIN", "false")
+        yield
+
+
+@pytest.fixture
+async def upstream():
+    async with FakeOpenAI() as fake:
+        yield fake
