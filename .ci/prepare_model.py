@@ -1,0 +1,30 @@
+"""Builds the small model that the tests run on a real Ollama. Run it with `make test-model`."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from tests.support.ollama import MODEL, MODELFILE, MODELS, STAMP, is_prepared, serving
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FILES = ["config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*.json"]
+
+
+def prepare():
+    MODELS.mkdir(parents=True, exist_ok=True)
+    (MODELS / ".gitignore").write_text("*\n")
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder)
+        snapshot_download(REPOSITORY, local_dir=home / "weights", allow_patterns=FILES)
+        shutil.copy(MODELFILE, home)
+        with serving(home) as ollama:
+            command = [ollama.program, "create", MODEL]
+            subprocess.run(command, cwd=home, env=ollama.environment, check=True)
+    shutil.copy(MODELFILE, STAMP)
+
+
+if not is_prepared():
+    prepare()
