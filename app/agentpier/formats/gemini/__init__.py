@@ -1,0 +1,3 @@
+"""Gemini's `generateContent` and `batchEmbedContents`, towards an upstream."""
+
+FORMAT = "gemini"

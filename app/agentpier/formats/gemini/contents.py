@@ -1,0 +1,128 @@
+"""Writes a conversation as Gemini's `systemInstruction` and `contents`."""
+
+from itertools import takewhile
+from mimetypes import MimeTypes
+
+from agentpier.core.errors import Unsupported
+from agentpier.core.messages import (
+    Block,
+    File,
+    Image,
+    Json,
+    Message,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolResult,
+    fields_of,
+    text_of,
+)
+from agentpier.formats.chat.quirks import FORMAT as CHAT
+from agentpier.formats.codec import arguments_of, present
+from agentpier.formats.gemini import FORMAT
+from agentpier.formats.history import attachments_of
+from agentpier.formats.media import split_data_url
+
+_UNSIGNED = "skip_thought_signature_validator"
+"""Google's documented stand-in for a call that Gemini did not make, or whose signature is lost."""
+_MEDIA_TYPES = MimeTypes()
+
+
+def encode_contents(messages: list[Message]) -> Json:
+    leading = list(takewhile(_is_instruction, messages))
+    system = [part for message in leading for part in _user_parts(message.content)]
+    contents: list[Json] = []
+    calls: list[ToolCall] = []
+    for message in messages[len(leading) :]:
+        if message.role == "assistant":
+            calls = message.calls
+            _append(contents, "model", _model_parts(message))
+        elif message.role == "tool":
+            results = [block for block in message.content if type(block) is ToolResult]
+            contents.append({"role": "user", "parts": list(map(_response, calls, results))})
+            _append(contents, "user", _user_parts(attachments_of(message)))
+        else:
+            _append(contents, "user", _user_parts(message.content))
+    # `contents` may not be empty, and a call must follow a turn of the user's.
+    if not contents and system:
+        contents, system = [{"role": "user", "parts": system}], []
+    elif not contents or contents[0]["role"] == "model":
+        contents.insert(0, {"role": "user", "parts": [{"text": "Begin."}]})
+    return present(systemInstruction={"parts": system} if system else None, contents=contents)
+
+
+def _is_instruction(message: Message) -> bool:
+    is_text = all(type(block) is Text for block in message.content)
+    return is_text and message.role in ("system", "developer")
+
+
+def _append(contents: list[Json], role: str, parts: list[Json]) -> None:
+    """Neighbours merge, but a turn of responses must hold as many parts as there were calls."""
+    last = contents[-1] if contents else None
+    if last and last["role"] == role and "functionResponse" not in last["parts"][0]:
+        last["parts"] += parts
+    elif parts:
+        contents.append({"role": role, "parts": parts})
+
+
+def _model_parts(message: Message) -> list[Json]:
+    parts: list[Json] = []
+    # Of parallel calls only the first is signed, and only the first is checked.
+    stand_in: str | None = _UNSIGNED
+    for block in message.content:
+        own = fields_of(block.native, FORMAT)
+        if type(block) is ToolCall:
+            call = present(id=own.get("id"), name=block.name, args=arguments_of(block))
+            signature = own.get("thoughtSignature", stand_in)
+            parts.append(present(functionCall=call, thoughtSignature=signature))
+            stand_in = None
+        elif isinstance(block, Text | Refusal):
+            if block.text or own:
+                parts.append({"text": block.text, **own})
+        elif own:
+            # A thought without a signature is only a summary, of no use to the model.
+            thought = {"text": block.text, "thought": True} if type(block) is Reasoning else {}
+            parts.append(thought | own)
+    return parts
+
+
+def _response(call: ToolCall, result: ToolResult) -> Json:
+    # Gemini matches by name and order. It gets an id back only where it gave one.
+    id = fields_of(call.native, FORMAT).get("id")
+    response = {"error" if result.is_error else "output": text_of(result.content)}
+    return {"functionResponse": present(id=id, name=call.name, response=response)}
+
+
+def _user_parts(blocks: list[Block]) -> list[Json]:
+    # An empty text is a part without data, which is refused.
+    return [_user_part(block) for block in blocks if type(block) is not Text or block.text]
+
+
+def _user_part(block: Block) -> Json:
+    if type(block) is Text:
+        return {"text": block.text}
+    if type(block) is Image:
+        return _media(block.url, "image/jpeg")
+    if type(block) is File:
+        if not block.url:
+            raise Unsupported(
+                "Gemini cannot read another provider's file id. Send the file as a data URL.",
+                param="messages",
+            )
+        return _media(block.url, "application/pdf")
+    if isinstance(audio := fields_of(block.native, CHAT).get("input_audio"), dict):
+        return {
+            "inlineData": {"mimeType": f"audio/{audio.get('format')}", "data": audio.get("data")}
+        }
+    kind = block.native.fields.get("type") if block.native else type(block).__name__
+    raise Unsupported(f"Gemini cannot take content of type `{kind}`.", param="messages")
+
+
+def _media(url: str, usual_type: str) -> Json:
+    if inline := split_data_url(url):
+        return {"inlineData": {"mimeType": inline[0] or usual_type, "data": inline[1]}}
+    # Google fetches the address itself, but must be told what it will find there.
+    extension = url.partition("?")[0].rpartition(".")[2].lower()
+    media_type = _MEDIA_TYPES.guess_type(f"file.{extension}", strict=False)[0]
+    return {"fileData": {"mimeType": media_type or usual_type, "fileUri": url}}

@@ -1,0 +1,228 @@
+"""Reads Gemini's answer, streamed or whole. Both are made of the same objects."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from agentpier.core.errors import UpstreamError
+from agentpier.core.messages import Json, Native
+from agentpier.core.parts import (
+    BlockEnd,
+    FinishReason,
+    OpaquePart,
+    Part,
+    ReasoningDelta,
+    TextDelta,
+    Usage,
+)
+from agentpier.formats.chat.quirks import MESSAGE_EXTRAS
+from agentpier.formats.codec import encode, present, read_upstream
+from agentpier.formats.decoder import Calls, Decoder, ended_early
+from agentpier.formats.gemini import FORMAT
+from agentpier.formats.gemini.failures import gemini_error
+from agentpier.formats.media import data_url
+
+_FILTERED = (
+    "SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY",
+    "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "ESCALATION", "MODEL_ARMOR",
+)  # fmt: skip
+# Any other reason, such as MALFORMED_FUNCTION_CALL, means that there is no answer to trust.
+_FINISH_REASONS: dict[str, FinishReason] = {"STOP": "stop", "MAX_TOKENS": "length"}
+_FINISH_REASONS |= dict.fromkeys(_FILTERED, "content_filter")
+
+
+class _Object(Struct, rename="camel", omit_defaults=True):
+    pass
+
+
+class _Call(_Object):
+    name: str
+    args: Json | None = None
+    id: str | None = None
+
+
+class _Blob(_Object):
+    mime_type: str
+    data: str
+
+
+class _Part(_Object):
+    text: str | None = None
+    thought: bool = False
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+    inline_data: _Blob | None = None
+    # The work of Google's own tools, which a profile can switch on. It is only handed back.
+    executable_code: Json | None = None
+    code_execution_result: Json | None = None
+    tool_call: Json | None = None
+    tool_response: Json | None = None
+
+
+class _Content(_Object):
+    parts: list[_Part] = []
+
+
+class _Token(_Object):
+    token: str = ""
+    log_probability: float = 0.0
+
+
+class _Alternatives(_Object):
+    candidates: list[_Token] = []
+
+
+class _Logprobs(_Object):
+    chosen_candidates: list[_Token] = []
+    top_candidates: list[_Alternatives] = []
+
+
+class _Candidate(_Object):
+    index: int = 0
+    content: _Content | None = None
+    logprobs_result: _Logprobs | None = None
+    finish_reason: str | None = None
+    finish_message: str = ""
+
+
+class _Usage(_Object):
+    prompt_token_count: int = 0
+    tool_use_prompt_token_count: int = 0
+    cached_content_token_count: int = 0
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+
+
+class _Feedback(_Object):
+    block_reason: str | None = None
+
+
+class _Response(_Object):
+    candidates: list[_Candidate] = []
+    usage_metadata: _Usage | None = None
+    prompt_feedback: _Feedback | None = None
+    error: Any = None
+
+
+# A proxy that loses `alt=sse` delivers the stream as one array.
+_RESPONSE: msgspec.json.Decoder[_Response | list[_Response]] = msgspec.json.Decoder(
+    _Response | list[_Response]
+)
+_NO_USAGE = _Usage()
+
+
+class GeminiDecoder(Decoder):
+    def __init__(self) -> None:
+        self._candidates: dict[int, _CandidateDecoder] = {}
+
+    def frame(self, data: bytes, parts: list[Part]) -> None:
+        if data:
+            decoded = read_upstream(data, _RESPONSE)
+            for response in decoded if isinstance(decoded, list) else (decoded,):
+                self._read(response, parts)
+
+    def close(self, parts: list[Part]) -> None:
+        if 0 not in self._candidates:
+            raise ended_early()
+        for candidate in self._candidates.values():
+            candidate.close(parts)
+
+    def failure(self, status: int, body: bytes) -> UpstreamError:
+        return gemini_error(status, body)
+
+    def _read(self, response: _Response, parts: list[Part]) -> None:
+        if (usage := response.usage_metadata) and usage != _NO_USAGE:
+            parts.append(_usage(usage))
+        if response.error:
+            raise gemini_error(None, encode({"error": response.error}))
+        candidates = response.candidates
+        if response.prompt_feedback and response.prompt_feedback.block_reason:
+            candidates = [_Candidate(finish_reason="SAFETY")]
+        for candidate in candidates:
+            if candidate.index not in self._candidates:
+                self._candidates[candidate.index] = _CandidateDecoder(candidate.index)
+            self._candidates[candidate.index].read(candidate, parts)
+
+
+class _CandidateDecoder:
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._calls = Calls(index)
+        self._reason: FinishReason | None = None
+        self._kind: Literal["text", "reasoning"] = "text"
+        self._signature: str | None = None
+        """Held until its block ends: a stream may sign the first piece of a text or the last."""
+
+    def read(self, candidate: _Candidate, parts: list[Part]) -> None:
+        for part in candidate.content.parts if candidate.content else ():
+            if part.text is not None:
+                self._read_prose(part, parts)
+            else:
+                self._read_other(part, parts)
+        if candidate.logprobs_result:
+            parts.append(TextDelta("", self._index, _logprobs(candidate.logprobs_result)))
+        if (reason := candidate.finish_reason) and reason != "FINISH_REASON_UNSPECIFIED":
+            if reason not in _FINISH_REASONS:
+                message = f"Generation stopped with `{reason}`. {candidate.finish_message}"
+                raise UpstreamError(message.strip(), code="upstream_bad_response")
+            self._reason = _FINISH_REASONS[reason]
+
+    def close(self, parts: list[Part]) -> None:
+        if self._reason is None:
+            raise ended_early()
+        self._end_block(parts)
+        parts += self._calls.finish(self._reason)
+
+    def _read_prose(self, part: _Part, parts: list[Part]) -> None:
+        if not (part.text or part.thought_signature):
+            return
+        kind: Literal["text", "reasoning"] = "reasoning" if part.thought else "text"
+        if kind != self._kind or part.thought_signature:
+            self._end_block(parts)
+            self._kind, self._signature = kind, part.thought_signature
+        if part.text:
+            parts.append((ReasoningDelta if part.thought else TextDelta)(part.text, self._index))
+
+    def _read_other(self, part: _Part, parts: list[Part]) -> None:
+        if call := part.function_call:
+            self._end_block(parts)
+            own = present(id=call.id, thoughtSignature=part.thought_signature)
+            key = len(self._calls)
+            parts.append(
+                self._calls.start(key, None, call.name, Native(FORMAT, own) if own else None)
+            )
+            parts.append(self._calls.extend(key, encode(call.args or {}).decode()))
+        elif (fields := msgspec.to_builtins(part)).keys() <= {"thought", "thoughtSignature"}:
+            self._read_prose(part, parts)
+        else:
+            self._end_block(parts)
+            parts.append(OpaquePart(Native(FORMAT, fields), self._index))
+            if (blob := part.inline_data) and blob.mime_type.startswith("image/"):
+                url = {"url": data_url(blob.mime_type, blob.data)}
+                extras = {"images": [{"type": "image_url", "image_url": url}]}
+                parts.append(OpaquePart(Native(MESSAGE_EXTRAS, extras), self._index))
+
+    def _end_block(self, parts: list[Part]) -> None:
+        if self._signature:
+            native = Native(FORMAT, {"thoughtSignature": self._signature})
+            parts.append(BlockEnd(self._kind, native, self._index))
+            self._signature = None
+
+
+def _usage(usage: _Usage) -> Usage:
+    return Usage(
+        input_tokens=usage.prompt_token_count + usage.tool_use_prompt_token_count,
+        output_tokens=usage.candidates_token_count + usage.thoughts_token_count,
+        cached_tokens=usage.cached_content_token_count,
+        reasoning_tokens=usage.thoughts_token_count,
+    )
+
+
+def _logprobs(result: _Logprobs) -> list[Json]:
+    def score(token: _Token) -> Json:
+        spelled = list(token.token.encode())
+        return {"token": token.token, "logprob": token.log_probability, "bytes": spelled}
+
+    alternatives = (list(map(score, step.candidates)) for step in result.top_candidates)
+    return [score(t) | {"top_logprobs": next(alternatives, [])} for t in result.chosen_candidates]

@@ -1,0 +1,44 @@
+"""Google's errors, whose `details` say what other providers say with a status or a header."""
+
+import re
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from agentpier.core.errors import UpstreamAuthError, UpstreamError
+from agentpier.formats.failures import upstream_error
+
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)s")
+
+
+class _Detail(Struct, rename="camel"):
+    reason: str = ""
+    retry_delay: str = ""
+
+
+class _Status(Struct):
+    details: list[_Detail] = []
+
+
+class _Envelope(Struct):
+    error: _Status
+
+
+def gemini_error(status: int | None, body: bytes) -> UpstreamError:
+    error = upstream_error(status, body)
+    for detail in _details(body):
+        # A key that is wrong or has expired is a 400, and a restricted one a 403.
+        if detail.reason.startswith("API_KEY_"):
+            return UpstreamAuthError(error.message)
+        if delay := _DURATION.fullmatch(detail.retry_delay):
+            error.retry_after = float(delay[1])
+    return error
+
+
+def _details(body: bytes) -> list[_Detail]:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError, IndexError):
+        decoded = msgspec.json.decode(body, type=_Envelope | list[_Envelope])
+        envelope: _Envelope = decoded[0] if isinstance(decoded, list) else decoded
+        return envelope.error.details
+    return []

@@ -1,0 +1,134 @@
+"""Writes the body of a `generateContent` request."""
+
+import re
+
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelInfo
+from agentpier.core.request import ForcedTool, Request, Tool, ToolChoice
+from agentpier.formats.codec import present
+from agentpier.formats.gemini import FORMAT
+from agentpier.formats.gemini.contents import encode_contents
+from agentpier.formats.options import forwarded, with_defaults
+
+_NAMES = {
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "max_tokens": "maxOutputTokens",
+    "stop": "stopSequences",
+    "seed": "seed",
+    "n": "candidateCount",
+    "logprobs": "responseLogprobs",
+    "top_logprobs": "logprobs",
+    "presence_penalty": "presencePenalty",
+    "frequency_penalty": "frequencyPenalty",
+}
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_TOP_LEVEL = frozenset({
+    "cachedContent", "generationConfig", "labels", "safetySettings", "serviceTier", "store",
+    "systemInstruction", "toolConfig", "tools",
+})  # fmt: skip
+_SNAKE = re.compile(r"_([a-z])")
+
+# Gemini 2.5 thinks within a budget of tokens; later models take a level.
+_TAKES_BUDGET = re.compile(r"gemini-2\b")
+_BUDGETS = {
+    "none": 0, "minimal": 1024, "low": 1024, "medium": 8192, "high": 24576, "xhigh": 24576,
+    "max": 24576,
+}  # fmt: skip
+_SMALLEST_BUDGET = 128
+
+
+def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+    body = forwarded(request.native, FORMAT, dropped) | encode_contents(request.messages)
+    config = _tuning(request.params, model, dropped) if request.params else {}
+    if format := request.response_format:
+        config |= present(responseMimeType="application/json", responseJsonSchema=format.schema)
+    if config:
+        body["generationConfig"] = config
+    if request.tools:
+        body["tools"] = [{"functionDeclarations": list(map(_declaration, request.tools))}]
+        if request.tool_choice:
+            body["toolConfig"] = {"functionCallingConfig": _calling(request.tool_choice)}
+    return _with_options(body, request.options) if request.options else body
+
+
+def _tuning(params: Json, model: ModelInfo, dropped: set[str]) -> Json:
+    refused = _refused(params, model)
+    config = {}
+    for name, value in params.items():
+        if name in _NAMES and name not in refused:
+            config[_NAMES[name]] = value
+        elif name == "reasoning_effort" and name not in refused:
+            config["thinkingConfig"] = _thinking(value, model, dropped)
+        elif not (name == "parallel_tool_calls" and value):  # Gemini always may call in parallel.
+            dropped.add(name)
+    return config
+
+
+def _refused(params: Json, model: ModelInfo) -> set[str]:
+    refused = set()
+    if model.supports("reasoning") is False or params.get("reasoning_effort") not in _BUDGETS:
+        refused.add("reasoning_effort")
+    if model.supports("reasoning"):  # "Penalty is not enabled for this model", from 2.5 on.
+        refused |= {"presence_penalty", "frequency_penalty"}
+    if model.supports("sampling_params") is False:
+        refused |= {"temperature", "top_p", "top_k"}
+    if model.supports("logprobs") is False:
+        refused |= {"logprobs", "top_logprobs"}
+    if not -(2**31) <= params.get("seed", 0) < 2**31:
+        refused.add("seed")
+    return refused
+
+
+def _thinking(effort: str, model: ModelInfo, dropped: set[str]) -> Json:
+    """The nearest effort that the model has. Where it cannot stop thinking, that is reported."""
+    if _TAKES_BUDGET.search(model.name):
+        if effort == "none" and model.supports("none_reasoning_effort") is not False:
+            return {"thinkingBudget": 0}
+        amount: Json = {"thinkingBudget": max(_BUDGETS[effort], _SMALLEST_BUDGET)}
+    elif effort in ("none", "minimal"):
+        amount = {
+            "thinkingLevel": "minimal" if model.supports("minimal_reasoning_effort") else "low"
+        }
+    elif effort in ("xhigh", "max"):
+        amount = {"thinkingLevel": "xhigh" if model.supports("xhigh_reasoning_effort") else "high"}
+    else:
+        amount = {"thinkingLevel": effort}
+    if effort == "none":
+        dropped.add("reasoning_effort")
+        return amount
+    return amount | {"includeThoughts": True}
+
+
+def _declaration(tool: Tool) -> Json:
+    # `parameters` takes only a subset of OpenAPI; this field takes JSON Schema as it is.
+    schema = tool.parameters or None
+    return present(name=tool.name, description=tool.description, parametersJsonSchema=schema)
+
+
+def _calling(choice: ToolChoice) -> Json:
+    if isinstance(choice, ForcedTool):
+        return {"mode": "ANY", "allowedFunctionNames": [choice.name]}
+    return {"mode": _MODES[choice]}
+
+
+def _with_options(body: Json, options: Json) -> Json:
+    """Google's SDKs take one flat config, in either case, so a profile may be written that way."""
+    options = camel_case(options)
+    defaults = {name: value for name, value in options.items() if name in _TOP_LEVEL}
+    config = {name: value for name, value in options.items() if name not in _TOP_LEVEL}
+    if isinstance(nested := defaults.get("generationConfig"), dict):
+        config |= camel_case(nested)
+    if "thinkingConfig" in body.get("generationConfig", ()):
+        config.pop("thinkingConfig", None)  # A budget beside a level is refused.
+    if config:
+        defaults["generationConfig"] = config
+    if "tools" in body and isinstance(built_in := defaults.get("tools"), list):
+        body["tools"] += built_in
+    return with_defaults(body, defaults)
+
+
+def camel_case(options: Json) -> Json:
+    """Google reads `top_k` as `topK`, and refuses a body that holds both."""
+    return {_SNAKE.sub(lambda m: m[1].upper(), name): value for name, value in options.items()}

@@ -1,0 +1,81 @@
+"""The Gemini API of Google AI Studio. Vertex AI is reached through litellm."""
+
+from urllib.parse import quote
+
+import msgspec
+
+from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.parts import Embeddings, Write
+from agentpier.core.request import EmbeddingRequest
+from agentpier.formats.codec import read_upstream
+from agentpier.formats.gemini.decoder import GeminiDecoder
+from agentpier.formats.gemini.embeddings import decode_batch, encode_batches
+from agentpier.formats.gemini.failures import gemini_error
+from agentpier.formats.gemini.request import encode_request
+from agentpier.providers.spec import Endpoint
+from agentpier.providers.wire import Wire
+
+_SERVED = frozenset({"generateContent", "embedContent"})
+
+
+class _Listed(msgspec.Struct, rename="camel"):
+    name: str
+    supported_generation_methods: list[str] = []
+
+
+class _Listing(msgspec.Struct):
+    models: list[_Listed] = []
+
+
+_LISTING = msgspec.json.Decoder(_Listing)
+
+
+class GoogleWire(Wire):
+    async def complete(
+        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        request = call.request
+        await self.transport.complete(
+            endpoint,
+            _path(model, "streamGenerateContent?alt=sse" if request.stream else "generateContent"),
+            _headers(endpoint),
+            encode_request(request, model, call.dropped),
+            GeminiDecoder(),
+            write,
+            stream=request.stream,
+            via=request.hints.via,
+        )
+
+    async def embed(
+        self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
+    ) -> Embeddings:
+        path, headers = _path(model, "batchEmbedContents"), _headers(endpoint)
+        vectors, tokens = [], 0
+        for body in encode_batches(request, _bare(model.name)):
+            answer = await self.transport.fetch(
+                endpoint, path, headers, body, failure=gemini_error, via=request.hints.via
+            )
+            batch = decode_batch(answer, is_shortened=request.dimensions is not None)
+            vectors += batch.vectors
+            tokens += batch.input_tokens or 0
+        return Embeddings(vectors, tokens or None)
+
+    async def list_models(self, endpoint: Endpoint) -> list[str]:
+        answer = await self.transport.fetch(
+            endpoint, "/v1beta/models?pageSize=1000", _headers(endpoint), failure=gemini_error
+        )
+        models = read_upstream(answer, _LISTING).models
+        return [_bare(m.name) for m in models if _SERVED & set(m.supported_generation_methods)]
+
+
+def _bare(name: str) -> str:
+    return name.removeprefix("models/")
+
+
+def _path(model: ModelInfo, method: str) -> str:
+    # The name is the caller's text, and must stay one step of the path.
+    return f"/v1beta/models/{quote(_bare(model.name), safe='')}:{method}"
+
+
+def _headers(endpoint: Endpoint) -> dict[str, str]:
+    return {"x-goog-api-key": endpoint.api_key} if endpoint.api_key else {}
