@@ -1,0 +1,173 @@
+"""OpenAI's Responses API, with its rules. It serves chat completions too, as OpenAI does."""
+
+import re
+
+from aiohttp import web
+
+from tests.support.fake_openai import FakeOpenAI
+from tests.support.upstream import KEY, require, sse, words
+
+FIELDS = {
+    "model", "input", "instructions", "include", "store", "stream", "tools", "tool_choice", "text",
+    "reasoning", "temperature", "top_p", "top_logprobs", "max_output_tokens", "max_tool_calls",
+    "parallel_tool_calls", "user", "metadata", "safety_identifier", "service_tier", "truncation",
+    "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options",
+}  # fmt: skip
+INPUT_PARTS = {"input_text", "input_image", "input_file"}
+
+
+class FakeResponses(FakeOpenAI):
+    """`paths` tells which of the two APIs each request used."""
+
+    def __init__(self, key=KEY, **options):
+        super().__init__("openai", key, **options)
+        self.paths = []
+        self._encrypted = {}
+        """The id of each reasoning item, by its encrypted content."""
+        self._reasoning_before = {}
+        """For the id of an item, and the `call_id` of a call: the reasoning that led to it."""
+
+    def routes(self):
+        return [web.post("/v1/responses", self.answer), *super().routes()]
+
+    def check(self, request, body):
+        self.paths.append(request.path)
+        if request.path != "/v1/responses":
+            reasons = body.get("reasoning_effort") != "none" and re.match(r"gpt-6", body["model"])
+            require(not (reasons and body.get("tools")), "use /v1/responses for tools")
+            return super().check(request, body)
+        sent = request.headers.get("authorization")
+        require(not self.key or sent == f"Bearer {self.key}", f"Incorrect API key: {sent}", 401)
+        require(body.keys() <= FIELDS, f"Unknown parameters: {body.keys() - FIELDS}")
+        require(body.get("input"), "input must not be empty")
+        require(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is below 16")
+        if re.match(r"gpt-[5-9]|o\d", body["model"]):
+            is_off = body.get("reasoning", {}).get("effort") == "none"
+            require(is_off or "temperature" not in body, "temperature is not supported")
+        if body["model"].startswith("gpt-4"):
+            require("reasoning" not in body, "reasoning is not supported with this model")
+            require(not _encrypts(body), "Encrypted content is not supported with this model.")
+        names = [tool.get("name") for tool in body.get("tools", ())]
+        require(len(set(names)) == len(names), "tool names must be unique")
+        for tool in body.get("tools", ()):
+            require(re.fullmatch(r"[\w-]{1,64}", tool.get("name", ""), re.ASCII), "bad tool name")
+            if tool.get("strict", True):
+                closed = tool["parameters"].get("additionalProperties") is False
+                require(closed, "a strict tool needs additionalProperties: false")
+        if isinstance(choice := body.get("tool_choice"), dict):
+            require(choice.get("name") in names, "tool_choice names no tool")
+        format = body.get("text", {}).get("format", {})
+        require(format.get("type") != "json_schema" or "name" in format, "the format needs a name")
+        return self._check_items(body["input"])
+
+    def _check_items(self, items):
+        unanswered, reasoning, ids = set(), set(), set()
+        for item, following in zip(items, [*items[1:], {}], strict=True):
+            kind = item.get("type", "message")
+            if needed := self._reasoning_before.get(item.get("id")):
+                require(needed in ids, f"{item['id']} came without its reasoning item")
+            ids.add(item.get("id"))
+            if kind == "reasoning":
+                own = self._encrypted.get(item.get("encrypted_content"))
+                require(own, "reasoning needs its encrypted content when store is false")
+                require(item.get("id", own) == own and "summary" in item, "reasoning was altered")
+                require("id" not in item or "id" in following, "reasoning lacks its following item")
+                reasoning.add(own)
+            elif kind == "function_call":
+                require(len(item["call_id"]) <= 64, "call_id is too long")
+                require(isinstance(item["arguments"], str), "arguments must be text")
+                needed = self._reasoning_before.get(item["call_id"])
+                require(not needed or needed in reasoning, "a call came without its reasoning")
+                unanswered.add(item["call_id"])
+            elif kind == "function_call_output":
+                require(item["call_id"] in unanswered, "No tool call found for an output")
+                unanswered.remove(item["call_id"])
+                _check_content(item["output"], INPUT_PARTS)
+            else:
+                require(kind == "message", f"unknown item type {kind}")
+                is_ours = item["role"] == "assistant"
+                _check_content(item["content"], {"output_text"} if is_ours else INPUT_PARTS)
+        require(not unanswered, f"No tool output found for {unanswered}")
+
+    def whole(self, reply, body):
+        if "messages" in body:
+            return super().whole(reply, body)
+        cause = {"length": "max_output_tokens"}.get(reply.finish, reply.finish)
+        return {
+            "id": f"resp_up{self.number()}",
+            "object": "response",
+            "status": "incomplete" if cause else "completed",
+            "incomplete_details": {"reason": cause} if cause else None,
+            "error": None,
+            "model": body["model"],
+            "output": self._output(reply, body),
+            "usage": {
+                "input_tokens": reply.input_tokens,
+                "input_tokens_details": {"cached_tokens": reply.cached_tokens},
+                "output_tokens": reply.output_tokens,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": reply.input_tokens + reply.output_tokens,
+            },
+        }
+
+    def frames(self, reply, body):
+        if "messages" in body:
+            yield from super().frames(reply, body)
+            return
+        for number, (kind, fields) in enumerate(events_of(self.whole(reply, body))):
+            name = f"response.{kind}"
+            yield sse({"type": name, "sequence_number": number, **fields}, name)
+
+    def _output(self, reply, body):
+        items = []
+        if reply.text:
+            content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+            id = f"msg_up{self.number()}"
+            items.append({"type": "message", "id": id, "role": "assistant", "content": content})
+        for call in reply.calls:
+            ids = {"id": f"fc_up{self.number()}", "call_id": call.id or f"call_{self.number()}"}
+            items.append({"type": "function_call", "name": call.name, "arguments": call.text} | ids)
+        if reply.reasoning:
+            id = f"rs_up{self.number()}"
+            for item in items:
+                self._reasoning_before[item["id"]] = id
+                self._reasoning_before[item.get("call_id", item["id"])] = id
+            is_shown = body.get("reasoning", {}).get("summary")
+            summary = [{"type": "summary_text", "text": reply.reasoning}] if is_shown else []
+            items.insert(0, {"type": "reasoning", "id": id, "summary": summary})
+            if _encrypts(body):
+                items[0]["encrypted_content"] = f"encrypted-{id}"
+                self._encrypted[f"encrypted-{id}"] = id
+        return items
+
+
+def events_of(response):
+    """The stream that amounts to a response, as pairs of a type and its fields."""
+    opening = response | {"status": "in_progress", "output": [], "usage": None}
+    yield "created", {"response": opening}
+    for index, item in enumerate(response["output"]):
+        at = {"output_index": index, "item_id": item["id"]}
+        empty = {name: type(item[name])() for name in item.keys() & {"content", "arguments"}}
+        yield "output_item.added", {"output_index": index, "item": item | empty}
+        for number, part in enumerate(item.get("summary", ())):
+            yield "reasoning_summary_part.added", at | {"summary_index": number}
+            for word in words(part["text"]):
+                yield "reasoning_summary_text.delta", at | {"summary_index": number, "delta": word}
+        for part in item.get("content", ()):
+            for word in words(part.get("text") or part["refusal"]):
+                yield f"{part['type']}.delta", at | {"delta": word}
+        for word in words(item.get("arguments", "")):
+            yield "function_call_arguments.delta", at | {"delta": word}
+        yield "output_item.done", {"output_index": index, "item": item}
+    yield response["status"], {"response": response}
+
+
+def _encrypts(body):
+    return "reasoning.encrypted_content" in body.get("include", ())
+
+
+def _check_content(content, kinds):
+    for part in () if isinstance(content, str) else content:
+        require(part["type"] in kinds, f"content of type {part['type']} is not allowed here")
+        require(not isinstance(part.get("image_url"), dict), "image_url must be text")
+        require("file_data" not in part or "filename" in part, "file_data needs a filename")
