@@ -1,0 +1,145 @@
+"""A server behind streamable HTTP: the SDK's transport, with limits and clearer failures."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+from mcp.shared.exceptions import SessionNotFoundError
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCRequest
+
+from agentpier.config.schema import McpServerConfig
+from agentpier.tools.mcp.link import MAX_MESSAGE_BYTES, TOO_LARGE, Pace
+
+_CONNECT_SECONDS = 10
+_GOODBYE_SECONDS = 1.5
+_KEEPALIVE_SECONDS = 4
+"""Under the 5 s of uvicorn and Node: a call on a socket that they are closing cannot be resent."""
+_SERVER_REQUESTS_PER_SECOND = 20
+_ADVICE = {
+    401: "it wants a valid credential in `headers`",
+    403: "it refused the credential in `headers`",
+    404: "the path of `url` may be wrong; it often ends in /mcp",
+    405: "it may speak only the older SSE transport, which is not supported",
+}
+
+
+class HttpLink:
+    broken = False
+    output = ""
+
+    def __init__(self, config: McpServerConfig) -> None:
+        self._config = config
+        self._pace = Pace()
+
+    def never_arrived(self, error: Exception) -> bool:
+        return isinstance(error, SessionNotFoundError) or (
+            isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+            # The SDK also connects to resume the stream of a call that is running, with a GET.
+            and error.__cause__.request.method == "POST"
+        )
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        assert self._config.url is not None
+        _quieten_libraries()
+        to_client, inbound = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        with to_client, inbound:
+            client = await asyncio.to_thread(self._client)  # It reads the CA bundle.
+            try:
+                async with (
+                    streamable_http_client(
+                        self._config.url,
+                        http_client=client,
+                        max_sse_event_size=MAX_MESSAGE_BYTES,
+                        keep_open_on_network_error=True,
+                    ) as (received, outbound),
+                    anyio.create_task_group() as tasks,
+                ):
+                    tasks.start_soon(_relay, received, to_client)
+                    yield inbound, outbound
+                    tasks.cancel_scope.cancel()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await client.aclose()
+
+    def _client(self) -> httpx2.AsyncClient:
+        headers = httpx2.Headers(self._config.headers)
+        headers["accept-encoding"] = "identity"  # So that the size limit counts what is kept.
+        return httpx2.AsyncClient(
+            headers=headers,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=_KEEPALIVE_SECONDS),
+            event_hooks={"request": [_hurry_goodbye], "response": [_check_status, self._limit]},
+        )
+
+    async def _limit(self, response: httpx2.Response) -> None:
+        if response.headers.get("content-encoding", "identity") != "identity":
+            raise httpx2.DecodingError("it compressed its answer, though asked not to")
+        response.stream = _LimitedBody(response, self._pace)
+
+
+class _LimitedBody(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response, pace: Pace) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        self._body = response.stream
+        self._pace = pace
+        self._is_events = response.is_success and _has_type(response, "text/event-stream")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._pace.read(self._body, b"data:" if self._is_events else None):
+            size += len(chunk)
+            if size > MAX_MESSAGE_BYTES and not self._is_events:  # The SDK limits each event.
+                raise httpx2.ReadError(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+async def _relay(received: Any, client: Any) -> None:
+    """Slow a server's own requests: the SDK queues a task for each, and answers one at a time."""
+    pace = Pace()
+    with client, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+        async for item in received:
+            if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCRequest):
+                await pace.spend(1 / _SERVER_REQUESTS_PER_SECOND)
+            await client.send(item)
+
+
+async def _hurry_goodbye(request: httpx2.Request) -> None:
+    if request.method == "DELETE":
+        request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    """Name the status of a refusal, which the SDK reports only as "an error response"."""
+    request, status = response.request, response.status_code
+    if status < 400 or request.method != "POST":
+        return
+    if request.headers.get("mcp-method") == "server/discover":
+        return  # Older servers refuse this in any number of ways; the handshake comes next.
+    if status in (400, 404) and MCP_SESSION_ID in request.headers:
+        # The specification says 404 for a forgotten session; the reference Node server says 400.
+        response.status_code = 404
+    elif status not in (400, 500) or not _has_type(response, "application/json"):
+        advice = f": {_ADVICE[status]}" if status in _ADVICE else ""
+        raise httpx2.RequestError(f"it answered HTTP {status}{advice}")
+
+
+def _has_type(response: httpx2.Response, media_type: str) -> bool:
+    return bool(response.headers.get("content-type", "").lower().startswith(media_type))
+
+
+def _quieten_libraries() -> None:
+    """They log whole URLs, session ids and a traceback for each bad event. We report failures."""
+    for name in ("httpx2", "mcp.client.streamable_http"):
+        logger = logging.getLogger(name)
+        if logger.level == logging.NOTSET:
+            logger.setLevel(logging.CRITICAL)

@@ -1,0 +1,205 @@
+"""A server as a child process.
+
+The SDK's own transport buffers a line of any length, adds variables from `os.environ`, and leaves
+grandchildren running when the child itself exits.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from asyncio.subprocess import SubprocessStreamProtocol
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from agentpier.config.schema import McpServerConfig
+from agentpier.tools.mcp.link import MAX_MESSAGE_BYTES, TOO_LARGE, OnLost, Pace
+
+GRACE_SECONDS = 1.5
+"""How long a child gets after its stdin closes, and again after SIGTERM."""
+_LAST_WORDS_SECONDS = 0.5
+_CHUNK_BYTES = 64 * 1024
+_KEPT_OUTPUT_BYTES = 16 * 1024
+_MESSAGE_MARK = b'"jsonrpc"'
+
+
+class _Pipes(SubprocessStreamProtocol):
+    """Adds `exited`: `Process.wait` also waits for the pipes, which a grandchild can hold open."""
+
+    stdin: asyncio.StreamWriter
+    stdout: asyncio.StreamReader
+    stderr: asyncio.StreamReader
+
+    def __init__(self) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(_CHUNK_BYTES, loop)
+        self.exited: asyncio.Future[None] = loop.create_future()
+
+    def process_exited(self) -> None:
+        super().process_exited()
+        self.exited.set_result(None)
+
+
+class StdioLink:
+    def __init__(
+        self, config: McpServerConfig, inherited: Mapping[str, str], on_lost: OnLost
+    ) -> None:
+        self._config = config
+        self._variables = {**inherited, **config.env}
+        self._on_lost = on_lost
+        self._output = b""
+        self.broken = False
+
+    @property
+    def output(self) -> str:
+        return self._output.decode(errors="replace")
+
+    def never_arrived(self, error: Exception) -> bool:
+        return False  # A pipe gives no receipt.
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        with anyio.CancelScope(shield=True):
+            process, pipes = await self._spawn()
+        to_client, inbound = anyio.create_memory_object_stream[SessionMessage]()
+        outbound, from_client = anyio.create_memory_object_stream[SessionMessage]()
+        messages = asyncio.create_task(self._read(pipes.stdout, to_client))
+        stderr = asyncio.create_task(self._read_stderr(pipes.stderr))
+
+        async def report_exit() -> None:
+            await asyncio.wait([pipes.exited, messages], return_when=asyncio.FIRST_COMPLETED)
+            self.broken = True
+            await asyncio.wait([pipes.exited, messages, stderr], timeout=_LAST_WORDS_SECONDS)
+            self._on_lost(_describe_exit(process.get_returncode()))
+            to_client.close()
+
+        writer = asyncio.create_task(self._write(from_client, pipes.stdin))
+        watcher = asyncio.create_task(report_exit())
+        tasks = [messages, stderr, writer, watcher]
+        with to_client, inbound, outbound, from_client:
+            try:
+                yield inbound, outbound
+            finally:
+                watcher.cancel()
+                inbound.close()
+                with anyio.CancelScope(shield=True):
+                    try:
+                        await _stop(process, pipes)
+                    finally:
+                        for task in tasks:
+                            task.cancel()
+                    await asyncio.wait(tasks)
+
+    async def _spawn(self) -> tuple[asyncio.SubprocessTransport, _Pipes]:
+        config = self._config
+        assert config.command is not None
+        try:
+            return await asyncio.get_running_loop().subprocess_exec(
+                _Pipes,
+                config.command,
+                *config.args,
+                env=self._variables,
+                cwd=config.cwd,
+                start_new_session=True,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.PIPE,
+            )
+        except OSError as error:
+            if not await asyncio.to_thread(config.cwd.is_dir):
+                raise OSError("its `cwd` is not a directory") from error
+            program, *rest = config.command.split() or [""]
+            hint = "; arguments belong in `args`" if rest else ""
+            raise OSError(f"`{program}` could not be run ({error.strerror}{hint})") from error
+
+    async def _read(
+        self, stdout: asyncio.StreamReader, client: ObjectSendStream[SessionMessage]
+    ) -> None:
+        pending = bytearray()
+        async for chunk in Pace().read(_chunks(stdout), _MESSAGE_MARK):
+            pending += chunk
+            if len(pending) > MAX_MESSAGE_BYTES:
+                self._on_lost(TOO_LARGE)
+                return
+            if b"\n" not in chunk:
+                continue
+            *lines, rest = bytes(pending).split(b"\n")
+            pending = bytearray(rest)
+            for line in lines:
+                if _MESSAGE_MARK in line:  # Many servers also print banners and logs here.
+                    await self._deliver(line, client)
+
+    async def _deliver(self, line: bytes, client: ObjectSendStream[SessionMessage]) -> None:
+        try:
+            text = line.decode("utf-8-sig", errors="replace")
+            message = jsonrpc_message_adapter.validate_json(text, by_name=False)
+        except ValueError:
+            return
+        # Reading goes on after the client has left: a child stuck on a full pipe cannot exit.
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            await client.send(SessionMessage(message))
+
+    async def _read_stderr(self, stderr: asyncio.StreamReader) -> None:
+        async for chunk in Pace().read(_chunks(stderr)):
+            self._output = (self._output + chunk)[-_KEPT_OUTPUT_BYTES:]
+
+    async def _write(
+        self, client: ObjectReceiveStream[SessionMessage], stdin: asyncio.StreamWriter
+    ) -> None:
+        """Never waits for the child: the SDK would hold up cancellations behind a full pipe."""
+        async for item in client:
+            if stdin.is_closing():
+                self._on_lost("it closed its stdin")
+            elif stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+                self._on_lost("it stopped reading its stdin")
+            else:
+                line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+                stdin.write(line.encode() + b"\n")
+
+
+async def _chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    while chunk := await stream.read(_CHUNK_BYTES):
+        yield chunk
+
+
+def _describe_exit(status: int | None) -> str:
+    if status is None:
+        return "it closed its stdout"
+    return f"it was killed by signal {-status}" if status < 0 else f"it exited with status {status}"
+
+
+async def _stop(process: asyncio.SubprocessTransport, pipes: _Pipes) -> None:
+    """Close stdin, then TERM, then KILL. The group is signalled even if its leader has left."""
+    try:
+        pipes.stdin.close()
+        await asyncio.wait([pipes.exited], timeout=GRACE_SECONDS)
+        _signal_group(process, signal.SIGTERM)
+        with anyio.move_on_after(GRACE_SECONDS):
+            while _signal_group(process, 0):  # noqa: ASYNC110 (no event tells of a grandchild)
+                await asyncio.sleep(0.02)
+    finally:
+        if _signal_group(process, 0):
+            _signal_group(process, signal.SIGKILL)
+        try:
+            await asyncio.wait([pipes.exited], timeout=GRACE_SECONDS)
+        finally:
+            if pipes.stdin.transport.get_write_buffer_size():
+                pipes.stdin.transport.abort()
+            process.close()
+
+
+def _signal_group(process: asyncio.SubprocessTransport, number: int) -> bool:
+    """Whether any process was left to receive it."""
+    if sys.platform == "win32":
+        return False  # No process groups: closing the transport ends the child alone.
+    try:
+        os.killpg(process.get_pid(), number)
+    except (ProcessLookupError, PermissionError):  # macOS gives the latter for zombies.
+        return False
+    return True
