@@ -1,11 +1,13 @@
 """The one interface in front of both stores. A store that is down raises `StateUnavailable`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from agentpier.config.schema import HistoryConfig
 from agentpier.core.messages import Json
+from agentpier.core.run import Outcome, Run, RunSummary
 
 
 class Values(Protocol):
@@ -29,7 +31,53 @@ class Allowance(Struct, frozen=True):
 
 
 class Rates(Protocol):
+    """Token buckets that hold one minute's allowance and refill evenly."""
+
     async def take(self, name: str, amount: int, per_minute: int) -> Allowance: ...
+
+    async def adjust(self, name: str, amount: int, per_minute: int) -> None:
+        """Take more, even into debt, or give some back if `amount` is negative."""
+
+
+class Demand(Struct, frozen=True):
+    """A share of an account's `limit`, less what is held and what was spent in `period`.
+
+    It gets a quarter of what is free, but at least `enough` and at most `most`. When less than
+    `enough` is free and nobody else holds any, it gets all of that, if that is at least `least`.
+    """
+
+    limit: int
+    least: int = 1
+    enough: int = 1
+    most: int = 1
+    period: str | None = None
+
+
+class Standing(Struct, frozen=True):
+    spent: int
+    held: int
+
+
+class Hold(Struct, frozen=True):
+    id: str
+    account: str
+    amount: int
+    """Zero means refused."""
+    before: Standing
+
+
+class Ledger(Protocol):
+    """What keys have spent, and what running calls hold. A dead process's holds expire."""
+
+    async def hold(self, account: str, demand: Demand) -> Hold: ...
+
+    def spend(self, account: str, periods: Iterable[str], amount: int) -> None:
+        """Count this in each period, no later than any release that follows. It never raises."""
+
+    async def release(self, hold: Hold) -> None:
+        """Never raises, and takes effect even if it is cancelled."""
+
+    async def standing(self, account: str, period: str | None) -> Standing: ...
 
 
 class Approval(Struct, kw_only=True, omit_defaults=True):
@@ -65,6 +113,97 @@ class Approvals(Protocol):
         """Whether this decision was the one that settled it."""
 
 
+class Cancels(Protocol):
+    def listen(self, handler: Callable[[str, str | None], bool]) -> None:
+        """`handler(run_id, scope)` cancels a run of this process, and says if it held that run."""
+
+    async def request(self, run_id: str, scope: str | None) -> bool:
+        """Cancel a run on whichever replica holds it. False if none does, within `scope`."""
+
+
+class RunQuery(Struct, kw_only=True, omit_defaults=True):
+    model: str | None = None
+    source: str | None = None
+    key: str | None = None
+    outcome: Outcome | None = None
+    since: float | None = None
+    until: float | None = None
+    """Runs that started at `since` are included, and those that started at `until` are not."""
+    cursor: str | None = None
+    limit: int = 50
+
+
+class RunPage(Struct):
+    data: list[RunSummary]
+    """The latest start first."""
+    next_cursor: str | None
+
+
+Grouping = Literal["model", "served_model", "key", "user", "day"]
+
+
+class UsageQuery(Struct, kw_only=True):
+    group_by: Grouping = "model"
+    key: str | None = None
+    since: float | None = None
+    until: float | None = None
+    """Sums are kept by UTC day, so each day that the range touches counts whole."""
+
+
+class UsageRow(Struct):
+    group: str | None
+    runs: int = 0
+    errors: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    """Of the runs whose price is known; None if there are none."""
+    unpriced_runs: int = 0
+    """Runs that used tokens at an unknown price."""
+
+
+class History(Protocol):
+    def configure(self, config: HistoryConfig) -> None: ...
+
+    def listen(self, running: Callable[[], Iterable[Run]]) -> None:
+        """`running()` gives this process's unfinished runs, which any replica can then read."""
+
+    def add(self, run: Run) -> None:
+        """Keep a finished run. It never blocks or raises, and keeps no reference to the run."""
+
+    async def page(self, query: RunQuery) -> RunPage: ...
+
+    async def get(self, run_id: str, scope: str | None = None) -> Json | None:
+        """A run's summary and `events`; if content is kept, its `messages` and `transcript`."""
+
+    async def usage(self, query: UsageQuery) -> list[UsageRow]:
+        """Days in order; any other grouping with the costliest first."""
+
+
+class Frame(Struct, array_like=True):
+    """An event as JSON in `data`, beside what subscribers filter by."""
+
+    type: str
+    run_id: str | None
+    trace_id: str | None
+    owner: str | None
+    data: bytes
+
+
+class Relay(Protocol):
+    """Every replica's events, in one order."""
+
+    def send(self, frame: Frame) -> None:
+        """Never blocks or raises. Past a bound, frames give way to one `events.dropped`."""
+
+    def listen(self, deliver: Callable[[int, Frame], None]) -> None:
+        """Deliver some recent frames and then each new one, this replica's included.
+
+        Each comes with its position, which is the same on every replica and only grows. While the
+        store is away, this replica's frames are delivered here alone.
+        """
+
+
 class State(Protocol):
     @property
     def values(self) -> Values: ...
@@ -74,6 +213,19 @@ class State(Protocol):
 
     @property
     def approvals(self) -> Approvals: ...
+
+    @property
+    def ledger(self) -> Ledger: ...
+
+    @property
+    def cancels(self) -> Cancels: ...
+
+    @property
+    def history(self) -> History: ...
+
+    @property
+    def relay(self) -> Relay | None:
+        """None when there are no other replicas."""
 
     @property
     def deployment_id(self) -> str:

@@ -1,0 +1,1 @@
+"""The state of one process: its memory, and one SQLite file."""

@@ -1,0 +1,89 @@
+"""What only the process that holds a run can do: list or settle its approvals, and cancel it.
+
+None of this is stored. Replicas ask each other, so a run's own process decides every race, and a
+dead replica's approvals vanish with it.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from msgspec import convert, to_builtins
+
+from agentpier.core.messages import Json
+from agentpier.state.interface import Approval, Decision
+
+Answerer = Callable[[Json], Awaitable[object]]
+
+
+class Peers:
+    """The other replicas, of which a lone process has none. Messages are plain JSON values."""
+
+    def __init__(self) -> None:
+        self.answerers: dict[str, Answerer] = {}
+
+    def check(self) -> None:
+        """Raise if the others cannot be reached."""
+
+    async def ask(self, topic: str, question: Json) -> list[object]:
+        """What each of the others' answerers for `topic` returns."""
+        return []
+
+
+class PeerCancels:
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+        self._handler: Callable[[str, str | None], bool] = lambda run_id, scope: False
+        peers.answerers["cancel"] = self._answer
+
+    def listen(self, handler: Callable[[str, str | None], bool]) -> None:
+        self._handler = handler
+
+    async def request(self, run_id: str, scope: str | None) -> bool:
+        question = {"run_id": run_id, "scope": scope}
+        return self._handler(run_id, scope) or any(await self._peers.ask("cancel", question))
+
+    async def _answer(self, question: Json) -> bool:
+        return self._handler(question["run_id"], question["scope"])
+
+
+class PeerApprovals:
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+        self._waiting: dict[str, tuple[Approval, asyncio.Future[Decision | None]]] = {}
+        peers.answerers.update(pending=self._list_own, decide=self._decide_own)
+
+    async def ask(self, approval: Approval, on_listed: Callable[[], None]) -> Decision | None:
+        self._peers.check()
+        loop = asyncio.get_running_loop()
+        decided: asyncio.Future[Decision | None] = loop.create_future()
+        self._waiting[approval.id] = (approval, decided)
+        expiry = loop.call_later(approval.expires_at - time.time(), self._settle, approval.id, None)
+        try:
+            on_listed()
+            return await decided
+        finally:
+            expiry.cancel()
+            del self._waiting[approval.id]
+
+    async def pending(self) -> list[Approval]:
+        others = convert(await self._peers.ask("pending", {}), list[list[Approval]])
+        found = [approval for each in (await self._list_own({}), *others) for approval in each]
+        return sorted(found, key=lambda approval: approval.created_at)
+
+    async def decide(self, id: str, decision: Decision) -> bool:
+        question = {"id": id, "decision": to_builtins(decision)}
+        return self._settle(id, decision) or any(await self._peers.ask("decide", question))
+
+    def _settle(self, id: str, decision: Decision | None) -> bool:
+        _, decided = self._waiting.get(id, (None, None))
+        if decided is None or decided.done():
+            return False
+        decided.set_result(decision)
+        return True
+
+    async def _list_own(self, question: Json) -> list[Approval]:
+        return [approval for approval, decided in self._waiting.values() if not decided.done()]
+
+    async def _decide_own(self, question: Json) -> bool:
+        return self._settle(question["id"], convert(question["decision"], Decision))

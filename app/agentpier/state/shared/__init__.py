@@ -1,0 +1,1 @@
+"""The state of any number of replicas, in Valkey or Redis."""
