@@ -1,0 +1,1 @@
+"""The built-in `files` toolset, and the filtered view of the workspace behind it."""

@@ -1,0 +1,74 @@
+"""A profile's system prompt: text, files and Python functions, in order."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+from agentpier.config.environment import read_text
+from agentpier.config.schema import PromptBlock
+from agentpier.core.errors import AgentpierError, ConfigError
+from agentpier.tools.modules import call_user, load_module
+from agentpier.tools.toolset import ToolContext
+
+PromptFunction = Callable[[ToolContext], str | Awaitable[str]]
+PromptSource = str | PromptFunction
+
+logger = logging.getLogger(__name__)
+
+
+def load_prompt(blocks: Sequence[PromptBlock]) -> list[PromptSource]:
+    sources: list[PromptSource] = []
+    for block in blocks:
+        if block.python is not None:
+            sources.append(_load_function(*_split(block.python)))
+        else:
+            sources.append(read_text(block.file) if block.file else block.text or "")
+    return sources
+
+
+def prompt_files(blocks: Sequence[PromptBlock]) -> list[Path]:
+    paths = [_split(block.python)[0] if block.python else block.file for block in blocks]
+    return [path for path in paths if path is not None]
+
+
+async def render_prompt(sources: Sequence[PromptSource], context: ToolContext) -> str:
+    """The blocks, joined by a blank line. Empty ones are left out."""
+    texts = [
+        source if isinstance(source, str) else await _call(source, context) for source in sources
+    ]
+    return "\n\n".join(filter(None, map(str.strip, texts)))
+
+
+def _split(reference: Path) -> tuple[Path, str]:
+    file, _, name = reference.name.rpartition(":")
+    return (reference.parent / file, name.strip()) if file else (reference, "system_prompt")
+
+
+def _load_function(path: Path, name: str) -> PromptFunction:
+    function: PromptFunction | None = vars(load_module(path)).get(name)
+    if function is None or not callable(function):
+        raise ConfigError(f"{path} has no function `{name}`. Add `def {name}(context):`.")
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        raise ConfigError(f"{path}: `{name}` must take one argument, the run's context.") from None
+    return function
+
+
+async def _call(function: PromptFunction, context: ToolContext) -> str:
+    name = getattr(function, "__name__", type(function).__name__)
+    try:
+        text = await call_user(function, context)
+    except Exception as error:
+        # The message is for the operator: a client should not learn what the function reads.
+        logger.exception("The prompt function `%s` failed in run %s", name, context.run_id)
+        problem = f"raised {type(error).__name__}. The server's log has the details"
+        raise _failed(name, problem) from error
+    if not isinstance(text, str):
+        raise _failed(name, f"returned {type(text).__name__}. It must return a string")
+    return text
+
+
+def _failed(name: str, problem: str) -> AgentpierError:
+    return AgentpierError(f"The system prompt's function `{name}` {problem}.", code="prompt_failed")

@@ -1,0 +1,128 @@
+"""Python functions as tools."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, overload
+
+import msgspec
+from pydantic import PydanticUserError
+from pydantic_core import PydanticSerializationError, to_json
+
+from agentpier.core.errors import ConfigError
+from agentpier.core.messages import Image, Json, Text
+from agentpier.core.request import Tool
+from agentpier.tools.modules import call_user, load_module
+from agentpier.tools.signature import Signature
+from agentpier.tools.toolset import ToolContext, ToolError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_MARK = "__agentpier_tool__"
+
+
+class _Mark(NamedTuple):
+    name: str | None = None
+    description: str | None = None
+
+
+@overload
+def tool(function: Function, /) -> Function: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None
+) -> Callable[[Function], Function]: ...
+def tool(
+    function: Function | None = None, /, *, name: str | None = None, description: str | None = None
+) -> Function | Callable[[Function], Function]:
+    """Mark a sync or async function as a tool. It stays an ordinary function.
+
+    The model sees its name, its docstring and a schema made from its annotations. A parameter
+    annotated `ToolContext` is filled in by the gateway.
+    """
+
+    def mark(function: Function) -> Function:
+        if not callable(function):
+            raise TypeError('`tool` takes a function. To rename one, use @tool(name="...").')
+        setattr(function, _MARK, _Mark(name, description))
+        return function
+
+    return mark if function is None else mark(function)
+
+
+class FunctionToolset:
+    """A toolset of functions, marked with `tool` or not."""
+
+    def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
+        self._tools: list[Tool] = []
+        self._functions: dict[str, tuple[Callable[..., Any], Signature]] = {}
+        for function in functions:
+            mark: _Mark = getattr(function, _MARK, _Mark())
+            named = function.func if isinstance(function, partial) else function
+            name = mark.name or str(getattr(named, "__name__", type(named).__name__))
+            if name in self._functions:
+                raise ConfigError(f'Two tools are named `{name}`. Use @tool(name="...") on one.')
+            signature = _signature(name, function)
+            self._functions[name] = function, signature
+            description = mark.description or signature.description
+            self._tools.append(Tool(name, description, signature.schema))
+
+    async def list_tools(self) -> Sequence[Tool]:
+        return self._tools
+
+    async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
+        if name not in self._functions:
+            raise ToolError(f"There is no tool named `{name}`.")
+        function, signature = self._functions[name]
+        bound = signature.bind(arguments, context)
+        return _blocks(await call_user(function, *bound.args, **bound.kwargs))
+
+
+def load_tools(path: Path) -> FunctionToolset:
+    """The functions of a file that are marked with `tool`, in the order that it defines them."""
+    marked = {
+        id(value): value
+        for value in vars(load_module(path)).values()
+        # A static look-up, since a lazy proxy among the globals may run code for any attribute.
+        if isinstance(inspect.getattr_static(value, _MARK, None), _Mark)
+    }
+    if not marked:
+        raise ConfigError(f"{path} has no tools. Put @agentpier.tool above a function.")
+    try:
+        return FunctionToolset(marked.values())
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from error
+
+
+def _signature(name: str, function: Callable[..., Any]) -> Signature:
+    try:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("it yields; return the result, and use `context.progress` meanwhile")
+        return Signature(function)
+    except Exception as error:  # Annotations are the user's code, and can raise anything.
+        problem = str(error)
+        if isinstance(error, PydanticUserError):
+            # Pydantic's advice is for the author of a model class, so only its finding is kept.
+            finding = error.message.splitlines()[0].partition(". ")[0]
+            problem = f"{finding}. Annotate parameters with JSON types, dataclasses or models"
+        code = getattr(function, "__code__", None)
+        place = f" (line {code.co_firstlineno})" if code else ""
+        raise ConfigError(f"`{name}`{place} cannot be a tool: {problem}.") from error
+
+
+def _blocks(result: object) -> list[Text | Image]:
+    items = result if isinstance(result, list | tuple) else [result]
+    if not any(isinstance(item, Text | Image) for item in items):
+        items = [result]
+    return [item if isinstance(item, Text | Image) else Text(_text(item)) for item in items]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        # File names can hold lone surrogates, which no JSON encoder takes.
+        return value.encode(errors="replace").decode()
+    try:
+        return to_json(value, fallback=msgspec.to_builtins).decode()
+    except PydanticSerializationError as error:
+        raise ToolError(f"The tool ran, but its result cannot be sent as JSON: {error}") from error

@@ -1,0 +1,164 @@
+"""Skills in the Agent Skills format: listed in the prompt, and loaded by the model when needed."""
+
+import os
+import re
+import textwrap
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from agentpier.config.environment import read_text
+from agentpier.config.schema import InlineSkill
+from agentpier.core.errors import ConfigError
+from agentpier.core.messages import Image
+from agentpier.tools.files import reading
+from agentpier.tools.files.hiding import real, scan
+from agentpier.tools.files.toolset import Positive
+from agentpier.tools.files.workspace import Workspace
+from agentpier.tools.python import FunctionToolset
+from agentpier.tools.toolset import ToolError, Toolset
+
+_FENCE = re.compile(r"^[^\S\n]*-{3,}[^\S\n]*$", re.MULTILINE)
+_KEY = re.compile(r"""^ ?["']?(\w[\w-]*)["']?[^\S\n]*:""", re.MULTILINE)
+_COMMENT = re.compile(r"^#.*|[ \t]#(?!\S).*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    """When to use it. This is all that the model sees until it loads the skill."""
+    body: str
+    folder: Path | None = None
+    """Where the files that the body refers to are."""
+
+
+def load_skills(entries: Sequence[Path | InlineSkill]) -> list[Skill]:
+    """Each path is a SKILL.md, a skill's folder, or a folder of such folders."""
+    found: dict[Path | int, Skill] = {}
+    for number, entry in enumerate(entries):
+        if isinstance(entry, InlineSkill):
+            found[number] = Skill(entry.name, entry.description, entry.body)
+        else:
+            found.update((real(file), _read_skill(file)) for file in _discover(entry)[0])
+    skills: dict[str, Skill] = {}
+    for skill in found.values():
+        if (other := skills.setdefault(skill.name.casefold(), skill)) is not skill:
+            places = " and ".join(str(each.folder or "the config") for each in (other, skill))
+            raise ConfigError(f"Two skills are named `{skill.name}`, in {places}. Rename one.")
+    return list(skills.values())
+
+
+def skill_files(entries: Sequence[Path | InlineSkill]) -> list[Path]:
+    """The files and folders whose modification time changes when the skills do."""
+    paths: list[Path] = []
+    for entry in entries:
+        if isinstance(entry, Path):
+            files, folders = _discover(entry)
+            paths += [*folders, *files]
+    return paths
+
+
+def skills_prompt(skills: Sequence[Skill]) -> str:
+    if not skills:
+        return ""
+    lines = [f"- {skill.name}: {' '.join(skill.description.split())}" for skill in skills]
+    lead = "Before a task that one of these skills covers, call load_skill and follow what it says."
+    return "\n".join([lead, *lines])
+
+
+def skills_toolset(skills: Sequence[Skill], hidden: Sequence[Path] = ()) -> Toolset:
+    """`hidden` keeps the gateway's own files out of sight, should a skill's folder hold them."""
+    by_name = {skill.name.casefold(): skill for skill in skills}
+    hidden = [real(path) for path in hidden]
+
+    def find(name: str) -> Skill:
+        if (skill := by_name.get(name.strip().casefold())) is None:
+            names = ", ".join(skill.name for skill in skills)
+            raise ToolError(f"There is no skill named {name!r}. The skills are: {names}.")
+        return skill
+
+    def view(skill: Skill) -> Workspace:
+        if skill.folder is None or not skill.folder.is_dir():
+            raise ToolError(f"The skill {skill.name} has no files.")
+        folder = real(skill.folder)
+        return Workspace(folder, [path for path in hidden if folder in path.parents])
+
+    def load_skill(name: str) -> str:
+        """Load a skill's instructions, by its name in the list of skills."""
+        skill, files = find(name), []
+        with suppress(ToolError):
+            paths = view(skill).list(recursive=True)
+            files = [path for path in paths if path[-1] != "/" and path.lower() != "skill.md"]
+        if not files:
+            return skill.body or skill.description
+        listed = ", ".join(files[:100]) + f" and {len(files) - 100} more" * (len(files) > 100)
+        return f"{skill.body}\n\n[Files of this skill, for read_skill_file: {listed}]"
+
+    def read_skill_file(name: str, path: str, start_line: Positive = 1) -> str | Image:
+        """Read a file that belongs to a skill.
+
+        Args:
+            name: The skill's name.
+            path: The file's path within the skill's folder.
+        """
+        return reading.read(view(find(name)), path, start_line, reading.MAX_LINES)
+
+    return FunctionToolset([load_skill, read_skill_file])
+
+
+def _discover(entry: Path) -> tuple[list[Path], list[Path]]:
+    """The skill files that a path stands for, and the folders that were looked in."""
+    if not os.path.isdir(entry):  # noqa: PTH112 (pathlib's raises if a folder above is closed)
+        return [entry], []
+    if own := _skill_files_in(entry):
+        return own, [entry]
+    children = sorted(Path(child.path) for child in scan(entry) if not child.name.startswith("."))
+    folders = list(filter(os.path.isdir, children))
+    return [file for folder in folders for file in _skill_files_in(folder)], [entry, *folders]
+
+
+def _skill_files_in(folder: Path) -> list[Path]:
+    return sorted(Path(entry.path) for entry in scan(folder) if entry.name.lower() == "skill.md")
+
+
+def _read_skill(path: Path) -> Skill:
+    before, *parts = _FENCE.split(read_text(path), maxsplit=2)
+    if before.strip() or len(parts) < 2:
+        raise ConfigError(
+            f"{path} must start with a line `---`, then `name:` and `description:`, then "
+            "another line `---`."
+        )
+    fields = _fields(parts[0], path)
+    if not fields.get("description"):
+        raise ConfigError(f"{path} has no `description:`. Say there when to use the skill.")
+    name = fields.get("name") or path.absolute().parent.name
+    return Skill(name, fields["description"], parts[1].strip(), path.parent)
+
+
+def _fields(header: str, path: Path) -> dict[str, str]:
+    """Reads only the two fields that matter: many headers are not valid YAML as a whole."""
+    _, *parts = _KEY.split(textwrap.dedent(header))
+    fields: dict[str, str] = {}
+    for key, value in zip(map(str.lower, parts[::2]), map(str.strip, parts[1::2]), strict=True):
+        if key in fields:
+            raise ConfigError(f"{path}: `{key}` is given twice.")
+        if key in ("name", "description"):
+            fields[key] = " ".join(_scalar(value, key, path).split())
+    return fields
+
+
+def _scalar(value: str, key: str, path: Path) -> str:
+    # YAML would refuse the colon in "Use when: asked", and drop the rest of "issue #12".
+    if not value.startswith(("'", '"', "|", ">")):
+        return _COMMENT.sub("", value)
+    try:
+        return str(yaml.load(f"value: {value.expandtabs(2)}", yaml.BaseLoader)["value"])
+    except yaml.YAMLError:
+        raise ConfigError(
+            f"{path}: `{key}` is not valid YAML. Put quotes around all of it or none of it, and "
+            "indent any further lines."
+        ) from None
