@@ -1,0 +1,1 @@
+"""Ollama's native API. Its `/v1` can neither size the context nor refuse to cut a prompt."""

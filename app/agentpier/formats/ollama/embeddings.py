@@ -1,0 +1,37 @@
+"""The request and the answer of `/api/embed`."""
+
+import msgspec
+
+from agentpier.core.errors import InvalidRequest, Unsupported
+from agentpier.core.messages import Json
+from agentpier.core.parts import Embeddings
+from agentpier.core.request import EmbeddingRequest
+from agentpier.formats.codec import present, read_upstream
+from agentpier.formats.embeddings import pack
+from agentpier.formats.ollama.request import with_options
+
+
+class _Answer(msgspec.Struct):
+    embeddings: list[list[float]]
+    prompt_eval_count: int | None = None
+
+
+_ANSWER = msgspec.json.Decoder(_Answer)
+
+
+def encode_request(request: EmbeddingRequest, model: str) -> Json:
+    if not isinstance(request.inputs[0], str):
+        raise Unsupported(
+            "Ollama embeds text, not token ids. In LangChain, set "
+            "`check_embedding_ctx_length=False`.",
+            param="input",
+        )
+    if not all(request.inputs):  # Ollama would answer 500.
+        raise InvalidRequest("An empty text cannot be embedded.", param="input")
+    body = present(model=model, input=request.inputs, dimensions=request.dimensions, truncate=False)
+    return with_options(body, request.options)
+
+
+def decode_answer(body: bytes) -> Embeddings:
+    answer = read_upstream(body, _ANSWER)
+    return Embeddings([pack(vector) for vector in answer.embeddings], answer.prompt_eval_count)

@@ -1,0 +1,132 @@
+"""Ollama's native API, with a context window that is sized to the prompt."""
+
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from agentpier.core.errors import UpstreamError
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
+from agentpier.core.parts import Embeddings, Write
+from agentpier.core.request import EmbeddingRequest
+from agentpier.formats.ollama import embeddings
+from agentpier.formats.ollama.decoder import OllamaDecoder
+from agentpier.formats.ollama.failures import ContextOverflow, ollama_error
+from agentpier.formats.ollama.models import decode_facts, decode_names
+from agentpier.formats.ollama.request import encode_request
+from agentpier.providers.spec import Endpoint, ProviderSpec
+from agentpier.providers.transport import Transport
+from agentpier.providers.wire import Wire
+from agentpier.providers.wires.openai import bearer
+
+T = TypeVar("T")
+
+# Ollama reloads the model whenever `num_ctx` changes, so there are few sizes, and one that was
+# needed stays in use for as long as Ollama keeps an idle model loaded.
+_WINDOWS = (8192, 16384, 32768, 65536, 131072, 262144)
+_KEEP_WINDOW_SECONDS = 300
+_USUAL_ANSWER_TOKENS = 4096
+_LONG_ANSWER_TOKENS = 16384
+_KEEP_FACTS_SECONDS = 60
+
+
+class OllamaWire(Wire):
+    def __init__(self, provider: ProviderSpec, transport: Transport) -> None:
+        super().__init__(provider, transport)
+        # Each value has its expiry. Only models that exist get an entry, which bounds the size.
+        self._facts: dict[tuple[str, str], tuple[Json, float]] = {}
+        self._windows: dict[tuple[str, str], tuple[int, float]] = {}
+
+    async def complete(
+        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        request = call.request
+
+        def send(body: Json) -> Awaitable[None]:
+            return self.transport.complete(
+                endpoint,
+                "/api/chat",
+                bearer(endpoint),
+                body,
+                OllamaDecoder(request, model),
+                write,
+                stream=request.stream,
+                via=request.hints.via,
+            )
+
+        body = encode_request(request, model, call.dropped)
+        answer = min(request.params.get("max_tokens", _USUAL_ANSWER_TOKENS), _LONG_ANSWER_TOKENS)
+        await self._fit(send, body, estimate_prompt(request) + answer, model, endpoint)
+
+    async def embed(
+        self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
+    ) -> Embeddings:
+        body = embeddings.encode_request(request, model.name)
+        send = partial(self._post, endpoint, "/api/embed", via=request.hints.via)
+        model = await self.inspect(model, endpoint)
+        return embeddings.decode_answer(await self._fit(send, body, 0, model, endpoint))
+
+    async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
+        facts, expiry = self._facts.get(_key(model, endpoint), ({}, 0))
+        if expiry < time.monotonic():
+            try:
+                facts = decode_facts(await self._post(endpoint, "/api/show", {"model": model.name}))
+            except UpstreamError as error:
+                # A proxy in front of Ollama may pass on only the routes that generate.
+                if error.code != "upstream_bad_response":
+                    raise
+                return model
+            self._facts[_key(model, endpoint)] = facts, time.monotonic() + _KEEP_FACTS_SECONDS
+        return replace(model, facts={**facts, **model.facts})
+
+    async def list_models(self, endpoint: Endpoint) -> list[str]:
+        return decode_names(await self.transport.fetch(endpoint, "/api/tags", bearer(endpoint)))
+
+    async def _post(
+        self, endpoint: Endpoint, path: str, body: Json, via: str | None = None
+    ) -> bytes:
+        failure = partial(ollama_error, body["model"])
+        return await self.transport.fetch(
+            endpoint, path, bearer(endpoint), body, failure=failure, via=via
+        )
+
+    async def _fit(
+        self,
+        send: Callable[[Json], Awaitable[T]],
+        body: Json,
+        tokens: int,
+        model: ModelInfo,
+        endpoint: Endpoint,
+    ) -> T:
+        """Send `body` with ever larger windows, from the estimate up, until Ollama takes it."""
+        if fixed := body["options"].get("num_ctx"):
+            try:
+                return await send(body)
+            except ContextOverflow as error:
+                raise _too_long(f"the profile's `num_ctx` of {fixed}") from error
+        limit = model.facts.get("max_input_tokens", _WINDOWS[-1])
+        recent, expiry = self._windows.get(_key(model, endpoint), (0, 0))
+        least = recent if expiry > time.monotonic() else 0
+        for window in [*(size for size in _WINDOWS if max(tokens, least) <= size < limit), limit]:
+            try:
+                answer = await send(body | {"options": body["options"] | {"num_ctx": window}})
+            except ContextOverflow:
+                continue
+            if window > least or tokens > window // 2:
+                expiry = time.monotonic() + _KEEP_WINDOW_SECONDS
+                self._windows[_key(model, endpoint)] = window, expiry
+            return answer
+        raise _too_long(f"this model's context of {limit}")
+
+
+def _key(model: ModelInfo, endpoint: Endpoint) -> tuple[str, str]:
+    return endpoint.base_url, model.name.lower()
+
+
+def _too_long(limit: str) -> ContextOverflow:
+    return ContextOverflow(
+        f"The input does not fit in {limit} tokens. Shorten it, or use a larger context."
+    )
