@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 from huggingface_hub import snapshot_download
 
 from tests.support.ollama import MODEL, MODELFILE, MODELS, STAMP, is_prepared, serving
@@ -18,13 +19,16 @@ def prepare():
     (MODELS / ".gitignore").write_text("*\n")
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
-        snapshot_download(REPOSITORY, local_dir=home / "weights", allow_patterns=FILES)
-        shutil.copy(MODELFILE, home)
         with serving(home) as ollama:
+            snapshot_download(REPOSITORY, local_dir=home / "weights", allow_patterns=FILES)
+            shutil.copy(MODELFILE, home)
             command = [ollama.program, "create", MODEL]
             subprocess.run(command, cwd=home, env=ollama.environment, check=True)
     shutil.copy(MODELFILE, STAMP)
 
 
 if not is_prepared():
-    prepare()
+    try:
+        prepare()
+    except pytest.skip.Exception as missing:
+        raise SystemExit(missing.msg) from None
