@@ -73,15 +73,16 @@ def _answers(url):
 
 
 @cache
-def _shared(tmp_path_factory):
+def _shared(home):
     """pytest sets a fixture up again for each module that imports it; one server is enough."""
     stack = ExitStack()
     atexit.register(stack.close)
-    return stack.enter_context(serving(tmp_path_factory.mktemp("ollama")))
+    home.mkdir()
+    return stack.enter_context(serving(home))
 
 
 @pytest.fixture(scope="session")
 def real_ollama(tmp_path_factory):
     if not is_prepared():
         missing("the test model is not built: install Ollama and run `make test-model`")
-    return _shared(tmp_path_factory)
+    return _shared(tmp_path_factory.getbasetemp() / "real-ollama")

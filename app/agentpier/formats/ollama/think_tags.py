@@ -52,6 +52,9 @@ class ThinkTags:
 
     def _think(self, text: str) -> tuple[str, str]:
         thought, closed, answer = text.partition(_CLOSE)
+        if closed and self._state == "unsure" and _OPEN in "".join([*self._held, thought]):
+            self._state = "answer"  # A pair of tags within the text is only talk about them.
+            return "", self._release() + text
         if closed:
             self._state = "closed"
         elif (at := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[at:]):

@@ -108,18 +108,22 @@ class OllamaWire(Wire):
             except ContextOverflow as error:
                 raise _too_long(f"the profile's `num_ctx` of {fixed}") from error
         limit = model.facts.get("max_input_tokens", _WINDOWS[-1])
-        recent, expiry = self._windows.get(_key(model, endpoint), (0, 0))
-        least = recent if expiry > time.monotonic() else 0
-        for window in [*(size for size in _WINDOWS if max(tokens, least) <= size < limit), limit]:
+        key = _key(model, endpoint)
+        least = max(tokens, self._recent_window(key))
+        for window in [*(size for size in _WINDOWS if least <= size < limit), limit]:
             try:
                 answer = await send(body | {"options": body["options"] | {"num_ctx": window}})
             except ContextOverflow:
                 continue
-            if window > least or tokens > window // 2:
-                expiry = time.monotonic() + _KEEP_WINDOW_SECONDS
-                self._windows[_key(model, endpoint)] = window, expiry
+            recent = self._recent_window(key)
+            if window > recent or (window == recent and tokens > window // 2):
+                self._windows[key] = window, time.monotonic() + _KEEP_WINDOW_SECONDS
             return answer
         raise _too_long(f"this model's context of {limit}")
+
+    def _recent_window(self, key: tuple[str, str]) -> int:
+        window, expiry = self._windows.get(key, (0, 0))
+        return window if expiry > time.monotonic() else 0
 
 
 def _key(model: ModelInfo, endpoint: Endpoint) -> tuple[str, str]:
