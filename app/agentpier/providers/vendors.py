@@ -6,6 +6,9 @@ from agentpier.formats.chat.quirks import Quirks
 
 TIERS = ("opus", "sonnet", "haiku")
 
+_LOGITS = frozenset({"logprobs", "top_logprobs", "logit_bias"})
+_PENALTIES = frozenset({"presence_penalty", "frequency_penalty"})
+
 
 class Vendor(Struct, frozen=True, kw_only=True):
     wire: str = "openai"
@@ -63,7 +66,7 @@ VENDORS = {
         catalogue="groq",
         tiers=("openai/gpt-oss-120b", "openai/gpt-oss-120b", "openai/gpt-oss-20b"),
         quirks=Quirks(
-            refuses=frozenset({"top_k", "logprobs", "top_logprobs", "logit_bias", "verbosity"}),
+            refuses=_LOGITS | _PENALTIES | {"top_k", "verbosity"},
             supports_n=False,
             supports_cache_control=False,
             supports_message_names=False,
@@ -77,14 +80,13 @@ VENDORS = {
         family=r"(open-)?(mistral|mixtral|ministral|codestral|magistral|pixtral|devstral)",
         # Mistral answers 422 to any field that it does not know.
         quirks=Quirks(
-            refuses=frozenset(
-                {"top_k", "user", "logprobs", "top_logprobs", "logit_bias", "verbosity"}
-            ),
+            refuses=_LOGITS | {"top_k", "user", "verbosity", "store", "safety_identifier"},
             renames={"seed": "random_seed"},
             supports_stream_options=False,
             supports_cache_control=False,
             supports_message_names=False,
             reasoning_replay="thinking_chunk",
+            documents="document_url",
             call_ids="nine_characters",
             requires_answer_after_tools=True,
         ),
@@ -98,9 +100,7 @@ VENDORS = {
         has_responses=True,
         # Its reasoning models, which are nearly all of them, refuse penalties and `stop`.
         quirks=Quirks(
-            refuses=frozenset(
-                {"top_k", "presence_penalty", "frequency_penalty", "stop", "verbosity"}
-            ),
+            refuses=_PENALTIES | {"top_k", "stop", "verbosity"},
             supports_cache_control=False,
         ),
     ),
@@ -116,7 +116,9 @@ VENDORS = {
             supports_cache_control=False,
             supports_json_schema=False,
             reasoning_replay="reasoning_content",
-            requires_reasoning_on_calls=True,
+            # It thinks by default, and then refuses a tool loop whose reasoning is missing.
+            requires_reasoning_with_tools=True,
+            reasoning_off={"thinking": {"type": "disabled"}},
         ),
     ),
     "openrouter": Vendor(

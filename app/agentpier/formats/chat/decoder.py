@@ -18,7 +18,7 @@ from agentpier.core.parts import (
     TextDelta,
     Usage,
 )
-from agentpier.formats.chat.quirks import FORMAT, MESSAGE_EXTRAS
+from agentpier.formats.chat.quirks import FORMAT, MESSAGE_EXTRAS, SIGNED_REASONING
 from agentpier.formats.codec import encode, present, read_upstream
 from agentpier.formats.decoder import Calls, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
@@ -28,9 +28,12 @@ _FINISH_REASONS: dict[str, FinishReason] = {
     "max_tokens": "length",
     "max_output_tokens": "length",
     "model_length": "length",
+    "model_context_window_exceeded": "length",
     "content_filter": "content_filter",
+    "refusal": "content_filter",
 }
 _FAILED = ("error", "insufficient_system_resource")
+_TICKS_PER_USD = 10**10
 
 
 class _Function(Struct):
@@ -43,6 +46,7 @@ class _Call(Struct):
     id: str | None = None
     function: _Function | None = None
     extra_content: Json | None = None
+    provider_specific_fields: Json | None = None
 
 
 class _Chunk(Struct):
@@ -58,6 +62,8 @@ class _Delta(Struct):
     reasoning_content: str | None = None
     reasoning: str | None = None
     reasoning_details: list[Json] | None = None
+    thinking_blocks: list[Json] | None = None
+    reasoning_items: list[Json] | None = None
     tool_calls: list[_Call] | None = None
     annotations: list[Json] | None = None
     audio: Json | None = None
@@ -79,6 +85,10 @@ class _Choice(Struct):
     error: Any = None
 
 
+class _CostDetails(Struct):
+    upstream_inference_cost: float | None = None
+
+
 class _Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -87,6 +97,9 @@ class _Usage(Struct):
     prompt_tokens_details: Json | None = None
     completion_tokens_details: Json | None = None
     cost: Any = None
+    cost_details: _CostDetails | None = None
+    is_byok: bool | None = None
+    cost_in_usd_ticks: float | None = None
 
 
 class _Groq(Struct):
@@ -110,15 +123,18 @@ class ChatDecoder(Decoder):
         self._choices: dict[int, _ChoiceDecoder] = {}
         self._fingerprint: str | None = None
         self._tier: str | None = None
+        self._has_usage = False
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
         if data == b"[DONE]":
             self.done = True
         elif data:
-            self.read(read_upstream(data, _COMPLETION), parts)
+            self._read(read_upstream(data, _COMPLETION), parts)
 
-    def read(self, completion: _Completion, parts: list[Part]) -> None:
-        if usage := completion.usage or (completion.x_groq and completion.x_groq.usage):
+    def _read(self, completion: _Completion, parts: list[Part]) -> None:
+        usage = completion.usage or (completion.x_groq.usage if completion.x_groq else None)
+        self._has_usage = usage is not None
+        if usage:
             parts.append(_usage(usage))
         if completion.error:
             raise upstream_error(None, completion.error)
@@ -134,6 +150,9 @@ class ChatDecoder(Decoder):
             raise ended_early()
         fields = present(system_fingerprint=self._fingerprint, service_tier=self._tier)
         for choice in self._choices.values():
+            # Some of OpenRouter's hosts give no reason, yet close with the bill and `[DONE]`.
+            if self.done and self._has_usage:
+                choice.reason = choice.reason or "stop"
             choice.close(Native(FORMAT, fields) if fields else None, parts)
 
 
@@ -142,8 +161,9 @@ class _ChoiceDecoder:
         self._index = index
         self._calls = Calls(index)
         self._open: dict[int | None, tuple[Hashable, str | None]] = {}
-        self._details: list[Json] = []
-        self._reason: FinishReason | None = None
+        self._placeholders: list[Hashable] = []
+        self._signed: dict[str, list[Json]] = {}
+        self.reason: FinishReason | None = None
 
     def read(self, choice: _Choice, parts: list[Part]) -> None:
         reason = choice.finish_reason
@@ -153,30 +173,32 @@ class _ChoiceDecoder:
             self._read_delta(delta, choice.logprobs, parts)
             for position, call in enumerate(delta.tool_calls or ()):
                 self._read_call(call, call.index if choice.delta else position, parts)
-        if reason and self._reason in (None, "stop"):
+        if reason and self.reason in (None, "stop"):
             # OpenRouter reports a call that the limit cut off as `tool_calls`.
             native = (choice.native_finish_reason or "").lower()
-            self._reason = _FINISH_REASONS.get(reason) or _FINISH_REASONS.get(native, "stop")
+            self.reason = _FINISH_REASONS.get(reason) or _FINISH_REASONS.get(native, "stop")
 
     def close(self, native: Native | None, parts: list[Part]) -> None:
-        if self._reason is None:
+        if self.reason is None:
             raise ended_early()
         self._end_reasoning(parts)
-        parts += self._calls.finish(self._reason, native)
+        parts += [self._calls.extend(key, "{}") for key in self._placeholders]
+        parts += self._calls.finish(self.reason, native)
 
     def _read_delta(self, delta: _Delta, logprobs: _Logprobs | None, parts: list[Part]) -> None:
         index = self._index
         if reasoning := delta.reasoning_content or delta.reasoning:
             parts.append(ReasoningDelta(reasoning, index))
-        if delta.reasoning_details:
-            self._details += delta.reasoning_details
+        for name in SIGNED_REASONING:
+            if fragments := getattr(delta, name):
+                self._signed.setdefault(name, []).extend(fragments)
         text = delta.content
         if isinstance(text, list):
             if thought := "".join(inner.text for chunk in text for inner in chunk.thinking):
                 parts.append(ReasoningDelta(thought, index))
             text = "".join(chunk.text for chunk in text)
         scores = logprobs.content if logprobs else None
-        if self._details and (text or delta.tool_calls):
+        if self._signed and (text or delta.tool_calls):
             self._end_reasoning(parts)
         if text or scores:
             parts.append(TextDelta(text or "", index, scores))
@@ -191,43 +213,56 @@ class _ChoiceDecoder:
         function = call.function or _Function()
         key, open_id = self._open.get(slot, (None, None))
         is_new = key is None or (call.id != open_id if call.id else slot is None)
-        if is_new and function.name:
+        name = function.name if is_new else None
+        if name:
             key = len(self._calls)
             self._open[slot] = self._open[None] = (key, call.id)
-            # Gemini's compatible endpoint puts its signature in `extra_content`.
-            extra = call.extra_content and Native(FORMAT, {"extra_content": call.extra_content})
-            parts.append(self._calls.start(key, call.id, function.name, extra or None))
+            # Gemini's signature is in the first on Google's compatible endpoint. litellm puts it
+            # in the second, and also packs it into the id.
+            extra = present(
+                extra_content=call.extra_content or None,
+                provider_specific_fields=call.provider_specific_fields or None,
+            )
+            id = call.id and call.id.partition("__thought__")[0]
+            native = Native(FORMAT, extra) if extra else None
+            parts.append(self._calls.start(key, id, name, native))
         elif key is None:
             raise UpstreamError("A tool call has no name.", code="upstream_bad_response")
         arguments = function.arguments
         if isinstance(arguments, dict):
             arguments = encode(arguments).decode()
-        # Groq sends `null` for a tool without arguments.
-        if arguments and not (arguments == "null" and is_new):
+        # Groq opens a call without arguments with `null`; others open any call with `{}`.
+        if name and arguments in ("null", "{}"):
+            self._placeholders.append(key)
+        elif arguments:
+            if key in self._placeholders:
+                self._placeholders.remove(key)
             parts.append(self._calls.extend(key, arguments))
 
     def _end_reasoning(self, parts: list[Part]) -> None:
-        if self._details:
-            native = Native(FORMAT, {"reasoning_details": _merge_details(self._details)})
-            parts.append(BlockEnd("reasoning", native, self._index))
-            self._details = []
+        if self._signed:
+            fields = {name: _merge(fragments) for name, fragments in self._signed.items()}
+            parts.append(BlockEnd("reasoning", Native(FORMAT, fields), self._index))
+            self._signed = {}
 
 
-def _merge_details(fragments: list[Json]) -> list[Json]:
-    """OpenRouter streams each reasoning block in pieces, and wants it back whole."""
+def _merge(fragments: list[Json]) -> list[Json]:
+    """Each reasoning block is streamed in pieces, and is wanted back whole."""
     groups: list[list[Json]] = []
     previous = None
     for fragment in fragments:
         identity = (fragment.get("type"), fragment.get("index"))
-        if identity != previous or "data" in fragment:
+        if identity != previous or "data" in fragment or "encrypted_content" in fragment:
             groups.append([])
         groups[-1].append(fragment)
-        previous = identity
+        # A signature is the last piece of its block.
+        previous = None if fragment.get("signature") and "thinking" in fragment else identity
     merged = []
     for group in groups:
         whole = {name: value for piece in group for name, value in piece.items() if value != ""}
-        for name in whole.keys() & {"text", "summary"}:
-            whole[name] = "".join(str(piece.get(name) or "") for piece in group)
+        for name in ("text", "summary", "thinking"):
+            if texts := [piece[name] for piece in group if isinstance(piece.get(name), str)]:
+                whole[name] = "".join(texts)
         merged.append(whole)
     return merged
 
@@ -243,11 +278,22 @@ def _usage(usage: _Usage) -> Usage:
         input_tokens=prompt,
         output_tokens=completion,
         cached_tokens=inputs.get("cached_tokens") or usage.prompt_cache_hit_tokens or 0,
-        cache_write_tokens=inputs.get("cache_write_tokens", 0),
+        cache_write_tokens=inputs.get("cache_write_tokens")
+        or inputs.get("cache_creation_tokens", 0),
         reasoning_tokens=reasoning,
-        cost_usd=float(usage.cost) if isinstance(usage.cost, int | float) else None,
+        cost_usd=_cost(usage),
         native=Native(FORMAT, {"input": inputs, "output": outputs}) if inputs or outputs else None,
     )
+
+
+def _cost(usage: _Usage) -> float | None:
+    if usage.cost_in_usd_ticks is not None:  # xAI's unit.
+        return usage.cost_in_usd_ticks / _TICKS_PER_USD
+    if type(usage.cost) not in (int, float) or not 0 <= usage.cost < 1e9:
+        return None
+    # With the user's own provider key, OpenRouter's `cost` is only its fee.
+    details = usage.cost_details if usage.is_byok else None
+    return float(usage.cost) + ((details and details.upstream_inference_cost) or 0)
 
 
 def _counts(details: Json | None) -> dict[str, int]:

@@ -4,9 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from agentpier.core.messages import Json
+
 FORMAT = "chat"
 MESSAGE_EXTRAS = "chat.message"
 """Tags the fields of an answer that only a chat client understands, such as `annotations`."""
+SIGNED_REASONING = ("reasoning_details", "thinking_blocks", "reasoning_items")
+"""Where OpenRouter (the first) and litellm put reasoning that must come back unchanged."""
 
 
 class Quirks(Struct, frozen=True, kw_only=True):
@@ -21,6 +25,9 @@ class Quirks(Struct, frozen=True, kw_only=True):
     supports_message_names: bool = True
     reasoning_replay: Literal["reasoning_content", "reasoning", "thinking_chunk"] | None = None
     """Where a past turn's reasoning goes, if the vendor takes it back."""
-    requires_reasoning_on_calls: bool = False
+    requires_reasoning_with_tools: bool = False
+    reasoning_off: Json | None = None
+    """The fields that stand for `reasoning_effort: none`, where the vendor has no such effort."""
+    documents: Literal["file", "document_url"] = "file"
     call_ids: Literal["any", "short", "nine_characters"] = "any"
     requires_answer_after_tools: bool = False

@@ -22,7 +22,7 @@ from agentpier.core.messages import (
 )
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
-from agentpier.formats.chat.quirks import FORMAT, Quirks
+from agentpier.formats.chat.quirks import FORMAT, SIGNED_REASONING, Quirks
 from agentpier.formats.codec import present
 from agentpier.formats.history import attachments_of, safe_id
 from agentpier.formats.openai_rules import is_openai_reasoner, refused_params
@@ -33,10 +33,17 @@ _NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
 
 def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
     body = forwarded(request.native, FORMAT, dropped)
+    for name in quirks.refuses & body.keys():
+        del body[name]
+        dropped.add(name)
     if request.params:
         body |= _params(request, model, quirks, dropped)
     body["model"] = model.name
     body["messages"] = _messages(request.messages, quirks)
+    if quirks.requires_reasoning_with_tools:
+        for entry in body["messages"]:
+            if entry["role"] == "assistant" and (request.tools or "tool_calls" in entry):
+                entry.setdefault(quirks.reasoning_replay, "")
     if request.tools:
         body["tools"] = [_tool(tool, quirks) for tool in request.tools]
         if isinstance(choice := request.tool_choice, ForcedTool):
@@ -57,12 +64,18 @@ def _params(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str
     if params.get("n", 1) > 1 and not quirks.supports_n:
         raise Unsupported("This provider gives one choice at a time: leave out `n`.", param="n")
     refused = refused_params(params, model) | (quirks.refuses & params.keys())
+    effort = params.get("reasoning_effort")
+    if effort and effort not in model.facts.get("reasoning_effort_levels", (effort,)):
+        refused.add("reasoning_effort")
     dropped |= refused
     if not request.tools:
         refused.add("parallel_tool_calls")
     kept = {quirks.renames.get(k, k): value for k, value in params.items() if k not in refused}
     if "max_tokens" in kept and is_openai_reasoner(model):
         kept["max_completion_tokens"] = kept.pop("max_tokens")
+    if quirks.reasoning_off and kept.get("reasoning_effort") == "none":
+        del kept["reasoning_effort"]
+        kept |= quirks.reasoning_off
     return kept
 
 
@@ -130,17 +143,18 @@ def _assistant(message: Message, quirks: Quirks) -> Json:
 def _reasoning(message: Message, quirks: Quirks) -> Json:
     blocks = [block for block in message.content if type(block) is Reasoning]
     text = "".join(block.text for block in blocks)
-    details = [d for b in blocks for d in fields_of(b.native, FORMAT).get("reasoning_details", ())]
-    if details:
-        return {"reasoning_details": details}
+    signed = {
+        name: pieces
+        for name in SIGNED_REASONING
+        if (pieces := [p for b in blocks for p in fields_of(b.native, FORMAT).get(name, ())])
+    }
+    if signed:
+        return signed
     if text and quirks.reasoning_replay == "thinking_chunk":
         thinking = {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
         answer = [{"type": "text", "text": message.text}] if message.text else []
         return {"content": [thinking, *answer]}
-    is_required = quirks.requires_reasoning_on_calls and message.calls
-    if quirks.reasoning_replay and (text or is_required):
-        return {quirks.reasoning_replay: text}
-    return {}
+    return {quirks.reasoning_replay: text} if text and quirks.reasoning_replay else {}
 
 
 def _call(call: ToolCall, quirks: Quirks) -> Json:
@@ -162,18 +176,20 @@ def _call_id(id: str, quirks: Quirks) -> str:
 
 
 def _content(blocks: Iterable[Block], quirks: Quirks) -> str | list[Json]:
-    parts = [_marked(_part(block), block.cache, quirks) for block in blocks]
+    parts = [_marked(_part(block, quirks), block.cache, quirks) for block in blocks]
     if len(parts) == 1 and len(parts[0]) == 2 and parts[0].get("type") == "text":
         text: str = parts[0]["text"]
         return text
     return parts or ""
 
 
-def _part(block: Block) -> Json:
+def _part(block: Block, quirks: Quirks) -> Json:
     if type(block) is Text:
         return {"type": "text", "text": block.text}
     if type(block) is Image:
         return {"type": "image_url", "image_url": present(url=block.url, detail=block.detail)}
+    if type(block) is File and block.url and quirks.documents == "document_url":
+        return present(type="document_url", document_url=block.url, document_name=block.filename)
     if type(block) is File:
         name = block.filename or (None if block.file_id else "document.pdf")
         file = present(file_data=block.url, file_id=block.file_id, filename=name)
