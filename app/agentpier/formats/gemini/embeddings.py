@@ -49,7 +49,7 @@ def encode_batches(request: EmbeddingRequest, model: str) -> list[Json]:
 def decode_batch(body: bytes, *, is_shortened: bool) -> Embeddings:
     answer = read_upstream(body, _ANSWER)
     vectors = [pack(_unit(v.values) if is_shortened else v.values) for v in answer.embeddings]
-    return Embeddings(vectors, answer.usage_metadata and answer.usage_metadata.prompt_token_count)
+    return Embeddings(vectors, (answer.usage_metadata or _Usage()).prompt_token_count)
 
 
 def _unit(vector: list[float]) -> list[float]:
