@@ -29,7 +29,7 @@ def load_prompt(blocks: Sequence[PromptBlock]) -> list[PromptSource]:
 
 def prompt_files(blocks: Sequence[PromptBlock]) -> list[Path]:
     paths = [_split(block.python)[0] if block.python else block.file for block in blocks]
-    return [path for path in paths if path is not None]
+    return [path for path in dict.fromkeys(paths) if path is not None]
 
 
 async def render_prompt(sources: Sequence[PromptSource], context: ToolContext) -> str:

@@ -1,7 +1,7 @@
 """Python functions as tools."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
@@ -56,7 +56,7 @@ class FunctionToolset:
 
     def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
         self._tools: list[Tool] = []
-        self._functions: dict[str, tuple[Callable[..., Any], Signature]] = {}
+        self._functions: dict[str, Callable[[Json, ToolContext], Any]] = {}
         for function in functions:
             mark: _Mark = getattr(function, _MARK, _Mark())
             named = function.func if isinstance(function, partial) else function
@@ -64,7 +64,7 @@ class FunctionToolset:
             if name in self._functions:
                 raise ConfigError(f'Two tools are named `{name}`. Use @tool(name="...") on one.')
             signature = _signature(name, function)
-            self._functions[name] = function, signature
+            self._functions[name] = _adapt(function, signature)
             description = mark.description or signature.description
             self._tools.append(Tool(name, description, signature.schema))
 
@@ -74,9 +74,8 @@ class FunctionToolset:
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         if name not in self._functions:
             raise ToolError(f"There is no tool named `{name}`.")
-        function, signature = self._functions[name]
-        bound = signature.bind(arguments, context)
-        return _blocks(await call_user(function, *bound.args, **bound.kwargs))
+        blocks: list[Text | Image] = await call_user(self._functions[name], arguments, context)
+        return blocks
 
 
 def load_tools(path: Path) -> FunctionToolset:
@@ -109,6 +108,23 @@ def _signature(name: str, function: Callable[..., Any]) -> Signature:
         code = getattr(function, "__code__", None)
         place = f" (line {code.co_firstlineno})" if code else ""
         raise ConfigError(f"`{name}`{place} cannot be a tool: {problem}.") from error
+
+
+def _adapt(function: Callable[..., Any], signature: Signature) -> Callable[..., Any]:
+    """Validators and lazy results are the user's code too, so run where the function does."""
+
+    def run(arguments: Json, context: ToolContext) -> Any:
+        bound = signature.bind(arguments, context)
+        result = function(*bound.args, **bound.kwargs)
+        return finish(result) if inspect.isawaitable(result) else _blocks(result)
+
+    async def finish(result: Awaitable[object]) -> list[Text | Image]:
+        return _blocks(await result)
+
+    async def run_on_loop(arguments: Json, context: ToolContext) -> Any:
+        return await run(arguments, context)
+
+    return run_on_loop if inspect.iscoroutinefunction(function) else run
 
 
 def _blocks(result: object) -> list[Text | Image]:

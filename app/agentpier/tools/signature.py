@@ -1,6 +1,7 @@
 """A Python function's parameters, as a JSON Schema for the model and as a converter."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from inspect import Parameter
@@ -12,6 +13,13 @@ from pydantic_core import to_json
 
 from agentpier.core.messages import Json
 from agentpier.tools.toolset import ToolContext, ToolError
+
+_PARAMETERS = re.compile(
+    r"^(?:Args|Arguments|Parameters|Params):\n(?:[ \t].*\n|\n)+"  # Google
+    r"|^[:@](?:param|type) .*\n(?:[ \t].*\n)*"  # Sphinx and Epydoc
+    r"|^Parameters\n-+\n(?:.+\n)*\n?",  # NumPy
+    re.MULTILINE,
+)
 
 
 class _LeanSchema(GenerateJsonSchema):
@@ -48,11 +56,12 @@ class Signature:
             **fields,
         )
 
-        docstring = docstring_parser.parse(inspect.getdoc(source) or "")
-        self.description = (docstring.description or "").strip() or None
+        docstring = inspect.getdoc(source) or ""
+        # The parser's own description ends at the first section, losing any advice after it.
+        self.description = _PARAMETERS.sub("", f"{docstring}\n").strip() or None
         self.schema: Json = self._model.model_json_schema(schema_generator=_LeanSchema)
         del self.schema["title"]
-        for entry in docstring.params:
+        for entry in docstring_parser.parse(docstring).params:
             if entry.description and entry.arg_name in self.schema["properties"]:
                 described = self.schema["properties"][entry.arg_name]
                 described.setdefault("description", " ".join(entry.description.split()))

@@ -1,11 +1,13 @@
 """Skills in the Agent Skills format: listed in the prompt, and loaded by the model when needed."""
 
+import logging
 import os
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import yaml
@@ -21,6 +23,9 @@ from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.python import FunctionToolset
 from agentpier.tools.toolset import ToolError, Toolset
 
+logger = logging.getLogger(__name__)
+
+_LISTED_FILES = 100
 _FENCE = re.compile(r"^[^\S\n]*-{3,}[^\S\n]*$", re.MULTILINE)
 _KEY = re.compile(r"""^ ?["']?(\w[\w-]*)["']?[^\S\n]*:""", re.MULTILINE)
 _COMMENT = re.compile(r"^#.*|[ \t]#(?!\S).*", re.MULTILINE)
@@ -42,8 +47,11 @@ def load_skills(entries: Sequence[Path | InlineSkill]) -> list[Skill]:
     for number, entry in enumerate(entries):
         if isinstance(entry, InlineSkill):
             found[number] = Skill(entry.name, entry.description, entry.body)
-        else:
-            found.update((real(file), _read_skill(file)) for file in _discover(entry)[0])
+            continue
+        files, folders = _discover(entry)
+        found.update((real(file), _read_skill(file)) for file in files)
+        for folder in sorted(set(folders[1:] or folders) - {file.parent for file in files}):
+            logger.warning("%s is not a skill: it holds no file named SKILL.md.", folder)
     skills: dict[str, Skill] = {}
     for skill in found.values():
         if (other := skills.setdefault(skill.name.casefold(), skill)) is not skill:
@@ -91,11 +99,10 @@ def skills_toolset(skills: Sequence[Skill], hidden: Sequence[Path] = ()) -> Tool
         """Load a skill's instructions, by its name in the list of skills."""
         skill, files = find(name), []
         with suppress(ToolError):
-            paths = view(skill).list(recursive=True)
-            files = [path for path in paths if path[-1] != "/" and path.lower() != "skill.md"]
+            files = list(islice(_other_files(view(skill)), _LISTED_FILES + 1))
         if not files:
             return skill.body or skill.description
-        listed = ", ".join(files[:100]) + f" and {len(files) - 100} more" * (len(files) > 100)
+        listed = ", ".join(files[:_LISTED_FILES]) + " and more" * (len(files) > _LISTED_FILES)
         return f"{skill.body}\n\n[Files of this skill, for read_skill_file: {listed}]"
 
     def read_skill_file(name: str, path: str, start_line: Positive = 1) -> str | Image:
@@ -108,6 +115,12 @@ def skills_toolset(skills: Sequence[Skill], hidden: Sequence[Path] = ()) -> Tool
         return reading.read(view(find(name)), path, start_line, reading.MAX_LINES)
 
     return FunctionToolset([load_skill, read_skill_file])
+
+
+def _other_files(folder: Workspace) -> Iterator[str]:
+    for entry in folder.walk():
+        if not entry.is_folder and entry.path.lower() != "skill.md" and entry.size() is not None:
+            yield entry.path
 
 
 def _discover(entry: Path) -> tuple[list[Path], list[Path]]:

@@ -27,11 +27,11 @@ def replace_text(text: str, old: str, new: str, replace_all: bool, limit: int) -
     if 2 * text.count("\r\n") > text.count("\n"):
         new = new.replace("\n", "\r\n")
     kept, start = [], 0
-    for piece in plain.split(old):
+    for piece in plain.split(old)[:-1]:
         end = _past(piece, text, start)
         kept.append(text[start:end])
         start = _past(old, text, end)
-    return new.join(kept), count
+    return new.join([*kept, text[start:]]), count
 
 
 def _past(piece: str, text: str, start: int) -> int:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -22,9 +23,13 @@ MAX_RESULTS = 500
 MAX_IMAGE_BYTES = 3_750_000
 """In base64 this is 5 MB, the lowest limit among the providers."""
 MAX_SECONDS = 20
+MAX_MATCH_SECONDS = 3
+"""For one regular expression on one block of a file."""
 
 _BLOCK_BYTES = 1 << 20
 _EXCERPT_CHARS = 300
+_SEES_NEIGHBOURS = re.compile(r"\\[ABZzGK]|\(\?(?:<?!|>|\w*-)|[*+?}]\+")
+"""Syntax that can match in a line alone, yet fail when other lines surround it."""
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
 
@@ -162,16 +167,23 @@ def _grep_file(
     file: BinaryIO, expression: "regex.Pattern[str]", deadline: _Deadline
 ) -> Iterator[tuple[int, str]]:
     def find(text: str, start: int = 0) -> "regex.Match[str] | None":
-        return expression.search(text, start, concurrent=True, timeout=deadline.left())
+        timeout = min(deadline.left(), MAX_MATCH_SECONDS)
+        return expression.search(text, start, concurrent=True, timeout=timeout)
 
+    every_line = _SEES_NEIGHBOURS.search(expression.pattern)
     number = 1
     for block in _blocks(file):
         text = block.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n")
         counted = end = 0
-        # One search of the whole block is far quicker than one a line, but may span lines.
-        while end < len(text) and (candidate := find(text, end)):
-            start = text.rfind("\n", 0, candidate.start()) + 1
-            end = text.find("\n", candidate.start()) + 1 or len(text)
+        while end < len(text):
+            position = end
+            if not every_line:
+                # Searching on through the block is far quicker, but the match may span lines.
+                if (candidate := find(text, end)) is None:
+                    break
+                position = candidate.start()
+            start = text.rfind("\n", 0, position) + 1
+            end = text.find("\n", position) + 1 or len(text)
             if start < end and (match := find(line := text[start:end].removesuffix("\n"))):
                 number, counted = number + text.count("\n", counted, start), start
                 yield number, _excerpt(line, match.start())
