@@ -103,9 +103,10 @@ class ResponsesDecoder(Decoder):
         self._stops = Stops(sequences) if sequences else None
         self._wants_json = wants_json
         self._calls = Calls()
-        self._open_calls: set[int] = set()
+        # Some servers send an item's content only at its end, so we note which have had deltas.
+        # Calls are noted apart: Ollama gives one the index of the message before it.
         self._streamed: set[int] = set()
-        """The open items whose content has come in deltas. Some servers send it only at the end."""
+        self._open_calls: dict[int, bool] = {}
         self._asides: set[int] = set()
         self._has_items = False
         self._has_reasoning = False
@@ -152,6 +153,8 @@ class ResponsesDecoder(Decoder):
                 self._add_text(event.output_index, event.delta, event.logprobs, parts)
             case "response.function_call_arguments.delta":
                 parts.append(self._calls.extend(event.output_index, event.delta))
+                self._open_calls[event.output_index] = True
+                return
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 parts.append(ReasoningDelta(event.delta))
             case "response.refusal.delta":
@@ -165,9 +168,7 @@ class ResponsesDecoder(Decoder):
         if item.type == "function_call":
             if not item.name:
                 raise UpstreamError("A tool call has no name.", code="upstream_bad_response")
-            # Ollama gives a call the index of the message before it.
-            self._streamed.discard(index)
-            self._open_calls.add(index)
+            self._open_calls[index], self._has_items = False, True
             parts.append(self._calls.start(index, item.call_id, item.name, self._native(item)))
         elif item.phase == "commentary" and self._wants_json:
             # Remarks ahead of the final answer would make its JSON unreadable.
@@ -177,17 +178,17 @@ class ResponsesDecoder(Decoder):
         item = read_upstream(data, _ITEM)
         if index not in self._open_calls:
             self._begin(index, item, parts)
-        is_news = index not in self._streamed
         if item.type == "function_call":
-            if is_news and isinstance(item.arguments, str) and item.arguments:
+            if not self._open_calls.pop(index) and isinstance(item.arguments, str):
                 parts.append(self._calls.extend(index, item.arguments))
-        elif item.type == "message":
+            return
+        is_news = index not in self._streamed
+        if item.type == "message":
             self._complete_message(index, item, is_news, parts)
         elif item.type == "reasoning":
             self._complete_reasoning(item, is_news, parts)
         else:
             parts.append(OpaquePart(Native(FORMAT, read_upstream(data, _OBJECT))))
-        self._open_calls.discard(index)
         self._streamed.discard(index)
         self._has_items = True
 

@@ -102,7 +102,7 @@ def withdraw(body: Json, refusal: UpstreamError) -> str | None:
     if refusal.code == "invalid_encrypted_content":
         items = [item for item in body["input"] if item.get("type") != "reasoning"]
         if len(items) < len(body["input"]):
-            body["input"] = [_without_id(item) for item in items]
+            body["input"] = list(_without_ids(items))
             return "reasoning_history"
     return None
 
@@ -176,7 +176,7 @@ def _turn(message: Message) -> list[Json]:
         items.pop()
     if items and items[0].get("type") == "reasoning" and all("id" in item for item in items):
         return items
-    return [_without_id(item) for item in items]
+    return list(_without_ids(items))
 
 
 def _output_items(blocks: list[Block]) -> Iterator[Json]:
@@ -190,7 +190,7 @@ def _output_items(blocks: list[Block]) -> Iterator[Json]:
                 "arguments": block.arguments or "{}",
             }
         elif isinstance(block, Text | Refusal) and block.text:
-            part = {"type": "output_text", "text": block.text, "annotations": []}
+            part = {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
             yield present(
                 type="message",
                 role="assistant",
@@ -203,10 +203,14 @@ def _output_items(blocks: list[Block]) -> Iterator[Json]:
             yield own
 
 
-def _without_id(item: Json) -> Json:
-    if item.get("type") not in ("message", "function_call", "reasoning"):
-        return item
-    return {name: value for name, value in item.items() if name not in ("id", "status")}
+def _without_ids(items: list[Json]) -> Iterator[Json]:
+    """The call of a hosted tool cannot do without its id, so it is left out."""
+    for item in items:
+        bare = {name: value for name, value in item.items() if name not in ("id", "status")}
+        if item.get("role") == "assistant" and isinstance(item["content"], list):
+            yield bare | {"content": item["content"][0]["text"]}
+        elif item.get("type") in ("message", "reasoning", "function_call", "function_call_output"):
+            yield bare
 
 
 def _result(result: ToolResult) -> Json:

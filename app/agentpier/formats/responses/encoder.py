@@ -1,0 +1,108 @@
+"""Writes a run's answer for a Responses client."""
+
+import time
+
+from msgspec import Raw
+
+from agentpier.core.answer import Answer
+from agentpier.core.errors import AgentpierError
+from agentpier.core.messages import Json
+from agentpier.core.parts import Finish, Part, Usage
+from agentpier.core.run import Run
+from agentpier.formats.chat.encoder import envelope
+from agentpier.formats.codec import encode_line
+from agentpier.formats.responses.events import StreamedOutput
+from agentpier.formats.responses.output import Output, response_id
+
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+# A failed response has one of a fixed list of codes; the `error` event before it has ours.
+_FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
+
+
+class ResponsesEncoder:
+    def __init__(self, settings: Json) -> None:
+        self.response = b""
+        """The finished response as the client gets it, after `whole` or `end`."""
+        self._settings = settings
+        self._stream: StreamedOutput | None = None
+        self._finish: Finish | None = None
+        self._usage: Usage | None = None
+
+    def whole(self, run: Run, answer: Answer) -> bytes:
+        self._finish, self._usage = answer.first.finish, answer.usage
+        output = Output(run)
+        output.add_choice(answer.first)
+        self._conclude(run, output)
+        return self.response
+
+    def frames(self, run: Run, parts: list[Part]) -> bytes:
+        stream = self._stream or self._open(run)
+        for part in parts:
+            if type(part) is Usage:
+                self._usage = part
+            elif type(part) is Finish:
+                self._finish = part
+            else:
+                stream.take(part)
+        return stream.drain()
+
+    def end(self, run: Run) -> bytes:
+        stream = self._stream or self._open(run)
+        stream.release()
+        status = self._conclude(run, stream)
+        stream.emit(f"response.{status}", {"response": Raw(self.response)})
+        return stream.drain()
+
+    def error(self, run: Run, error: AgentpierError) -> bytes:
+        stream = self._stream or self._open(run)
+        # The spec puts these fields at the top, but the official SDKs raise only on `error`.
+        fields = {"code": error.code, "message": error.message, "param": error.param}
+        stream.emit("error", fields | envelope(error))
+        cause = {"code": _FAILURE_CODES.get(error.status, "server_error"), "message": error.message}
+        failed = self._snapshot(run, "failed", stream.items) | {"error": cause}
+        stream.emit("response.failed", {"response": failed})
+        return stream.drain()
+
+    def _open(self, run: Run) -> StreamedOutput:
+        self._stream = stream = StreamedOutput(run)
+        opening = {"response": Raw(encode_line(self._snapshot(run, "in_progress", [])))}
+        stream.emit("response.created", opening)
+        stream.emit("response.in_progress", opening)
+        return stream
+
+    def _conclude(self, run: Run, output: Output) -> str:
+        cause = _INCOMPLETE.get(self._finish.reason) if self._finish else None
+        status = "incomplete" if cause else "completed"
+        output.close(status)
+        response = self._snapshot(run, status, output.items)
+        response["usage"] = _usage(self._usage or Usage())
+        if cause:
+            response["incomplete_details"] = {"reason": cause}
+        else:
+            response["completed_at"] = int(time.time())
+        self.response = encode_line(response)
+        return status
+
+    def _snapshot(self, run: Run, status: str, items: list[Json]) -> Json:
+        return {
+            "id": response_id(run),
+            "object": "response",
+            "created_at": int(run.started),
+            "status": status,
+            "model": run.model or run.request.model,
+            "output": items,
+            "error": None,
+            "incomplete_details": None,
+            **self._settings,
+        }
+
+
+def _usage(usage: Usage) -> Json:
+    cache = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": cache,
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.total_tokens,
+    }

@@ -1,0 +1,116 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentpier.core.errors import InvalidRequest
+from agentpier.core.messages import File, Image, Reasoning, Text, ToolCall, ToolResult
+from agentpier.core.request import ForcedTool, JsonFormat
+from agentpier.formats.responses import schema
+from agentpier.formats.responses.dialect import ResponsesDialect
+
+TOOLS = [{"type": "function", "name": "a"}, {"type": "function", "name": "b"}]
+
+
+def decoded(**body):
+    return ResponsesDialect().decode({"input": "Hi"} | body, {})[0]
+
+
+def said(*parts):
+    return [{"role": "user", "content": list(parts)}]
+
+
+def test_a_models_items_become_one_turn():
+    items = [
+        {"role": "user", "content": "Hi"},
+        {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "Hm"}]},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "A"}]},
+        {"type": "function_call", "call_id": "c", "name": "f", "arguments": "", "status": None},
+        {"type": "function_call_output", "call_id": "c", "output": "42"},
+    ]
+    messages = decoded(input=items, instructions="Be brief.").messages
+    assert [(message.role, message.content) for message in messages] == [
+        ("system", [Text("Be brief.")]),
+        ("user", [Text("Hi")]),
+        ("assistant", [Reasoning("Hm"), Text("A"), ToolCall("c", "f", "{}")]),
+        ("tool", [ToolResult("c", [Text("42")])]),
+    ]
+
+
+def test_images_and_files_are_read():
+    items = said(
+        {"type": "input_image", "image_url": "https://example.com/a.png", "detail": "low"},
+        {"type": "input_file", "file_data": "JVBERi0=", "filename": "a.pdf"},
+        {"type": "input_file", "file_url": "https://example.com/a.pdf"},
+    )
+    assert decoded(input=items).messages[0].content == [
+        Image("https://example.com/a.png", "low"),
+        File("data:application/pdf;base64,JVBERi0=", "a.pdf"),
+        File("https://example.com/a.pdf"),
+    ]
+
+
+def test_settings_take_their_common_names():
+    request = decoded(
+        max_output_tokens=50,
+        reasoning={"effort": "low"},
+        text={"verbosity": "low", "format": {"type": "json_schema", "name": "n", "schema": {}}},
+        include=["message.output_text.logprobs"],
+        tools=TOOLS,
+        tool_choice={"type": "function", "name": "b"},
+    )
+    expected = {"max_tokens": 50, "reasoning_effort": "low", "verbosity": "low", "logprobs": True}
+    assert (request.params, request.native) == (expected, None)
+    assert (request.response_format, request.tool_choice) == (JsonFormat({}, "n"), ForcedTool("b"))
+
+
+def test_allowed_tools_narrow_the_list():
+    choice = {"type": "allowed_tools", "mode": "required", "tools": TOOLS[1:]}
+    request = decoded(tools=TOOLS, tool_choice=choice)
+    assert ([tool.name for tool in request.tools], request.tool_choice) == (["b"], "required")
+
+
+def test_only_fields_that_we_do_not_serve_pass_through():
+    request = decoded(prompt_cache_key="k", store=True, metadata={"a": "b"}, conversation=None)
+    assert request.native.fields == {"prompt_cache_key": "k"}
+
+
+@pytest.mark.parametrize(
+    ("body", "param"),
+    [
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
+        ({"tools": [*TOOLS, {"type": "mcp", "server_url": "https://mcp.test"}]}, "tools[2].type"),
+        ({"tools": [{"type": "function", "function": {"name": "a"}}]}, "tools[0].name"),
+        ({"tool_choice": {"type": "file_search"}}, "tool_choice.type"),
+        ({"background": True}, "background"),
+        ({"conversation": {"id": "conv_1"}}, "conversation"),
+        ({"prompt": {"id": "pmpt_1"}}, "prompt"),
+        ({"input": []}, "input"),
+        ({"input": [{"type": "web_search_call"}]}, "input[0].type"),
+        ({"input": [{"role": "user"}]}, "input[0].content"),
+        ({"input": [{"type": "function_call_output", "output": ""}]}, "input[0].call_id"),
+        ({"input": said({"type": "input_audio"})}, "input[0].content[0].type"),
+        ({"input": said({"type": "input_image"})}, "input[0].content[0].image_url"),
+        ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
+        ({"temperature": 3}, "temperature"),
+    ],
+)
+def test_a_refusal_names_the_field(body, param):
+    with pytest.raises(InvalidRequest) as caught:
+        decoded(**body)
+    assert caught.value.param == param
+
+
+NAMES = st.sampled_from([*schema.InputItem.__struct_fields__, "format", "effort", "text", "tools"])
+WORDS = st.sampled_from(["", "user", "message", "function", "reasoning", "function_call", "auto"])
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | WORDS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=3),
+)
+
+
+@given(st.sampled_from(schema.ResponsesRequest.__struct_fields__), VALUES)
+def test_any_value_is_either_read_or_refused(name, value):
+    with suppress(InvalidRequest):
+        assert decoded(**{name: value}).messages
