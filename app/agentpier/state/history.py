@@ -3,8 +3,9 @@
 import heapq
 import logging
 import time
+from bisect import bisect
 from collections.abc import Callable, Iterable
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Protocol
 
 from msgspec import convert, to_builtins
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 MAX_PENDING_RUNS = 20_000
 MAX_PENDING_BYTES = 32 << 20
 _BATCH_RUNS = 1024
+_BATCH_BYTES = 2 << 20
+_PRUNE_ROUNDS = 20
 _WRITE_DELAY = 0.2
 
 
@@ -129,17 +132,24 @@ class BufferedHistory:
         try:
             await self._store_pending()
         finally:  # Pruning is what frees a store that is too full to write.
-            if await self._archive.prune(max(before, 0), min(max_bytes, 2**53)):
-                self.pump.nudge()
+            await self._prune(max(before, 0), min(max_bytes, 2**53))
         if self._dropped:
             log.warning("History lost %d runs: the store could not take them.", self._dropped)
             self._dropped = 0
+
+    async def _prune(self, before: float, max_bytes: int) -> None:
+        for _ in range(_PRUNE_ROUNDS):
+            if not await self._archive.prune(before, max_bytes):
+                return
+        self.pump.nudge()
 
     async def _store_pending(self) -> None:
         due = len(self._pending)
         while due > 0:
             if self._batch is None:
-                batch = list(islice(self._pending.values(), _BATCH_RUNS))
+                oldest = list(islice(self._pending.values(), _BATCH_RUNS))
+                sizes = list(accumulate(record.size for record in oldest))
+                batch = oldest[: bisect(sizes, _BATCH_BYTES) + 1]
                 self._batch = (batch, self._tally.cells([record.summary for record in batch]))
             await self._archive.store(*self._batch)
             batch, self._batch = self._batch[0], None

@@ -45,6 +45,12 @@ class Pump:
             self._due.set()
             await waiter
 
+    async def commit(self) -> None:
+        """Flush, and raise if that fails."""
+        await self.flush()
+        if self.problem:
+            raise StateUnavailable(self.problem, retry_after=1)
+
     async def aclose(self) -> None:
         self._is_closed = True
         self._due.set()

@@ -40,6 +40,7 @@ filters reads only the runs that match, however rare they are."""
 
 class Record(Struct, gc=False):
     summary: RunSummary
+    position: str
     facet: Facet
     head: str
     """The summary as JSON."""
@@ -69,7 +70,7 @@ def record(run: Run, content: bool) -> Record:
     model = summary.model if run.was_served else unserved(summary.model)
     detail = _detail(run, content).decode().replace(_stamp(run.id, run.trace_id), _STAMP_MARK)
     facet = (summary.key, summary.runner_source, summary.outcome, model)
-    return Record(summary, facet, encode(summary).decode(), detail)
+    return Record(summary, position(run.started, run.id), facet, encode(summary).decode(), detail)
 
 
 def expand(head: str, detail: str) -> Json:

@@ -12,7 +12,6 @@ from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.records import Record
 
 _PRUNE_ROWS = 1000
-_PRUNE_ROUNDS = 20
 _SUMS = ("runs", "errors", "input", "output", "usd", "priced", "unpriced")
 _ADD_USAGE = "INSERT INTO usage VALUES {rows} ON CONFLICT DO UPDATE SET " + ", ".join(
     f"{column} = {column} + excluded.{column}" for column in _SUMS
@@ -31,16 +30,8 @@ class LocalArchive:
         def job(db: Connection) -> None:
             ids = _facet_ids(db, list({record.facet for record in batch}))
             rows = [
-                (
-                    run.id,
-                    records.position(run.started, run.id),
-                    ids[r.facet],
-                    run.model,
-                    r.head,
-                    r.detail,
-                )
+                (r.summary.id, r.position, ids[r.facet], r.summary.model, r.head, r.detail)
                 for r in batch
-                for run in (r.summary,)
             ]
             insert(db, "INSERT INTO runs VALUES {rows}", rows)
             insert(db, _ADD_USAGE, [(*cell, *sums) for cell, sums in cells.items()])
@@ -56,13 +47,9 @@ class LocalArchive:
             aged = _delete(db, "runs", _OLDEST_RUNS, records.position(before), _PRUNE_ROWS)
             return _shrink(db, max_bytes) or aged == _PRUNE_ROWS
 
-        for _ in range(_PRUNE_ROUNDS):
-            more = await self._writer.write(job)
-            self._swept_day = day
-            if not more:
-                await self._writer.read(lambda db: _give_back(db, max_bytes))
-                break
-        return more
+        more = await self._writer.write(job)
+        self._swept_day = day
+        return more or await self._writer.read(lambda db: _give_back(db, max_bytes))
 
     async def page(self, query: RunQuery, count: int) -> list[RunSummary]:
         low, high = records.bounds(query)
@@ -84,7 +71,8 @@ class LocalArchive:
 
     async def get(self, run_id: str) -> tuple[str, str] | None:
         sql = "SELECT head, detail FROM runs WHERE id = ?"
-        return await self._reader.read(lambda db: db.execute(sql, (run_id,)).fetchone())
+        row = await self._reader.read(lambda db: db.execute(sql, (run_id,)).fetchone())
+        return (row[0], row[1]) if row else None
 
     async def usage(self, query: UsageQuery) -> list[tuple[str | int, usage.Sums]]:
         group = query.group_by if query.group_by in ("key", "day") else "name"
@@ -134,8 +122,11 @@ def _shrink(db: Connection, max_bytes: int) -> bool:
     return _delete(db, "runs", _OLDEST_RUNS, ":", share("runs")) > 0
 
 
-def _give_back(db: Connection, max_bytes: int) -> None:
+def _give_back(db: Connection, max_bytes: int) -> bool:
     """Free pages are reused, so the file needs cutting only when its limit has been lowered."""
-    size = scalar(db, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-    if size > max_bytes * 1.1:
-        db.executescript("PRAGMA incremental_vacuum(10000)")
+    sql = """SELECT freelist_count > 0 AND page_count * page_size > 1.1 * ?
+        FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+    if not scalar(db, sql, max_bytes):
+        return False
+    db.executescript("PRAGMA incremental_vacuum(2000)")
+    return True

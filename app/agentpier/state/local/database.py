@@ -28,7 +28,7 @@ _ROWS_A_STATEMENT = 256
 
 
 class Database:
-    """One connection on one thread. It connects when it can, so a repaired disk needs no restart."""
+    """One connection on one thread. It connects when it can, so a fixed disk needs no restart."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from agentpier.core.errors import StateUnavailable
 from agentpier.state.buckets import allowance
 from agentpier.state.interface import Allowance, Demand, Hold, Standing
 from agentpier.state.local.database import Database, insert
@@ -66,9 +65,7 @@ class LocalLedger:
     async def standing(self, account: str, period: str | None) -> Standing:
         # Spend that cannot be saved would be forgotten by a restart, so budgets wait for the file.
         if period and (self.pump.problem or not self._is_loaded):
-            await self.pump.flush()
-            if self.pump.problem:
-                raise StateUnavailable(self.pump.problem)
+            await self.pump.commit()
         return Standing(self._spent[account, period], self._held[account])
 
     async def _write(self) -> None:

@@ -1,0 +1,173 @@
+"""Finished runs and their daily sums, in Valkey.
+
+A run is the hash `run:<id>`. Its position is in the sorted set `runs` and in its facet's, where
+every score is zero so that they sort as text. A day's sums are a hash for each dimension.
+"""
+
+import secrets
+
+from msgspec import json, msgpack
+
+from agentpier.core.run import RunSummary
+from agentpier.formats.codec import encode
+from agentpier.state import records, usage
+from agentpier.state.interface import RunQuery, UsageQuery
+from agentpier.state.records import Record
+from agentpier.state.shared.link import PREFIX, Link
+
+_RUN_OVERHEAD = 700  # Keys, index entries and the allocator's rounding.
+
+_STORE = """
+local runs, cells = unpack(cmsgpack.unpack(ARGV[1]))
+local last_batch = prefix .. 'stored:' .. ARGV[2]
+if call('GET', last_batch) == runs[1][1] then return end
+call('SET', last_batch, runs[1][1], 'EX', 86400)
+local bytes, facets = 0, {}
+for _, run in ipairs(runs) do
+  local id, position, facet, size, head, detail = unpack(run)
+  call('HSET', prefix .. 'run:' .. id, 'facet', facet, 'size', size, 'head', head, 'detail', detail)
+  call('ZADD', prefix .. 'runs', 0, position)
+  call('ZADD', prefix .. 'runs:' .. facet, 0, position)
+  bytes, facets[facet] = bytes + size, true
+end
+for facet in pairs(facets) do call('SADD', prefix .. 'facets', facet) end
+call('INCRBY', prefix .. 'runs-size', int(bytes))
+for _, cell in ipairs(cells) do
+  local dimension, day, field, sums = unpack(cell)
+  local key = prefix .. 'usage:' .. day .. ':' .. dimension
+  local before = call('HGET', key, field)
+  if before then
+    for i, sum in ipairs(cjson.decode(before)) do sums[i] = sums[i] + sum end
+  else
+    call('ZADD', prefix .. 'usage', day, key)
+  end
+  call('HSET', key, field, cjson.encode(sums))
+end
+"""
+
+_PRUNE = """
+local before, first_day, max_bytes = ARGV[1], ARGV[2], tonumber(ARGV[3])
+for _, key in ipairs(call('ZRANGEBYSCORE', prefix .. 'usage', '-inf', '(' .. first_day)) do
+  call('UNLINK', key)
+  call('ZREM', prefix .. 'usage', key)
+end
+local bytes = tonumber(call('GET', prefix .. 'runs-size') or 0)
+for _ = 1, 500 do
+  local position = call('ZRANGE', prefix .. 'runs', 0, 0)[1]
+  if not position then
+    call('DEL', prefix .. 'runs-size')
+    return 0
+  end
+  local started, id = position:sub(1, #before), position:sub(#before + 1)
+  if bytes <= max_bytes and tonumber(started) >= tonumber(before) then return 0 end
+  local facet, size = unpack(call('HMGET', prefix .. 'run:' .. id, 'facet', 'size'))
+  call('ZREM', prefix .. 'runs', position)
+  if facet then
+    call('DEL', prefix .. 'run:' .. id)
+    call('ZREM', prefix .. 'runs:' .. facet, position)
+    if call('EXISTS', prefix .. 'runs:' .. facet) == 0 then
+      call('SREM', prefix .. 'facets', facet)
+    end
+    bytes = call('DECRBY', prefix .. 'runs-size', size)
+  end
+end
+return 1
+"""
+
+_FACETS = "return '[' .. table.concat(call('SMEMBERS', prefix .. 'facets'), ',') .. ']'"
+
+# Merges the indexes. `leads` holds each one's latest run that is not on the page yet, in order.
+_PAGE = """
+local indexes, low, high, count = cjson.decode(ARGV[1]), '[' .. ARGV[2], ARGV[3], tonumber(ARGV[4])
+local model = ARGV[5]
+local function latest(index, below)
+  return call('ZREVRANGEBYLEX', prefix .. index, '(' .. below, low, 'LIMIT', 0, 1)[1]
+end
+local leads, heads = {}, {}
+for _, index in ipairs(indexes) do
+  local position = latest(index, high)
+  if position then leads[#leads + 1] = {position, index} end
+end
+local function by_position(a, b) return a[1] < b[1] end
+table.sort(leads, by_position)
+while #leads > 0 and #heads < count do
+  local position, index = unpack(table.remove(leads))
+  local head = call('HGET', prefix .. 'run:' .. position:match('%.%d%d%d%d%d%d(.*)'), 'head')
+  if head and (not model or cjson.decode(head).model == model) then heads[#heads + 1] = head end
+  local lead = {latest(index, position), index}
+  if lead[1] then
+    local at = #leads
+    while at > 0 and by_position(lead, leads[at]) do at = at - 1 end
+    table.insert(leads, at + 1, lead)
+  end
+end
+return '[' .. table.concat(heads, ',') .. ']'
+"""
+
+_USAGE = """
+local cells = {}
+local fields = call('HGETALL', ARGV[1])
+for i = 1, #fields, 2 do cells[#cells + 1] = '[' .. fields[i] .. ',' .. fields[i + 1] .. ']' end
+return '[' .. table.concat(cells, ',') .. ']'
+"""
+
+_decode_cells = json.Decoder(list[tuple[tuple[str, str], usage.Sums]]).decode
+
+
+class SharedArchive:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._id = secrets.token_hex(8)
+
+    async def store(self, batch: list[Record], cells: dict[usage.Cell, usage.Sums]) -> None:
+        facets = {facet: encode(facet).decode() for facet in {record.facet for record in batch}}
+        runs = [
+            (r.summary.id, r.position, facets[r.facet], r.size + _RUN_OVERHEAD, r.head, r.detail)
+            for r in batch
+        ]
+        sums = [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in cells.items()]
+        await self._link.run(_STORE, msgpack.encode((runs, sums)), self._id)
+
+    async def prune(self, before: float, max_bytes: int) -> bool:
+        first_day = int(before // usage.DAY)
+        return bool(await self._link.run(_PRUNE, records.position(before), first_day, max_bytes))
+
+    async def page(self, query: RunQuery, count: int) -> list[RunSummary]:
+        indexes = ["runs"]
+        if any(part is not None for part in (query.key, query.source, query.outcome, query.model)):
+            facets = await self._link.run(_FACETS)
+            indexes = [
+                f"runs:{encode(facet).decode()}"
+                for facet in json.decode(facets, type=list[records.Facet])
+                if _covers(facet, query)
+            ]
+        model = [] if query.model is None else [query.model]
+        heads = await self._link.run(_PAGE, encode(indexes), *records.bounds(query), count, *model)
+        return json.decode(heads, type=list[RunSummary])
+
+    async def get(self, run_id: str) -> tuple[str, str] | None:
+        head, detail = await self._link.call("HMGET", f"{PREFIX}run:{run_id}", "head", "detail")
+        return (head.decode(), detail.decode()) if head else None
+
+    async def usage(self, query: UsageQuery) -> list[tuple[str | int, usage.Sums]]:
+        groups: dict[str | int, usage.Sums] = {}
+        for hash in await self._link.call("ZRANGEBYSCORE", f"{PREFIX}usage", *usage.days(query)):
+            *_, day, dimension = hash.decode().split(":")
+            if dimension != usage.dimension_for(query.group_by):
+                continue
+            for (key, name), sums in _decode_cells(await self._link.run(_USAGE, hash)):
+                if query.key in (None, key):
+                    group = int(day) if query.group_by == "day" else name
+                    group = key if query.group_by == "key" else group
+                    groups[group] = usage.plus(groups.get(group), sums)
+        return list(groups.items())
+
+
+def _covers(facet: records.Facet, query: RunQuery) -> bool:
+    key, source, outcome, model = facet
+    return (
+        query.key in (None, key)
+        and query.source in (None, source)
+        and query.outcome in (None, outcome)
+        and (query.model is None or model in (query.model, records.unserved(query.model)))
+    )

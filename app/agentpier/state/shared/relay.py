@@ -1,0 +1,140 @@
+"""Every replica's events in one stream, a batch to an entry.
+
+A batch's first position is the server's clock in microseconds, or one past the last position if
+that is later. So positions keep growing through a restart that loses the stream.
+"""
+
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import msgpack
+
+from agentpier.core.errors import StateUnavailable
+from agentpier.core.events import EventsDropped
+from agentpier.formats.codec import encode
+from agentpier.state.interface import Frame
+from agentpier.state.pump import Pump
+from agentpier.state.shared.link import HEARTBEAT, PREFIX, Address, Connection, Line, Link, exchange
+
+MAX_PENDING_BYTES = 8 << 20
+STREAM_BYTES = 32 << 20
+STREAM_SECONDS = 300
+_FRAME_OVERHEAD = 150
+_BACKLOG_ENTRIES = 1000
+_BACKLOG_FRAMES = 10_000
+_WRITE_DELAY = 0.005
+_STREAM = f"{PREFIX}events"
+
+_decode = msgpack.Decoder(list[Frame]).decode
+
+# Streams trim by count or by id but not by size, so a list beside it remembers each entry's size.
+_APPEND = """
+local batch, frames, count, floor, max_bytes, seconds = unpack(ARGV)
+local stream = prefix .. 'events'
+local totals, sizes = stream .. ':totals', stream .. ':sizes'
+local now = micros()
+local first = math.max(now, (call('HGET', totals, 'last') or 0) + 1, floor + 1)
+call('XADD', stream, int(first) .. '-0', batch, frames)
+call('HSET', totals, 'last', int(first + count - 1))
+call('RPUSH', sizes, int(first) .. ' ' .. #frames)
+local bytes = call('HINCRBY', totals, 'bytes', #frames)
+for _ = 1, 1000 do
+  local position, size = string.match(call('LINDEX', sizes, 0), '(%d+) (%d+)')
+  local is_due = bytes > tonumber(max_bytes) or position + seconds * 1e6 < now
+  if not is_due or tonumber(position) == first then break end
+  call('LPOP', sizes)
+  call('XTRIM', stream, 'MINID', int(position + 1))
+  bytes = call('HINCRBY', totals, 'bytes', '-' .. size)
+end
+for _, key in ipairs({stream, totals, sizes}) do call('EXPIRE', key, seconds) end
+"""
+
+
+class SharedRelay:
+    def __init__(self, address: Address, link: Link) -> None:
+        self._link = link
+        self._id = secrets.token_hex(8).encode()
+        self._serial = 0
+        self._outbox: list[Frame] = []
+        self._outbox_bytes = 0
+        self._dropped = 0
+        self._unechoed: dict[bytes, tuple[list[Frame], int]] = {}
+        """Batches that were sent and have not come back yet, with their sizes."""
+        self._room = MAX_PENDING_BYTES
+        self._position = 0
+        self._last_entry: bytes | None = None
+        self._early: deque[tuple[int, Frame]] = deque(maxlen=_BACKLOG_FRAMES)
+        self._deliver: Callable[[int, Frame], None] = lambda *early: self._early.append(early)
+        self.pump = Pump(self._write, _WRITE_DELAY)
+        self.line = Line(address, self._read, self._deliver_here)
+
+    def listen(self, deliver: Callable[[int, Frame], None]) -> None:
+        self._deliver = deliver
+        while self._early:
+            deliver(*self._early.popleft())
+
+    def send(self, frame: Frame) -> None:
+        size = len(frame.data) + _FRAME_OVERHEAD
+        if self._outbox_bytes + size > self._room:
+            self._dropped += 1
+        else:
+            self._outbox.append(frame)
+            self._outbox_bytes += size
+        self.pump.nudge()
+
+    async def _write(self) -> None:
+        frames, size = self._outbox, self._outbox_bytes
+        if self._dropped:
+            notice = EventsDropped(self._dropped, time=time.time())
+            frames.append(Frame(notice.type, None, None, None, encode(notice)))
+        if not frames:
+            return
+        self._outbox, self._outbox_bytes, self._dropped = [], 0, 0
+        self._serial += 1
+        batch = b"%b:%d" % (self._id, self._serial)
+        self._unechoed[batch] = (frames, size)
+        self._room -= size
+        try:
+            self.line.check()
+            terms = (len(frames), self._position, STREAM_BYTES, STREAM_SECONDS)
+            await self._link.run(_APPEND, batch, msgpack.encode(frames), *terms)
+        except StateUnavailable:
+            self._deliver_here()
+
+    async def _read(self, connection: Connection) -> None:
+        if self._last_entry is None:
+            backlog = ("XREVRANGE", _STREAM, "+", "-", "COUNT", _BACKLOG_ENTRIES)
+            self._receive((await exchange(connection, *backlog))[::-1])
+        self.line.ready()
+        wait = ("XREAD", "COUNT", 100, "BLOCK", int(HEARTBEAT * 1000), "STREAMS", _STREAM)
+        while True:
+            for _, entries in await exchange(connection, *wait, self._last_entry or 0) or ():
+                self._receive(entries)
+
+    def _receive(self, entries: list[Any]) -> None:
+        for self._last_entry, (batch, data) in entries:
+            first = int(self._last_entry.partition(b"-")[0])
+            if not batch.startswith(self._id):
+                self._deliver_from(first, _decode(data))
+            elif batch in self._unechoed:
+                self._deliver_from(first, self._take(batch))
+
+    def _deliver_here(self) -> None:
+        """Stop waiting for echoes. These positions fit in the gap before the server's next one."""
+        for batch in list(self._unechoed):
+            last = self._position or time.time_ns() // 1000
+            self._deliver_from(last + 1, self._take(batch))
+
+    def _take(self, batch: bytes) -> list[Frame]:
+        frames, size = self._unechoed.pop(batch)
+        self._room += size
+        return frames
+
+    def _deliver_from(self, first: int, frames: list[Frame]) -> None:
+        for position, frame in enumerate(frames, first):
+            if position > self._position:
+                self._position = position
+                self._deliver(position, frame)

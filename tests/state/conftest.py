@@ -1,0 +1,3 @@
+from tests.support.state import deployment, state
+
+__all__ = ["deployment", "state"]

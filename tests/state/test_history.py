@@ -1,0 +1,223 @@
+import gc
+import itertools
+import random
+import time
+import weakref
+
+import msgspec
+import pytest
+
+from agentpier.config.schema import HistoryConfig
+from agentpier.core import events
+from agentpier.core.messages import Message, Text
+from agentpier.state import usage
+from agentpier.state.interface import RunQuery, UsageQuery, UsageRow
+from tests.support.state import eventually, finished_run, new_run
+
+DAY = 86_400
+SECRET = "the launch code"
+
+
+async def all_pages(state, **filters):
+    ids, cursor = [], None
+    while True:
+        page = await state.history.page(RunQuery(cursor=cursor, **filters))
+        ids += [run.id for run in page.data]
+        if not (cursor := page.next_cursor):
+            return ids
+
+
+async def stored(state, *runs):
+    for run in runs:
+        state.history.add(run)
+    await state.history.usage(UsageQuery())
+
+
+async def test_a_run_is_readable_at_once_everywhere_and_after_a_restart(deployment):
+    first, second = await deployment.pair()
+    run = finished_run(user="Zoë \x01")
+    expected = msgspec.to_builtins(run.summary()) | {"events": msgspec.to_builtins(run.events)}
+    first.history.add(run)
+    assert await second.history.get(run.id) == expected
+    assert (await second.history.page(RunQuery())).data == [run.summary()]
+    assert (await second.history.usage(UsageQuery()))[0].runs == 1
+    first.history.add(last := finished_run())
+    await first.aclose()
+    restarted = await deployment.open()
+    assert await restarted.history.get(run.id) == expected
+    assert await all_pages(restarted) == [last.id, run.id]
+
+
+async def test_a_running_run_is_seen_from_every_replica_by_its_owner_alone(deployment):
+    first, second = await deployment.pair()
+    run = new_run()
+    first.history.listen(lambda: [run])
+    assert await all_pages(second, outcome="running") == [run.id]
+    assert await all_pages(second, key="other") == []
+    assert (await second.history.get(run.id, "team"))["outcome"] == "running"
+    assert await second.history.get(run.id, "other") is None
+    assert await second.history.get("run_none") is None
+
+
+async def test_every_mix_of_filters_pages_through_exactly_its_runs(state):
+    pick, now = random.Random(1).choice, int(time.time())
+    values = {
+        "key": ["a", 'b "/é'],
+        "model": ["gpt-4o", "x' OR 1=1 --"],
+        "source": ["gateway", "env-openai"],
+        "outcome": ["success", "error"],
+    }
+    traits = [{name: pick(options) for name, options in values.items()} for _ in range(150)]
+    runs = {finished_run(started=now - pick(range(40)), **each): each for each in traits}
+    await stored(state, *list(runs)[:130])
+    for run in list(runs)[130:]:
+        state.history.add(run)
+    ordered = sorted(runs, key=lambda run: (run.started, run.id), reverse=True)
+    for mix in itertools.product(*[[None, options[1]] for options in values.values()]):
+        filters = {name: value for name, value in zip(values, mix, strict=True) if value}
+        wanted = [run for run in ordered if filters.items() <= runs[run].items()]
+        assert await all_pages(state, limit=7, **filters) == [run.id for run in wanted]
+        within = [run.id for run in wanted if now - 30 <= run.started < now - 10]
+        assert await all_pages(state, limit=7, since=now - 30, until=now - 10, **filters) == within
+
+
+async def test_a_made_up_model_name_finds_only_its_own_runs(state):
+    runs = [finished_run(model=f"typo-{n}", outcome="error") for n in range(300)]
+    await stored(state, *runs)
+    assert await all_pages(state, model="typo-7") == [runs[7].id]
+
+
+def revealing_run():
+    call = ("call_1", "search", "web.search")
+    run = finished_run(
+        events.ToolIntent(*call, {"q": SECRET}),
+        events.InputRequest(*call, "ap_1", {"q": SECRET}, 0.0),
+        events.GateDecision(*call, "approval", "edited", "admin", reason=SECRET),
+        events.ToolStart(*call, SECRET),
+        events.ToolProgress(*call, 1, 2, SECRET),
+        events.ToolEnd(*call, result=SECRET),
+        events.ToolEnd(*call, error=SECRET),
+        events.ToolRejected(*call, "safety", SECRET),
+        events.HarnessNative("claude", "result", {"text": SECRET}),
+        events.MessageChunk(SECRET),
+        events.ReasoningChunk(SECRET),
+        events.RunError("upstream_error", SECRET),
+        prompt=SECRET,
+    )
+    run.transcript.append(Message("assistant", [Text(SECRET)]))
+    return run
+
+
+async def test_no_content_is_kept_unless_asked(state):
+    run = revealing_run()
+    await stored(state, run)
+    found = await state.history.get(run.id)
+    assert SECRET not in str(found)
+    ends = [event for event in found["events"] if event["type"] == "agent.tool.end"]
+    assert ["error" in event for event in ends] == [False, True]
+    assert (found["events"][7]["outcome"], found["events"][7]["settled_by"]) == ("edited", "admin")
+    assert run.events[5].arguments == {"q": SECRET}
+
+
+async def test_content_is_kept_when_asked(state):
+    state.history.configure(HistoryConfig(content=True))
+    run, huge = revealing_run(), finished_run(prompt="x" * 5_000_000)
+    await stored(state, run, huge)
+    found = await state.history.get(run.id)
+    assert found["events"] == msgspec.to_builtins(run.events)
+    assert found["messages"][0]["content"] == found["transcript"][0]["content"]
+    found = await state.history.get(huge.id)
+    assert (found["truncated"], "messages" in found, len(found["events"])) == (True, False, 8)
+
+
+async def test_a_flood_of_events_keeps_both_ends(state):
+    run = finished_run(*[events.ToolProgress("c", "t", "s.t", n) for n in range(30_000)])
+    await stored(state, run)
+    found = await state.history.get(run.id)
+    assert (found["truncated"], len(found["events"])) == (True, 1000)
+    assert found["events"][-1]["type"] == "agent.conversation.end"
+
+
+async def test_a_pending_run_is_not_kept_alive_and_its_names_are_cut(state):
+    run = finished_run(model="m" * 10_000, user="u" * 10_000)
+    state.history.add(run)
+    alive = weakref.ref(run)
+    del run
+    gc.collect(0)
+    assert alive() is None
+    (summary,) = (await state.history.page(RunQuery())).data
+    assert (len(summary.model), len(summary.user)) == (256, 256)
+
+
+async def test_a_run_that_cannot_be_encoded_harms_no_other(state, caplog):
+    await stored(state, finished_run(user="\ud800"), good := finished_run())
+    assert await all_pages(state) == [good.id]
+    assert "History leaves out" in caplog.text
+
+
+async def test_usage_is_summed_by_each_grouping(state):
+    today = time.time() // DAY * DAY
+    await stored(state, finished_run(key="a", user="ann", started=today - 1))
+    await stored(state, finished_run(key="a", user="ann", started=today))
+    await stored(state, finished_run(key="a", started=today, outcome="error", cost=1.0))
+    await stored(state, finished_run(key="b", model="mine", user="bo", started=today, cost=None))
+
+    async def runs(group_by, **query):
+        rows = await state.history.usage(UsageQuery(group_by=group_by, **query))
+        return [(row.group, row.runs) for row in rows]
+
+    assert await state.history.usage(UsageQuery()) == [
+        UsageRow("gpt-4o", 3, 1, 30, 15, cost_usd=1.5, unpriced_runs=0),
+        UsageRow("mine", 1, 0, 10, 5, cost_usd=None, unpriced_runs=1),
+    ]
+    assert await runs("key") == [("a", 3), ("b", 1)]
+    assert await runs("user") == [(None, 1), ("ann", 2), ("bo", 1)]
+    assert await runs("user", key="b") == [("bo", 1)]
+    assert await runs("served_model") == [("gpt-4o-2024", 4)]
+    dates = [time.strftime("%Y-%m-%d", time.gmtime(day)) for day in (today - 1, today)]
+    assert await runs("day") == [(dates[0], 1), (dates[1], 3)]
+    assert await runs("day", until=today) == [(dates[0], 1)]
+    assert await runs("day", since=today + 5) == [(dates[1], 3)]
+
+
+async def test_callers_cannot_grow_the_sums_without_bound(state, monkeypatch):
+    monkeypatch.setattr(usage, "MAX_NAMES_A_DAY", 3)
+    await stored(state, *[finished_run(user=f"user-{n}") for n in range(10)])
+    rows = await state.history.usage(UsageQuery(group_by="user"))
+    assert (len(rows), rows[0].group, rows[0].runs) == (4, "(other)", 7)
+
+
+async def test_old_runs_and_their_sums_are_pruned(state):
+    await stored(state, finished_run(started=time.time() - 5 * DAY), new := finished_run())
+    state.history.configure(HistoryConfig(max_age_days=2))
+
+    async def pruned():
+        return await all_pages(state) == await all_pages(state, key="team") == [new.id]
+
+    await eventually(pruned)
+    assert (await state.history.usage(UsageQuery()))[0].runs == 1
+
+
+async def test_the_oldest_runs_go_when_the_store_is_full_but_sums_and_spend_stay(state):
+    state.ledger.spend("a", ["total"], 7)
+    runs = [finished_run() for _ in range(3000)]
+    await stored(state, *runs)
+    state.history.configure(HistoryConfig(max_size_mb=1))
+
+    async def pruned():
+        return len((await state.history.page(RunQuery(limit=700))).data) < 700
+
+    await eventually(pruned)
+    kept = await all_pages(state, limit=1000)
+    assert len(kept) > 200
+    assert kept == [run.id for run in reversed(runs)][: len(kept)]
+    assert await state.history.get(runs[0].id) is None
+    assert (await state.history.usage(UsageQuery()))[0].runs == 3000
+    assert (await state.ledger.standing("a", "total")).spent == 7
+
+
+@pytest.mark.parametrize("limit", [{"max_age_days": 1e300}, {"max_size_mb": 1e300}])
+async def test_limits_can_be_as_good_as_endless(state, limit):
+    state.history.configure(HistoryConfig(**limit))
+    await stored(state, run := finished_run())
+    assert (await all_pages(state), state.problem) == ([run.id], None)

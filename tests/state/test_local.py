@@ -1,0 +1,188 @@
+"""The SQLite file through crashes, bad disks and other versions."""
+
+import asyncio
+import resource
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from agentpier.config.schema import HistoryConfig
+from agentpier.core.errors import ConfigError, StateUnavailable
+from agentpier.state import history
+from agentpier.state.interface import Demand, RunQuery, UsageQuery
+from agentpier.state.local import database, values
+from tests.support.outside import ROOT, clean_environment
+from tests.support.state import Deployment, eventually, finished_run
+
+CHILD = """
+import asyncio, pathlib, sys
+from tests.support.state import *
+
+async def main():
+    state = await Deployment(pathlib.Path(sys.argv[1])).open()
+    for n in range(10**6):
+        state.history.add(finished_run())
+        if n % 20 == 0:
+            await state.values.claim(f"claim-{n}", b"1", 600)
+            print(n, flush=True)
+
+asyncio.run(main())
+"""
+
+
+@pytest.fixture
+async def deployment(tmp_path):
+    async with Deployment(tmp_path) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / ".agentpier" / "state.db"
+
+
+def sql(file, statement):
+    with closing(sqlite3.connect(file, isolation_level=None)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+async def test_only_the_owner_can_read_the_files(state, file):
+    await state.values.claim("a", b"1", 60)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in file.parent.glob("state.db*")}
+    assert modes == {"state.db": 0o600, "state.db-wal": 0o600, "state.db-shm": 0o600}
+    assert state.relay is None
+
+
+async def test_after_a_kill_the_file_opens_with_its_runs_and_every_claim(
+    deployment, file, tmp_path
+):
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-c", CHILD, tmp_path),
+        cwd=ROOT,
+        env=clean_environment(tmp_path),
+        stdout=asyncio.subprocess.PIPE,
+    )
+    try:
+        while await child.stdout.readline() and not sql(file, "SELECT id FROM runs LIMIT 1"):
+            pass
+    finally:
+        child.kill()
+        last = int((b"0 " + (await child.communicate())[0]).split()[-1])
+    state = await deployment.open()
+    assert sql(file, "PRAGMA integrity_check") == [("ok",)]
+    assert None not in await state.values.get([f"claim-{n}" for n in range(0, last + 1, 20)])
+    (row,) = await state.history.usage(UsageQuery())
+    assert sql(file, "SELECT count(*) FROM runs") == [(row.runs,)]
+
+
+async def test_a_file_from_a_newer_version_is_refused_untouched(deployment, file):
+    file.parent.mkdir()
+    sql(file, "PRAGMA user_version = 999")
+    before = file.read_bytes()
+    with pytest.raises(ConfigError, match=r"newer Agentpier.*AP_DATA_DIR"):
+        await deployment.open()
+    assert file.read_bytes() == before
+
+
+async def test_a_migration_applies_once_and_whole_or_not_at_all(deployment, file, monkeypatch):
+    state = await deployment.open()
+    state.history.add(run := finished_run())
+    await state.aclose()
+    current, step = database.MIGRATIONS, "ALTER TABLE runs ADD COLUMN note TEXT"
+    monkeypatch.setattr(database, "MIGRATIONS", [*current, [step, "NOT SQL"]])
+    state = await deployment.open()
+    assert state.problem
+    await state.aclose()
+    monkeypatch.setattr(database, "MIGRATIONS", [*current, [step]])
+    for _ in range(2):
+        assert await (await deployment.open()).history.get(run.id)
+    assert sql(file, "PRAGMA user_version") == [(len(current) + 1,)]
+
+
+async def test_a_file_that_is_no_database_is_reported_and_left_alone(deployment, file):
+    file.parent.mkdir()
+    file.write_text("notes " * 1000)
+    assert "not a database" in (await deployment.open()).problem
+    assert file.read_text() == "notes " * 1000
+
+
+async def test_an_unwritable_directory_costs_only_budgets_and_heals(deployment, file):
+    file.parent.touch()
+    state = await deployment.open()
+    assert "AP_DATA_DIR" in state.problem
+    state.history.add(run := finished_run())
+    state.ledger.spend("a", ["total"], 5)
+    await state.values.put("put", b"1", 60)
+    assert await state.values.claim("claimed", b"2", 60)
+    assert not await state.values.claim("claimed", b"3", 60)
+    assert await state.values.get(["put", "claimed", "none"]) == [b"1", b"2", None]
+    assert await state.history.get(run.id)
+    assert (await state.ledger.hold("slots", Demand(1))).amount
+    with pytest.raises(StateUnavailable):
+        await state.ledger.hold("a", Demand(10, period="total"))
+
+    file.parent.unlink()
+    await eventually(lambda: state.problem is None)
+    await state.aclose()
+    state = await deployment.open()
+    assert await state.history.get(run.id)
+    assert await state.values.get(["put", "claimed"]) == [b"1", b"2"]
+    assert (await state.ledger.standing("a", "total")).spent == 5
+
+
+async def test_a_full_disk_loses_nothing_once_there_is_room_again(state):
+    runs = [finished_run() for _ in range(4000)]
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, before[1]))
+    try:
+        for run in runs:
+            state.history.add(run)
+        await eventually(lambda: state.problem)
+        assert (await state.history.page(RunQuery())).data[0].id == runs[-1].id
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    await eventually(lambda: state.problem is None)
+    assert (await state.history.usage(UsageQuery()))[0].runs == 4000
+
+
+async def test_memory_is_bounded_while_nothing_can_be_written(
+    deployment, file, monkeypatch, caplog
+):
+    monkeypatch.setattr(values, "MAX_PENDING_BYTES", 100_000)
+    monkeypatch.setattr(history, "MAX_PENDING_BYTES", 100_000)
+    file.parent.touch()
+    state = await deployment.open()
+    for n in range(200):
+        await state.values.put(f"{n}", b"x" * 10_000, 60)
+        state.history.add(finished_run())
+    kept = await state.values.get([f"{n}" for n in range(200)])
+    assert [bool(value) for value in kept] == [False] * 191 + [True] * 9
+    file.parent.unlink()
+    stored = (await state.history.usage(UsageQuery()))[0].runs
+    assert 20 < stored < 100
+    assert f"History lost {200 - stored} runs" in caplog.text
+
+
+async def test_values_cannot_crowd_out_history_or_claims_and_the_file_shrinks(state, file):
+    state.history.add(run := finished_run())
+    await state.values.claim("mark", b"1", 60)
+    for n in range(100):
+        await state.values.put(f"{n}", b"x" * 100_000, 60)
+    await state.values.claim("last", b"1", 60)
+    state.history.configure(HistoryConfig(max_size_mb=2))
+    await eventually(lambda: sql(file, "PRAGMA page_count")[0][0] * 4096 < 2.2 * 2**20)
+    assert [bool(each) for each in await state.values.get(["mark", "0", "99"])] == [
+        True,
+        False,
+        True,
+    ]
+    assert await state.history.get(run.id)
+
+
+async def test_expired_and_deleted_values_leave_the_file(state, file):
+    await state.values.claim("deleted", b"1", 60)
+    await state.values.put("expired", b"22", 1e-9)
+    await state.values.delete("deleted")
+    assert sql(file, "SELECT count(*), (SELECT bytes FROM entries_size) FROM entries") == [(0, 0)]

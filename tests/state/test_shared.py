@@ -1,0 +1,200 @@
+"""Replicas on one server, and that server going away."""
+
+import asyncio
+
+import msgspec
+import pytest
+
+from agentpier.config.setup import Sources
+from agentpier.core.errors import ConfigError, StateUnavailable
+from agentpier.state.interface import Demand, Frame, RunQuery, Standing, UsageQuery
+from agentpier.state.shared import limits, link, relay
+from agentpier.state.stores import open_state
+from tests.support.state import Deployment, eventually, finished_run
+from tests.support.valkey import ValkeyServer
+
+
+@pytest.fixture
+async def deployment(tmp_path):
+    async with Deployment(tmp_path, ValkeyServer(tmp_path / "server")) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def server(deployment):
+    return deployment.server
+
+
+def frame(text):
+    return Frame("agent.message.chunk", "run_1", "trace", "team", text.encode())
+
+
+def heard_by(state):
+    heard = []
+    state.relay.listen(lambda position, frame: heard.append((position, frame.data.decode())))
+    return heard
+
+
+def grows(heard):
+    positions = [position for position, _ in heard]
+    return positions == sorted(set(positions))
+
+
+async def healthy(*states):
+    await eventually(lambda: not any(state.problem for state in states))
+
+
+async def test_every_replica_hears_every_frame_at_the_same_position(deployment):
+    first, second = await deployment.pair()
+    heard = [heard_by(first), heard_by(second)]
+    for n in range(50):
+        for _ in range(10):
+            (first, second)[n % 2].relay.send(frame(f"{n}"))
+        await asyncio.sleep(0.001)
+    await eventually(lambda: len(heard[0]) == len(heard[1]) == 500)
+    assert heard[0] == heard[1] == heard_by(await deployment.open())
+    assert grows(heard[0])
+    assert [int(n) for _, n in heard[1] if int(n) % 2] == sorted([*range(1, 50, 2)] * 10)
+
+
+async def test_positions_grow_through_a_restart_and_own_frames_never_stop(deployment, server):
+    first, second = await deployment.pair()
+    here, there = heard_by(first), heard_by(second)
+    first.relay.send(frame("before"))
+    await eventually(lambda: here and there)
+    server.kill()
+    first.relay.send(frame("during"))
+    await eventually(lambda: len(here) == 2 and first.problem and second.problem)
+    await server.start()
+    await healthy(first, second)
+    second.relay.send(frame("after"))
+    await eventually(lambda: len(here) == 3 and len(there) == 2)
+    assert [text for _, text in here] == ["before", "during", "after"]
+    assert there == [here[0], here[2]]
+    assert grows(here)
+
+
+async def test_a_burst_past_the_bound_is_reported(state):
+    heard = heard_by(state)
+    for _ in range(10):
+        state.relay.send(frame("x" * (1 << 20)))
+    await eventually(lambda: len(heard) == 8)
+    notice = msgspec.json.decode(heard[-1][1])
+    assert (notice["type"], notice["count"]) == ("events.dropped", 3)
+
+
+async def test_the_stream_is_bounded_in_bytes(state, server, monkeypatch):
+    monkeypatch.setattr(relay, "STREAM_BYTES", 35_000)
+    heard = heard_by(state)
+    for n in range(8):
+        state.relay.send(frame("x" * 10_000))
+        await eventually(lambda: len(heard) > n)  # noqa: B023
+    assert await server.call("XLEN", "agentpier:events") == 3
+
+
+async def test_starting_while_it_is_down_works_and_nothing_written_is_lost(deployment, server):
+    server.kill()
+    first, second = await deployment.pair()
+    assert "AP_VALKEY_URL" in first.problem
+    first.history.add(run := finished_run())
+    first.ledger.spend("a", ["total"], 5)
+    first.cancels.listen(lambda run_id, scope: run_id == "mine")
+    assert await first.cancels.request("mine", None)
+    for needs_it in (
+        first.values.get(["a"]),
+        first.values.claim("a", b"1", 1),
+        first.rates.take("a", 1, 1),
+        first.ledger.hold("a", Demand(1)),
+        first.approvals.pending(),
+        first.cancels.request("theirs", None),
+        first.history.page(RunQuery()),
+    ):
+        with pytest.raises(StateUnavailable, match="AP_VALKEY_URL"):
+            await needs_it
+    await server.start()
+    await healthy(first, second)
+    assert first.deployment_id == second.deployment_id
+    assert await second.history.get(run.id)
+    await first.ledger.standing("a", "total")
+    assert await second.ledger.standing("a", "total") == Standing(5, 0)
+
+
+async def test_writes_whose_answers_were_lost_count_once(deployment, server, monkeypatch):
+    monkeypatch.setattr(link, "TIMEOUT", 1.5)
+    state = await deployment.open()
+    heard = heard_by(state)
+    server.freeze()
+    state.ledger.spend("a", ["total"], 5)
+    state.history.add(finished_run())
+    state.relay.send(frame("once"))
+    with pytest.raises(StateUnavailable):
+        await asyncio.gather(
+            state.ledger.pump.flush(), state.history.pump.flush(), state.ledger.hold("a", Demand(9))
+        )
+    server.thaw()
+    await healthy(state)
+    assert await state.ledger.standing("a", "total") == Standing(5, 0)
+    assert (await state.history.usage(UsageQuery()))[0].runs == 1
+    state.relay.send(frame("next"))
+    await eventually(lambda: len(heard) > 1)
+    assert [text for _, text in heard] == ["once", "next"]
+
+
+async def test_a_hold_whose_caller_was_cancelled_is_given_back(state):
+    task = asyncio.create_task(state.ledger.hold("a", Demand(1)))
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert await state.ledger.standing("a", None) == Standing(0, 0)
+
+
+async def test_a_live_replicas_holds_return_and_a_dead_ones_expire(deployment, server, monkeypatch):
+    monkeypatch.setattr(limits, "HOLD_SECONDS", 0.5)
+    first, second = await deployment.pair()
+
+    async def held(amount):
+        return (await second.ledger.standing("a", None)).held == amount
+
+    await first.ledger.hold("a", Demand(1))
+    await server.call("FLUSHALL")
+    await eventually(lambda: held(1))
+    await first.aclose()
+    await eventually(lambda: held(0))
+
+
+async def test_a_full_server_is_reported_and_recovers(state, server):
+    await server.call("CONFIG", "SET", "maxmemory", "1")
+    state.history.add(finished_run())
+    with pytest.raises(StateUnavailable, match="maxmemory"):
+        await state.ledger.hold("a", Demand(1))
+    await eventually(lambda: state.problem)
+    await server.call("CONFIG", "SET", "maxmemory", "0")
+    await healthy(state)
+    assert (await state.history.usage(UsageQuery()))[0].runs == 1
+
+
+async def test_deployments_in_different_databases_do_not_meet(deployment, server):
+    first = await deployment.open()
+    first.cancels.listen(lambda run_id, scope: True)
+    server.url = server.url.replace("/0", "/1")
+    second = await deployment.open()
+    assert first.deployment_id != second.deployment_id
+    assert not await second.cancels.request("run_1", None)
+
+
+async def test_a_password_is_used_and_never_shown(deployment, server):
+    await server.call("CONFIG", "SET", "requirepass", "right-one")
+    server.url = server.url.replace("//", "//:right-one@")
+    assert (await deployment.open()).problem is None
+    server.url = server.url.replace("right-one", "wrong-one")
+    problem = (await deployment.open()).problem
+    assert "password" in problem
+    assert "wrong-one" not in problem
+
+
+@pytest.mark.parametrize(
+    "url", ["127.0.0.1:1", "valkey://:pw@127.0.0.1:x", "valkey://127.0.0.1:1?a=1"]
+)
+async def test_a_bad_url_is_a_config_error(tmp_path, url):
+    with pytest.raises(ConfigError, match="AP_VALKEY_URL is not valid"):
+        await open_state(Sources(tmp_path, {"AP_VALKEY_URL": url}).read())
