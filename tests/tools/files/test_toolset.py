@@ -47,10 +47,11 @@ async def test_a_files_life(files):
         ("search_files", {"pattern": "a", "path": "gone"}, "gone does not exist"),
         ("search_files", {"pattern": "{a,b}" * 30}, "alternatives"),
         ("grep_files", {"pattern": "("}, "not a valid regular expression"),
-        ("grep_files", {"pattern": "(" * 400 + ")" * 400}, "not a valid regular expression"),
-        ("grep_files", {"pattern": "((a{999}){999}){999}"}, "repeats more than"),
-        ("grep_files", {"pattern": "(?x)(a{9 999}) {9 999}"}, "repeats more than"),
-        ("grep_files", {"pattern": "(?R)"}, "Recursive"),
+        ("grep_files", {"pattern": "(" * 20 + "a" + ")+" * 20}, "repeats too much"),
+        ("grep_files", {"pattern": "((a{999}){999}){999}"}, "repeats too much"),
+        ("grep_files", {"pattern": "(?x)(a{9 999}) {9 999}"}, "repeats too much"),
+        ("grep_files", {"pattern": "(?R)"}, "not supported"),
+        ("grep_files", {"pattern": r"(?fi)[\w-]{9999}"}, "not supported"),
     ],
 )
 async def test_a_mistake_is_explained(files, tmp_path, tool, arguments, message):
@@ -132,9 +133,10 @@ async def test_grep_filters_and_skips_binary_files(files, tmp_path):
     assert await call(files, "grep_files", pattern="todo", path="b.md") == "b.md:1: todo"
 
 
-async def test_grep_counts_lines_through_a_large_file(files, tmp_path):
+async def test_lines_are_counted_through_a_large_file(files, tmp_path):
     put(tmp_path, {"log": "an ordinary line\n" * 200_000 + "error\n"})
     assert await call(files, "grep_files", pattern="^error") == "log:200001: error"
+    assert await call(files, "read_file", path="log", start_line=200_001) == "error\n"
 
 
 @pytest.mark.parametrize(
@@ -147,6 +149,19 @@ def test_grep_agrees_with_a_search_of_each_line(tmp_path_factory, pattern, lines
     expected = [f"a:{n}: {line}" for n, line in enumerate(lines, 1) if re.search(pattern, line)]
     found = reading.grep(workspace, pattern, ".", "", ignore_case=False)
     assert found == ("\n".join(expected) or "[No matches.]")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line"),
+    [
+        (r"(\d{1,3}\.){3}\d{1,3}", "10.0.0.1"),
+        (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "12345678-1234-1234-1234-123456789abc"),
+        (r"^.{250,}$", "x" * 250),
+    ],
+)
+async def test_everyday_repeats_are_allowed(files, tmp_path, pattern, line):
+    put(tmp_path, {"a": line})
+    assert await call(files, "grep_files", pattern=pattern) == f"a:1: {line}"
 
 
 async def test_a_runaway_pattern_times_out_while_the_loop_goes_on(files, tmp_path, monkeypatch):

@@ -11,12 +11,13 @@ from agentpier.tools.toolset import ToolError
 if TYPE_CHECKING:
     import regex
 
-MAX_PATTERN_CHARS = 1000
-MAX_REPEATS = 10_000
+MAX_PATTERN_CHARS = 500
 
+_MAX_COMPILED_SIZE = 200_000
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_REPEAT = re.compile(r"(\)?)\{(\d+)")
-_RECURSION = re.compile(r"\(\?(?:R|[+-]?\d|&|P[>&])")
+_REPEAT = re.compile(r"(\)?)(?:\{(\d+)|\+)")
+# Two extensions of `regex` whose memory has no bound here: recursion, and full case folding.
+_UNSUPPORTED = re.compile(r"\(\?(?:R|[+-]?\d|&|P[>&]|\w*[fV])")
 
 
 def compile_glob(pattern: str) -> Callable[[str], bool]:
@@ -65,13 +66,15 @@ def compile_regex(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
     if "\n" in pattern:
         raise ToolError("The pattern is matched against one line at a time, so cannot span lines.")
     compact = "".join(pattern.split())  # Verbose mode allows spaces anywhere.
-    if _RECURSION.search(compact):
-        raise ToolError("Recursive patterns are not supported.")
-    # `regex` writes a counted repeat out in full as it compiles, and nested counts multiply.
-    repeats = [(bool(group), int(count) or 1) for group, count in _REPEAT.findall(compact)]
-    single = max((count for is_group, count in repeats if not is_group), default=1)
-    if single * math.prod(count for is_group, count in repeats if is_group) > MAX_REPEATS:
-        raise ToolError(f"The pattern repeats more than {MAX_REPEATS:,} times. Use + or *.")
+    if found := _UNSUPPORTED.search(compact):
+        raise ToolError(f"`{found[0]}` is not supported. Use the syntax of Python's `re`.")
+    # `regex` compiles a repeat to a copy for each required match and one more, so nested ones
+    # multiply: twenty levels of `(…)+` take 2 GB. This bound assumes that every group is nested.
+    copies = [(group, int(least or 1) + 1) for group, least in _REPEAT.findall(compact)]
+    single = max((count for group, count in copies if not group), default=1)
+    nested = math.prod(count for group, count in copies if group)
+    if len(pattern) * single * nested > _MAX_COMPILED_SIZE:
+        raise ToolError("The pattern repeats too much. Use fewer repeated groups or lower counts.")
     flags = regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0)
     try:
         return regex.compile(pattern, flags, cache_pattern=False)

@@ -5,7 +5,6 @@ import io
 import re
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import PurePath
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -52,20 +51,22 @@ def read(workspace: Workspace, path: str, start_line: int, line_count: int) -> s
             return Image(f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
         if b"\0" in file.peek():
             raise ToolError(f"{path} is not UTF-8 text.")
+        try:
+            _skip_lines(file, start_line - 1)
+        except TimeoutError:
+            raise ToolError(f"{path} is too large to read that far.") from None
         with io.TextIOWrapper(file, "utf-8-sig", errors="replace", newline="\n") as text:
-            try:
-                return _range(islice(_lines(text), start_line - 1, None), start_line, line_count)
-            except TimeoutError:
-                raise ToolError(f"{path} is too large to read that far.") from None
+            lines = iter(lambda: text.readline(MAX_CHARS + 2).replace("\r\n", "\n"), "")
+            return _range(lines, start_line, line_count)
 
 
-def _lines(text: io.TextIOWrapper) -> Iterator[str]:
-    """Each line, but only the start of one that is too long to show."""
+def _skip_lines(file: BinaryIO, count: int) -> None:
     deadline = _Deadline()
-    while line := text.readline(MAX_CHARS + 1):
-        yield line.replace("\r\n", "\n")
-        while deadline.left() and line and not line.endswith("\n"):
-            line = text.readline(_BLOCK_BYTES)
+    while count and deadline.left() and (block := file.read(_BLOCK_BYTES)):
+        if (found := block.count(b"\n")) >= count:
+            file.seek(-len(block.split(b"\n", count)[-1]), io.SEEK_CUR)
+            return
+        count -= found
 
 
 def _range(lines: Iterable[str], first: int, count: int) -> str:
