@@ -309,6 +309,10 @@ def _check_thinking(body):
         require(kind != "adaptive" or version >= (4, 6), "adaptive thinking is not supported")
         require(kind != "enabled" or version < (4, 7), "thinking.type.enabled is not supported")
         require(kind != "disabled" or not _always_thinks(body), "thinking cannot be disabled")
+        takes_effort = version >= (4, 6) or "opus" in body["model"]
+        require(
+            takes_effort or "effort" not in body.get("output_config", {}), "effort: unsupported"
+        )
         require(effort != "xhigh" or version >= (4, 7), "this model does not support xhigh")
     ongoing = []
     for position, turn in enumerate(body["messages"]):

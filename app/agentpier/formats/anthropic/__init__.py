@@ -1,0 +1,1 @@
+"""Anthropic Messages: the dialect that clients speak, and the wire to upstreams."""

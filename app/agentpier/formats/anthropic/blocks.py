@@ -1,0 +1,103 @@
+"""Reads the content that a Messages client sends, keeping what only Anthropic understands."""
+
+from agentpier.core.errors import InvalidRequest
+from agentpier.core.messages import (
+    Block,
+    File,
+    Image,
+    Json,
+    Native,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from agentpier.formats.anthropic import schema
+from agentpier.formats.anthropic.names import FORMAT
+from agentpier.formats.codec import encode, validate
+from agentpier.formats.media import data_url
+
+_PLACES = {
+    "tool_use": "assistant",
+    "thinking": "assistant",
+    "redacted_thinking": "assistant",
+    "tool_result": "user",
+}
+
+
+def read_content(content: str | list[Json] | None, role: str, at: str) -> list[Block]:
+    """`content` is valid as a list of `schema.AnyBlock`, if it is a list."""
+    if isinstance(content, str):
+        return [Text(content)]
+    return [_block(raw, role, f"{at}[{index}]") for index, raw in enumerate(content or ())]
+
+
+def unknown(raw: Json, known: tuple[str, ...]) -> Native | None:
+    fields = {name: value for name, value in raw.items() if name not in known and value is not None}
+    return Native(FORMAT, fields) if fields else None
+
+
+def whole(raw: Json) -> Native | None:
+    """With its `type`, a native form replaces ours altogether. The marker travels apart."""
+    return unknown(raw, ("cache_control",))
+
+
+def _block(raw: Json, role: str, at: str) -> Block:
+    kind = raw["type"]
+    if _PLACES.get(kind, role) != role:
+        raise InvalidRequest(
+            f"`{at}` is a `{kind}` block, which belongs in a message from the {_PLACES[kind]}.",
+            param=at,
+        )
+    block: Block
+    match kind:
+        case "text":
+            text = validate(raw, schema.TextBlock, at)
+            block = Text(text.text, native=unknown(raw, text.__struct_fields__))
+        case "tool_use":
+            use = validate(raw, schema.ToolUseBlock, at)
+            native = unknown(raw, use.__struct_fields__)
+            block = ToolCall(use.id, use.name, encode(use.input).decode(), native=native)
+        case "tool_result":
+            block = _result(raw, at)
+        case "thinking":
+            # Reasoning that we relayed from another provider comes back without a signature.
+            thought = validate(raw, schema.ThinkingBlock, at)
+            native = unknown(raw, ("type", "thinking", "cache_control"))
+            block = Reasoning(thought.thinking, native=native if thought.signature else None)
+        case "redacted_thinking":
+            block = Reasoning("", native=whole(raw))
+        case "image" | "document":
+            block = _media(validate(raw, schema.MediaBlock, at), whole(raw))
+        case "search_result":
+            found = validate(raw, schema.SearchResultBlock, at)
+            lines = (found.title, found.source, *(passage.text for passage in found.content))
+            block = Text("\n".join(lines), native=whole(raw))
+        case _:
+            block = Opaque(native=whole(raw))
+    block.cache = raw.get("cache_control")
+    return block
+
+
+def _result(raw: Json, at: str) -> ToolResult:
+    result = validate(raw, schema.ToolResultBlock, at)
+    blocks = read_content(raw.get("content"), "tool", f"{at}.content")
+    return ToolResult(
+        result.tool_use_id,
+        [block for block in blocks if isinstance(block, Text | Image | File | Opaque)],
+        bool(result.is_error),
+        native=unknown(raw, result.__struct_fields__),
+    )
+
+
+def _media(media: schema.MediaBlock, native: Native | None) -> Block:
+    source = media.source
+    if source.type == "text":
+        return Text(source.data, native=native)
+    if source.type not in ("base64", "url"):
+        return Opaque(native=native)
+    url = source.url or data_url(source.media_type, source.data)
+    if media.type == "image":
+        return Image(url, native=native)
+    return File(url, media.title, native=native)

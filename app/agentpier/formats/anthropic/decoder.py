@@ -1,0 +1,238 @@
+"""Reads the answer of an upstream that speaks Anthropic Messages, streamed or whole."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from agentpier.core.errors import UpstreamError
+from agentpier.core.messages import Json, Native, ToolCall
+from agentpier.core.parts import BlockEnd, OpaquePart, Part, ReasoningDelta, TextDelta, Usage
+from agentpier.formats.anthropic.names import ERROR_TYPES, FINISH_REASONS, FORMAT
+from agentpier.formats.codec import arguments_of, encode, present, read_upstream
+from agentpier.formats.decoder import Calls, Decoder, ended_early
+from agentpier.formats.failures import upstream_error
+
+T = TypeVar("T")
+
+_STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
+# The gateway writes these itself. A message's other fields go on to a Messages client.
+_OUR_FIELDS = frozenset({"id", "type", "role", "model", "content", "usage"})
+
+
+class _Event(Struct):
+    type: str = ""
+    index: int = 0
+    delta: Json = {}
+    content_block: Json = {}
+    message: Json = {}
+    usage: Json | None = None
+    error: Any = None
+    context_management: Any = None
+    input_transformations: Any = None
+
+
+class _Message(Struct):
+    content: list[Json] | None = None
+    usage: Json | None = None
+    error: Any = None
+
+
+class _Content(Struct):
+    """A block, or a delta of one."""
+
+    type: str
+    text: str = ""
+    thinking: str = ""
+    partial_json: str = ""
+    id: str | None = None
+    name: str = ""
+    citations: list[Json] | None = None
+
+
+class _CacheWrites(Struct):
+    ephemeral_1h_input_tokens: int = 0
+
+
+class _OutputDetails(Struct):
+    thinking_tokens: int = 0
+
+
+class _Usage(Struct):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    cache_creation: _CacheWrites | None = None
+    output_tokens_details: _OutputDetails | None = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+_OBJECT = msgspec.json.Decoder(Json)
+_COUNTS = frozenset(_Usage.__struct_fields__)
+
+
+class _Block(Struct):
+    """A block that has started and not stopped."""
+
+    fields: Json
+    has_text: bool = False
+    fragments: list[str] = []
+
+
+class AnthropicDecoder(Decoder):
+    def __init__(self) -> None:
+        self._calls = Calls()
+        self._open: dict[int, _Block] = {}
+        self._usage: Json = {}
+        self._ending: Json = {}
+
+    def frame(self, data: bytes, parts: list[Part]) -> None:
+        event = read_upstream(data, _EVENT)
+        match event.type:
+            case "content_block_delta":
+                self._extend(event.index, event.delta, parts)
+            case "content_block_start":
+                self._start(event.index, event.content_block, parts)
+            case "content_block_stop":
+                self._stop(event.index, parts)
+            case "message_start":
+                self._read_message(event.message, parts)
+            case "message_delta":
+                self._ending |= event.delta | present(
+                    context_management=event.context_management,
+                    input_transformations=event.input_transformations,
+                )
+                self._count(event.usage, parts)
+            case "message_stop":
+                self.done = True
+            case _ if event.error:
+                raise _failure(event.error)
+
+    def whole(self, body: bytes, parts: list[Part]) -> None:
+        self._read_message(read_upstream(body, _OBJECT), parts)
+
+    def close(self, parts: list[Part]) -> None:
+        reason = self._ending.get("stop_reason")
+        if not isinstance(reason, str):
+            raise ended_early()
+        if reason == "schema_enforcement_failed":
+            raise UpstreamError(
+                "The model's output did not match the schema. Try again, or simplify the schema.",
+                code=reason,
+            )
+        for index in list(self._open):
+            self._stop(index, parts)
+        ending = Native(FORMAT, present(**self._ending))
+        parts += self._calls.finish(FINISH_REASONS.get(reason, "stop"), ending)
+
+    def _read_message(self, fields: Json, parts: list[Part]) -> None:
+        message = _read(fields, _Message)
+        if message.error:
+            raise _failure(message.error)
+        self._ending = {name: value for name, value in fields.items() if name not in _OUR_FIELDS}
+        self._count(message.usage, parts)
+        for index, block in enumerate(message.content or ()):
+            self._start(index, block, parts)
+            self._stop(index, parts)
+
+    def _start(self, index: int, fields: Json, parts: list[Part]) -> None:
+        if fields.get("type") not in ("text", "thinking", "tool_use"):
+            self._open[index] = _Block(fields)
+            return
+        content = _read(fields, _Content)
+        self._open[index] = _Block(fields, has_text=bool(content.text))
+        if content.text:
+            parts.append(TextDelta(content.text))
+        elif content.thinking:
+            parts.append(ReasoningDelta(content.thinking))
+        elif content.type == "tool_use":
+            # A direct call is the default. Keeping that would have every such turn stored.
+            default = ("caller",) if fields.get("caller") == {"type": "direct"} else ()
+            native = _rest(fields, "id", "name", "input", *default)
+            parts.append(self._calls.start(index, content.id, content.name, native))
+
+    def _extend(self, index: int, fields: Json, parts: list[Part]) -> None:
+        if (block := self._open.get(index)) is None:
+            raise _malformed("A delta arrived for a block that is not open")
+        delta = _read(fields, _Content)
+        if delta.text:
+            block.has_text = True
+            parts.append(TextDelta(delta.text))
+        elif delta.thinking:
+            parts.append(ReasoningDelta(delta.thinking))
+        elif delta.partial_json:
+            block.fragments.append(delta.partial_json)
+            if block.fields.get("type") == "tool_use":
+                parts.append(self._calls.extend(index, delta.partial_json))
+        elif delta.type == "citations_delta" and block.fields.get("type") == "text":
+            block.fields["citations"] = block.fields.get("citations") or []
+            block.fields["citations"].append(fields.get("citation"))
+        elif delta.type not in ("text_delta", "thinking_delta", "input_json_delta"):
+            # Signatures and compactions arrive whole, under the block's own field names.
+            block.fields |= {name: value for name, value in fields.items() if name != "type"}
+
+    def _stop(self, index: int, parts: list[Part]) -> None:
+        if (block := self._open.pop(index, None)) is None:
+            return
+        fields = block.fields
+        match fields.get("type"):
+            case "text":
+                if block.has_text:
+                    parts.append(BlockEnd("text", _rest(fields, "text")))
+            case "thinking":
+                # Compatible servers sign nothing, yet may want their thinking back.
+                parts.append(BlockEnd("reasoning", _rest({"signature": ""} | fields, "thinking")))
+            case "redacted_thinking":
+                parts.append(BlockEnd("reasoning", Native(FORMAT, fields)))
+            case "tool_use":
+                if fields.get("input") and not block.fragments:
+                    parts.append(self._calls.extend(index, encode(fields["input"]).decode()))
+            case str():
+                if block.fragments:
+                    fields["input"] = arguments_of(ToolCall("", "", "".join(block.fragments)))
+                parts.append(OpaquePart(Native(FORMAT, fields)))
+            case _:
+                raise _malformed("A block has no type")
+
+    def _count(self, fields: Json | None, parts: list[Part]) -> None:
+        if not fields:
+            return
+        # A later report may leave out counts that have not changed.
+        self._usage |= present(**fields)
+        usage = _read(self._usage, _Usage)
+        read, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
+        writes, details = usage.cache_creation, usage.output_tokens_details
+        rest = {name: value for name, value in self._usage.items() if name not in _COUNTS}
+        parts.append(
+            Usage(
+                input_tokens=usage.input_tokens + read + written,
+                output_tokens=usage.output_tokens,
+                cached_tokens=read,
+                cache_write_tokens=written,
+                cache_write_1h_tokens=writes.ephemeral_1h_input_tokens if writes else 0,
+                reasoning_tokens=details.thinking_tokens if details else 0,
+                native=Native(FORMAT, rest) if rest else None,
+            )
+        )
+
+
+def _read(fields: Json, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(fields, shape)
+    except msgspec.ValidationError as error:
+        raise _malformed(str(error)) from error
+
+
+def _rest(fields: Json, *known: str) -> Native | None:
+    rest = {k: v for k, v in fields.items() if k != "type" and k not in known and v is not None}
+    return Native(FORMAT, rest) if rest else None
+
+
+def _failure(error: Any) -> UpstreamError:
+    kind = error.get("type") if isinstance(error, dict) else None
+    return upstream_error(_STATUSES.get(str(kind)), error)
+
+
+def _malformed(cause: str) -> UpstreamError:
+    return UpstreamError(f"The answer could not be read. {cause}.", code="upstream_bad_response")

@@ -1,0 +1,122 @@
+"""Reads what a Messages client sends."""
+
+import re
+from collections.abc import Mapping
+from hashlib import sha256
+
+from agentpier.core.errors import AgentpierError, InvalidRequest, Unsupported
+from agentpier.core.messages import Block, Json, Message, Native, ToolResult
+from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
+from agentpier.formats.anthropic import schema
+from agentpier.formats.anthropic.blocks import read_content, unknown, whole
+from agentpier.formats.anthropic.encoder import MessagesEncoder, envelope
+from agentpier.formats.anthropic.names import BETA, FORMAT
+from agentpier.formats.anthropic.thinking import BUDGETS
+from agentpier.formats.codec import present, validate
+
+_KNOWN = (*schema.MessagesRequest.__struct_fields__, BETA)
+_VERBATIM = ("thinking", "output_config", "metadata")
+_MAX_USER_CHARS = 64
+_BETAS = re.compile(r"[\w.,\- ]+", re.ASCII)
+
+
+class MessagesDialect:
+    def decode(self, body: Json, headers: Mapping[str, str]) -> tuple[Request, MessagesEncoder]:
+        asked = validate(body, schema.MessagesRequest)
+        format = (asked.output_config and asked.output_config.format) or asked.output_format
+        request = Request(
+            model=asked.model or "auto",
+            messages=_messages(body),
+            stream=bool(asked.stream),
+            tools=[_tool(t, body["tools"][n], n) for n, t in enumerate(asked.tools or ())],
+            tool_choice=_tool_choice(asked.tool_choice) if asked.tool_choice else None,
+            response_format=JsonFormat(format.schema) if format else None,
+            params=_params(asked),
+            native=_with_betas(unknown(body, _KNOWN), headers.get(BETA)),
+            verbatim=Native(FORMAT, {name: body[name] for name in _VERBATIM if body.get(name)}),
+        )
+        return request, MessagesEncoder()
+
+    def envelope(self, error: AgentpierError) -> Json:
+        return envelope(error)
+
+
+def _with_betas(native: Native | None, betas: str | None) -> Native | None:
+    if not betas:
+        return native
+    if not _BETAS.fullmatch(betas):
+        raise InvalidRequest(f"The `{BETA}` header must be a comma-separated list of names.")
+    return Native(FORMAT, (native.fields if native else {}) | {BETA: betas})
+
+
+def _messages(body: Json) -> list[Message]:
+    messages = []
+    if system := body.get("system"):
+        messages.append(Message("system", read_content(system, "system", "system")))
+    for index, raw in enumerate(body["messages"]):
+        role, at = raw["role"], f"messages[{index}].content"
+        if raw.get("content") is None and role != "system":
+            raise InvalidRequest(f"`{at}` is required.", param=at)
+        content = read_content(raw.get("content"), role, at)
+        native = unknown(raw, ("role", "content")) if len(raw) > 2 or not content else None
+        results: list[Block] = [block for block in content if type(block) is ToolResult]
+        if results:
+            messages.append(Message("tool", results, native=native))
+            content = [block for block in content if type(block) is not ToolResult]
+        if content or not results:
+            messages.append(Message(role, content, native=native))
+    return messages
+
+
+def _params(asked: schema.MessagesRequest) -> Json:
+    is_serial = asked.tool_choice and asked.tool_choice.disable_parallel_tool_use
+    return present(
+        max_tokens=asked.max_tokens,
+        temperature=asked.temperature,
+        top_p=asked.top_p,
+        top_k=asked.top_k,
+        stop=asked.stop_sequences or None,
+        reasoning_effort=_effort(asked),
+        parallel_tool_calls=False if is_serial else None,
+        user=_user(asked.metadata),
+    )
+
+
+def _user(metadata: schema.Metadata | None) -> str | None:
+    """Claude Code's ids are longer than other providers allow."""
+    id = metadata.user_id if metadata else None
+    return sha256(id.encode()).hexdigest() if id and len(id) > _MAX_USER_CHARS else id
+
+
+def _effort(asked: schema.MessagesRequest) -> str | None:
+    """The nearest of the levels that every reasoning model has."""
+    thinking = asked.thinking
+    if thinking and thinking.type in ("disabled", "between_tools"):
+        return "none"
+    if asked.output_config and (effort := asked.output_config.effort):
+        return "high" if effort in ("xhigh", "max") else effort
+    if thinking and thinking.type == "enabled":
+        return next((e for e in ("high", "medium") if thinking.budget_tokens >= BUDGETS[e]), "low")
+    return "medium" if thinking else None
+
+
+def _tool(tool: schema.MessagesTool, raw: Json, index: int) -> Tool:
+    at = f"tools[{index}]"
+    if tool.type in (None, "custom"):
+        if tool.name is None or tool.input_schema is None:
+            raise InvalidRequest(f"`{at}` needs a `name` and an `input_schema`.", param=at)
+        parameters, cache = tool.input_schema, tool.cache_control
+        return Tool(tool.name, tool.description, parameters, tool.strict, cache, whole(raw))
+    if "model" in raw:
+        # The caller's key was not checked for that model, and its tokens would go unpriced.
+        raise Unsupported(f"`{at}` names a second model, which a request may not do.", param=at)
+    name = tool.name or str(tool.type)
+    return Tool(name, cache=tool.cache_control, native=whole(raw), wire=FORMAT)
+
+
+def _tool_choice(choice: schema.ToolChoice) -> ToolChoice:
+    if choice.type != "tool":
+        return "required" if choice.type == "any" else choice.type
+    if choice.name is None:
+        raise InvalidRequest("`tool_choice.name` is required.", param="tool_choice.name")
+    return ForcedTool(choice.name)

@@ -1,0 +1,94 @@
+"""Anthropic Messages, as Anthropic and compatible servers speak it."""
+
+import re
+
+import msgspec
+
+from agentpier.core.errors import UpstreamError
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
+from agentpier.core.parts import Write
+from agentpier.formats.anthropic.decoder import AnthropicDecoder
+from agentpier.formats.anthropic.names import BETA
+from agentpier.formats.anthropic.request import encode_count, encode_request
+from agentpier.formats.anthropic.thinking import forget_thinking
+from agentpier.formats.codec import read_upstream
+from agentpier.providers.spec import Endpoint
+from agentpier.providers.wire import Wire
+
+# The refusal of a past thinking block has no code of its own, only a path and these words.
+_REFUSED_THINKING = re.compile(r"messages\.\d+[.:].{0,200}thinking")
+
+
+class _Count(msgspec.Struct):
+    input_tokens: int
+
+
+class _Model(msgspec.Struct):
+    id: str
+
+
+class _Page(msgspec.Struct):
+    data: list[_Model]
+
+
+_COUNT = msgspec.json.Decoder(_Count)
+_PAGE = msgspec.json.Decoder(_Page)
+
+
+class AnthropicWire(Wire):
+    async def complete(
+        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        request = call.request
+        body = encode_request(request, model, call.dropped)
+        headers = _headers(endpoint, body)
+
+        async def send() -> None:
+            await self.transport.complete(
+                endpoint,
+                "/v1/messages",
+                headers,
+                body,
+                AnthropicDecoder(),
+                write,
+                stream=request.stream,
+                via=request.hints.via,
+            )
+
+        try:
+            await send()
+        except UpstreamError as error:
+            # A signature is bound to all that came before it, so an edited history spoils it.
+            is_stale = error.status == 400 and _REFUSED_THINKING.search(error.message)
+            if not (is_stale and forget_thinking(body, call.dropped)):
+                raise
+            await send()
+
+    async def count_tokens(self, call: ModelCall, model: ModelInfo, endpoint: Endpoint) -> int:
+        body = encode_count(call.request, model, call.dropped)
+        path, headers = "/v1/messages/count_tokens", _headers(endpoint, body)
+        try:
+            answer = await self.transport.fetch(
+                endpoint, path, headers, body, via=call.request.hints.via
+            )
+        except UpstreamError as error:
+            # Compatible servers, such as Ollama, lack the route.
+            if error.status == 404 and not model.facts:
+                return estimate_prompt(call.request)
+            raise
+        return read_upstream(answer, _COUNT).input_tokens
+
+    async def list_models(self, endpoint: Endpoint) -> list[str]:
+        page = await self.transport.fetch(endpoint, "/v1/models?limit=1000", _headers(endpoint, {}))
+        return [model.id for model in read_upstream(page, _PAGE).data]
+
+
+def _headers(endpoint: Endpoint, body: Json) -> dict[str, str]:
+    """Moves the betas out of `body`."""
+    headers = {"anthropic-version": "2023-06-01"}
+    if endpoint.api_key:
+        headers["x-api-key"] = endpoint.api_key
+    if betas := body.pop(BETA, None):
+        headers[BETA] = betas if isinstance(betas, str) else ",".join(betas)
+    return headers
