@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ from mcp import Client, types
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from agentpier.config.schema import McpServerConfig
 from agentpier.core.messages import Image, Json, Text
@@ -62,16 +64,14 @@ class Connection:
         self._ended = asyncio.Event()
         self.ready_at: float | None = None
         self.timed_out = False
+        self.quit_on_discovery = False
+        """Servers on some older SDKs exit when the first request is not `initialize`."""
         self.failure = ""
         """Why it ended, without secrets."""
 
-    @property
-    def quit_on_discovery(self) -> bool:
-        """Servers on some older SDKs exit when the first request is not `initialize`."""
-        return self._discover and self._client is None and self._link.broken
-
     async def run(self) -> None:
         """Returns once the connection has ended and everything that it held is released."""
+        _quieten_libraries()
         loop = asyncio.get_running_loop()
         deadline = loop.call_later(self._config.startup_timeout, self._give_up)
         try:
@@ -99,6 +99,7 @@ class Connection:
         self._ended.set()
         self.failure = self.explain(cause)
         if self._client is None:
+            self.quit_on_discovery = self._discover and self._link.broken
             self._scope.cancel()
         self._on_end(self)
 
@@ -109,6 +110,7 @@ class Connection:
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         assert self._client is not None
+        _check_sendable(arguments)
         if self._link.broken or self._ended.is_set():
             await self._ended.wait()
             raise NotRun
@@ -236,12 +238,22 @@ class _Progress:
             self._context.progress(message and message[:_SHOWN_CHARS], progress, total)
 
 
+def _check_sendable(arguments: Json) -> None:
+    """The SDK encodes in a task that all calls share, where a failure would end the connection."""
+    try:
+        from_json(to_json(arguments))  # The parser has the lowest limit on nesting.
+    except ValueError:
+        raise ToolError("The arguments are nested too deeply, or are not valid Unicode.") from None
+
+
 async def _list_tools(client: Client) -> list[Tool]:
     tools: dict[str, Tool] = {}
     cursor, size = None, 0
     for pages in itertools.count(1):
         page = await client.list_tools(cursor=cursor)
         for listed in page.tools:
+            if listed.execution and listed.execution.task_support == "required":
+                continue  # It refuses a plain call, so a model would only waste a turn on it.
             tool = Tool(listed.name, listed.description or listed.title, listed.input_schema)
             tools.setdefault(tool.name, tool)
             size += len(msgspec.json.encode(tool))
@@ -268,3 +280,18 @@ def _describe(error: BaseException) -> str:
 def _one_line(text: str) -> str:
     """A server's text goes into logs, where control characters could forge a line."""
     return " ".join("".join(char if char.isprintable() else " " for char in text).split())
+
+
+def _quieten_libraries() -> None:
+    """They log whole URLs, session ids and a traceback for each bad message."""
+    for name in ("httpx2", "mcp.client.streamable_http"):
+        logger = logging.getLogger(name)
+        if logger.level == logging.NOTSET:
+            logger.setLevel(logging.CRITICAL)
+    logging.getLogger("client").addFilter(
+        _is_worth_logging
+    )  # The name of the SDK session's logger.
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith("Failed to validate notification")

@@ -1,7 +1,6 @@
 """A server behind streamable HTTP: the SDK's transport, with limits and clearer failures."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -14,13 +13,12 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
 from agentpier.config.schema import McpServerConfig
-from agentpier.tools.mcp.link import MAX_MESSAGE_BYTES, TOO_LARGE, Pace
+from agentpier.tools.mcp.link import MAX_MESSAGE_BYTES, SERVER_REQUEST_SECONDS, TOO_LARGE, Pace
 
 _CONNECT_SECONDS = 10
 _GOODBYE_SECONDS = 1.5
 _KEEPALIVE_SECONDS = 4
 """Under the 5 s of uvicorn and Node: a call on a socket that they are closing cannot be resent."""
-_SERVER_REQUESTS_PER_SECOND = 20
 _ADVICE = {
     401: "it wants a valid credential in `headers`",
     403: "it refused the credential in `headers`",
@@ -47,7 +45,6 @@ class HttpLink:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         assert self._config.url is not None
-        _quieten_libraries()
         to_client, inbound = anyio.create_memory_object_stream[SessionMessage | Exception]()
         with to_client, inbound:
             client = await asyncio.to_thread(self._client)  # It reads the CA bundle.
@@ -104,12 +101,11 @@ class _LimitedBody(httpx2.AsyncByteStream):
 
 
 async def _relay(received: Any, client: Any) -> None:
-    """Slow a server's own requests: the SDK queues a task for each, and answers one at a time."""
     pace = Pace()
     with client, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
         async for item in received:
             if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCRequest):
-                await pace.spend(1 / _SERVER_REQUESTS_PER_SECOND)
+                await pace.spend(SERVER_REQUEST_SECONDS)
             await client.send(item)
 
 
@@ -135,11 +131,3 @@ async def _check_status(response: httpx2.Response) -> None:
 
 def _has_type(response: httpx2.Response, media_type: str) -> bool:
     return bool(response.headers.get("content-type", "").lower().startswith(media_type))
-
-
-def _quieten_libraries() -> None:
-    """They log whole URLs, session ids and a traceback for each bad event. We report failures."""
-    for name in ("httpx2", "mcp.client.streamable_http"):
-        logger = logging.getLogger(name)
-        if logger.level == logging.NOTSET:
-            logger.setLevel(logging.CRITICAL)

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 TOO_LARGE = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB"
+SERVER_REQUEST_SECONDS = 0.05
+"""What a server's own request costs it. The SDK keeps a task for each until it is answered."""
 
 _BYTES_PER_SECOND = 32e6
 _LINES_PER_SECOND = 200_000

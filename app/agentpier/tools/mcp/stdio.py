@@ -5,6 +5,7 @@ grandchildren running when the child itself exits.
 """
 
 import asyncio
+import json
 import os
 import signal
 import sys
@@ -15,11 +16,17 @@ from typing import Any
 
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp import types
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
 
 from agentpier.config.schema import McpServerConfig
-from agentpier.tools.mcp.link import MAX_MESSAGE_BYTES, TOO_LARGE, OnLost, Pace
+from agentpier.tools.mcp.link import (
+    MAX_MESSAGE_BYTES,
+    SERVER_REQUEST_SECONDS,
+    TOO_LARGE,
+    OnLost,
+    Pace,
+)
 
 GRACE_SECONDS = 1.5
 """How long a child gets after its stdin closes, and again after SIGTERM."""
@@ -40,6 +47,12 @@ class _Pipes(SubprocessStreamProtocol):
         loop = asyncio.get_running_loop()
         super().__init__(_CHUNK_BYTES, loop)
         self.exited: asyncio.Future[None] = loop.create_future()
+        self.stdin_closed: asyncio.Future[None] = loop.create_future()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        super().pipe_connection_lost(fd, exc)
+        if fd == 0:
+            self.stdin_closed.set_result(None)
 
     def process_exited(self) -> None:
         super().process_exited()
@@ -54,6 +67,7 @@ class StdioLink:
         self._variables = {**inherited, **config.env}
         self._on_lost = on_lost
         self._output = b""
+        self._server_requests = Pace()
         self.broken = False
 
     @property
@@ -73,13 +87,14 @@ class StdioLink:
         stderr = asyncio.create_task(self._read_stderr(pipes.stderr))
 
         async def report_exit() -> None:
-            await asyncio.wait([pipes.exited, messages], return_when=asyncio.FIRST_COMPLETED)
+            ends = [pipes.exited, pipes.stdin_closed, messages]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             self.broken = True
             await asyncio.wait([pipes.exited, messages, stderr], timeout=_LAST_WORDS_SECONDS)
             self._on_lost(_describe_exit(process.get_returncode()))
             to_client.close()
 
-        writer = asyncio.create_task(self._write(from_client, pipes.stdin))
+        writer = asyncio.create_task(_write(from_client, pipes.stdin))
         watcher = asyncio.create_task(report_exit())
         tasks = [messages, stderr, writer, watcher]
         with to_client, inbound, outbound, from_client:
@@ -114,7 +129,7 @@ class StdioLink:
         except OSError as error:
             if not await asyncio.to_thread(config.cwd.is_dir):
                 raise OSError("its `cwd` is not a directory") from error
-            program, *rest = config.command.split() or [""]
+            program, *rest = config.command.replace("=", " ").split() or [""]
             hint = "; arguments belong in `args`" if rest else ""
             raise OSError(f"`{program}` could not be run ({error.strerror}{hint})") from error
 
@@ -129,18 +144,18 @@ class StdioLink:
                 return
             if b"\n" not in chunk:
                 continue
-            *lines, rest = bytes(pending).split(b"\n")
-            pending = bytearray(rest)
-            for line in lines:
-                if _MESSAGE_MARK in line:  # Many servers also print banners and logs here.
-                    await self._deliver(line, client)
+            lines, _, pending = pending.rpartition(b"\n")
+            if _MESSAGE_MARK not in lines:  # Many servers also print banners and logs here.
+                continue
+            for line in lines.split(b"\n"):
+                if _MESSAGE_MARK in line:
+                    await self._deliver(bytes(line), client)
 
     async def _deliver(self, line: bytes, client: ObjectSendStream[SessionMessage]) -> None:
-        try:
-            text = line.decode("utf-8-sig", errors="replace")
-            message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-        except ValueError:
+        if (message := _parse(line)) is None:
             return
+        if isinstance(message, types.JSONRPCRequest):
+            await self._server_requests.spend(SERVER_REQUEST_SECONDS)
         # Reading goes on after the client has left: a child stuck on a full pipe cannot exit.
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             await client.send(SessionMessage(message))
@@ -149,18 +164,30 @@ class StdioLink:
         async for chunk in Pace().read(_chunks(stderr)):
             self._output = (self._output + chunk)[-_KEPT_OUTPUT_BYTES:]
 
-    async def _write(
-        self, client: ObjectReceiveStream[SessionMessage], stdin: asyncio.StreamWriter
-    ) -> None:
-        """Never waits for the child: the SDK would hold up cancellations behind a full pipe."""
-        async for item in client:
-            if stdin.is_closing():
-                self._on_lost("it closed its stdin")
-            elif stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
-                self._on_lost("it stopped reading its stdin")
-            else:
-                line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-                stdin.write(line.encode() + b"\n")
+
+async def _write(client: ObjectReceiveStream[SessionMessage], stdin: asyncio.StreamWriter) -> None:
+    async for item in client:
+        if stdin.is_closing():
+            continue
+        line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        stdin.write(line.encode() + b"\n")
+        # Buffered generously, because a cancelled call waits until its notice has been taken.
+        if stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+            with suppress(ConnectionError):
+                await stdin.drain()
+
+
+def _parse(line: bytes) -> types.JSONRPCMessage | None:
+    text = line.decode("utf-8-sig", errors="replace")
+    with suppress(ValueError):
+        return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+    # A malformed answer fails its call now, rather than leaving it to time out.
+    with suppress(ValueError, RecursionError):
+        match json.loads(text):
+            case {"id": int(request_id), **rest} if "method" not in rest:
+                error = types.ErrorData(code=types.PARSE_ERROR, message="malformed answer")
+                return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
+    return None
 
 
 async def _chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
@@ -170,7 +197,7 @@ async def _chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
 
 def _describe_exit(status: int | None) -> str:
     if status is None:
-        return "it closed its stdout"
+        return "it closed its stdin or stdout"
     return f"it was killed by signal {-status}" if status < 0 else f"it exited with status {status}"
 
 
