@@ -49,15 +49,18 @@ def descend(folder: str | Path) -> Iterator[os.DirEntry[str]]:
             pending += scan(entry.path)
 
 
-def _route(path: Path, seen: set[Path]) -> set[Path]:
-    """Every folder and link that the system passes on its way to a path."""
-    for step in (path, *path.parents):
-        place = real(step.parent) / step.name
-        if place not in seen:
-            seen.add(place)
+def _routes(paths: Sequence[Path]) -> set[Path]:
+    """Every folder and link that the system passes on its way to any of these paths."""
+    places: set[Path] = set()
+    steps = set(paths)
+    while steps := steps.union(*(step.parents for step in steps)):
+        found = {real(step.parent) / step.name for step in steps} - places
+        places |= found
+        steps = set()
+        for place in found:
             with suppress(OSError):
-                _route(place.parent / place.readlink(), seen)
-    return seen
+                steps.add(place.parent / place.readlink())
+    return places
 
 
 class Hiding:
@@ -76,7 +79,7 @@ class Hiding:
         self.targets = [real(path) for path in paths]
         self._paths = {_fold(path) for path in self.targets}
         self._paths |= {_fold(real(path.parent) / path.name) for path in paths}
-        self._pinned = {_fold(place) for path in paths for place in _route(path, set())}
+        self._pinned = {_fold(place) for place in _routes(paths)}
 
     def hides(self, path: Path) -> bool:
         """Whether a path is outside the root, hidden, or inside something hidden."""
