@@ -1,6 +1,9 @@
 """Anthropic Messages, as Anthropic and compatible servers speak it."""
 
 import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 
@@ -15,6 +18,8 @@ from agentpier.formats.anthropic.thinking import forget_thinking
 from agentpier.formats.codec import read_upstream
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.wire import Wire
+
+T = TypeVar("T")
 
 # The refusal of a past thinking block has no code of its own, only a path and these words.
 _REFUSED_THINKING = re.compile(r"messages\.\d+[.:].{0,200}thinking")
@@ -44,8 +49,8 @@ class AnthropicWire(Wire):
         body = encode_request(request, model, call.dropped)
         headers = _headers(endpoint, body)
 
-        async def send() -> None:
-            await self.transport.complete(
+        def send() -> Awaitable[None]:
+            return self.transport.complete(
                 endpoint,
                 "/v1/messages",
                 headers,
@@ -56,22 +61,16 @@ class AnthropicWire(Wire):
                 via=request.hints.via,
             )
 
-        try:
-            await send()
-        except UpstreamError as error:
-            # A signature is bound to all that came before it, so an edited history spoils it.
-            is_stale = error.status == 400 and _REFUSED_THINKING.search(error.message)
-            if not (is_stale and forget_thinking(body, call.dropped)):
-                raise
-            await send()
+        await _recovering(send, body, call.dropped)
 
     async def count_tokens(self, call: ModelCall, model: ModelInfo, endpoint: Endpoint) -> int:
         body = encode_count(call.request, model, call.dropped)
         path, headers = "/v1/messages/count_tokens", _headers(endpoint, body)
+        send = partial(
+            self.transport.fetch, endpoint, path, headers, body, via=call.request.hints.via
+        )
         try:
-            answer = await self.transport.fetch(
-                endpoint, path, headers, body, via=call.request.hints.via
-            )
+            answer = await _recovering(send, body, call.dropped)
         except UpstreamError as error:
             # Compatible servers, such as Ollama, lack the route.
             if error.status == 404 and not model.facts:
@@ -82,6 +81,17 @@ class AnthropicWire(Wire):
     async def list_models(self, endpoint: Endpoint) -> list[str]:
         page = await self.transport.fetch(endpoint, "/v1/models?limit=1000", _headers(endpoint, {}))
         return [model.id for model in read_upstream(page, _PAGE).data]
+
+
+async def _recovering(send: Callable[[], Awaitable[T]], body: Json, dropped: set[str]) -> T:
+    """A signature is bound to all that came before it, so an edited history spoils it."""
+    try:
+        return await send()
+    except UpstreamError as error:
+        is_stale = error.status == 400 and _REFUSED_THINKING.search(error.message)
+        if not (is_stale and forget_thinking(body, dropped)):
+            raise
+    return await send()
 
 
 def _headers(endpoint: Endpoint, body: Json) -> dict[str, str]:

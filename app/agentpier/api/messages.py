@@ -1,0 +1,30 @@
+"""`/v1/messages`: Anthropic's dialect."""
+
+from agentpier.api.call import Call
+from agentpier.api.exchange import answer
+from agentpier.api.plain import PlainRoute
+from agentpier.formats.anthropic.dialect import MessagesDialect
+from agentpier.formats.anthropic.schema import MessagesRequest
+from agentpier.formats.codec import encode
+
+_DIALECT = MessagesDialect()
+envelope = _DIALECT.envelope
+
+
+async def create_message(call: Call) -> None:
+    """Answer a conversation in Anthropic's dialect, with any model or profile."""
+    await answer(call, *_DIALECT.decode(await call.json(), call.headers))
+
+
+async def count_message_tokens(call: Call) -> None:
+    """Count a prompt's tokens: exactly where the upstream is Anthropic, else roughly."""
+    request, _ = _DIALECT.decode(await call.json(), call.headers)
+    request.hints = call.hints
+    tokens = await call.engine.count_tokens(request, call.caller)
+    await call.respond(encode({"input_tokens": tokens}))
+
+
+routes = [
+    PlainRoute("POST", "/v1/messages", create_message, body=MessagesRequest),
+    PlainRoute("POST", "/v1/messages/count_tokens", count_message_tokens, body=MessagesRequest),
+]
