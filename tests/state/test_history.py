@@ -12,7 +12,8 @@ from agentpier.core import events
 from agentpier.core.messages import Message, Text
 from agentpier.state import usage
 from agentpier.state.interface import RunQuery, UsageQuery, UsageRow
-from tests.support.state import eventually, finished_run, new_run
+from tests.support.gateway import eventually
+from tests.support.state import finished_run, new_run
 
 DAY = 86_400
 SECRET = "the launch code"
@@ -82,9 +83,10 @@ async def test_every_mix_of_filters_pages_through_exactly_its_runs(state):
 
 
 async def test_a_made_up_model_name_finds_only_its_own_runs(state):
-    runs = [finished_run(model=f"typo-{n}", outcome="error") for n in range(300)]
+    runs = [finished_run(model=f"typo-{n}", outcome="error") for n in range(900)]
     await stored(state, *runs)
-    assert await all_pages(state, model="typo-7") == [runs[7].id]
+    for n in (7, 898, 899):
+        assert await all_pages(state, model=f"typo-{n}") == [runs[n].id]
 
 
 def revealing_run():

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from agentpier.state.interface import Approval, Decision, Demand, Standing
-from tests.support.state import eventually
+from tests.support.gateway import eventually
 
 
 async def test_a_value_is_readable_at_once_and_after_a_restart(deployment):

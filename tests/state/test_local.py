@@ -13,8 +13,9 @@ from agentpier.core.errors import ConfigError, StateUnavailable
 from agentpier.state import history
 from agentpier.state.interface import Demand, RunQuery, UsageQuery
 from agentpier.state.local import database, values
+from tests.support.gateway import eventually
 from tests.support.outside import ROOT, clean_environment
-from tests.support.state import Deployment, eventually, finished_run
+from tests.support.state import Deployment, finished_run
 
 CHILD = """
 import asyncio, pathlib, sys

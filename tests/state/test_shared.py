@@ -10,7 +10,8 @@ from agentpier.core.errors import ConfigError, StateUnavailable
 from agentpier.state.interface import Demand, Frame, RunQuery, Standing, UsageQuery
 from agentpier.state.shared import limits, link, relay
 from agentpier.state.stores import open_state
-from tests.support.state import Deployment, eventually, finished_run
+from tests.support.gateway import eventually
+from tests.support.state import Deployment, finished_run
 from tests.support.valkey import ValkeyServer
 
 

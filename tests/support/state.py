@@ -1,7 +1,5 @@
 """Stores to test against, and runs to put in them."""
 
-import asyncio
-import inspect
 from contextlib import AsyncExitStack
 
 import pytest
@@ -56,12 +54,6 @@ async def deployment(request, tmp_path):
 @pytest.fixture
 async def state(deployment):
     return await deployment.open()
-
-
-async def eventually(condition):
-    async with asyncio.timeout(30):
-        while not (await result if inspect.isawaitable(result := condition()) else result):
-            await asyncio.sleep(0.01)
 
 
 def new_run(key="team", model="gpt-4o", prompt="Hello", **params):

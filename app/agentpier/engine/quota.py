@@ -18,7 +18,6 @@ from agentpier.engine.quote import Quote, to_nanos, to_usd
 from agentpier.state.interface import Allowance, Demand, Hold, State
 
 _DAY = 86_400
-_FINAL = {"x-should-retry": "false"}
 
 
 class Quotas:
@@ -112,7 +111,7 @@ class Lease:
             raise RateLimited(
                 f"Request too large for the key `{self._name}`: its prompt is about {prompt} "
                 f"tokens, and the key may use {limit} a minute (`tpm`). Shorten the prompt.",
-                headers={"x-ratelimit-limit-tokens": str(limit), **_FINAL},
+                headers={"x-ratelimit-limit-tokens": str(limit)},
             )
         answers = (request.params.get("max_tokens") or 0) * (request.params.get("n") or 1)
         tokens: int = min(prompt + answers, limit)
@@ -158,7 +157,7 @@ class Lease:
             message += f"Set `max_tokens` to {tokens} or less, or ask for a higher `budget_usd`."
         else:
             message += "Ask for a higher `budget_usd`."
-        return RateLimited(message, code="insufficient_quota", headers=_FINAL)
+        return RateLimited(message, code="insufficient_quota")
 
     async def _hold(self, kind: str, demand: Demand) -> Hold:
         try:

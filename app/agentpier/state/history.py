@@ -53,10 +53,11 @@ class BufferedHistory:
         self._running: Callable[[], Iterable[Run]] = tuple
         self._pending: dict[str, Record] = {}
         self._pending_bytes = 0
+        self._models: set[str] = set()
         self._dropped = 0
         self._batch: tuple[list[Record], dict[usage.Cell, usage.Sums]] | None = None
         self._tally = usage.Tally()
-        self.pump = Pump(self._write, _WRITE_DELAY)
+        self.pump = Pump("History", self._write, _WRITE_DELAY)
         self.pump.nudge()
         peers.answerers.update(page=self._answer_page, run=self._answer_run, flush=self._flush)
 
@@ -72,7 +73,7 @@ class BufferedHistory:
             self._dropped += 1
             return
         try:
-            record = records.record(run, self._config.content)
+            record = records.record(run, self._config.content, self._models)
         except Exception as error:
             log.warning("History leaves out %s: %s.", run.id, type(error).__name__)
             return
@@ -113,7 +114,7 @@ class BufferedHistory:
         running = (run for run in self._running() if run.id == run_id)
         record = self._pending.get(run_id)
         if record is None and (run := next(running, None)):
-            record = records.record(run, self._config.content)
+            record = records.record(run, self._config.content, self._models)
         return (record.head, record.detail) if record else None
 
     async def _answer_page(self, question: Json) -> list[RunSummary]:

@@ -121,13 +121,18 @@ class Cancels(Protocol):
         """Cancel a run on whichever replica holds it. False if none does, within `scope`."""
 
 
+Moment = float
+"""Seconds since the Unix epoch, up to `LAST_MOMENT`."""
+LAST_MOMENT = 9e9
+
+
 class RunQuery(Struct, kw_only=True, omit_defaults=True):
     model: str | None = None
     source: str | None = None
     key: str | None = None
     outcome: Outcome | None = None
-    since: float | None = None
-    until: float | None = None
+    since: Moment | None = None
+    until: Moment | None = None
     """Runs that started at `since` are included, and those that started at `until` are not."""
     cursor: str | None = None
     limit: int = 50
@@ -145,8 +150,8 @@ Grouping = Literal["model", "served_model", "key", "user", "day"]
 class UsageQuery(Struct, kw_only=True):
     group_by: Grouping = "model"
     key: str | None = None
-    since: float | None = None
-    until: float | None = None
+    since: Moment | None = None
+    until: Moment | None = None
     """Sums are kept by UTC day, so each day that the range touches counts whole."""
 
 

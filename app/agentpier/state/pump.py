@@ -18,10 +18,11 @@ class Pump:
     """
 
     def __init__(
-        self, write: Callable[[], Awaitable[None]], delay: float, idle: float = 60
+        self, name: str, write: Callable[[], Awaitable[None]], delay: float, idle: float = 60
     ) -> None:
         self.problem: str | None = None
         """Why the last write failed."""
+        self._name = name
         self._write = write
         self._delay = delay
         self._idle = idle
@@ -69,14 +70,21 @@ class Pump:
             self._schedule(self._idle)
             self._is_nudged, is_last = False, self._is_closed
             waiters, self._waiters = self._waiters, []
-            try:
-                await self._write()
-                self.problem = None
-            except Exception as error:
-                if not isinstance(error, StateUnavailable) and self.problem is None:
-                    log.exception("A write to the store failed.")
-                self.problem = str(error) or type(error).__name__
-                self.nudge()
+            await self._attempt()
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)
+
+    async def _attempt(self) -> None:
+        try:
+            await self._write()
+        except Exception as error:
+            if self.problem is None or self._is_closed:
+                is_bug = not isinstance(error, StateUnavailable)
+                log.warning("%s cannot be saved. %s", self._name, error, exc_info=is_bug)
+            self.problem = str(error) or type(error).__name__
+            self.nudge()
+        else:
+            if self.problem is not None:
+                log.info("%s can be saved again.", self._name)
+            self.problem = None

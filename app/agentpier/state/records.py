@@ -14,6 +14,8 @@ from agentpier.state.interface import RunQuery
 MAX_NAME_CHARS = 256
 MAX_DETAIL_BYTES = 4 << 20
 WITHHELD = "[not stored]"
+END = ":"
+"""Sorts after every position."""
 
 _CONTENT: dict[type[events.Event], dict[str, Any]] = {
     events.ToolIntent: {"arguments": UNSET},
@@ -30,7 +32,8 @@ _CONTENT: dict[type[events.Event], dict[str, Any]] = {
 """The fields that can hold content, and what stands in for each."""
 
 _EVENTS_KEPT_AT_EACH_END = 500
-_UNSERVED_BUCKETS = 64
+_OWN_FACETS = 200
+_UNSERVED_BUCKETS = 256
 _STAMP_MARK = "\x01"  # JSON never holds a raw control character.
 
 Facet = tuple[str, str, str, str]
@@ -65,10 +68,16 @@ def summarise(run: Run) -> RunSummary:
     return summary
 
 
-def record(run: Run, content: bool) -> Record:
+def record(run: Run, content: bool, names: set[str]) -> Record:
+    """`names` collects the model names that have facets of their own even when not served."""
     summary = summarise(run)
-    model = summary.model if run.was_served else unserved(summary.model)
-    detail = _detail(run, content).decode().replace(_stamp(run.id, run.trace_id), _STAMP_MARK)
+    model = summary.model
+    if len(names) < _OWN_FACETS:
+        names.add(model)
+    elif not run.was_served and model not in names:
+        model = unserved(model)
+    # Twice as fast as `replace`, which searches once to count and once to copy.
+    detail = _STAMP_MARK.join(_detail(run, content).decode().split(_stamp(run.id, run.trace_id)))
     facet = (summary.key, summary.runner_source, summary.outcome, model)
     return Record(summary, position(run.started, run.id), facet, encode(summary).decode(), detail)
 
@@ -80,19 +89,19 @@ def expand(head: str, detail: str) -> Json:
 
 
 def unserved(model: str) -> str:
-    """Callers can make up names without end, so those that nobody served share a few facets."""
+    """Callers can make up names without end, so in a flood of them they share facets."""
     return f"?{zlib.crc32(model.encode()) % _UNSERVED_BUCKETS}"
 
 
 def position(started: float, run_id: str = "") -> str:
     """Text that sorts runs by their start. A page's cursor is its last run's position."""
-    return f"{min(max(started, 0), 1e10 - 1):017.6f}{run_id}"
+    return str(int(started * 1e6)).zfill(16) + run_id
 
 
 def bounds(query: RunQuery) -> tuple[str, str]:
     """The lowest position that a query covers, and the lowest above those."""
-    until = ":" if query.until is None else position(query.until)
-    return position(query.since or 0), min(until, query.cursor or until)
+    until = END if query.until is None else position(query.until)
+    return position(query.since or 0), min(until, query.cursor or END)
 
 
 def matches(query: RunQuery, summary: RunSummary) -> bool:

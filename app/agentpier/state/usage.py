@@ -90,5 +90,6 @@ def _sum(runs: list[RunSummary]) -> Sums:
             priced += 1
         elif run.input_tokens is not None:
             unpriced += 1
-    # As floats, which no upstream's wild count can overflow.
-    return [len(runs), errors, float(read), float(written), cost, priced, unpriced]
+    # One upstream's wild figure must not make a batch that can never be stored.
+    figures = [max(min(figure, 1e15), 0) for figure in (read, written, cost)]
+    return [len(runs), errors, *figures, priced, unpriced]

@@ -119,7 +119,7 @@ def _shrink(db: Connection, max_bytes: int) -> bool:
 
     if entries > max_bytes / 2 and _delete(db, "entries", _OLDEST_ENTRIES, share("entries")):
         return True
-    return _delete(db, "runs", _OLDEST_RUNS, ":", share("runs")) > 0
+    return _delete(db, "runs", _OLDEST_RUNS, records.END, share("runs")) > 0
 
 
 def _give_back(db: Connection, max_bytes: int) -> bool:

@@ -42,7 +42,7 @@ class LocalLedger:
         self._spent: Counter[tuple[str, str | None]] = Counter()
         self._unsaved: Counter[tuple[str, str]] = Counter()
         self._is_loaded = False
-        self.pump = Pump(self._write, _WRITE_DELAY)
+        self.pump = Pump("Spend", self._write, _WRITE_DELAY)
 
     async def hold(self, account: str, demand: Demand) -> Hold:
         before = await self.standing(account, demand.period)

@@ -27,7 +27,7 @@ class LocalValues:
         self._pending: OrderedDict[str, Entry] = OrderedDict()
         self._pending_bytes = 0
         self._changing: set[str] = set()
-        self.pump = Pump(self._write, _WRITE_DELAY)
+        self.pump = Pump("Stored turns", self._write, _WRITE_DELAY)
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         now = time.time()

@@ -92,7 +92,7 @@ local function by_position(a, b) return a[1] < b[1] end
 table.sort(leads, by_position)
 while #leads > 0 and #heads < count do
   local position, index = unpack(table.remove(leads))
-  local head = call('HGET', prefix .. 'run:' .. position:match('%.%d%d%d%d%d%d(.*)'), 'head')
+  local head = call('HGET', prefix .. 'run:' .. position:sub(#ARGV[2] + 1), 'head')
   if head and (not model or cjson.decode(head).model == model) then heads[#heads + 1] = head end
   local lead = {latest(index, position), index}
   if lead[1] then

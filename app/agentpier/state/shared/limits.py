@@ -102,7 +102,7 @@ class SharedLedger:
         self._batch: bytes | None = None
         self._serial = 0
         self._renewed_at = time.monotonic()
-        self.pump = Pump(self._write, _WRITE_DELAY, idle=HOLD_SECONDS / 4)
+        self.pump = Pump("Spend", self._write, _WRITE_DELAY, idle=HOLD_SECONDS / 4)
 
     async def hold(self, account: str, demand: Demand) -> Hold:
         self._link.line.check()

@@ -68,7 +68,7 @@ class SharedRelay:
         self._last_entry: bytes | None = None
         self._early: deque[tuple[int, Frame]] = deque(maxlen=_BACKLOG_FRAMES)
         self._deliver: Callable[[int, Frame], None] = lambda *early: self._early.append(early)
-        self.pump = Pump(self._write, _WRITE_DELAY)
+        self.pump = Pump("Events", self._write, _WRITE_DELAY)
         self.line = Line(address, self._read, self._deliver_here)
 
     def listen(self, deliver: Callable[[int, Frame], None]) -> None:

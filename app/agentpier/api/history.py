@@ -1,0 +1,114 @@
+"""Past runs, their totals, and cancelling a run."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from agentpier.api.call import Call
+from agentpier.api.dependencies import AnyCall, json_response
+from agentpier.core.errors import Conflict, InvalidRequest, NotFound
+from agentpier.core.messages import Json
+from agentpier.core.run import Outcome
+from agentpier.state.interface import LAST_MOMENT, Grouping, RunPage, RunQuery, UsageQuery
+
+router = APIRouter(tags=["history"])
+
+Name = Annotated[str | None, Field(max_length=256)]
+Time = Annotated[datetime | None, Field(description="Unix seconds or ISO 8601; UTC by default.")]
+
+
+class Filters(BaseModel):
+    """A misspelt filter is refused: ignored, it would give a wrong answer that looks right."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    key: Name = None
+    since: Time = None
+    until: Time = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in given.items() if value != ""}
+
+    def within(self, scope: str | None) -> Json | None:
+        """The store's query for a caller with this scope, or None if it can match nothing."""
+        if scope and self.key not in (None, scope):
+            return None
+        times = {"since": _seconds(self.since), "until": _seconds(self.until)}
+        return self.model_dump() | times | {"key": scope or self.key}
+
+
+class RunFilters(Filters):
+    model: Name = None
+    source: Name = None
+    outcome: Outcome | None = None
+    limit: int = Field(50, ge=1, le=1000)
+    cursor: str | None = Field(None, pattern=r"^[0-9]{16}run_[0-9a-z]{1,64}$")
+
+
+class UsageFilters(Filters):
+    group_by: Grouping = "model"
+
+
+@router.get("/runs")
+async def list_runs(call: AnyCall, filters: Annotated[RunFilters, Query()]) -> Response:
+    """Running and finished runs, the latest first. Pass `next_cursor` back as `cursor`."""
+    query = filters.within(call.caller.scope)
+    page = await call.engine.state.history.page(RunQuery(**query)) if query else RunPage([], None)
+    return json_response(page)
+
+
+@router.get("/runs/{id}")
+async def get_run(call: AnyCall, id: str) -> Response:
+    """One run with its events."""
+    return json_response(await _find(call, id))
+
+
+@router.post("/runs/{id}/cancel")
+async def cancel_run(call: AnyCall, id: str) -> Response:
+    """Stop a run, on whichever replica it is."""
+    if await call.engine.state.cancels.request(id, call.caller.scope):
+        return json_response({"id": id, "cancelled": True})
+    outcome = (await _find(call, id))["outcome"]
+    raise Conflict(f"That run has already ended ({outcome}).", code="run_ended")
+
+
+@router.get("/usage")
+async def get_usage(call: AnyCall, filters: Annotated[UsageFilters, Query()]) -> Response:
+    """Runs, tokens and cost of finished runs, summed over whole UTC days."""
+    query = filters.within(call.caller.scope)
+    rows = await call.engine.state.history.usage(UsageQuery(**query)) if query else []
+    return json_response({"group_by": filters.group_by, "data": rows})
+
+
+@router.get("/usage/balance")
+async def get_balance(call: AnyCall, key: str | None = None) -> Response:
+    """A key's limits and what it has spent. The admin names the key with `key`."""
+    name = key or call.caller.scope
+    if name is None:
+        raise InvalidRequest("The admin key has no budget. Name a key with `key`.", param="key")
+    limits = call.engine.runtime.keys.limits.get(name)
+    if limits is None or call.caller.scope not in (None, name):
+        raise NotFound(
+            "There is no such key, or it is not yours.", code="key_not_found", param="key"
+        )
+    return json_response(await call.engine.quotas.balance(name, limits))
+
+
+async def _find(call: Call, run_id: str) -> Json:
+    run = await call.engine.state.history.get(run_id, call.caller.scope)
+    if run is None:
+        raise NotFound(
+            "There is no such run. It may have been pruned; GET /runs lists those that are kept.",
+            code="run_not_found",
+        )
+    return run
+
+
+def _seconds(time: datetime | None) -> float | None:
+    if time is None:
+        return None
+    return min(max(time.replace(tzinfo=time.tzinfo or UTC).timestamp(), 0), LAST_MOMENT)
