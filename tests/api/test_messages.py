@@ -238,6 +238,9 @@ async def test_thinking_meant_for_another_claude_is_translated(client, claude):
     assert claude.last["thinking"] == {"type": "enabled", "budget_tokens": 2048}
     await ask(client, NEW, thinking={"type": "disabled"})
     assert claude.last["thinking"] == {"type": "between_tools"}
+    edits = {"context_management": {"edits": [{"type": "clear_thinking_20251015"}]}}
+    await ask(client, OLD, thinking={"type": "adaptive"}, max_tokens=1000, extra_body=edits)
+    assert "thinking" not in claude.last
 
 
 async def test_another_provider_gets_the_nearest_equivalent(gw, upstream):

@@ -330,5 +330,7 @@ def _check_thinking(body):
         position, is_thinking = ongoing[0]
         require(is_thinking[0], f"messages.{position}.content.0.type: Expected `thinking` first")
     if version and not _thinks(body):
+        edits = json.dumps(body.get("context_management"))
+        require("clear_thinking" not in edits, "`clear_thinking` requires thinking to be enabled")
         for position, is_thinking in ongoing:
             require(not any(is_thinking), f"messages.{position}: `thinking` while it is disabled")

@@ -147,6 +147,8 @@ class AnthropicDecoder(Decoder):
         elif content.thinking:
             parts.append(ReasoningDelta(content.thinking))
         elif content.type == "tool_use":
+            if not content.name:
+                raise _malformed("A tool call has no name")
             # A direct call is the default. Keeping that would have every such turn stored.
             default = ("caller",) if fields.get("caller") == {"type": "direct"} else ()
             native = _rest(fields, "id", "name", "input", *default)

@@ -156,17 +156,16 @@ class _BlockStream:
         if self._open == kind:
             for citation in fields.get("citations", ()):
                 self._delta({"type": "citations_delta", "citation": citation})
-            self._stop()
+        self._stop()
 
     def _whole(self, block: Json) -> None:
         if "input" in block:
             self._start("whole", block | {"input": {}})
             arguments = encode(block["input"]).decode()
             self._delta({"type": "input_json_delta", "partial_json": arguments})
-            self._stop()
         elif block:
             self._start("whole", block)
-            self._stop()
+        self._stop()
 
     def _start(self, kind: str | int, block: Json) -> None:
         self._stop()

@@ -59,9 +59,10 @@ def fit_thinking(body: Json, model: ModelInfo, dropped: set[str], setting: str) 
             dropped.add(setting)
         else:
             body["thinking"] = body["thinking"] | {"budget_tokens": budget}
-    is_off = not _thinks(body, model) and model.supports("reasoning") is not None
-    if is_off and _strip(body, _ongoing(body)):
-        dropped.add("thinking_blocks")
+    if not _thinks(body, model) and model.supports("reasoning") is not None:
+        _drop_thinking_edits(body)
+        if _strip(body, _ongoing(body)):
+            dropped.add("thinking_blocks")
 
 
 def forget_thinking(body: Json, dropped: set[str]) -> bool:
@@ -72,6 +73,7 @@ def forget_thinking(body: Json, dropped: set[str]) -> bool:
     lost = {"thinking_blocks"} if _strip(body, body["messages"]) else set()
     if _kind(body) == "enabled" and _began_without_thinking(body):
         del body["thinking"]
+        _drop_thinking_edits(body)
         lost.add("thinking")
     dropped |= lost
     return bool(lost)
@@ -102,6 +104,18 @@ def _thinks(body: Json, model: ModelInfo) -> bool:
     if kind := _kind(body):
         return kind != "disabled"
     return bool(model.facts.get("thinking_always_on") or model.facts.get("thinking_on_by_default"))
+
+
+def _drop_thinking_edits(body: Json) -> None:
+    """Claude Code always asks for this edit, which is refused once thinking is off."""
+    match body.get("context_management"):
+        case {"edits": list(edits)}:
+            kept = [edit for edit in edits if not _clears_thinking(edit)]
+            body["context_management"] = body["context_management"] | {"edits": kept}
+
+
+def _clears_thinking(edit: object) -> bool:
+    return isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking")
 
 
 def _ongoing(body: Json) -> list[Json]:
