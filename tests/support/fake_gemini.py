@@ -86,6 +86,7 @@ class FakeGemini(FakeUpstream):
 
     def check(self, request, body):
         self.paths.append(request.raw_path)
+        body = _camel(body)
         self._check_key(request)
         require(not self.is_stream(request, body) or request.query.get("alt") == "sse", "not SSE")
         require(body.keys() <= FIELDS, f"Unknown name {body.keys() - FIELDS}")
@@ -193,6 +194,13 @@ class FakeGemini(FakeUpstream):
         return parts + calls
 
 
+def _camel(value):
+    """Google takes its field names in either case."""
+    if type(value) is dict:
+        return {re.sub(r"_(.)", lambda m: m[1].upper(), k): _camel(v) for k, v in value.items()}
+    return list(map(_camel, value)) if type(value) is list else value
+
+
 def _identity(call):
     return call["name"], call.get("id")
 
@@ -204,6 +212,7 @@ def _response(parts, body, finished=None):
         rest["usageMetadata"] = {
             "promptTokenCount": finished.input_tokens,
             "candidatesTokenCount": finished.output_tokens,
+            "totalTokenCount": finished.input_tokens + finished.output_tokens,
             "cachedContentTokenCount": finished.cached_tokens,
         }
     count = body.get("generationConfig", {}).get("candidateCount", 1)
