@@ -1,0 +1,1 @@
+"""What it takes to use the litellm library as one more wire."""

@@ -1,0 +1,82 @@
+"""Reads litellm's answers and errors, undoing what it makes up."""
+
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from typing import Any
+
+import httpx
+
+from agentpier.core.errors import AgentpierError, ConfigError, UpstreamError
+from agentpier.core.parts import Part
+from agentpier.formats.chat.decoder import ChatDecoder
+from agentpier.formats.codec import encode
+from agentpier.formats.decoder import ended_early
+from agentpier.formats.failures import upstream_error
+from agentpier.providers.litellm.bridge import Exchange
+from agentpier.providers.litellm.library import FAILED, litellm
+
+_CLASS_NAME = re.compile(r"^(litellm\.\w+: )+")
+
+
+async def batches(answer: Any, *, stream: bool) -> AsyncGenerator[list[Part], None]:
+    decoder = ChatDecoder()
+    parts: list[Part] = []
+    if stream:
+        async with aclosing(answer):
+            async for chunk in answer:
+                if batch := _read(chunk, decoder):
+                    yield batch
+        # Where the provider gave no reason, litellm may have supplied a `stop`.
+        reason = answer.received_finish_reason or answer.intermittent_finish_reason
+        if not (reason or answer.received_any_finish_reason):
+            raise ended_early()
+        # It passes on the finish of one choice only.
+        for index, reason in answer.received_finish_reasons.items():
+            decoder.frame(encode({"choices": [{"index": index, "finish_reason": reason}]}), parts)
+    else:
+        parts = _read(answer, decoder)
+    decoder.close(parts)
+    yield parts
+
+
+def translate(error: Exception, exchange: Exchange, *, stream: bool) -> AgentpierError:
+    if exchange.failure:
+        return exchange.failure
+    if stream and exchange.is_drained:
+        return ended_early()
+    # What is left, litellm itself refused or could not read, or it came inside a stream.
+    shown = getattr(error, "original_exception", None) or error
+    status = getattr(shown, "status_code", None)
+    message = str(getattr(shown, "message", shown)).partition("Traceback (most recent")[0]
+    message = _CLASS_NAME.sub("", message).strip() or type(shown).__name__
+    is_local = not exchange.has_sent and not any(
+        isinstance(cause, OSError | httpx.TransportError) for cause in _causes(error)
+    )
+    # Whatever litellm did not expect, such as an image that it cannot read, it calls this.
+    if status is None or isinstance(shown, litellm.APIConnectionError):
+        status = 400 if is_local else 502
+    elif status == 500 and is_local:
+        return ConfigError(f"litellm cannot call this provider as it is configured. {message}")
+    return upstream_error(status, message)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _read(answer: Any, decoder: ChatDecoder) -> list[Part]:
+    fields = answer.model_dump(exclude_none=True, warnings=False)
+    if any(choice.get("finish_reason") == FAILED for choice in fields.get("choices", ())):
+        raise UpstreamError("Generation stopped with an error.", code="upstream_bad_response")
+    usage = fields.pop("usage", {})
+    usage.pop("cost", None)  # It may be litellm's estimate, which knows nothing of `prices:`.
+    if usage.get("prompt_tokens") or usage.get("completion_tokens"):  # Zeros mean unknown.
+        fields["usage"] = usage
+    parts: list[Part] = []
+    decoder.frame(encode(fields), parts)
+    return parts

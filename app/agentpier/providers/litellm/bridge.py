@@ -1,0 +1,102 @@
+"""Carries litellm's HTTP over our own transport.
+
+litellm classifies errors by their wording, loses `Retry-After`, follows redirects, retries in
+places where it cannot be told not to, and takes proxies only from the environment. With the
+bytes in our hands, its providers fail, proxy and hang up like all the others.
+"""
+
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+
+import aiohttp
+import httpx
+from yarl import URL
+
+from agentpier.core.errors import UpstreamError
+from agentpier.formats.gemini.failures import gemini_error
+from agentpier.providers.spec import Endpoint
+from agentpier.providers.transport import Transport, read_some
+
+_current: ContextVar["Exchange | None"] = ContextVar("exchange", default=None)
+
+# aiohttp frames, compresses and decompresses the bodies itself.
+_NOT_RELAYED = frozenset(
+    {"accept-encoding", "connection", "content-encoding", "content-length", "transfer-encoding"}
+)
+
+
+class Exchange:
+    """The requests of one litellm call. Leaving the `with` block hangs up on all of them."""
+
+    def __init__(self, transport: Transport, endpoint: Endpoint, via: str | None) -> None:
+        self.failure: UpstreamError | None = None
+        """What really went wrong, whatever litellm makes of it."""
+        self.has_sent = False
+        self.is_drained = False
+        """Whether the last response has been read to its end."""
+        self._transport = transport
+        self._endpoint = endpoint
+        self._via = via
+        self._responses: list[aiohttp.ClientResponse] = []
+
+    def __enter__(self) -> "Exchange":
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        _current.reset(self._token)
+        for response in self._responses:
+            response.release()
+
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        self.failure, self.has_sent, self.is_drained = None, True, False
+        try:
+            response = await self._transport.request(
+                self._endpoint,
+                request.method,
+                URL(str(request.url), encoded=True),  # AWS signs the path as it is spelled.
+                _relayed(request.headers),
+                await request.aread() or None,
+                gemini_error,  # It reads the usual envelopes, and Vertex AI's details besides.
+                self._via,
+            )
+        except UpstreamError as error:
+            self.failure = error
+            raise
+        self._responses.append(response)
+        headers = _relayed(httpx.Headers(list(response.raw_headers)))
+        return httpx.Response(response.status, headers=headers, stream=_Body(self, response))
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, exchange: Exchange, response: aiohttp.ClientResponse) -> None:
+        self._exchange = exchange
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while data := await read_some(self._response):
+                yield data
+        except UpstreamError as error:
+            self._exchange.failure = error
+            raise
+        self._exchange.is_drained = True
+
+
+class Bridge(httpx.AsyncBaseTransport):
+    """A program that embeds us may call litellm too: its requests keep to litellm's transport."""
+
+    def __init__(self, usual: httpx.AsyncBaseTransport) -> None:
+        self._usual = usual
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if exchange := _current.get():
+            return await exchange.send(request)
+        return await self._usual.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        await self._usual.aclose()
+
+
+def _relayed(headers: httpx.Headers) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name not in _NOT_RELAYED}

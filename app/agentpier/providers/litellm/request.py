@@ -1,0 +1,111 @@
+"""Writes the chat request that litellm translates, with nothing in it that litellm would obey."""
+
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from agentpier.core.errors import Unsupported
+from agentpier.core.messages import (
+    Block,
+    File,
+    Image,
+    Json,
+    Message,
+    Native,
+    Opaque,
+    Reasoning,
+    ToolResult,
+    fields_of,
+)
+from agentpier.core.models import ModelInfo
+from agentpier.core.request import Request
+from agentpier.formats.chat.quirks import FORMAT, Quirks
+from agentpier.formats.chat.request import encode_request
+
+# litellm's arguments can name an address, a credential or a canned answer, and it keeps gaining
+# new ones. So of the fields that we do not model, only these get through.
+_ALLOWED = frozenset({
+    "audio", "modalities", "prediction", "prompt_cache_key", "prompt_cache_retention",
+    "safety_identifier", "service_tier", "store", "web_search_options",
+})  # fmt: skip
+
+# What litellm does not know about its providers, or does not act on.
+_TAKE_TOP_K = frozenset({
+    "anthropic", "bedrock", "deepinfra", "fireworks_ai", "gemini", "hosted_vllm", "ollama_chat",
+    "openrouter", "perplexity", "replicate", "together_ai", "vertex_ai",
+})  # fmt: skip
+_TAKE_CACHE_MARKERS = frozenset({"anthropic", "bedrock", "openrouter"})
+"""Azure refuses a marker, and for Gemini litellm would make a cache, billed by the hour."""
+_REFUSE_REASONING = frozenset({"azure"})
+_GIVE_ONE_CHOICE = frozenset({"cohere", "cohere_chat"})
+_FETCH_ADDRESSES = frozenset(
+    {"anthropic", "azure", "groq", "mistral", "openai", "openrouter", "xai"}
+)
+"""For others litellm would download what a caller's address names, from this machine."""
+
+
+def encode_body(
+    request: Request, model: ModelInfo, provider: str, quirks: Quirks, dropped: set[str]
+) -> Json:
+    if native := request.native:
+        dropped |= native.fields.keys() - _ALLOWED
+        native = Native(native.format, {k: v for k, v in native.fields.items() if k in _ALLOWED})
+    if provider not in _FETCH_ADDRESSES:
+        for message in request.messages:
+            if message.role != "assistant":
+                _refuse_addresses(message.content)
+    messages = [_plain(message) for message in request.messages]
+    is_claude = "claude" in model.name
+    refuses = quirks.refuses | (set() if provider in _TAKE_TOP_K else {"top_k"})
+    if is_claude and "temperature" in request.params:
+        refuses |= {"top_p"}  # Claude takes one of the two.
+    if is_claude and _is_in_unsigned_turn(messages):
+        refuses |= {"reasoning_effort"}
+    takes_reasoning = quirks.reasoning_replay and provider not in _REFUSE_REASONING
+    # What a vendor refuses still holds, but spelling things its way is litellm's job.
+    quirks = replace(
+        quirks,
+        refuses=refuses,
+        renames={},
+        supports_n=quirks.supports_n and provider not in _GIVE_ONE_CHOICE,
+        supports_stream_options=True,
+        supports_cache_control=provider in _TAKE_CACHE_MARKERS or is_claude,
+        reasoning_replay="reasoning_content" if takes_reasoning else None,
+        reasoning_off=None,
+        documents="file",
+    )
+    request = replace(request, messages=messages, native=native, options={})
+    return encode_request(request, model, quirks, dropped)
+
+
+def _plain(message: Message) -> Message:
+    """Without a client's extra fields, or reasoning that this provider is not known to take."""
+    content = [b for b in message.content if type(b) is not Reasoning or message.origin or b.native]
+    return replace(message, content=content, native=None)
+
+
+def _is_in_unsigned_turn(messages: list[Message]) -> bool:
+    """Claude refuses to think in a tool turn that did not open with its own signed reasoning."""
+    turn = takewhile(lambda message: message.role != "user", reversed(messages))
+    steps = [message for message in turn if message.calls]
+    return bool(steps) and not any(type(b) is Reasoning and b.native for b in steps[-1].content)
+
+
+def _refuse_addresses(blocks: list[Block]) -> None:
+    for block in blocks:
+        if type(block) is ToolResult:
+            _refuse_addresses([*block.content])
+        elif not _is_inline(block):
+            raise Unsupported(
+                "This provider takes only text, `input_audio`, and images and files as data URLs: "
+                "the gateway fetches no address for a caller.",
+                param="messages",
+            )
+
+
+def _is_inline(block: Block) -> bool:
+    if type(block) is Opaque:
+        return fields_of(block.native, FORMAT).get("type") == "input_audio"
+    if type(block) is File and block.file_id:
+        return False
+    return not isinstance(block, Image | File) or (block.url or "").startswith("data:")

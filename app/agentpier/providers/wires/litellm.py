@@ -1,0 +1,95 @@
+"""Every provider without a wire of ours, through the litellm library."""
+
+import asyncio
+import difflib
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from copy import deepcopy
+
+from msgspec.structs import replace
+
+from agentpier.core.errors import AgentpierError, ConfigError, InvalidRequest
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.parts import Embeddings, Part, Write
+from agentpier.core.request import EmbeddingRequest
+from agentpier.formats import embeddings
+from agentpier.formats.codec import encode, present
+from agentpier.providers.litellm.answer import batches, translate
+from agentpier.providers.litellm.bridge import Exchange
+from agentpier.providers.litellm.library import litellm
+from agentpier.providers.litellm.params import fit
+from agentpier.providers.litellm.request import encode_body
+from agentpier.providers.spec import Endpoint
+from agentpier.providers.wire import Wire
+
+_FIXED = {"num_retries": 0, "max_retries": 0, "drop_params": True}
+_PROVIDERS = frozenset(getattr(name, "value", name) for name in litellm.provider_list)
+# litellm puts the model's name into addresses, and for some providers takes it as one.
+_MODEL_NAME = re.compile(r"(?!.*(\.\.|//))[\w.:@/+=-]+", re.ASCII)
+
+
+class LitellmWire(Wire):
+    async def complete(
+        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        # `write` stays outside the exchange, so that its failures are not blamed on the provider.
+        async with aclosing(self._answer(call, model, endpoint)) as answer:
+            async for parts in answer:
+                await write(parts)
+
+    async def _answer(
+        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint
+    ) -> AsyncGenerator[list[Part], None]:
+        request, name = call.request, self._name()
+        settings = self._settings(model, endpoint)
+        body = encode_body(request, model, name, self.provider.vendor.quirks, call.dropped)
+        with self._exchange(endpoint, request.hints.via, stream=request.stream):
+            call.dropped |= await asyncio.to_thread(fit, body, name, model.name, settings)
+            # litellm edits what it is given, and schemas and options outlive this request.
+            answer = await litellm.acompletion(**deepcopy(request.options | body | settings))
+            async with aclosing(batches(answer, stream=request.stream)) as read:
+                async for parts in read:
+                    yield parts
+
+    async def embed(
+        self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
+    ) -> Embeddings:
+        body = embeddings.encode_request(replace(request, native=None), model.name)
+        with self._exchange(endpoint, request.hints.via, stream=False):
+            answer = await litellm.aembedding(**body | self._settings(model, endpoint))
+            return embeddings.decode_answer(encode(answer.model_dump(warnings=False)))
+
+    def _name(self) -> str:
+        """litellm's name for this provider."""
+        vendor = self.provider.vendor
+        name = "ollama_chat" if vendor.wire == "ollama" else vendor.catalogue or self.provider.name
+        if name not in _PROVIDERS:
+            near = "`, `".join(difflib.get_close_matches(name, _PROVIDERS, cutoff=0))
+            raise ConfigError(
+                f"litellm has no provider `{name}`; the nearest are `{near}`. Name one in "
+                f"`providers.{self.provider.name}.options.provider`, or give a `base_url`."
+            )
+        return name
+
+    def _settings(self, model: ModelInfo, endpoint: Endpoint) -> Json:
+        if not _MODEL_NAME.fullmatch(model.name):
+            raise InvalidRequest(f"`{model.name}` is not a model's name.", param="model")
+        base = endpoint.base_url
+        if base and self.provider.vendor.wire == "google":
+            base += "/v1beta"  # Google's SDK adds the version itself, and litellm does not.
+        options = {k: v for k, v in self.provider.options.items() if k != "provider"}
+        own = present(api_base=base or None, api_key=endpoint.api_key)
+        return options | own | _FIXED | {"model": f"{self._name()}/{model.name}"}
+
+    @contextmanager
+    def _exchange(self, endpoint: Endpoint, via: str | None, *, stream: bool) -> Iterator[None]:
+        with Exchange(self.transport, endpoint, via) as exchange:
+            try:
+                yield
+            except AgentpierError:
+                raise
+            except Exception as error:
+                # litellm's own error is left out of the chain: it may quote a credential.
+                raise translate(error, exchange, stream=stream) from None
