@@ -104,7 +104,7 @@ class ProviderConfig(EndpointConfig):
     wire: WireName | None = None
     endpoints: tuple[EndpointConfig, ...] = ()
     """Several addresses or keys. Each inherits what it leaves out from the provider."""
-    retries: int = Field(2, ge=0, le=10)
+    retries: int = Field(default=2, ge=0, le=10)
     ca_file: FilePath | None = None
     local: bool = False
     """Its models cost nothing."""

@@ -41,6 +41,7 @@ class Settings(BaseSettings):
     model: str | None = None
     tier: Tier | None = None
     fallback_to_mock: bool = False
+    demo: bool = False
     discover_ollama: bool = True
     discover_claude_login: bool = True
 

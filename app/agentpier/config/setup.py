@@ -1,6 +1,6 @@
 """Everything that an operator has said, read in one go."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,8 +25,7 @@ class Setup:
     @property
     def files(self) -> list[Path]:
         """The files that this came from, or would come from if they existed."""
-        candidates = [self.directory / path for path in DEFAULT_PATHS]
-        return [self.directory / ".env", *filter(None, [self.config_path]), *candidates]
+        return [*_usual_files(self.directory), *filter(None, [self.config_path])]
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,16 @@ class Sources:
     overrides: Mapping[str, object] = field(default_factory=dict)
     """Settings from flags or arguments, which win over variables."""
 
-    def read(self) -> Setup:
+    def read(self, watch: Callable[[Iterable[Path]], None] = lambda _: None) -> Setup:
+        """`watch` hears of each file that matters, before it is read."""
+        watch(_usual_files(self.directory))
         environment = Environment(self.variables, self.directory / ".env")
         settings = Settings.read(environment, **self.overrides)
         path = find_config(settings.config, self.directory)
+        watch([path] if path else [])
         config = read_config(path, environment) if path else Config()
         return Setup(environment, settings, config, self.directory, path)
+
+
+def _usual_files(directory: Path) -> list[Path]:
+    return [directory / path for path in (".env", *DEFAULT_PATHS)]

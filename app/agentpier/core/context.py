@@ -45,8 +45,8 @@ class RunContext(Struct):
     models: Sequence[Model]
     """The chosen model, then its fallbacks."""
     limits: Limits
-    hand_back: Callable[[list[str]], Awaitable[None]]
-    """Stores `run.transcript` for when the client answers the calls with these ids."""
+    hand_back: Callable[[dict[str, str]], Awaitable[None]]
+    """Stores `run.transcript` for the client's return, given the model's id for each of ours."""
     executor: Executor | None = None
     meter: Meter | None = None
 

@@ -87,6 +87,10 @@ class NoProviders(Unavailable):
     code = "no_providers"
 
 
+class ProviderNotConfigured(Unavailable):
+    code = "provider_not_configured"
+
+
 class ToolsetUnavailable(Unavailable):
     code = "toolset_unavailable"
 

@@ -1,5 +1,6 @@
 """A model: what is known about it, and how the agent loop calls it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -60,6 +61,12 @@ class ModelCall(Struct):
     """The callee adds the name of each parameter that it leaves out."""
     avoid: set[str]
     """The callee notes each endpoint that failed, so that the next attempt picks another."""
+    deadline: float = math.inf
+    """When the caller will cancel this attempt, on the event loop's clock."""
+    is_last_resort: bool = True
+    """No fallback is left, so even an endpoint that is thought to be down is worth a try."""
+    has_spare: bool = False
+    """Set by a callee that failed, if it has a healthy endpoint that it has not tried."""
 
 
 class Model(Protocol):

@@ -21,6 +21,8 @@ class Tool(Struct, omit_defaults=True):
     strict: bool | None = None
     cache: Json | None = None
     native: Native | None = None
+    wire: str | None = None
+    """Set for a provider's own tool type, which only this wire can offer."""
 
 
 class ForcedTool(Struct, frozen=True):
@@ -63,6 +65,8 @@ class Request(Struct, kw_only=True):
     """Provider options from a profile, in the provider's own spelling. Never a client's."""
     native: Native | None = None
     """The client's remaining fields, for an upstream that speaks the same format."""
+    verbatim: Native | None = None
+    """The client's own spelling of what `params` also says, so other formats lose nothing."""
     hints: Hints = field(default_factory=Hints)
 
 

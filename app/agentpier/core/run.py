@@ -83,14 +83,15 @@ class Run:
     def __init__(
         self, request: Request, caller: Caller, publish: Callable[[Event, str], None]
     ) -> None:
-        noise = os.urandom(36).hex()
-        self.id = f"run_{noise[:24]}"
+        self.started = time.time()
+        noise = os.urandom(31).hex()
+        # Ids that grow with time keep the writes to history's index together.
+        self.id = f"run_{int(self.started * 1000):011x}{noise[:13]}"
         parent = _TRACEPARENT.match(request.hints.traceparent or "")
-        self.trace_id = parent[1] if parent else noise[24:56]
-        self.span = Span(noise[56:], parent[2] if parent else None)
+        self.trace_id = parent[1] if parent else noise[14:46]
+        self.span = Span(noise[46:], parent[2] if parent else None)
         self.request = request
         self.caller = caller
-        self.started = time.time()
         self.dropped: set[str] = set()
         self.headers: dict[str, str] = {}
         """Further response headers, such as a key's rate limits."""
@@ -98,7 +99,7 @@ class Run:
         """The turns that this run added to the conversation."""
         self.events: list[Event] = []
         """All but the chunks."""
-        self.listener: Callable[[Event], None] | None = None
+        self.listeners: list[Callable[[Event], None]] = []
         self._publish = publish
         self._clock = time.perf_counter()
 
@@ -117,8 +118,8 @@ class Run:
         if type(event) is not MessageChunk and type(event) is not ReasoningChunk:
             self.events.append(event)
         self._publish(event, self.caller.name)
-        if self.listener is not None:
-            self.listener(event)
+        for listener in self.listeners:
+            listener(event)
 
     def charge(self, usage: Usage, cost_usd: float | None) -> None:
         """Add one model call. A single call with no known price makes the total unknown."""
