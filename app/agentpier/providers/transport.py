@@ -95,14 +95,28 @@ class Transport:
         failure: Failure,
         via: str | None,
     ) -> aiohttp.ClientResponse:
+        method, data = ("GET", None) if body is None else ("POST", encode(body))
         url = _url(endpoint.base_url, path)
+        return await self.request(endpoint, method, url, headers, data, failure, via)
+
+    async def request(
+        self,
+        endpoint: Endpoint,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        data: bytes | None,
+        failure: Failure,
+        via: str | None,
+    ) -> aiohttp.ClientResponse:
+        """A successful response, for the caller to read with `read_some` and then release."""
         hop = f"1.1 {self.mark}"
         ours = {"content-type": "application/json", "via": f"{via}, {hop}" if via else hop}
         try:
             response = await (self._session or self._open()).request(
-                "GET" if body is None else "POST",
+                method,
                 url,
-                data=None if body is None else encode(body),
+                data=data,
                 headers={**ours, **headers, **endpoint.headers},
                 proxy=endpoint.proxy,
                 ssl=tls_context(endpoint.ca_file) if endpoint.ca_file else True,
@@ -150,7 +164,7 @@ def _url(base_url: str, path: str) -> URL:
 async def _relay(response: aiohttp.ClientResponse, decoder: Decoder, write: Write) -> None:
     frames = decoder.framing()
     while not decoder.done:
-        data = await _read(response)
+        data = await read_some(response)
         parts: list[Part] = []
         try:
             # At the end, a last frame may lack its blank line.
@@ -165,10 +179,10 @@ async def _relay(response: aiohttp.ClientResponse, decoder: Decoder, write: Writ
         # The connection can be used again only once its closing chunk has been read.
         with suppress(TimeoutError, UpstreamError):
             async with asyncio.timeout(_LAST_BYTES_SECONDS):
-                await _read(response)
+                await read_some(response)
 
 
-async def _read(response: aiohttp.ClientResponse) -> bytes:
+async def read_some(response: aiohttp.ClientResponse) -> bytes:
     try:
         return await response.content.readany()
     except _NETWORK_ERRORS as error:
@@ -180,7 +194,7 @@ async def _read(response: aiohttp.ClientResponse) -> bytes:
 async def _read_all(response: aiohttp.ClientResponse) -> bytes:
     pieces, size = [], 0
     while not response.content.at_eof():
-        pieces.append(await _read(response))
+        pieces.append(await read_some(response))
         size += len(pieces[-1])
         check_size(size)
     return b"".join(pieces)

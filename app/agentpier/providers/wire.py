@@ -5,7 +5,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 
 from agentpier.core.errors import Unsupported
-from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
 from agentpier.providers.spec import Endpoint, ProviderSpec
@@ -36,6 +36,9 @@ class Wire(ABC):
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
         raise Unsupported(f"The provider `{self.provider.name}` has no embeddings.", param="model")
+
+    async def count_tokens(self, call: ModelCall, model: ModelInfo, endpoint: Endpoint) -> int:
+        return estimate_prompt(call.request)
 
     async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
         """Add what only the server knows about a model. Runs before each call, so cache it."""
