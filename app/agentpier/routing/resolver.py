@@ -1,0 +1,187 @@
+"""Resolves a request's model: profile, then gateway, then family."""
+
+import difflib
+
+from msgspec.structs import replace
+
+from agentpier.config.schema import Profile
+from agentpier.core.errors import (
+    AgentpierError,
+    ModelNotFound,
+    NoProviders,
+    ProviderNotConfigured,
+)
+from agentpier.providers import catalogue
+from agentpier.providers.configured import GATEWAY_NAME, own_endpoint
+from agentpier.providers.vendors import TIERS
+from agentpier.routing import families, ladder
+from agentpier.routing.ladder import Rung
+from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Route, Snapshot, Target
+
+AUTO = "auto"
+NO_TOOLS = ":no-tools"
+
+
+def resolve(name: str, snapshot: Snapshot) -> Route:
+    profiles = snapshot.setup.config.profiles
+    if name in profiles:
+        return _profile(name, snapshot)
+    if (bare := name.removesuffix(NO_TOOLS)) != name and (bare in profiles or bare == AUTO):
+        return replace(resolve(bare, snapshot), server_tools=False)
+    if name.lower() != AUTO:
+        return _model(name, snapshot)
+    if (default := default_name(snapshot)) in profiles:
+        route = _profile(default, snapshot)
+        return replace(route, route="default", reason=f"the default is {route.reason}")
+    try:
+        return replace(_model(AUTO, snapshot), route="default")
+    except NoProviders:
+        if not snapshot.setup.settings.demo:
+            raise
+    reason = "no provider is set up, and this is a demo"
+    return replace(_profile(DEMO, snapshot), route="default", source="mock-fallback", reason=reason)
+
+
+def default_name(snapshot: Snapshot) -> str:
+    settings = snapshot.setup.settings
+    name = snapshot.active_model or settings.model or AUTO
+    return (settings.tier or "sonnet") if name.lower() == AUTO else name
+
+
+def _profile(name: str, snapshot: Snapshot) -> Route:
+    profile = snapshot.setup.config.profiles[name]
+    route = _profile_model(name, profile, snapshot)
+    targets = [replace(route.targets[0], wire=profile.wire)]
+    reason = f"the profile `{name}`: {route.reason}"
+    for fallback in profile.fallbacks if route.runner == "agent" else ():
+        try:
+            targets.append(_fallback(fallback, profile, targets[0], snapshot))
+        except AgentpierError as error:
+            reason += f"; the fallback `{fallback}` is skipped ({error.code})"
+    source = "explicit-runner" if profile.runner else route.source
+    route = replace(route, name=name, targets=tuple(targets), source=source, reason=reason)
+    return replace(route, route="profile", profile=name)
+
+
+def _profile_model(name: str, profile: Profile, snapshot: Snapshot) -> Route:
+    runner = profile.runner or (snapshot.runner if snapshot.runner in (MOCK, CUSTOM) else None)
+    if runner and runner != "agent":
+        provider = "anthropic" if runner in CLAUDE_RUNNERS else runner
+        rung = Rung(provider, "explicit-runner", f"the runner is `{runner}`", runner)
+        return _on(rung, profile.model or "sonnet", snapshot)
+    if not (profile.provider or profile.base_url):
+        return _model(profile.model or AUTO, snapshot, runner)
+    key = own_endpoint(name) if own_endpoint(name) in snapshot.providers else str(profile.provider)
+    if key not in snapshot.providers:
+        why = ladder.why_absent(key, snapshot)
+        raise ProviderNotConfigured(f"The profile `{name}` needs {key}, but {why}")
+    model = profile.model or ("sonnet" if profile.provider else name)
+    if profile.provider:
+        model = _without_tier(profile.provider, model, snapshot)
+    if profile.base_url:
+        return _route(Rung(key, "explicit-model", "it has its own base_url"), model)
+    return _route(Rung(key, "explicit-provider", f"it names {profile.provider}"), model)
+
+
+def _fallback(name: str, profile: Profile, first: Target, snapshot: Snapshot) -> Target:
+    if profile.provider and families.stays_with(profile.provider, name, snapshot):
+        return replace(first, model=_without_tier(profile.provider, name, snapshot))
+    return _model(name, snapshot, "agent").targets[0]
+
+
+def _model(name: str, snapshot: Snapshot, runner: str | None = None) -> Route:
+    """Any name but a profile's. With `runner`, a profile has ruled out the other runners."""
+    is_default = name.lower() == AUTO
+    if is_default:
+        name = default_name(snapshot)
+        name = "sonnet" if name in snapshot.setup.config.profiles else name
+    if name.lower() in TIERS or (is_default and snapshot.model_object):
+        rung = ladder.provider_rung(snapshot) if runner else ladder.climb(snapshot)
+        if rung is None:
+            raise ladder.no_providers(snapshot)
+        return _on(rung, name, snapshot)
+    if not runner and snapshot.runner and _runner_takes(name, snapshot):
+        rung = ladder.climb(snapshot)
+        return replace(_on(rung, name.removeprefix("anthropic/"), snapshot), route="family")
+
+    rung, model = _rung_for(name, snapshot, is_default, may_log_in=not (runner or snapshot.runner))
+    if snapshot.runner == "agent":
+        rung = replace(rung, source="explicit-runner")
+    route = "gateway" if rung.provider == GATEWAY_NAME else "family"
+    return replace(_on(rung, model, snapshot), route=route)
+
+
+def _runner_takes(name: str, snapshot: Snapshot) -> bool:
+    if snapshot.runner in CLAUDE_RUNNERS:
+        return families.pattern_family(name.removeprefix("anthropic/")) == "anthropic"
+    return snapshot.runner in (MOCK, CUSTOM)
+
+
+def _rung_for(
+    name: str, snapshot: Snapshot, is_default: bool, *, may_log_in: bool
+) -> tuple[Rung, str]:
+    settings = snapshot.setup.settings
+    if name == snapshot.model_object:
+        return Rung(CUSTOM, "explicit-model", "a model object was passed in"), name
+    if settings.gateway_base_url:
+        return Rung(GATEWAY_NAME, "gateway", "AP_GATEWAY_BASE_URL is set"), name
+    explicit = ladder.provider_rung(snapshot) if is_default and settings.provider else None
+    if explicit and families.stays_with(explicit.provider, name, snapshot):
+        return explicit, name
+
+    named = families.named_provider(name, snapshot)
+    provider, model = named or (families.family(name, snapshot), name)
+    if provider is None:
+        raise _not_found(name, snapshot)
+    can_log_in = may_log_in and snapshot.has_claude_login and provider == "anthropic"
+    if can_log_in and provider not in snapshot.providers:
+        return ladder.login_rung(), model
+    rung = ladder.credential_rung(provider, snapshot)
+    if named or provider == (settings.provider or "").lower():
+        return Rung(provider, "explicit-provider", f"`{provider}` is named"), model
+    if model != model.lower() and provider != "ollama" and families.lists(provider, model):
+        model = model.lower()
+    return replace(rung, reason=f"`{name}` is {provider}'s, and {rung.reason}"), model
+
+
+def _on(rung: Rung, name: str, snapshot: Snapshot) -> Route:
+    model = _without_tier(rung.provider, name, snapshot)
+    sent = _with_prefix(model, snapshot) if rung.provider == GATEWAY_NAME else model
+    return replace(_route(rung, sent), name=model)
+
+
+def _route(rung: Rung, model: str) -> Route:
+    targets = (Target(rung.provider, model),)
+    return Route(
+        name=model, targets=targets, source=rung.source, reason=rung.reason, runner=rung.runner
+    )
+
+
+def _without_tier(provider: str, name: str, snapshot: Snapshot) -> str:
+    tier = "sonnet" if name.lower() == AUTO else name.lower()
+    return ladder.tier_model(provider, tier, snapshot) if tier in TIERS else name
+
+
+def _with_prefix(model: str, snapshot: Snapshot) -> str:
+    prefix = snapshot.setup.settings.gateway_model_prefix or ""
+    if prefix.lower() == AUTO:
+        family = "ollama" if families.is_tagged(model) else families.pattern_family(model)
+        prefix = f"{family}/" if family else ""
+    return model if "/" in model or model.startswith(prefix) else prefix + model
+
+
+def _not_found(name: str, snapshot: Snapshot) -> ModelNotFound:
+    profiles = list(snapshot.setup.config.profiles)
+    known = [*profiles, AUTO, *TIERS, *(snapshot.ollama_models or ())]
+    for spec in snapshot.providers.values():
+        known += catalogue.live_models(spec.vendor.catalogue) if spec.vendor.family else ()
+    message = f"The model `{name}` is not known here."
+    if near := difflib.get_close_matches(name[:64], known, 3):
+        message += f" Did you mean {' or '.join(f'`{match}`' for match in near)}?"
+    if snapshot.is_ollama_configured and snapshot.ollama_models is None:
+        message += " Ollama has not answered yet, and the name may be one of its models."
+    message += (
+        " Use `auto`, a tier (opus, sonnet, haiku), a profile, `provider/model`, or `name:tag` "
+        "for Ollama. GET /v1/models lists what there is."
+    )
+    return ModelNotFound(message, param="model")

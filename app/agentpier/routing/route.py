@@ -1,0 +1,64 @@
+"""What routing knows, and what it decides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from msgspec import Struct
+
+from agentpier.config.setup import Setup
+from agentpier.providers.spec import ProviderSpec
+
+MOCK = "mock"
+CUSTOM = "custom"
+"""The runner, or the provider of the model, that was passed in as an object."""
+CLAUDE_RUNNERS = ("claude-api", "claude-code")
+DEMO = "demo"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    setup: Setup
+    providers: Mapping[str, ProviderSpec]
+    ollama_models: frozenset[str] | None = None
+    """What Ollama held when it last answered; None until it has."""
+    has_claude_login: bool = False
+    active_model: str | None = None
+    """The model behind `auto`, if it was changed while running."""
+    runner_object: str | None = None
+    """`mock` or `custom`, if a runner was passed in."""
+    model_object: str | None = None
+    """The name of a model that was passed in."""
+
+    def with_ollama(self, models: frozenset[str] | None) -> "Snapshot":
+        return replace(self, ollama_models=models)
+
+    @property
+    def runner(self) -> str | None:
+        return self.runner_object or self.setup.settings.runner
+
+    @property
+    def has_ollama(self) -> bool:
+        return self.is_ollama_configured or self.ollama_models is not None
+
+    @property
+    def is_ollama_configured(self) -> bool:
+        return "ollama" in self.setup.config.providers or "OLLAMA_HOST" in self.setup.environment
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    provider: str
+    model: str
+    wire: str | None = None
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    name: str
+    """The profile or model that was meant, once `auto` and tiers are resolved."""
+    targets: tuple[Target, ...]
+    """The model, then its fallbacks."""
+    source: str
+    reason: str
+    route: str = "default"
+    runner: str = "agent"
+    profile: str | None = None
+    server_tools: bool = True
