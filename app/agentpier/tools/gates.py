@@ -1,0 +1,141 @@
+"""A gate looks at a tool call before it runs, and allows it, refuses it or edits its arguments."""
+
+import asyncio
+import copy
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
+
+from agentpier.config.schema import DenyRule
+from agentpier.core.events import Event
+from agentpier.core.messages import Json
+from agentpier.state.interface import Rates
+from agentpier.tools.menu import matches
+from agentpier.tools.modules import call_user
+from agentpier.tools.toolset import ToolContext
+
+_MARK = "__agentpier_gate__"
+
+
+@dataclass(frozen=True)
+class GatedCall:
+    id: str
+    name: str
+    """The name that the model used."""
+    tool: str
+    """`toolset.tool`."""
+    arguments: Json
+    context: ToolContext
+    emit: Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    is_allowed: bool
+    reason: str | None = None
+    arguments: Json | None = None
+    settled_by: str = "policy"
+    approval_id: str | None = None
+
+    @classmethod
+    def allow(cls) -> "Verdict":
+        return cls(True)
+
+    @classmethod
+    def deny(cls, reason: str) -> "Verdict":
+        """Refuse the call. The model sees the reason."""
+        return cls(False, reason)
+
+    @classmethod
+    def edit(cls, arguments: Json) -> "Verdict":
+        return cls(True, arguments=arguments)
+
+
+class Gate(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def check(self, call: GatedCall) -> Verdict | None:
+        """None means that the call is none of this gate's business."""
+
+
+GateFunction = Callable[[GatedCall], Verdict | Awaitable[Verdict | None] | None]
+F = TypeVar("F", bound=GateFunction)
+
+
+def gate(function: F) -> F:
+    """Mark a sync or async function, in a file under `python_gates:`, as a gate."""
+    setattr(function, _MARK, True)
+    return function
+
+
+def is_gate(value: object) -> bool:
+    return getattr(value, _MARK, None) is True
+
+
+@dataclass(frozen=True)
+class SafetyGate:
+    rules: Callable[[], Sequence[DenyRule]]
+    """Asked at each call, so that a new rule stops even the runs that began before it."""
+    name = "safety"
+
+    async def check(self, call: GatedCall) -> Verdict | None:
+        for rule in self.rules():
+            if not matches(call.tool, [rule.tool]):
+                continue
+            if rule.matches is None:
+                return Verdict.deny("This tool is not allowed.")
+            value = call.arguments.get(rule.argument) if rule.argument else call.arguments
+            if any(re.search(rule.matches, text) for text in _texts(value)):
+                return Verdict.deny("This tool is not allowed with these arguments.")
+        return None
+
+
+@dataclass(frozen=True)
+class RateGate:
+    rates: Rates
+    profile: str
+    per_minute: Mapping[str, int]
+    name = "rate_limit"
+
+    async def check(self, call: GatedCall) -> Verdict | None:
+        limits = [n for pattern, n in self.per_minute.items() if matches(call.tool, [pattern])]
+        if not limits:
+            return None
+        allowance = await self.rates.take(f"tool:{self.profile}:{call.tool}", 1, min(limits))
+        if allowance.granted:
+            return None
+        return Verdict.deny(
+            f"This tool allows {min(limits)} calls a minute. "
+            f"The next is possible in {allowance.reset_seconds:.0f} s."
+        )
+
+
+@dataclass(frozen=True)
+class FunctionGate:
+    function: GateFunction
+    timeout: float = 60
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", "gate")
+
+    async def check(self, call: GatedCall) -> Verdict | None:
+        # A copy, so that the only way to change arguments is an edit, which is checked again.
+        own = replace(call, arguments=copy.deepcopy(call.arguments))
+        verdict = await asyncio.wait_for(call_user(self.function, own), self.timeout)
+        if verdict is not None and not isinstance(verdict, Verdict):
+            raise TypeError(f"A gate returns a Verdict or None, not {type(verdict).__name__}.")
+        return verdict
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """Every scalar within a value; a list also as one line, the way that a command reads."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+        if isinstance(value, list):
+            yield " ".join(item for item in value if isinstance(item, str))
+    elif value is not None:
+        yield str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,145 @@
+"""All the toolsets, prompts and gates of one runtime. Loading it blocks, so it runs in a thread."""
+
+import difflib
+import importlib
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from agentpier.config.schema import Config, Profile
+from agentpier.config.setup import Setup
+from agentpier.core.errors import ConfigError
+from agentpier.core.request import Tool
+from agentpier.tools.clock import CLOCK
+from agentpier.tools.contributions import Contributions, McpServer, Prompt, Tools
+from agentpier.tools.files.toolset import files_toolset
+from agentpier.tools.files.workspace import Workspace
+from agentpier.tools.gates import FunctionGate, is_gate
+from agentpier.tools.menu import Item, Menu, matches
+from agentpier.tools.modules import load_module
+from agentpier.tools.prompts import PromptSource, load_prompt, prompt_files
+from agentpier.tools.python import FunctionToolset, load_tools
+from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
+from agentpier.tools.toolset import Toolset
+
+_NEEDS = {"files": " It needs `workspace:`.", "skills": " It needs at least one skill."}
+
+
+def source_files(config: Config) -> list[Path]:
+    """The files that a toolkit is made from."""
+    prompts = [path for p in config.profiles.values() for path in prompt_files(p.system_prompt)]
+    return [*config.python_tools, *config.python_gates, *prompts, *skill_files(config.skills)]
+
+
+class Toolkit:
+    def __init__(self, setup: Setup, contributions: Contributions) -> None:
+        config = setup.config
+        private = [*setup.files, setup.data_dir]
+        skill_paths = [entry for entry in config.skills if isinstance(entry, Path)]
+        hidden = [*private, *source_files(config), *skill_paths]
+        self.workspace = Workspace(config.workspace, hidden) if config.workspace else None
+        self.gates = [*_load_gates(config.python_gates), *contributions.of_kind(FunctionGate)]
+        self._skills = [*load_skills(config.skills), *contributions.of_kind(Skill)]
+
+        servers = config.mcp_servers | {s.id: s.config for s in contributions.of_kind(McpServer)}
+        self.mcp_servers = {name: server for name, server in servers.items() if not server.disabled}
+        self.toolsets: dict[str, Toolset] = {}
+        """The runtime adds the MCP servers, once it has their connections."""
+        if self.workspace and "files" not in self.mcp_servers:
+            self._add("files", files_toolset(self.workspace))
+        if self._skills:
+            self._add("skills", skills_toolset(self._skills, private))
+        for path in config.python_tools:
+            self._add(path.stem, load_tools(path))
+        functions: dict[str, list[Callable[..., Any]]] = {}
+        for added in contributions.of_kind(Tools):
+            functions.setdefault(added.toolset, []).extend(added.factory(self.workspace))
+        for name, own in functions.items():
+            self._add(name, FunctionToolset(own))
+        if "clock" not in self.names:
+            self._add("clock", CLOCK)
+
+        added_names = [*functions, *(server.id for server in contributions.of_kind(McpServer))]
+        added_names += ["skills"] if contributions.of_kind(Skill) else []
+        self.default_profile = Profile(tools=tuple(f"{name}.*" for name in added_names))
+        """What the default model runs under when no profile is named."""
+        self._added_prompts = [prompt.source for prompt in contributions.of_kind(Prompt)]
+        self._prompts = {name: load_prompt(p.system_prompt) for name, p in config.profiles.items()}
+        for name, profile in config.profiles.items():
+            self._check_patterns(f"{setup.config_path or 'config'}: profiles.{name}", profile)
+        if added_names or any(profile.tools for profile in config.profiles.values()):
+            importlib.import_module("agentpier.tools.arguments")
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.toolsets, *self.mcp_servers]))
+
+    def prompt(self, profile_name: str | None) -> list[PromptSource]:
+        return [*self._prompts.get(profile_name or "", ()), *self._added_prompts]
+
+    def skills_prompt(self, menu: Menu) -> str:
+        has_skills = any(i.toolset_name == "skills" and i.is_listed for i in menu.items.values())
+        return skills_prompt(self._skills) if has_skills else ""
+
+    def _add(self, name: str, toolset: Toolset) -> None:
+        if name in self.names:
+            raise ConfigError(f"Two toolsets are named `{name}`. Rename one of them.")
+        self.toolsets[name] = toolset
+
+    def _check_patterns(self, at: str, profile: Profile) -> None:
+        denied = [rule.tool for rule in profile.deny]
+        lists = {
+            "tools": profile.tools,
+            "deny": denied,
+            "approve": profile.approve,
+            "rate_limits": profile.rate_limits,
+        }
+        for key, patterns in lists.items():
+            for pattern in patterns:
+                if not named_toolsets(self.names, [pattern]):
+                    name = pattern.partition(".")[0]
+                    near = difflib.get_close_matches(name, self.names, 1)
+                    hint = f" Did you mean `{near[0]}`?" if near else ""
+                    raise ConfigError(
+                        f"{at}.{key}: `{pattern}` names no toolset.{_NEEDS.get(name, hint)} "
+                        f"Patterns are `toolset.tool`; the toolsets are {', '.join(self.names)}."
+                    )
+
+
+class Offer:
+    """One profile's menu, made again only when a toolset's list has changed."""
+
+    def __init__(self, toolkit: Toolkit, profile: Profile) -> None:
+        self._profile = profile
+        names = named_toolsets(toolkit.names, profile.tools)
+        self._toolsets = {name: toolkit.toolsets[name] for name in names}
+        self._listings: list[Sequence[Tool]] = []
+        self._menu = Menu([])
+
+    async def menu(self) -> Menu:
+        listings = [await toolset.list_tools() for toolset in self._toolsets.values()]
+        if [*map(id, listings)] != [*map(id, self._listings)]:
+            denied = [rule.tool for rule in self._profile.deny if rule.matches is None]
+            items = [
+                Item(name, toolset, tool, is_listed=not matches(f"{name}.{tool.name}", denied))
+                for (name, toolset), tools in zip(self._toolsets.items(), listings, strict=True)
+                for tool in tools
+                if matches(f"{name}.{tool.name}", self._profile.tools)
+            ]
+            self._listings, self._menu = listings, Menu(items)
+        return self._menu
+
+
+def named_toolsets(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
+    heads = [pattern.partition(".")[0].lower() for pattern in patterns]
+    return [n for n in names if any(fnmatchcase(n.partition(".")[0].lower(), h) for h in heads)]
+
+
+def _load_gates(paths: Sequence[Path]) -> list[FunctionGate]:
+    gates = []
+    for path in paths:
+        if not (found := list(filter(is_gate, vars(load_module(path)).values()))):
+            raise ConfigError(f"{path} has no gates. Put @agentpier.gate above a function.")
+        gates += [FunctionGate(function) for function in found]
+    return gates
