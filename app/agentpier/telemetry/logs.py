@@ -1,0 +1,89 @@
+"""The log: one line a run, with no prompts or keys, and the gateway's own notices."""
+
+import logging
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import TextIO
+
+from msgspec import Struct
+
+from agentpier.core.run import Run, RunSummary
+from agentpier.formats.codec import encode_line
+
+_MAX_WAITING = 20_000
+_BATCH_SECONDS = 0.1
+
+
+class _Notice(Struct):
+    time: float
+    level: str
+    message: str
+
+
+class Log(logging.Handler):
+    """Writes in batches from a thread, so that a blocked pipe never stalls the event loop."""
+
+    def __init__(self, *, as_json: bool = False, stream: TextIO | None = None) -> None:
+        super().__init__()
+        self._render = _json_line if as_json else _text_line
+        self._stream = stream or sys.stderr
+        self._waiting: deque[RunSummary | _Notice] = deque(maxlen=_MAX_WAITING)
+        self._timer: threading.Timer | None = None
+        self._writing = threading.Lock()
+
+    def add_run(self, run: Run) -> None:
+        self._add(run.summary())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._add(_Notice(record.created, record.levelname.lower(), self.format(record)))
+
+    def flush(self) -> None:
+        with self._writing, suppress(OSError, ValueError):
+            entries = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            self._stream.write("".join(map(self._render, entries)))
+            self._stream.flush()
+
+    def _add(self, entry: RunSummary | _Notice) -> None:
+        self._waiting.append(entry)
+        if self._timer is None:
+            self._timer = threading.Timer(_BATCH_SECONDS, self._drain)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _drain(self) -> None:
+        self.flush()  # If the stream is blocked, this one thread waits and no other is started.
+        self._timer = None
+        self.flush()
+
+
+def _json_line(entry: RunSummary | _Notice) -> str:
+    return encode_line(entry).decode() + "\n"
+
+
+def _text_line(entry: RunSummary | _Notice) -> str:
+    if isinstance(entry, _Notice):
+        message = "\n         ".join(map(_printable, entry.message.split("\n")))
+        return f"{_clock(entry.time)} {entry.level}: {message}\n"
+    line = f"{_clock(entry.started)} {entry.id} {entry.outcome} {entry.model}"
+    if entry.provider:
+        line += f" -> {entry.provider}/{entry.served_model}"
+    line += f" ({entry.runner_source}) key={entry.key} {entry.duration_ms:.0f}ms"
+    if entry.input_tokens is not None:
+        line += f" tokens={entry.input_tokens}+{entry.output_tokens}"
+    if entry.cost_usd:
+        line += f" ${entry.cost_usd:.6f}"
+    if entry.error_code:
+        line += f" {entry.error_code}"
+    return _printable(line) + "\n"
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(moment))
+
+
+def _printable(text: str) -> str:
+    """A caller chooses the model's name, and must not be able to forge a line with it."""
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
