@@ -1,0 +1,220 @@
+"""The engine. HTTP, the command line and the library all call `Engine.run`."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+from agentpier.config.setup import Sources
+from agentpier.core.context import Runner
+from agentpier.core.errors import InvalidRequest, Unavailable
+from agentpier.core.models import Model, estimate_prompt
+from agentpier.core.request import Caller, Request
+from agentpier.core.run import Output, Run
+from agentpier.engine import outcome
+from agentpier.engine.active import ActiveRuns
+from agentpier.engine.blueprint import Ingredients, draft
+from agentpier.engine.conduct import Conductor
+from agentpier.engine.discovery import LoginProbe
+from agentpier.engine.plan import Plan
+from agentpier.engine.quota import Quotas
+from agentpier.engine.runtime import Runtime, Services
+from agentpier.engine.supervisor import Supervisor
+from agentpier.engine.watch import Stamps
+from agentpier.providers.provider import ProviderModel
+from agentpier.providers.transport import Transport
+from agentpier.state.interface import State
+from agentpier.state.stores import open_state
+from agentpier.telemetry.bus import EventBus
+from agentpier.telemetry.metrics import Metrics
+from agentpier.tools.contributions import Contributions
+from agentpier.tools.mcp.pool import McpPool
+
+
+class Engine:
+    # These exist once the engine has started.
+    state: State
+    quotas: Quotas
+    runtimes: Supervisor
+
+    def __init__(
+        self,
+        sources: Sources | None = None,
+        *,
+        runner: Runner | None = None,
+        model: Model | None = None,
+        bus: EventBus | None = None,
+        listening: tuple[str, int] | None = None,
+    ) -> None:
+        self.bus = bus or EventBus()
+        self.contributions = Contributions(self._on_contribution)
+        self.ingredients = Ingredients(
+            sources or Sources(), self.contributions, runner, model, listening
+        )
+        self.active = ActiveRuns()
+        self.metrics = Metrics(lambda: self.state.problem is not None)
+        self.observers: list[Callable[[Run], None]] = []
+        """Each is given every finished run, on the event loop."""
+        self.is_started = False
+        self.is_draining = False
+        self._transport = Transport()
+        self._life: asyncio.Task[None] | None = None
+        self._has_started: asyncio.Future[None]
+        self._has_new_contribution = False
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.runtimes.current
+
+    async def start(self) -> None:
+        """Start, unless already started. Raises `ConfigError` for a setup that cannot work."""
+        if self._life is None or self._life.done():
+            self._has_started = asyncio.get_running_loop().create_future()
+            self._life = asyncio.create_task(self._live(), name="agentpier-engine")
+        await asyncio.shield(self._has_started)
+
+    async def aclose(self) -> None:
+        if self._life is not None:
+            self._life.cancel()
+            await asyncio.wait([self._life])
+
+    async def drain(self, seconds: float, is_hurried: Callable[[], bool] = lambda: False) -> None:
+        """Take no more runs, give those under way some time, and abort the rest."""
+        self.is_draining = True
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.active.drained(is_hurried), seconds)
+        self.active.abort_where(lambda _: True, "The server is shutting down.", status=503)
+        await self.active.drained()
+
+    async def rebuild(self) -> None:
+        self.runtimes.invalidate()
+        await self.runtimes.settled()
+
+    async def run(
+        self, request: Request, caller: Caller, output: Output, runner: Runner | None = None
+    ) -> Run:
+        """Admit, resolve, run and settle one request. Cancelling the task aborts the run."""
+        if self._has_new_contribution or not self.is_started:
+            await self._catch_up()
+        self._admit(request)
+        run = Run(request, caller, self.bus.publish)
+        output.open(run)
+        runtime = self.runtimes.lease()
+        self.active.add(run)
+        plan = lease = failure = None
+        try:
+            try:
+                plan = await runtime.plan(request.model)
+            finally:
+                outcome.begin(run, plan.route if plan else None)
+                self.metrics.start(run)
+            runtime.keys.check(caller, request.model, plan.route)
+            if key := runtime.keys.limits.get(caller.name):
+                lease = await self.quotas.admit(run, key)
+            await self._conductor(run, plan, runtime).conduct(
+                runner or plan.runner, output.write, lease
+            )
+        except (Exception, asyncio.CancelledError) as error:
+            failure = error
+        failure = self.active.remove(run) or failure
+        self._settle(run, failure, runtime)
+        if lease is not None:
+            await lease.release()
+        if isinstance(failure, asyncio.CancelledError):
+            raise failure
+        if run.error is not None:
+            raise run.error
+        return run
+
+    async def count_tokens(self, request: Request, caller: Caller) -> int:
+        """The size of the first model call's prompt: the provider's count, or an estimate."""
+        self._admit(request)
+        runtime = self.runtime
+        plan = await runtime.plan(request.model)
+        runtime.keys.check(caller, request.model, plan.route)
+        unannounced = Run(request, caller, lambda *_: None)
+        request, menu = await self._conductor(unannounced, plan, runtime).prepare()
+        request.tools = [*request.tools, *(menu.tools if menu else ())]
+        if plan.models and isinstance(model := plan.models[0], ProviderModel):
+            return await model.count_tokens(request)
+        return estimate_prompt(request)
+
+    def _conductor(self, run: Run, plan: Plan, runtime: Runtime) -> Conductor:
+        return Conductor(run, plan, runtime, self.state, lambda: self.runtime)
+
+    def _admit(self, request: Request) -> None:
+        if request.hints.via and self._transport.mark in request.hints.via:
+            raise InvalidRequest(
+                "This request has already passed through this gateway: a provider's base URL "
+                "leads back to it.",
+                code="request_loop",
+            )
+        limit = self.runtime.setup.settings.max_concurrent_runs
+        if self.is_draining or len(self.active) >= limit:
+            why = "is shutting down" if self.is_draining else f"is at its limit of {limit} runs"
+            raise Unavailable(
+                f"The server {why}. Try again shortly.",
+                code="server_overloaded",
+                retry_after=1,
+            )
+
+    def _settle(self, run: Run, failure: BaseException | None, runtime: Runtime) -> None:
+        self.runtimes.release(runtime)
+        outcome.end(run, None if failure is None else outcome.as_error(failure))
+        self.metrics.finish(run)
+        self.state.history.add(run)
+        for observe in self.observers:
+            observe(run)
+
+    async def _live(self) -> None:
+        """One task owns all resources, so even the end of the event loop closes them properly."""
+        try:
+            async with AsyncExitStack() as stack:
+                await self._open(stack)
+                self.is_started = True
+                self._has_started.set_result(None)
+                await self.runtimes.keep_current()
+        except Exception as error:
+            if self._has_started.done():
+                raise
+            self._has_started.set_exception(error)
+        finally:
+            self.is_started = False
+            self._has_started.cancel()
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        stamps = Stamps()
+        self.is_draining = False
+        blueprint = await asyncio.to_thread(draft, self.ingredients, stamps.add)
+        self.state = state = await open_state(blueprint.snapshot.setup)
+        stack.push_async_callback(state.aclose)
+        stack.push_async_callback(self._transport.aclose)
+        services = Services(state, self._transport, McpPool(), LoginProbe())
+        stack.push_async_callback(services.mcp.aclose)
+        stack.push_async_callback(self.drain, 0)
+        self._transport.mark = f"agentpier-{state.deployment_id}"
+        self.quotas = Quotas(state)
+        self.bus.connect(state.relay)
+        state.cancels.listen(self.active.cancel)
+        state.history.listen(lambda: self.active)
+        self.runtimes = Supervisor(self.ingredients, services, self.bus, self._on_swap)
+        await self.runtimes.start(blueprint, stamps)
+
+    async def _catch_up(self) -> None:
+        """Code that has just added a tool expects its next run to have it."""
+        was_started = self._life is not None and not self._life.done()
+        if not was_started:
+            self._has_new_contribution = False
+        await self.start()
+        if self._has_new_contribution:
+            await self.rebuild()
+            self._has_new_contribution = False
+
+    def _on_contribution(self) -> None:
+        self._has_new_contribution = True
+        if self.is_started and self._life is not None:
+            self._life.get_loop().call_soon_threadsafe(self.runtimes.invalidate)
+
+    def _on_swap(self, previous: Runtime, current: Runtime) -> None:
+        self.state.history.configure(current.setup.config.history)
+        revoked = previous.keys.revoked_in(current.keys)
+        self.active.abort_where(lambda run: run.caller.name in revoked, "The key was revoked.", 401)

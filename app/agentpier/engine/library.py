@@ -1,0 +1,192 @@
+"""The engine in-process, for programs that want no server."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from msgspec.structs import replace
+
+from agentpier.config.setup import Sources
+from agentpier.core.answer import Answer
+from agentpier.core.context import Runner
+from agentpier.core.events import Event
+from agentpier.core.messages import Json, ToolCall
+from agentpier.core.models import Model
+from agentpier.core.parts import Part
+from agentpier.core.request import ADMIN, Hints
+from agentpier.core.run import Run
+from agentpier.engine.blueprint import Ingredients, first_snapshot
+from agentpier.engine.discovery import LoginProbe, look_for_ollama
+from agentpier.engine.engine import Engine
+from agentpier.formats.chat.dialect import ChatDialect
+from agentpier.providers.provider import Provider
+from agentpier.providers.transport import Transport
+from agentpier.routing.resolver import AUTO, resolve
+from agentpier.routing.route import Route
+from agentpier.runners.agent import AgentRunner
+from agentpier.telemetry.bus import EventBus
+from agentpier.telemetry.logs import Log
+
+Prompt = str | Sequence[Json]
+"""A user's message, or a conversation as chat-completions messages."""
+
+
+@dataclass(frozen=True)
+class RunResult:
+    text: str
+    turns: int
+    finish_reason: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    tool_calls: list[ToolCall]
+    """Calls of the tools that were passed as `tools=`, for the caller to answer."""
+    run_id: str
+    model: str | None
+
+
+class Collector:
+    """An `Output` that keeps the answer."""
+
+    def __init__(self, listener: Callable[[Event], None] | None = None) -> None:
+        self.answer = Answer()
+        self._listener = listener
+
+    def open(self, run: Run) -> None:
+        self.run = run
+        run.listeners += filter(None, [self._listener])
+
+    async def write(self, parts: list[Part]) -> None:
+        self.answer.add(parts)
+
+
+class Agent:
+    """Starts on first use; closes with `aclose`, `async with`, or the end of its event loop."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.events = engine.bus
+        contributions = engine.contributions
+        self.add_tools = contributions.add_tools
+        self.add_tool_factory = contributions.add_tool_factory
+        self.add_skill = contributions.add_skill
+        self.add_prompt = contributions.add_prompt
+        self.add_mcp_server = contributions.add_mcp_server
+        self.add_gate = contributions.add_gate
+
+    async def __aenter__(self) -> Self:
+        await self.engine.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self.engine.aclose()
+
+    async def run(
+        self,
+        prompt: Prompt,
+        *,
+        conversation_id: str | None = None,
+        on_event: Callable[[Event], None] | None = None,
+        **fields: Any,
+    ) -> RunResult:
+        """Run to the end. `fields` are those of a chat completion, such as `model`."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else [*prompt]
+        request, _ = ChatDialect().decode({"messages": messages, **fields}, {})
+        request = replace(request, hints=Hints(conversation_id=conversation_id))
+        output = Collector(on_event)
+        run = await self.engine.run(request, ADMIN, output)
+        message, usage = output.answer.first.message(), run.usage
+        return RunResult(
+            text=message.text,
+            turns=run.iterations,
+            finish_reason=run.finish_reason,
+            input_tokens=usage.input_tokens if usage else None,
+            output_tokens=usage.output_tokens if usage else None,
+            cost_usd=run.cost_usd,
+            tool_calls=message.calls,
+            run_id=run.id,
+            model=run.model,
+        )
+
+    async def stream(self, prompt: Prompt, **fields: Any) -> AsyncIterator[Event]:
+        """Yield the run's events, then raise if it failed. Closing this early aborts the run."""
+        queue: asyncio.Queue[Event | None] = asyncio.Queue()
+        task = asyncio.create_task(
+            self.run(prompt, on_event=queue.put_nowait, stream=True, **fields)
+        )
+        task.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while (event := await queue.get()) is not None:
+                yield event
+            task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+
+class Selection(NamedTuple):
+    runner: Agent
+    source: str
+    reason: str
+
+
+def create_engine(
+    *,
+    runner: Runner | str | None = None,
+    model: Model | str | None = None,
+    provider: str | None = None,
+    model_id: str | None = None,
+    tier: str | None = None,
+    event_bus: EventBus | None = None,
+    verbose: bool = False,
+    fallback_to_mock: bool | None = None,
+    config: str | Path | None = None,
+) -> Engine:
+    """Arguments win over the `AP_*` variables of the same meaning."""
+    if isinstance(runner, AgentRunner):
+        runner = "agent"
+    overrides = {
+        "runner": runner if isinstance(runner, str) else None,
+        "model": model if isinstance(model, str) else model_id or tier,
+        "provider": provider,
+        "tier": tier,
+        "fallback_to_mock": fallback_to_mock,
+        "config": config,
+    }
+    engine = Engine(
+        Sources(overrides=overrides),
+        runner=None if isinstance(runner, str) else runner,
+        model=None if isinstance(model, str) else model,
+        bus=event_bus,
+    )
+    if verbose:
+        engine.observers.append(Log().add_run)
+    return engine
+
+
+def create_runner(**options: Any) -> Selection:
+    """Climb the ladder, or raise an error that lists every way to get a provider.
+
+    The options are `runner`, `model`, `provider`, `model_id`, `tier`, `event_bus`, `verbose`,
+    `fallback_to_mock` and `config`.
+    """
+    engine = create_engine(**options)
+    # In a thread with a loop of its own, because the caller may or may not be inside one.
+    with ThreadPoolExecutor(1) as pool:
+        route = pool.submit(asyncio.run, _default_route(engine.ingredients)).result()
+    return Selection(Agent(engine), route.source, route.reason)
+
+
+async def _default_route(ingredients: Ingredients) -> Route:
+    snapshot = first_snapshot(ingredients.sources.read(), ingredients)
+    if spec := snapshot.providers.get("ollama"):
+        transport = Transport()
+        snapshot = await look_for_ollama(snapshot, Provider(spec, transport))
+        await transport.aclose()
+    return resolve(AUTO, await LoginProbe().look(snapshot, is_asked_for=False))

@@ -1,0 +1,146 @@
+"""One immutable build of the gateway. A run keeps the runtime that it began with."""
+
+import asyncio
+import math
+import pkgutil
+import time
+from dataclasses import dataclass
+
+from agentpier.config.schema import Profile
+from agentpier.core.context import Limits, Runner
+from agentpier.core.errors import ModelNotFound, NoProviders, ProviderNotConfigured
+from agentpier.core.models import Model
+from agentpier.core.request import PARAMS
+from agentpier.engine.blueprint import Blueprint, Ingredients
+from agentpier.engine.discovery import LoginProbe, look_for_ollama
+from agentpier.engine.plan import Plan
+from agentpier.formats.chat.dialect import params_of
+from agentpier.providers import catalogue
+from agentpier.providers.provider import Provider, ProviderModel
+from agentpier.providers.transport import Transport
+from agentpier.routing.resolver import resolve
+from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Route, Target
+from agentpier.runners.agent import AgentRunner
+from agentpier.runners.mock import demo_mock, stock_mock
+from agentpier.state.interface import State
+from agentpier.tools.mcp.pool import McpPool
+from agentpier.tools.toolkit import Offer
+
+UNRESOLVED = (ModelNotFound, NoProviders, ProviderNotConfigured)
+_MAX_PLANS = 1024
+_DISCOVERY_INTERVAL = 1.0
+_NO_PROFILE = Profile()
+
+
+@dataclass(frozen=True)
+class Services:
+    """What lives as long as the process, and every runtime shares."""
+
+    state: State
+    transport: Transport
+    mcp: McpPool
+    login: LoginProbe
+
+
+class Runtime:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        ingredients: Ingredients,
+        services: Services,
+        previous: "Runtime | None",
+    ) -> None:
+        self.snapshot = blueprint.snapshot
+        self.setup = blueprint.snapshot.setup
+        self.toolkit = blueprint.toolkit
+        self.keys = blueprint.keys
+        self.leases = 0
+        self._ingredients = ingredients
+        self._services = services
+        self._plans: dict[str, Plan] = {}
+        self._discovered = -math.inf
+        self._discovering = asyncio.Lock()
+
+        # An unchanged provider is kept, and with it what is known of its health.
+        earlier = previous.providers if previous else {}
+        self.providers: dict[str, Provider] = {
+            key: earlier[key]
+            if key in earlier and earlier[key].spec == spec
+            else Provider(spec, services.transport)
+            for key, spec in self.snapshot.providers.items()
+        }
+        if previous and earlier.get("ollama") is self.providers.get("ollama"):
+            self.snapshot = self.snapshot.with_ollama(previous.snapshot.ollama_models)
+            self._discovered = time.monotonic()
+        self.mcp_servers = {
+            name: services.mcp.acquire(name, config, self.setup.environment)
+            for name, config in self.toolkit.mcp_servers.items()
+        }
+        self.toolkit.toolsets |= self.mcp_servers
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*map(self._services.mcp.release, self.mcp_servers.values()))
+
+    async def discover(self, *, wants_login: bool = False) -> None:
+        async with self._discovering:
+            snapshot = self.snapshot
+            if time.monotonic() - self._discovered > _DISCOVERY_INTERVAL:
+                snapshot = await look_for_ollama(snapshot, self.providers.get("ollama"))
+                self._discovered = time.monotonic()
+            snapshot = await self._services.login.look(snapshot, is_asked_for=wants_login)
+            if snapshot != self.snapshot:
+                self.snapshot = snapshot
+                self._plans.clear()
+
+    async def route(self, name: str) -> Route:
+        try:
+            return resolve(name, self.snapshot)
+        except UNRESOLVED as error:
+            # The model may have been pulled, or Ollama started, since we last looked.
+            await self.discover(wants_login=isinstance(error, ProviderNotConfigured))
+        return resolve(name, self.snapshot)
+
+    async def plan(self, name: str) -> Plan:
+        if (plan := self._plans.get(name)) is None:
+            plan = await self._make_plan(await self.route(name))
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            self._plans[name] = plan
+        return plan
+
+    async def _make_plan(self, route: Route) -> Plan:
+        toolkit = self.toolkit
+        is_agent = route.profile is not None or route.route == "default"
+        profile = toolkit.default_profile if is_agent else _NO_PROFILE
+        profile = self.setup.config.profiles[route.profile] if route.profile else profile
+        known = PARAMS | {"max_completion_tokens"}
+        return Plan(
+            route=route,
+            runner=await self._runner(route),
+            models=[self._model(t) for t in route.targets] if route.runner == "agent" else [],
+            profile=profile,
+            limits=Limits(profile.max_turns, profile.token_budget, profile.turn_timeout),
+            params=params_of(profile.params),
+            options={name: value for name, value in profile.params.items() if name not in known},
+            prompt=toolkit.prompt(route.profile) if is_agent else [],
+            offer=Offer(toolkit, profile) if profile.tools and route.server_tools else None,
+        )
+
+    async def _runner(self, route: Route) -> Runner:
+        if route.runner in CLAUDE_RUNNERS:
+            path = "agentpier.runners.claude.runner:ClaudeRunner"
+            kind = await asyncio.to_thread(pkgutil.resolve_name, path)
+            runner: Runner = kind(route, self.snapshot, self.toolkit)
+            return runner
+        if route.runner == MOCK and route.profile == DEMO and self.setup.settings.demo:
+            return demo_mock()
+        if self._ingredients.runner and route.runner == self.snapshot.runner_object:
+            return self._ingredients.runner
+        return stock_mock() if route.runner == MOCK else AgentRunner()
+
+    def _model(self, target: Target) -> Model:
+        if target.provider == CUSTOM and self._ingredients.model:
+            return self._ingredients.model
+        provider = self.providers[target.provider]
+        info = catalogue.describe(provider.spec, target.model, self.setup.config)
+        return ProviderModel(provider, info, target.wire)
