@@ -1,0 +1,3 @@
+from agentpier.cli.main import app
+
+app(prog_name="agentpier")

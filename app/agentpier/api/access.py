@@ -1,0 +1,136 @@
+"""Decides who may ask at all. Every route is closed unless it is listed here as open."""
+
+import secrets
+from collections.abc import Callable
+from functools import lru_cache
+from urllib.parse import parse_qs
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from agentpier.api.call import SCOPE_KEY, Call, Envelope
+from agentpier.core.addresses import ip_of, is_loopback
+from agentpier.core.errors import Forbidden, Unauthorized
+from agentpier.engine.engine import Engine
+from agentpier.engine.keys import digest
+from agentpier.engine.outcome import as_error
+
+PROBES = ("/healthz", "/readyz")
+OPEN_PATHS = frozenset({*PROBES, "/", "/docs", "/openapi.json"})
+STATIC_PREFIX = "/static/"
+TICKET_SECONDS = 60
+
+_EXPOSED_HEADERS = [
+    f"x-agentpier-{name}"
+    for name in ("run-id", "runner-source", "provider", "model", "dropped-params")
+]
+
+
+class Access:
+    """Pure ASGI middleware. It also gives every error its dialect's envelope."""
+
+    def __init__(self, app: ASGIApp, engine: Engine, envelope: Callable[[str], Envelope]) -> None:
+        self._app = app
+        self._engine = engine
+        self._envelope = envelope
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        engine = self._engine
+        if not engine.is_started:
+            await engine.start()  # A mounted app gets no lifespan events.
+        if origins := engine.runtime.setup.settings.cors_origins:
+            await _cors(self._serve, tuple(origins))(scope, receive, send)
+        else:
+            await self._serve(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call = scope[SCOPE_KEY] = Call(self._engine, scope, receive, send)
+        path: str = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
+        try:
+            if path not in PROBES:
+                _check_host(call)
+                _check_origin(call)
+            if path not in OPEN_PATHS and not path.startswith(STATIC_PREFIX):
+                call.key_digest = _key_digest(call)
+                if call.key_digest is None and path == "/events":
+                    call.key_digest = await _redeem_ticket(call)
+                call.caller = self._engine.runtime.keys.identify(call.key_digest)
+            await self._app(scope, receive, send)
+        except Exception as error:
+            await call.fail(as_error(error), self._envelope(path))
+
+
+async def issue_ticket(call: Call) -> str:
+    """A stand-in for the key that only opens `/events`, since EventSource sends no headers."""
+    ticket = secrets.token_urlsafe(24)
+    key = f"ticket:{digest(ticket)}"
+    await call.engine.state.values.put(key, (call.key_digest or "").encode(), TICKET_SECONDS)
+    return ticket
+
+
+async def _redeem_ticket(call: Call) -> str | None:
+    tickets = parse_qs(call.scope["query_string"].decode("latin-1")).get("ticket")
+    if not tickets:
+        return None
+    (stored,) = await call.engine.state.values.get([f"ticket:{digest(tickets[0])}"])
+    if stored is None:
+        raise Unauthorized("That ticket is not valid any more. POST /events/ticket gives another.")
+    return stored.decode()
+
+
+def _key_digest(call: Call) -> str | None:
+    scheme, _, token = call.headers.get("authorization", "").partition(" ")
+    key = token.strip() if scheme.lower() == "bearer" else None
+    key = key or call.headers.get("x-api-key")
+    return digest(key) if key else None
+
+
+def _check_host(call: Call) -> None:
+    """A web page can reach a local server under a name of its own. Keys alone defeat that."""
+    runtime = call.engine.runtime
+    settings, is_open = runtime.setup.settings, runtime.keys.is_open
+    if is_open and not settings.allow_anonymous:
+        # An app that someone else's server runs cannot choose where it listens.
+        local = ip_of(str((call.scope.get("server") or ("",))[0]))
+        if local and not local.is_loopback:
+            raise Forbidden("Beyond loopback this server needs AP_API_KEY or AP_ALLOW_ANONYMOUS.")
+    if not (is_open or settings.allowed_hosts):
+        return
+    host = _without_port(call.headers.get("host", "").lower())
+    if is_loopback(host) or (settings.allow_anonymous and ip_of(host)):
+        return
+    if {"*", host}.isdisjoint(_without_port(name.lower()) for name in settings.allowed_hosts):
+        message = f"The host name `{host[:100]}` is not allowed. Add it to AP_ALLOWED_HOSTS."
+        raise Forbidden(message, code="host_not_allowed")
+
+
+def _check_origin(call: Call) -> None:
+    origin = call.headers.get("origin")
+    if origin is None or origin.partition("://")[2] == call.headers.get("host"):
+        return
+    if origin.lower() not in _origins(tuple(call.engine.runtime.setup.settings.cors_origins)):
+        message = f"Pages from {origin[:100]} may not call this server. See AP_CORS_ORIGINS."
+        raise Forbidden(message, code="origin_not_allowed")
+
+
+def _without_port(host: str) -> str:
+    name, _, port = host.rpartition(":")
+    return name if name and port.isdecimal() else host
+
+
+def _origins(configured: tuple[str, ...]) -> list[str]:
+    return [origin.lower().rstrip("/") for origin in configured if origin != "*"]
+
+
+@lru_cache(maxsize=4)
+def _cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+    return CORSMiddleware(
+        app,
+        allow_origins=_origins(origins),
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=_EXPOSED_HEADERS,
+    )

@@ -1,0 +1,71 @@
+"""Puts the routes together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from agentpier.api import approvals, chat, events, history, messages, models, operations, responses
+from agentpier.api.access import Access
+from agentpier.api.call import Envelope
+from agentpier.api.openapi import document
+from agentpier.core.errors import InvalidRequest
+from agentpier.engine.engine import Engine
+from agentpier.engine.library import create_engine
+from agentpier.engine.listing import ModelListing
+from agentpier.formats.chat.encoder import envelope
+
+
+def create_app(engine: Engine | None = None, **options: Any) -> FastAPI:
+    """The gateway as an app, to serve or to mount. The options are `create_runner`'s."""
+    own = engine or create_engine(**options)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await own.start()
+        try:
+            yield
+        finally:
+            await own.aclose()
+
+    plain = [*chat.routes, *responses.routes, *messages.routes]
+    app = FastAPI(
+        title="Agentpier",
+        version=version("agentpier"),
+        description="An OpenAI-compatible gateway that runs the tool loop on the server.",
+        lifespan=lifespan,
+        redoc_url=None,
+        exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
+    )
+    app.router.routes[:0] = plain
+    for module in (models, events, history, approvals, operations):
+        app.include_router(module.router)
+    app.add_middleware(Access, engine=own, envelope=_envelope_for)
+    app.openapi = cache(lambda: document(app, plain))  # type: ignore[method-assign]
+    app.state.engine, app.state.listing = own, ModelListing()
+    return app
+
+
+def _envelope_for(path: str) -> Envelope:
+    return messages.envelope if path.startswith("/v1/messages") else envelope
+
+
+async def _no_route(request: Request, error: HTTPException) -> NoReturn:
+    raise InvalidRequest(
+        f"There is no {request.method} {request.scope['path'][:200]}. An OpenAI client's base URL "
+        "ends in /v1, an Anthropic client's does not; /docs lists the routes.",
+        status=error.status_code,
+        code="unknown_route",
+        headers=error.headers,
+    )
+
+
+async def _bad_parameter(_: Request, error: RequestValidationError) -> NoReturn:
+    problem = error.errors()[0]
+    name = str(problem["loc"][-1])
+    raise InvalidRequest(f"Invalid `{name}`: {problem['msg']}.", param=name)

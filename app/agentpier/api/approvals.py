@@ -1,0 +1,54 @@
+"""`/approvals`: the tool calls that wait for a person."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Response
+from msgspec import Meta, Struct
+
+from agentpier.api.call import Call
+from agentpier.api.dependencies import ApproverCall, documented_body, json_response
+from agentpier.core.errors import Conflict, NotFound
+from agentpier.core.messages import Json
+from agentpier.formats.codec import validate
+from agentpier.state.interface import Approval, Decision
+
+router = APIRouter(tags=["approvals"])
+
+
+class Answer(Struct, forbid_unknown_fields=True):
+    """`arguments` replaces the call's own, and is checked again."""
+
+    decision: Literal["approve", "deny"]
+    reason: Annotated[str, Meta(max_length=2000)] | None = None
+    arguments: Json | None = None
+
+
+@router.get("/approvals")
+async def list_approvals(call: ApproverCall) -> Response:
+    """The calls that are waiting. A client key sees those of its own runs."""
+    return json_response({"data": await _waiting(call)})
+
+
+@router.post("/approvals/{id}", openapi_extra=documented_body(Answer))
+async def decide(call: ApproverCall, id: str) -> Response:
+    """Approve, edit or deny a call. Of several decisions, exactly one wins."""
+    answer = validate(await call.json(), Answer)
+    if all(approval.id != id for approval in await _waiting(call)):
+        raise NotFound(
+            "No such call is waiting. It may have been decided, or have timed out.",
+            code="approval_not_found",
+        )
+    decision = Decision(
+        decision=answer.decision,
+        reason=answer.reason,
+        arguments=answer.arguments,
+        settled_by=call.caller.name,
+    )
+    if not await call.engine.state.approvals.decide(id, decision):
+        raise Conflict("That call has just been settled otherwise.", code="approval_settled")
+    return json_response({"id": id, "decision": answer.decision})
+
+
+async def _waiting(call: Call) -> list[Approval]:
+    pending = await call.engine.state.approvals.pending()
+    return [approval for approval in pending if call.caller.scope in (None, approval.key)]

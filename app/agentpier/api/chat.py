@@ -1,0 +1,34 @@
+"""`/v1/chat/completions` and `/v1/embeddings`."""
+
+from agentpier.api.call import Call, encode_headers
+from agentpier.api.exchange import Exchange, answer, run_headers
+from agentpier.api.plain import PlainRoute
+from agentpier.formats import embeddings
+from agentpier.formats.chat.dialect import ChatDialect
+from agentpier.formats.chat.schema import ChatCompletion, ChatRequest
+from agentpier.runners.embedding import EmbeddingRunner
+
+_DIALECT = ChatDialect()
+
+
+async def chat_completions(call: Call) -> None:
+    """Answer a conversation, running the profile's tools on the server."""
+    await answer(call, *_DIALECT.decode(await call.json(), call.headers))
+
+
+async def create_embeddings(call: Call) -> None:
+    """Turn texts into vectors."""
+    asked, as_base64 = embeddings.decode_request(await call.json())
+    asked.hints = call.hints
+    runner = EmbeddingRunner(asked)
+    run = await Exchange(call).carry(runner.request(), runner)
+    body = embeddings.encode_answer(runner.result, run.model or asked.model, as_base64=as_base64)
+    await call.respond(body, headers=encode_headers(run_headers(run)))
+
+
+routes = [
+    PlainRoute(
+        "POST", "/v1/chat/completions", chat_completions, body=ChatRequest, answer=ChatCompletion
+    ),
+    PlainRoute("POST", "/v1/embeddings", create_embeddings, body=embeddings.EmbeddingsRequest),
+]

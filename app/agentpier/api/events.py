@@ -1,0 +1,82 @@
+"""`/events`: every step of every run, as server-sent events."""
+
+from collections.abc import AsyncIterator, Callable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+from sse_starlette import EventSourceResponse
+
+from agentpier.api.access import TICKET_SECONDS, issue_ticket
+from agentpier.api.call import Call
+from agentpier.api.dependencies import AnyCall, json_response
+from agentpier.core.errors import Unauthorized
+from agentpier.telemetry.bus import Entry
+
+router = APIRouter(tags=["events"])
+
+_SEND_SECONDS = 30
+_DROPPED = "events.dropped"
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def events(
+    call: AnyCall,
+    types: Annotated[str, Query(description="Patterns, with commas.", max_length=1000)] = "*",
+    run_id: str | None = None,
+    trace_id: str | None = None,
+    named: Annotated[bool, Query(description="False for EventSource's `onmessage`.")] = True,
+    ticket: Annotated[str | None, Query(description="In place of a key.")] = None,
+    after: Annotated[int | None, Query(description="In place of `Last-Event-ID`.")] = None,
+    last_event_id: Annotated[int | None, Header()] = None,
+) -> Response:
+    """Follow runs live. A client key sees only its own."""
+    patterns = [pattern.strip() for pattern in types.split(",") if pattern.strip()] or ["*"]
+    is_wanted = lru_cache(64)(lambda name: any(fnmatchcase(name, p) for p in patterns))
+    owner = call.caller.scope
+
+    def render(entries: list[Entry]) -> bytes:
+        return b"".join([
+            _template(frame.type, named) % (b"" if id is None else b"id: %d\n" % id, frame.data)
+            for id, frame in entries
+            if frame.type == _DROPPED
+            or (
+                is_wanted(frame.type)
+                and (owner is None or owner == frame.owner)
+                and (run_id is None or run_id == frame.run_id)
+                and (trace_id is None or trace_id == frame.trace_id)
+            )
+        ])  # fmt: skip
+
+    # Following starts here, so that whoever has seen the status misses nothing after it.
+    batches = call.engine.bus.follow(after if last_event_id is None else last_event_id)
+    interval = call.engine.runtime.setup.settings.ping_interval
+    return EventSourceResponse(
+        _stream(call, batches, render), ping=interval, send_timeout=_SEND_SECONDS, sep="\n"
+    )
+
+
+@router.post("/events/ticket")
+async def events_ticket(call: AnyCall) -> Response:
+    """A short-lived ticket for `GET /events?ticket=…`, and for nothing else."""
+    return json_response({"ticket": await issue_ticket(call), "expires_in": TICKET_SECONDS})
+
+
+async def _stream(
+    call: Call, batches: AsyncIterator[list[Entry]], render: Callable[[list[Entry]], bytes]
+) -> AsyncIterator[bytes]:
+    yield b": connected\n\n"
+    async for batch in batches:
+        try:
+            if call.engine.runtime.keys.identify(call.key_digest).name != call.caller.name:
+                return
+        except Unauthorized:
+            return
+        if frames := render(batch):
+            yield frames
+
+
+@lru_cache(128)
+def _template(event_type: str, is_named: bool) -> bytes:
+    return b"%b" + (f"event: {event_type}\n".encode() if is_named else b"") + b"data: %b\n\n"

@@ -1,0 +1,92 @@
+"""For operators: the probes, metrics, and the runtime."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from msgspec import Meta, Struct
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from agentpier.api.dependencies import (
+    AdminCall,
+    AnyCall,
+    ScraperCall,
+    documented_body,
+    json_response,
+)
+from agentpier.core.errors import ConfigError
+from agentpier.engine.engine import Engine
+from agentpier.engine.report import explain, report
+from agentpier.formats.codec import validate
+from agentpier.routing.resolver import AUTO
+
+router = APIRouter(tags=["operations"])
+
+
+class ActiveModel(Struct, forbid_unknown_fields=True):
+    """`null` goes back to the configured default."""
+
+    model: Annotated[str, Meta(min_length=1, max_length=256)] | None
+
+
+@router.get("/healthz")
+async def healthz() -> Response:
+    """The process is alive."""
+    return json_response({"status": "ok"})
+
+
+@router.get("/readyz")
+async def readyz(call: AnyCall) -> Response:
+    """200 while requests can be served; 503 with no provider, and while shutting down."""
+    engine = call.engine
+    status = "draining" if engine.is_draining else engine.runtimes.status
+    return json_response({"status": status}, 503 if status in ("draining", "no-providers") else 200)
+
+
+@router.get("/metrics", response_class=Response)
+async def metrics(call: ScraperCall) -> Response:
+    """Prometheus metrics."""
+    text = await asyncio.to_thread(generate_latest, call.engine.metrics.registry)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/resolve")
+async def resolve(call: AnyCall, model: Annotated[str, Query(max_length=256)] = AUTO) -> Response:
+    """Where a model name goes, and why."""
+    runtime, model = call.engine.runtime, model or AUTO
+    route = await runtime.route(model)
+    runtime.keys.check(call.caller, model, route)
+    return json_response(explain(model, route, runtime))
+
+
+@router.get("/runtime")
+async def runtime(call: AdminCall) -> Response:
+    """The state of the runtime, its providers, MCP servers and profiles."""
+    return json_response(await report(call.engine))
+
+
+@router.post("/runtime/rebuild")
+async def rebuild(call: AdminCall) -> Response:
+    """Read everything again. If that fails, the last good runtime keeps serving."""
+    return await _rebuilt(call.engine)
+
+
+@router.put("/runtime/model", openapi_extra=documented_body(ActiveModel))
+async def set_model(call: AdminCall) -> Response:
+    """Change the model behind `auto`, on this process, until it restarts."""
+    engine, model = call.engine, validate(await call.json(), ActiveModel).model
+    if model is not None:
+        await engine.runtime.route(model)
+    previous, engine.ingredients.active_model = engine.ingredients.active_model, model
+    try:
+        return await _rebuilt(engine)
+    except ConfigError:
+        engine.ingredients.active_model = previous
+        raise
+
+
+async def _rebuilt(engine: Engine) -> Response:
+    await engine.rebuild()
+    if engine.runtimes.status == "error":
+        raise ConfigError(engine.runtimes.error or "The rebuild failed.", status=422)
+    return json_response(await report(engine))
