@@ -4,6 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.fake_openai import FakeOpenAI
+from tests.support.gateway import start
+
+__all__ = ["start"]
 
 settings.register_profile(
     "seeded",
