@@ -31,7 +31,7 @@ async def run(gw, model="gpt-4o", headers=None, **fields):
 
 
 async def test_a_run_is_there_as_soon_as_its_answer_without_its_content(gw):
-    await gw.chat("gpt-4o", "The question.", stream=True, user="u1")
+    await gw.post("gpt-4o", "The question.", stream=True, user="u1")
     (id,) = await ids(gw)
     response = await gw.http.get(f"/runs/{id}")
     expected = {
@@ -138,4 +138,5 @@ async def test_an_unwritable_disk_fails_no_completion_and_is_shown(start, upstre
     gw = await start(env=openai_env(upstream) | {"AP_DATA_DIR": "file/data"}, files={"file": ""})
     assert (await gw.chat("gpt-4o")).choices[0].message.content == "Fine."
     assert "AP_DATA_DIR" in (await gw.http.get("/runtime")).text
+    assert await gw.samples("agentpier_state_up") == [({}, 0)]
     assert (await gw.http.get("/runs")).json()["error"]["code"] == "state_unavailable"

@@ -187,3 +187,17 @@ async def test_expired_and_deleted_values_leave_the_file(state, file):
     await state.values.put("expired", b"22", 1e-9)
     await state.values.delete("deleted")
     assert sql(file, "SELECT count(*), (SELECT bytes FROM entries_size) FROM entries") == [(0, 0)]
+
+
+async def test_a_saturated_event_loop_does_not_starve_the_writer(state):
+    async def write():
+        for _ in range(20):
+            state.history.add(finished_run())
+            await state.history.usage(UsageQuery())
+
+    writing = asyncio.create_task(write())
+    async with asyncio.timeout(30):
+        while not writing.done():
+            sum(range(100_000))
+            await asyncio.sleep(0)
+    assert (await state.history.usage(UsageQuery()))[0].runs == 20

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -25,6 +26,8 @@ _PRAGMAS = (
     "temp_store = MEMORY",
 )
 _ROWS_A_STATEMENT = 256
+_HANDOVER_INTERVAL = 0.002
+_HANDOVER_SECONDS = 0.00005
 
 
 class Database:
@@ -36,7 +39,21 @@ class Database:
         self._connection: Connection | None = None
 
     async def read(self, job: Callable[[Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, job)
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def make_way() -> None:
+            # A saturated loop drops the GIL too briefly for a waiting thread to take it, yet often
+            # enough that Python never forces a switch. A write could then wait for seconds.
+            nonlocal timer
+            time.sleep(_HANDOVER_SECONDS)
+            timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
+
+        timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
+        try:
+            return await loop.run_in_executor(self._thread, self._attempt, job)
+        finally:
+            timer.cancel()
 
     async def write(self, job: Callable[[Connection], T]) -> T:
         """Run `job` as one transaction."""
