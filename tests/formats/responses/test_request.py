@@ -65,7 +65,7 @@ def test_responses_is_used_only_where_chat_would_refuse(name, has_tools, effort,
 
 
 def test_a_request_for_summaries_needs_responses():
-    request = Request(messages=HELLO, native=own(reasoning={"summary": "auto"}))
+    request = Request(messages=HELLO, verbatim=own(reasoning={"summary": "auto"}))
     assert needs_responses(model("gpt-5"), request)
     assert not needs_responses(model("gpt-4o"), request)
 
@@ -90,7 +90,7 @@ def test_parameters_take_their_responses_spelling_or_are_reported():
 
 def test_a_model_that_cannot_reason_is_asked_for_no_reasoning():
     params = {"reasoning_effort": "low", "logprobs": True, "top_logprobs": 2}
-    body, dropped = encoded("gpt-4o", params=params, native=own(reasoning={"summary": "auto"}))
+    body, dropped = encoded("gpt-4o", params=params, verbatim=own(reasoning={"summary": "auto"}))
     assert dropped == {"reasoning_effort", "reasoning"}
     assert "reasoning" not in body
     assert (body["include"], body["top_logprobs"]) == (["message.output_text.logprobs"], 2)

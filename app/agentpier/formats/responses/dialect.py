@@ -30,6 +30,7 @@ class ResponsesDialect:
         asked = validate(body, schema.ResponsesRequest)
         tools = [_tool(tool, f"tools[{n}]") for n, tool in enumerate(asked.tools or ())]
         offered, tool_choice = _choose(tools, asked.tool_choice)
+        summary = asked.reasoning and asked.reasoning.summary
         request = Request(
             model=asked.model or "auto",
             messages=_messages(asked, earlier),
@@ -39,6 +40,8 @@ class ResponsesDialect:
             response_format=_response_format(asked.text.format if asked.text else None),
             params=_params(asked),
             native=_remaining(asked, body),
+            # Other APIs show what reasoning they can without being asked.
+            verbatim=Native(FORMAT, {"reasoning": {"summary": summary}}) if summary else None,
         )
         return request, ResponsesEncoder(_echo(asked, body, tools))
 
@@ -115,7 +118,9 @@ def _remaining(asked: schema.ResponsesRequest, body: Json) -> Native | None:
     if asked.truncation == "auto":
         fields["truncation"] = "auto"
     if asked.reasoning:
-        fields["reasoning"] = present(**body["reasoning"] | {"effort": None}) or None
+        fields["reasoning"] = (
+            present(**body["reasoning"] | {"effort": None, "summary": None}) or None
+        )
     return Native(FORMAT, kept) if fields and (kept := present(**fields)) else None
 
 

@@ -21,9 +21,9 @@ _FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
 
 class ResponsesEncoder:
     def __init__(self, settings: Json) -> None:
-        self.response = b""
-        """The finished response as the client gets it, after `whole` or `end`."""
         self._settings = settings
+        self._response = b""
+        self._status = "in_progress"
         self._stream: StreamedOutput | None = None
         self._finish: Finish | None = None
         self._usage: Usage | None = None
@@ -33,7 +33,15 @@ class ResponsesEncoder:
         output = Output(run)
         output.add_choice(answer.first)
         self._conclude(run, output)
-        return self.response
+        return self._response
+
+    def finished(self, run: Run) -> bytes:
+        """The response of a run that has ended, as `whole` gave it or as `end` will."""
+        if not self._response:
+            stream = self._stream or self._open(run)
+            stream.release()
+            self._conclude(run, stream)
+        return self._response
 
     def frames(self, run: Run, parts: list[Part]) -> bytes:
         stream = self._stream or self._open(run)
@@ -48,9 +56,8 @@ class ResponsesEncoder:
 
     def end(self, run: Run) -> bytes:
         stream = self._stream or self._open(run)
-        stream.release()
-        status = self._conclude(run, stream)
-        stream.emit(f"response.{status}", {"response": Raw(self.response)})
+        response = Raw(self.finished(run))
+        stream.emit(f"response.{self._status}", {"response": response})
         return stream.drain()
 
     def error(self, run: Run, error: AgentpierError) -> bytes:
@@ -70,9 +77,9 @@ class ResponsesEncoder:
         stream.emit("response.in_progress", opening)
         return stream
 
-    def _conclude(self, run: Run, output: Output) -> str:
+    def _conclude(self, run: Run, output: Output) -> None:
         cause = _INCOMPLETE.get(self._finish.reason) if self._finish else None
-        status = "incomplete" if cause else "completed"
+        status = self._status = "incomplete" if cause else "completed"
         output.close(status)
         response = self._snapshot(run, status, output.items)
         response["usage"] = _usage(self._usage or Usage())
@@ -80,8 +87,7 @@ class ResponsesEncoder:
             response["incomplete_details"] = {"reason": cause}
         else:
             response["completed_at"] = int(time.time())
-        self.response = encode_line(response)
-        return status
+        self._response = encode_line(response)
 
     def _snapshot(self, run: Run, status: str, items: list[Json]) -> Json:
         return {

@@ -46,7 +46,8 @@ def needs_responses(model: ModelInfo, request: Request) -> bool:
         return True
     if not model.supports("reasoning"):
         return False
-    if "reasoning" in fields_of(request.native, FORMAT) or "reasoning" in request.options:
+    asked = fields_of(request.verbatim, FORMAT), fields_of(request.native, FORMAT), request.options
+    if any("reasoning" in fields for fields in asked):
         return True  # Summaries, for one, exist only on Responses.
     effort = request.params.get("reasoning_effort")
     if "reasoning_effort" in refused_params(request.params, model):
@@ -78,6 +79,7 @@ def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: 
     if request.stream:
         body["stream"] = True
     with_defaults(body, _passed_through(request, dropped))
+    with_defaults(body, fields_of(request.verbatim, FORMAT))
     with_defaults(body, request.options)
     body.setdefault("store", False)
     if model.supports("reasoning") is not False:

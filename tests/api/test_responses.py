@@ -1,0 +1,229 @@
+import json
+
+import openai
+import pydantic
+import pytest
+
+from agentpier.core.errors import StateUnavailable
+from tests.support.fake_anthropic import FakeAnthropic
+from tests.support.fake_gemini import FakeGemini
+from tests.support.fake_ollama import FakeOllama
+from tests.support.fake_openai import FakeOpenAI
+from tests.support.fake_responses import FakeResponses
+from tests.support.gateway import function, openai_env, user
+from tests.support.openai_spec import assert_valid
+from tests.support.upstream import KEY, Call, Failure, Reply
+
+WIRES = {
+    "openai": (lambda: FakeOpenAI("compatible"), "some-model"),
+    "openai-responses": (FakeResponses, "gpt-5"),
+    "anthropic": (FakeAnthropic, "claude-sonnet-5-5"),
+    "google": (FakeGemini, "gemini-3.8-flash"),
+    "ollama": (FakeOllama, "qwen3:14b"),
+}
+ADDER = '''
+from agentpier import tool
+
+@tool
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+'''
+LOOKUP = {"type": "function", "name": "lookup", "parameters": {"type": "object", "properties": {}}}
+streamed_and_not = pytest.mark.parametrize("stream", [True, False])
+
+
+class Sum(pydantic.BaseModel):
+    total: int
+
+
+@pytest.fixture
+async def gw(start, upstream):
+    return await start(env=openai_env(upstream))
+
+
+@pytest.fixture(params=WIRES)
+async def wired(request, start):
+    """A gateway whose profile `helper` has a server tool, and the fake behind it."""
+    kind, model = WIRES[request.param]
+    async with kind() as fake:
+        provider = {"wire": request.param, "base_url": fake.base_url, "api_key": KEY}
+        config = {
+            "providers": {"up": provider},
+            "python_tools": ["adder.py"],
+            "profiles": {"helper": {"provider": "up", "model": model, "tools": ["adder.*"]}},
+        }
+        yield await start(config, files={"adder.py": ADDER}), fake
+
+
+async def respond(gw, input, stream=False, model="gpt-4o", **fields):
+    if not stream:
+        return await gw.openai.responses.parse(model=model, input=input, **fields)
+    async with gw.openai.responses.stream(model=model, input=input, **fields) as events:
+        return await events.get_final_response()
+
+
+def texts(upstream):
+    return [message["content"] for message in upstream.last["messages"]]
+
+
+@streamed_and_not
+@pytest.mark.parametrize("history", ["resent", "previous_response_id", "item_reference"])
+async def test_client_tools_server_tools_and_typed_output_work_on_every_wire(
+    wired, stream, history
+):
+    gw, fake = wired
+    fake.script(
+        Reply(calls=[Call("add", {"a": 17, "b": 25})], reasoning="Add first"),
+        Reply("One moment", [Call("lookup", {"q": "a b"})], reasoning="Then ask"),
+        Reply('{"total": 42}'),
+    )
+    common = {"model": "helper", "tools": [LOOKUP], "reasoning": {"effort": "low"}}
+    first = await respond(gw, "Add 17 and 25.", stream, **common)
+    assert [item.type for item in first.output][-2:] == ["message", "function_call"]
+    assert first.output[0].summary[0].text.startswith("Add first")
+    call = first.output[-1]
+    assert (call.name, json.loads(call.arguments)) == ("lookup", {"q": "a b"})
+    assert first.usage.input_tokens == 20
+
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "Found it"}
+    references = [{"type": "item_reference", "id": item.id} for item in first.output]
+    follow_up = {
+        "resent": {"input": [*user("Add 17 and 25."), *first.output, result]},
+        "previous_response_id": {"input": [result], "previous_response_id": first.id},
+        "item_reference": {"input": [*user("Add 17 and 25."), *references, result]},
+    }[history]
+    second = await respond(gw, stream=stream, text_format=Sum, **follow_up, **common)
+    assert second.output_parsed == Sum(total=42)
+    sent = json.dumps(fake.last)
+    assert [sent.count(text) for text in ("Add 17 and 25.", "One moment", "Found it")] == [1, 1, 1]
+    assert len(gw.events_of("agent.tool.end")) == 1
+
+
+async def test_the_newest_models_get_their_tools_through_responses(start):
+    async with FakeResponses() as fake:
+        gw = await start(env=openai_env(fake))
+        fake.script(Reply("Hi"), Reply(calls=[Call("f")], reasoning="Hm"), Reply("Done"))
+        await gw.chat("gpt-6-luna")
+        asked = {"tools": [function("f")], "reasoning_effort": "low"}
+        turn = (await gw.chat("gpt-6-luna", stream=True, **asked)).choices[0].message
+        assert turn.reasoning_content == "Hm"
+        call = {"id": turn.tool_calls[0].id, "function": {"name": "f", "arguments": "{}"}}
+        history = [
+            *user("Hi"),
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": "42"},
+        ]
+        await gw.chat("gpt-6-luna", messages=history, **asked)
+        assert fake.paths == ["/v1/chat/completions", "/v1/responses", "/v1/responses"]
+        assert fake.last["input"][1]["encrypted_content"]
+
+
+async def test_encrypted_reasoning_goes_back_only_to_the_provider_that_made_it(start):
+    async with FakeResponses() as one, FakeResponses() as two:
+        providers = {
+            name: {"wire": "openai-responses", "base_url": fake.base_url, "api_key": KEY}
+            for name, fake in {"one": one, "two": two}.items()
+        }
+        gw = await start({"providers": providers})
+        one.default = two.default = Reply("Hi", reasoning="Hm")
+        first = await respond(gw, "Hi", model="one/gpt-5", store=False)
+        history = [*user("Hi"), *first.output, *user("Go on")]
+        for name in providers:
+            await respond(gw, history, model=f"{name}/gpt-5", store=False)
+        assert ["encrypted-" in str(fake.last) for fake in (one, two)] == [True, False]
+
+
+async def test_what_a_client_gets_is_valid_by_the_spec(gw, upstream):
+    upstream.default = Reply("Hi there", [Call("lookup")], reasoning="Hm")
+    body = {"model": "gpt-4o", "input": "Hi", "tools": [LOOKUP]}
+    assert_valid((await gw.http.post("/v1/responses", json=body)).json(), "Response")
+    stream = await gw.http.post("/v1/responses", json=body | {"stream": True})
+    for frame in stream.text.strip().split("\n\n"):
+        assert_valid(json.loads(frame.partition("data: ")[2]), "ResponseStreamEvent")
+
+
+@streamed_and_not
+async def test_a_response_can_be_read_until_it_is_deleted(gw, upstream, stream):
+    upstream.script(Reply("Hello you"))
+    made = await respond(gw, "Hi", stream, metadata={"a": "b"})
+    read = await gw.openai.responses.retrieve(made.id)
+    assert (read.output_text, read.metadata, read.usage) == ("Hello you", {"a": "b"}, made.usage)
+    with pytest.raises(openai.BadRequestError):
+        await gw.openai.responses.retrieve(made.id, stream=True)
+    await gw.openai.responses.delete(made.id)
+    for use in (gw.openai.responses.retrieve, gw.openai.responses.delete):
+        with pytest.raises(openai.NotFoundError, match="kept for 24 hours"):
+            await use(made.id)
+
+
+async def test_a_chain_carries_its_turns_but_not_its_instructions(gw, upstream):
+    upstream.script(Reply("A"), Reply("B"), Reply("C"), Reply("D"))
+    first = await respond(gw, "1", instructions="Old")
+    second = await respond(gw, "2", previous_response_id=first.id)
+    await respond(gw, "3", previous_response_id=second.id, instructions="New")
+    assert texts(upstream) == ["New", "1", "A", "2", "B", "3"]
+    await respond(gw, "Again", previous_response_id=first.id)
+    assert texts(upstream) == ["1", "A", "Again"]
+
+
+async def test_store_false_stores_nothing(gw, upstream):
+    upstream.script(Reply("A"))
+    made = await respond(gw, "1", store=False)
+    with pytest.raises(openai.BadRequestError) as caught:
+        await respond(gw, "2", previous_response_id=made.id)
+    assert caught.value.code == "previous_response_not_found"
+
+
+async def test_another_key_cannot_reach_a_response(start, upstream):
+    keys = {name: {"key": f"made-up-key-of-team-{name}"} for name in "ab"}
+    gw = await start({"keys": keys}, openai_env(upstream))
+    owner, other = (gw.openai.with_options(api_key=k["key"]).responses for k in keys.values())
+    upstream.script(Reply("Private"))
+    made = await owner.create(model="gpt-4o", input="Hi")
+    for attempt in (
+        other.retrieve(made.id),
+        other.delete(made.id),
+        other.create(model="gpt-4o", input="Hi", previous_response_id=made.id),
+        other.create(model="gpt-4o", input=[{"id": made.output[0].id}]),
+    ):
+        with pytest.raises(openai.APIStatusError, match="was not found"):
+            await attempt
+    assert (await owner.retrieve(made.id)).output_text == "Private"
+
+
+@streamed_and_not
+async def test_a_store_that_is_down_does_not_fail_a_plain_request(
+    gw, upstream, monkeypatch, stream
+):
+    async def down(*_):
+        raise StateUnavailable("The store is down.")
+
+    for name in ("get", "put"):
+        monkeypatch.setattr(gw.engine.state.values, name, down)
+    upstream.script(Reply("Hello"))
+    made = await respond(gw, "Hi", stream)
+    assert made.output_text == "Hello"
+    with pytest.raises(openai.InternalServerError, match="store is down"):
+        await respond(gw, "Hi", previous_response_id=made.id)
+
+
+@streamed_and_not
+async def test_an_upstreams_refusal_keeps_its_status(gw, upstream, stream):
+    upstream.script(Failure(400, "Too long."))
+    with pytest.raises(openai.BadRequestError, match="Too long"):
+        await respond(gw, "Hi", stream)
+
+
+async def test_the_sdk_raises_when_a_stream_breaks(gw, upstream):
+    upstream.script(Reply("one two three", cut_after=3))
+    with pytest.raises(openai.APIError, match="before it was finished") as caught:
+        await respond(gw, "Hi", stream=True)
+    assert caught.value.code == "upstream_incomplete"
+
+
+async def test_a_requests_own_mcp_server_is_refused_before_anything_is_sent(gw, upstream):
+    tool = {"type": "mcp", "server_label": "x", "server_url": upstream.url}
+    with pytest.raises(openai.BadRequestError, match="add it to a profile"):
+        await gw.openai.responses.create(model="gpt-4o", input="Hi", tools=[tool])
+    assert not upstream.requests
