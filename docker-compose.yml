@@ -20,7 +20,7 @@ services:
       # No key is needed only because the port is published on loopback. Before you publish it
       # anywhere else, set AP_API_KEY in .env.
       AP_ALLOW_ANONYMOUS: ${AP_ALLOW_ANONYMOUS:-true}
-      AP_ALLOWED_HOSTS: localhost,127.0.0.1,gateway,${AP_ALLOWED_HOSTS:-}
+      AP_ALLOWED_HOSTS: gateway,${AP_ALLOWED_HOSTS:-}
     volumes:
       - ./config:/app/config:ro
       - data:/data
