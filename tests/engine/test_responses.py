@@ -83,6 +83,15 @@ async def test_a_chain_with_a_deleted_turn_is_refused_rather_than_cut(stored):
         await take_turn(stored, 3)
 
 
+async def test_input_that_is_too_deep_to_store_fails_nothing(stored, memory):
+    items = []
+    for _ in range(100_000):
+        items = [items]
+    _, turn = await stored.recall({"input": items})
+    await stored.save(id_of(0), turn, b"{}")
+    assert not memory.entries
+
+
 async def test_references_are_resolved_in_one_read(stored, memory):
     for number in range(3):
         await take_turn(stored, number)

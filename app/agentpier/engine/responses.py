@@ -83,11 +83,11 @@ class StoredResponses:
         return earlier, turn
 
     async def save(self, id: str, turn: Turn, response: bytes) -> None:
-        """The answer has been paid for, so a store that is down does not cost the client it."""
-        record = encode(_Record(turn, Raw(response)))
+        """The answer has been paid for, so the client gets it even if it cannot be stored."""
         try:
+            record = encode(_Record(turn, Raw(response)))
             await self._values.put(self._prefix + id, record, self._ttl)
-        except StateUnavailable as error:
+        except (StateUnavailable, RecursionError) as error:
             logger.warning("The response %s was not stored: %s", id, error)
 
     async def get(self, id: str) -> bytes:
