@@ -67,6 +67,8 @@ class Request(Struct, kw_only=True):
     """The client's remaining fields, for an upstream that speaks the same format."""
     verbatim: Native | None = None
     """The client's own spelling of what `params` also says, so other formats lose nothing."""
+    keeps_format: str | None = None
+    """The format whose signatures this client gets and sends back by itself."""
     hints: Hints = field(default_factory=Hints)
 
 

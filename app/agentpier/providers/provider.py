@@ -1,6 +1,7 @@
 """A provider at work: picks an endpoint and a wire for each call, and answers for its errors."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -99,14 +100,15 @@ class ProviderModel:
 
         async def work(endpoint: Endpoint) -> None:
             info = await wire.inspect(self.info, endpoint)
-            call.request = self._fit(call.request, info)
+            self._fit(call, info)
             await wire.complete(call, info, endpoint, write)
 
         await self.host.attempt(self.info.name, call, work)
 
     async def count_tokens(self, request: Request) -> int:
         wire = await self.host.wire(self.wire)
-        call = ModelCall(self._fit(request, self.info), set(), set())
+        call = ModelCall(request, set(), set())
+        self._fit(call, self.info)
         return await self.host.attempt(
             self.info.name, call, lambda endpoint: wire.count_tokens(call, self.info, endpoint)
         )
@@ -117,7 +119,12 @@ class ProviderModel:
             self.info.name, call, lambda endpoint: wire.embed(request, self.info, endpoint)
         )
 
-    def _fit(self, request: Request, info: ModelInfo) -> Request:
+    def _fit(self, call: ModelCall, info: ModelInfo) -> None:
+        request, params = call.request, call.request.params
+        # Anthropic's clients must name a limit, and name the same one for every model.
+        if params.get("max_tokens", 0) > (most := info.facts.get("max_output_tokens") or math.inf):
+            params = params | {"max_tokens": most}
+            call.dropped.add("max_tokens")
         for tool in request.tools:
             if tool.wire not in (None, self.wire):
                 message = f"The tool `{tool.name}` exists only on the {tool.wire} wire."
@@ -131,4 +138,4 @@ class ProviderModel:
                 "say `supports_vision: true` under `capabilities:`.",
                 param="messages",
             )
-        return replace(request, messages=messages)
+        call.request = replace(request, messages=messages, params=params)

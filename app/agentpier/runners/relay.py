@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
 from agentpier.core.events import MessageChunk, ReasoningChunk, ThinkingStart
-from agentpier.core.messages import Message, Opaque, Reasoning, ToolCall
+from agentpier.core.messages import Message, Reasoning, ToolCall
 from agentpier.core.parts import (
     BlockEnd,
     CallDelta,
@@ -33,6 +33,7 @@ class Relay:
         # is the JSON that was asked for.
         self._holds_calls = context.executor is not None
         self._holds_text = self._holds_calls and request.response_format is not None
+        self._kept_format = request.keeps_format
         self._kinds_sent: set[type] = set()
         self._handed_back: dict[str, str] = {}
         self._has_answered = False
@@ -100,7 +101,7 @@ class Relay:
 
     def _with_own_id(self, call: CallStart) -> CallStart:
         """A call keeps the upstream's id unless its turn holds something that we must keep."""
-        is_kept = self._handed_back or _would_be_lost(self.turn.first.message())
+        is_kept = self._handed_back or self._would_be_lost(self.turn.first.message())
         if call.choice or not is_kept:
             return call
         return replace(call, id=self._hand_back(call.id, holds_server_calls=False), native=None)
@@ -108,11 +109,12 @@ class Relay:
     def _release(self, calls: Sequence[ToolCall]) -> list[Part]:
         transcript = self._run.transcript
         ran_tools = len(transcript) > 1
-        is_kept = ran_tools or (bool(calls) and _would_be_lost(transcript[0]))
+        is_kept = ran_tools or (bool(calls) and self._would_be_lost(transcript[0]))
         parts: list[Part] = []
         for index, call in enumerate(calls):
             id = self._hand_back(call.id, holds_server_calls=ran_tools) if is_kept else call.id
-            parts += [CallStart(index, id, call.name), CallDelta(index, call.arguments)]
+            start = CallStart(index, id, call.name, native=None if is_kept else call.native)
+            parts += [start, CallDelta(index, call.arguments)]
         return parts
 
     def _hand_back(self, upstream_id: str, *, holds_server_calls: bool) -> str:
@@ -121,7 +123,9 @@ class Relay:
         self._handed_back[id] = upstream_id
         return id
 
-
-def _would_be_lost(turn: Message) -> bool:
-    """Whether a stock client, sending this turn back, would leave out what the model needs."""
-    return any(block.native or isinstance(block, Reasoning | Opaque) for block in turn.content)
+    def _would_be_lost(self, turn: Message) -> bool:
+        """Whether a stock client, sending this turn back, would leave out what the model needs."""
+        return any(
+            block.native.format != self._kept_format if block.native else type(block) is Reasoning
+            for block in turn.content
+        )

@@ -33,6 +33,7 @@ class MessagesDialect:
             response_format=JsonFormat(format.schema) if format else None,
             params=_params(asked),
             native=_with_betas(unknown(body, _KNOWN), headers.get(BETA)),
+            keeps_format=FORMAT,
             verbatim=Native(FORMAT, {name: body[name] for name in _VERBATIM if body.get(name)}),
         )
         return request, MessagesEncoder()
