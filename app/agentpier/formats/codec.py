@@ -51,6 +51,12 @@ def validate(value: object, shape: type[T], at: str = "") -> T:
         raise InvalidRequest(f"Invalid `{param or 'body'}`: {problem}.", param=param) from error
 
 
+def required(value: T | None, param: str) -> T:
+    if value is None:
+        raise InvalidRequest(f"`{param}` is required.", param=param)
+    return value
+
+
 def read_upstream(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     """A provider's body or frame."""
     try:

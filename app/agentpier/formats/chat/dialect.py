@@ -1,9 +1,8 @@
 """Reads what a chat-completions client sends."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
-from agentpier.core.errors import AgentpierError, InvalidRequest, Unsupported
+from agentpier.core.errors import AgentpierError, Unsupported
 from agentpier.core.messages import (
     Block,
     File,
@@ -22,9 +21,7 @@ from agentpier.core.request import PARAMS, ForcedTool, JsonFormat, Request, Tool
 from agentpier.formats.chat import schema
 from agentpier.formats.chat.encoder import ChatEncoder, envelope
 from agentpier.formats.chat.quirks import FORMAT
-from agentpier.formats.codec import encode, validate
-
-T = TypeVar("T")
+from agentpier.formats.codec import encode, required, validate
 
 _REQUEST_FIELDS = frozenset(schema.ChatRequest.__struct_fields__)
 # SDKs send their own copy of an answer back, with fields that no upstream takes as input.
@@ -73,12 +70,6 @@ def _unknown(raw: Json, known: frozenset[str]) -> Native | None:
     return Native(FORMAT, fields) if fields else None
 
 
-def _required(value: T | None, param: str) -> T:
-    if value is None:
-        raise InvalidRequest(f"`{param}` is required.", param=param)
-    return value
-
-
 def _message(message: schema.ChatMessage, raw: Json, index: int) -> Message:
     content: list[Block]
     if isinstance(message.content, str):
@@ -87,12 +78,12 @@ def _message(message: schema.ChatMessage, raw: Json, index: int) -> Message:
         content = []
     else:
         at = f"messages[{index}].content"
-        pairs = enumerate(zip(_required(message.content, at), raw["content"], strict=True))
+        pairs = enumerate(zip(required(message.content, at), raw["content"], strict=True))
         content = [_block(part, raw_part, f"{at}[{n}]") for n, (part, raw_part) in pairs]
     if message.role == "assistant":
         content = _assistant_content(message, content)
     elif message.role == "tool":
-        call_id = _required(message.tool_call_id, f"messages[{index}].tool_call_id")
+        call_id = required(message.tool_call_id, f"messages[{index}].tool_call_id")
         blocks = [b for b in content if isinstance(b, Text | Image | File | Opaque)]
         cache = next((block.cache for block in blocks if block.cache), None)
         for block in blocks:
@@ -123,18 +114,18 @@ def _block(part: schema.ContentPart, raw: Json, at: str) -> Block:
     cache = part.cache_control
     match part.type:
         case "text":
-            return Text(_required(part.text, f"{at}.text"), cache=cache)
+            return Text(required(part.text, f"{at}.text"), cache=cache)
         case "image_url":
-            image = _required(part.image_url, f"{at}.image_url")
+            image = required(part.image_url, f"{at}.image_url")
             if isinstance(image, str):
                 return Image(image, cache=cache)
             return Image(image.url, image.detail, cache=cache)
         case "file":
-            file = _required(part.file, f"{at}.file")
-            _required(file.file_data or file.file_id, f"{at}.file.file_data")
+            file = required(part.file, f"{at}.file")
+            required(file.file_data or file.file_id, f"{at}.file.file_data")
             return File(file.file_data, file.filename, file.file_id, cache=cache)
         case "refusal":
-            return Refusal(_required(part.refusal, f"{at}.refusal"))
+            return Refusal(required(part.refusal, f"{at}.refusal"))
         case _:
             return Opaque(native=Native(FORMAT, raw))
 
@@ -159,5 +150,5 @@ def _response_format(format: schema.ResponseFormat | None) -> JsonFormat | None:
         return None
     if format.type == "json_object":
         return JsonFormat()
-    spec = _required(format.json_schema, "response_format.json_schema")
+    spec = required(format.json_schema, "response_format.json_schema")
     return JsonFormat(spec.schema, spec.name, spec.description, spec.strict)

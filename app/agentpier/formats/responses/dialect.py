@@ -6,10 +6,10 @@ from agentpier.core.errors import AgentpierError, InvalidRequest, Unsupported
 from agentpier.core.messages import Json, Message, Native, Text
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
 from agentpier.formats.chat.encoder import envelope
-from agentpier.formats.codec import present, validate
+from agentpier.formats.codec import present, required, validate
 from agentpier.formats.responses import FORMAT, schema
 from agentpier.formats.responses.encoder import ResponsesEncoder
-from agentpier.formats.responses.input import add_items, required
+from agentpier.formats.responses.input import add_items
 
 _FIELDS = frozenset(schema.ResponsesRequest.__struct_fields__)
 _NOT_SERVED = {

@@ -1,9 +1,8 @@
 """Reads a client's input items as messages."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
-from agentpier.core.errors import InvalidRequest, Unsupported
+from agentpier.core.errors import Unsupported
 from agentpier.core.messages import (
     Block,
     File,
@@ -16,18 +15,11 @@ from agentpier.core.messages import (
     ToolCall,
     ToolResult,
 )
+from agentpier.formats.codec import required
 from agentpier.formats.media import data_url
 from agentpier.formats.responses import FORMAT
 from agentpier.formats.responses.output import unlabel
 from agentpier.formats.responses.schema import InputItem, InputPart
-
-T = TypeVar("T")
-
-
-def required(value: T | None, param: str) -> T:
-    if value is None:
-        raise InvalidRequest(f"`{param}` is required.", param=param)
-    return value
 
 
 def add_items(messages: list[Message], items: Iterable[InputItem]) -> None:
