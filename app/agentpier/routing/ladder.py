@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from agentpier.core.errors import ConfigError, NoProviders, ProviderNotConfigured
 from agentpier.providers.configured import GATEWAY_NAME
 from agentpier.providers.vendors import TIERS, VENDORS
-from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, MOCK, Snapshot
+from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Snapshot
 
 
 class Rung(Struct, frozen=True):
@@ -30,8 +30,10 @@ def climb(snapshot: Snapshot) -> Rung:
         return rung
     if snapshot.has_claude_login and not runner:
         return login_rung()
-    if snapshot.setup.settings.fallback_to_mock and not runner:
-        return Rung(MOCK, "mock-fallback", "no provider is set up, and the mock is allowed", MOCK)
+    settings = snapshot.setup.settings
+    if (settings.demo or settings.fallback_to_mock) and not runner:
+        allowed = "this is a demo" if settings.demo else "AP_FALLBACK_TO_MOCK is set"
+        return Rung(MOCK, "mock-fallback", f"no provider is set up, and {allowed}", MOCK)
     raise no_providers(snapshot)
 
 
@@ -71,6 +73,8 @@ def tier_model(provider: str, tier: str, snapshot: Snapshot) -> str:
         return str(model)
     if provider == GATEWAY_NAME:
         return tier_model("anthropic", tier, snapshot)
+    if provider == MOCK and setup.settings.demo:
+        return DEMO
     if provider in (MOCK, CUSTOM):
         return snapshot.model_object or provider
     if (provider, tier) == ("ollama", "sonnet") and "OLLAMA_MODEL" in setup.environment:

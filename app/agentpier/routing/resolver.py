@@ -8,7 +8,6 @@ from agentpier.config.schema import Profile
 from agentpier.core.errors import (
     AgentpierError,
     ModelNotFound,
-    NoProviders,
     ProviderNotConfigured,
 )
 from agentpier.providers import catalogue
@@ -33,13 +32,9 @@ def resolve(name: str, snapshot: Snapshot) -> Route:
     if (default := default_name(snapshot)) in profiles:
         route = _profile(default, snapshot)
         return replace(route, route="default", reason=f"the default is {route.reason}")
-    try:
-        return replace(_model(AUTO, snapshot), route="default")
-    except NoProviders:
-        if not snapshot.setup.settings.demo:
-            raise
-    reason = "no provider is set up, and this is a demo"
-    return replace(_profile(DEMO, snapshot), route="default", source="mock-fallback", reason=reason)
+    route = replace(_model(AUTO, snapshot), route="default")
+    is_demo = route.source == "mock-fallback" and snapshot.setup.settings.demo
+    return replace(route, profile=DEMO) if is_demo else route
 
 
 def default_name(snapshot: Snapshot) -> str:
