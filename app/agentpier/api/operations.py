@@ -56,7 +56,7 @@ async def resolve(call: AnyCall, model: Annotated[str, Query(max_length=256)] = 
     runtime, model = call.engine.runtime, model or AUTO
     route = await runtime.route(model)
     runtime.keys.check(call.caller, model, route)
-    return json_response(explain(model, route, runtime))
+    return json_response(explain(model, route, runtime.snapshot))
 
 
 @router.get("/runtime")

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from agentpier.core.errors import AgentpierError
-from agentpier.core.events import Event, MessageChunk, ReasoningChunk
+from agentpier.core.events import SYNTHETIC, Event, MessageChunk, ReasoningChunk
 from agentpier.core.messages import Message
 from agentpier.core.parts import FinishReason, Part, Usage
 from agentpier.core.request import Caller, Request
@@ -58,6 +58,9 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True):
 class Run:
     """Runners fill this in as they go; headers, metrics, history and traces read it."""
 
+    operation = "chat"
+    inferred: tuple[type[Event], ...] = ()
+    """The events that this run's runner can only infer."""
     # Where it went.
     route = "none"
     source = "none"
@@ -115,6 +118,8 @@ class Run:
         event.span_id = span.id
         event.parent_span_id = span.parent_id
         event.runner_source = self.source
+        if type(event) in self.inferred:
+            event.meta = SYNTHETIC
         if type(event) is not MessageChunk and type(event) is not ReasoningChunk:
             self.events.append(event)
         self._publish(event, self.caller.name)

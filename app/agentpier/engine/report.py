@@ -8,14 +8,14 @@ from agentpier.engine.engine import Engine
 from agentpier.engine.runtime import Runtime
 from agentpier.formats.codec import present
 from agentpier.routing.resolver import AUTO, default_name
-from agentpier.routing.route import Route
+from agentpier.routing.route import Route, Snapshot
 from agentpier.tools.menu import matches
 
 _TOOLS_SECONDS = 0.2
 
 
-def explain(asked: str, route: Route, runtime: Runtime) -> Json:
-    providers = runtime.snapshot.providers
+def explain(asked: str, route: Route, snapshot: Snapshot) -> Json:
+    providers = snapshot.providers
     first, *fallbacks = (
         {
             "provider": providers[t.provider].name if t.provider in providers else t.provider,
@@ -64,7 +64,7 @@ async def _model(name: str, runtime: Runtime) -> Json:
     described: Json = {"requested": name}
     try:
         plan = await runtime.plan(name)
-        described = explain(name, plan.route, runtime) | {"tools": []}
+        described = explain(name, plan.route, runtime.snapshot) | {"tools": []}
         if plan.offer:
             menu = await asyncio.wait_for(plan.offer.menu(), _TOOLS_SECONDS)
             described["tools"] = [

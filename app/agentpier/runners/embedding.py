@@ -32,6 +32,7 @@ class EmbeddingRunner:
         )
 
     async def run(self, request: Request, context: RunContext) -> None:
+        context.run.operation = "embeddings"
         # No fallbacks: another model's vectors would be wrong without looking wrong.
         model = next(iter(context.models), None)
         if not isinstance(model, ProviderModel):
