@@ -9,6 +9,7 @@ import msgspec
 import openai
 import pytest
 import yaml
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from prometheus_client.parser import text_string_to_metric_families
 
 from agentpier.api.server import Server, listen
@@ -66,7 +67,7 @@ class Gateway:
         fields = {"model": model, "messages": user(prompt), **fields}
         if not stream:
             return await self.openai.chat.completions.create(**fields)
-        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        state = ChatCompletionStreamState()
         fields = {"stream_options": {"include_usage": True}, **fields}
         async with await self.openai.chat.completions.create(stream=True, **fields) as chunks:
             async for chunk in chunks:

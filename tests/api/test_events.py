@@ -1,0 +1,97 @@
+import asyncio
+
+from agentpier.core.events import MessageChunk
+from agentpier.telemetry.bus import RING_FRAMES, EventBus
+from tests.support.gateway import eventually, openai_env
+from tests.support.upstream import Failure, Reply
+
+MOCK = {"AP_RUNNER": "mock"}
+TRACE = "0af7651916cd43dd8448eb211c80319c"
+
+
+def ended(events, runs=1):
+    return eventually(lambda: sum(e["type"] == "agent.conversation.end" for e in events) >= runs)
+
+
+async def test_a_subscriber_sees_every_event_with_its_source_and_trace(start):
+    gateway = await start(env=MOCK)
+    async with gateway.subscribe() as seen:
+        await gateway.post(headers={"traceparent": f"00-{TRACE}-b7ad6b7169203331-01"})
+        await ended(seen)
+    assert [{k: v for k, v in e.items() if k != "id"} for e in seen] == gateway.events[1:]
+    assert {(e["runner_source"], e["trace_id"]) for e in seen} == {("explicit-runner", TRACE)}
+    assert seen[0]["parent_span_id"] == "b7ad6b7169203331"
+
+
+async def test_filters_and_resuming(start):
+    gateway = await start(env=MOCK)
+    async with gateway.subscribe(types="agent.conversation.*,agent.error") as seen:
+        await gateway.post(), await gateway.post()
+        await ended(seen, 2)
+    assert len(seen) == 4
+
+    async with gateway.subscribe({"last-event-id": seen[1]["id"]}) as resumed:
+        await ended(resumed)
+    assert resumed[0] == seen[2]
+    async with gateway.subscribe({"last-event-id": "0"}, run_id=seen[2]["run_id"]) as one:
+        await ended(one)
+    assert {event["run_id"] for event in one} == {seen[2]["run_id"]}
+
+
+async def test_frames_can_come_without_names(start):
+    gateway = await start(env=MOCK)
+    await gateway.post()
+    for named, second in (("true", "event: "), ("false", "data: ")):
+        async with gateway.http.stream("GET", f"/events?after=0&named={named}") as response:
+            text = ""
+            async for piece in response.aiter_text():
+                if "data:" in (text := text + piece):
+                    break
+        assert text[text.index("id: ") :].split("\n")[1].startswith(second)
+
+
+async def test_a_key_sees_only_its_own_runs(start):
+    gateway = await start({"keys": {"a": {"key": "a"}, "b": {"key": "b"}}}, MOCK)
+    async with gateway.subscribe({"authorization": "Bearer a", "last-event-id": "0"}) as seen:
+        await gateway.post(headers={"authorization": "Bearer b"})
+        own = await gateway.post(headers={"authorization": "Bearer a"})
+        await ended(seen)
+    assert {event["run_id"] for event in seen} == {own.headers["x-agentpier-run-id"]}
+
+
+async def test_a_reader_that_falls_behind_is_told_how_much_it_missed():
+    bus = EventBus()
+    batches = bus.follow()
+    for number in range(RING_FRAMES + 7):
+        bus.publish(MessageChunk(str(number)))
+    (_, notice), (_, first), *_ = await asyncio.wait_for(anext(batches), 5)
+    assert notice.type == "events.dropped" and b'"count":7' in notice.data
+    assert b'"delta":"7"' in first.data
+    await batches.aclose()
+
+
+async def test_metrics_carry_the_runner_source(start, upstream):
+    gateway = await start(env=openai_env(upstream))
+    upstream.script(Reply("ok"))
+    await gateway.chat("gpt-4o")
+    labels = {"runner_source": "env-openai", "provider": "openai", "model": "gpt-4o"}
+    runs = await gateway.samples("agentpier_runs_total")
+    assert runs == [(labels | {"route": "family", "outcome": "success"}, 1)]
+    assert (labels | {"direction": "output"}, 5) in await gateway.samples("agentpier_tokens_total")
+    assert await gateway.samples("agentpier_runs_in_flight") == [
+        ({"runner_source": "env-openai"}, 0)
+    ]
+
+
+async def test_no_caller_can_multiply_the_series(start, upstream):
+    gateway = await start(env=openai_env(upstream))
+    upstream.default = Failure(404)
+
+    async def lines_after(numbers):
+        for n in numbers:
+            await gateway.post(f"gpt-made-up-{n}", user=f"user-{n}")
+            await gateway.post(f"unknown-{n}")
+            await gateway.http.get(f"/runs/{n}"), await gateway.http.get(f"/path-{n}")
+        return (await gateway.http.get("/metrics")).text.count("\n")
+
+    assert await lines_after(range(2)) == await lines_after(range(2, 30))

@@ -1,0 +1,47 @@
+import asyncio
+
+from tests.support.fake_ollama import FakeOllama
+from tests.support.gateway import eventually, openai_env
+from tests.support.outside import free_port
+
+
+async def ids(gateway):
+    return {model.id: model async for model in gateway.openai.models.list()}
+
+
+async def test_the_list_has_profiles_tiers_and_each_providers_models(start, upstream):
+    upstream.models = ["gpt-4o", "odd-one"]
+    config = {"profiles": {"helper": {"model": "gpt-4o"}}}
+    gateway = await start(config, openai_env(upstream))
+
+    async def refreshed():
+        return (found := await ids(gateway)) and "openai/odd-one" in found and found
+
+    found = await eventually(refreshed)
+    assert list(found) == ["helper", "auto", "opus", "sonnet", "haiku", "gpt-4o", "openai/odd-one"]
+    assert found["helper"].context_length == 128_000
+    assert (await gateway.openai.models.retrieve("openai/odd-one")).owned_by == "openai"
+
+
+async def test_a_provider_that_hangs_does_not_delay_the_list(start):
+    writers = []
+    async with await asyncio.start_server(lambda _, w: writers.append(w), "127.0.0.1") as silent:
+        url = f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}"
+        gateway = await start(
+            env={"XAI_API_KEY": "k"}, config={"providers": {"xai": {"base_url": url}}}
+        )
+        assert "grok-4.7" in await asyncio.wait_for(ids(gateway), 5)
+        for writer in writers:
+            writer.close()
+
+
+async def test_an_untagged_name_stays_ollamas_while_it_is_down(start):
+    async with FakeOllama() as ollama:
+        ollama.models = ["mistral:latest"]
+        vendor = {"base_url": f"http://127.0.0.1:{free_port()}", "api_key": "k"}
+        gateway = await start({"providers": {"mistral": vendor}}, {"OLLAMA_HOST": ollama.base_url})
+        assert "mistral:latest" in await ids(gateway)
+    await gateway.engine.rebuild()
+    await gateway.engine.runtime.discover()
+    explained = (await gateway.http.get("/resolve", params={"model": "mistral"})).json()
+    assert (explained["provider"], explained["runner_source"]) == ("ollama", "env-ollama")

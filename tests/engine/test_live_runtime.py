@@ -1,0 +1,146 @@
+import asyncio
+import os
+
+import pytest
+
+from agentpier.core.errors import ConfigError
+from tests.support.gateway import eventually, openai_env
+from tests.support.kitchen import config, results, start_kitchen
+from tests.support.mcp_server import ScriptedServer
+from tests.support.upstream import Call, Reply
+
+SKILL = "---\nname: poems\ndescription: {}\n---\nRhyme every line."
+
+
+async def prompt_becomes(gateway, upstream, text):
+    async def is_there():
+        await gateway.chat("helper")
+        return text in str(upstream.last)
+
+    upstream.default = Reply("ok")
+    await eventually(is_there)
+
+
+async def test_each_kind_of_file_takes_effect_when_saved(start, upstream):
+    profile = {"tools": ["kit", "skills"], "system_prompt": ["${WORD}", {"file": "rules.md"}]}
+    files = {
+        ".env": "WORD=first",
+        "rules.md": "Rule one.",
+        "skills/poems/SKILL.md": SKILL.format("Verse"),
+    }
+    gateway = await start_kitchen(
+        start, upstream, extra={"skills": ["skills"]}, files=files, **profile
+    )
+    await prompt_becomes(gateway, upstream, r"first\n\nRule one.\n\n")
+    assert "poems: Verse" in str(upstream.last) and "Rhyme" not in str(upstream.last)
+
+    for name, text, expected in [
+        (".env", "WORD=second", "second"),
+        ("rules.md", "Rule two.", "Rule two."),
+        ("skills/poems/SKILL.md", SKILL.format("Sonnets"), "Sonnets"),
+        ("kit.py", "from agentpier import tool\n@tool\ndef fresh() -> str: ...", "fresh"),
+    ]:
+        (gateway.directory / name).write_text(text)
+        await prompt_becomes(gateway, upstream, expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("profiles: {helper: {modle: x}}", "did you mean `model`"), ("a: [", "line 1"), ("", "empty")],
+)
+async def test_a_bad_edit_keeps_the_last_good_runtime(start, upstream, caplog, text, cause):
+    gateway = await start_kitchen(start, upstream)
+    (gateway.directory / "agentpier.yaml").write_text(text)
+    await eventually(lambda: gateway.events[-1].get("status") == "error")
+    assert cause in gateway.events[-1]["error"] and cause in caplog.text
+    assert cause in (await gateway.http.get("/runtime")).json()["error"]
+    assert (await gateway.http.post("/runtime/rebuild")).status_code == 422
+    assert (await gateway.http.get("/readyz")).status_code == 200
+    await prompt_becomes(gateway, upstream, "explode")
+
+    gateway.write_config(config(system_prompt="Mended"))
+    await prompt_becomes(gateway, upstream, "Mended")
+    assert (await gateway.http.get("/runtime")).json()["status"] == "ready"
+
+
+async def test_a_burst_of_changes_is_one_build(start):
+    engine = (await start()).engine
+    for number in range(20):
+        engine.contributions.add_prompt(str(number))
+    await asyncio.sleep(0)
+    await engine.runtimes.settled()
+    assert engine.runtimes.builds == 2
+
+
+def is_alive(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+async def test_a_run_keeps_its_runtime_and_connections_until_it_ends(start, upstream, tmp_path):
+    server = ScriptedServer(tmp_path)
+    settings = {"mcp_servers": {"m": server.stdio()}}
+    settings["profiles"] = {"helper": {"model": "gpt-4o", "tools": ["m"], "approve": ["m"]}}
+    gateway = await start(settings, openai_env(upstream))
+    connection = gateway.engine.runtime.mcp_servers["m"]
+    await gateway.engine.rebuild()
+    assert gateway.engine.runtime.mcp_servers["m"] is connection
+
+    upstream.script(Reply(calls=[Call("echo", {"text": "still here"})]), Reply("ok"))
+    request = asyncio.create_task(gateway.post("helper"))
+    (waiting,) = await eventually(lambda: gateway.events_of("agent.input.request"), 60)
+    gateway.write_config({"profiles": {"other": {}}})
+    await gateway.engine.rebuild()
+    assert (await gateway.post("helper")).status_code == 404
+
+    await gateway.http.post(f"/approvals/{waiting['approval_id']}", json={"decision": "approve"})
+    assert (await request).status_code == 200 and results(upstream.last) == ["still here"]
+    (pid,) = server.seen("start")
+    await eventually(lambda: not is_alive(pid))
+
+
+async def test_a_toolset_that_is_down_fails_the_run(start, upstream):
+    settings = {"mcp_servers": {"m": {"command": "false"}}, "profiles": {"p": {"tools": ["m.*"]}}}
+    response = await (await start(settings, openai_env(upstream))).post("p")
+    assert (response.status_code, response.json()["error"]["code"]) == (503, "toolset_unavailable")
+
+
+async def test_the_model_behind_auto_can_be_changed(start, upstream):
+    gateway = await start(env=openai_env(upstream))
+    upstream.default = Reply("ok")
+    state = await gateway.http.put("/runtime/model", json={"model": "gpt-4o"})
+    assert state.json()["default"]["model"] == (await gateway.chat()).model == "gpt-4o"
+    assert (await gateway.http.put("/runtime/model", json={"model": "nope"})).status_code == 404
+    assert (await gateway.chat()).model == "gpt-4o"
+    state = await gateway.http.put("/runtime/model", json={"model": None})
+    assert state.json()["active_model"] == "sonnet"
+
+
+async def test_the_status_follows_what_can_be_served(start, upstream):
+    gateway = await start()
+    gateway.write_config({"providers": {"own": {"base_url": upstream.base_url}}})
+    await gateway.engine.rebuild()
+    (gateway.directory / ".env").write_text("AP_MODEL=own/m")
+    await gateway.engine.rebuild()
+    statuses = [event["status"] for event in gateway.events_of("runtime.state")]
+    assert statuses == ["no-providers", "loading", "no-active-model", "loading", "ready"]
+
+
+@pytest.mark.parametrize(
+    ("profile", "message"),
+    [
+        (
+            {"tools": ["clok.*"]},
+            "profiles.p.tools: `clok.\\*` names no toolset. Did you mean `clock`",
+        ),
+        ({"deny": ["files.*"]}, "needs `workspace:`"),
+        ({"provider": "nobody"}, "profiles.p.provider: there is no such provider"),
+        ({"params": {"temperature": 9}}, "params.temperature"),
+    ],
+)
+async def test_a_profiles_mistakes_are_config_errors(start, profile, message):
+    with pytest.raises(ConfigError, match=message):
+        await start({"profiles": {"p": profile}})
