@@ -1,0 +1,1 @@
+"""Instruments that time the gateway from outside, on loopback. They need Linux."""
