@@ -26,6 +26,7 @@ from agentpier.state.interface import State
 from agentpier.state.stores import open_state
 from agentpier.telemetry.bus import EventBus
 from agentpier.telemetry.metrics import Metrics
+from agentpier.telemetry.traces import tracing
 from agentpier.tools.contributions import Contributions
 from agentpier.tools.mcp.pool import McpPool
 
@@ -190,6 +191,7 @@ class Engine:
         stack.push_async_callback(self._transport.aclose)
         services = Services(state, self._transport, McpPool(), LoginProbe())
         stack.push_async_callback(services.mcp.aclose)
+        await stack.enter_async_context(tracing(blueprint.snapshot.setup, self.observers))
         stack.push_async_callback(self.drain, 0)
         self._transport.mark = f"agentpier-{state.deployment_id}"
         self.quotas = Quotas(state)
