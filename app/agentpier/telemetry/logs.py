@@ -8,12 +8,13 @@ from collections import deque
 from contextlib import suppress
 from typing import TextIO
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from agentpier.core.run import Run, RunSummary
 from agentpier.formats.codec import encode_line
+from agentpier.state.records import summarise
 
-_MAX_WAITING = 20_000
+MAX_WAITING = 20_000
 _BATCH_SECONDS = 0.1
 
 
@@ -30,24 +31,34 @@ class Log(logging.Handler):
         super().__init__()
         self._render = _json_line if as_json else _text_line
         self._stream = stream or sys.stderr
-        self._waiting: deque[RunSummary | _Notice] = deque(maxlen=_MAX_WAITING)
+        self._waiting: deque[RunSummary | _Notice] = deque()
+        self._dropped = 0
         self._timer: threading.Timer | None = None
         self._writing = threading.Lock()
 
     def add_run(self, run: Run) -> None:
-        self._add(run.summary())
+        self._add(summarise(run))
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._add(_Notice(record.created, record.levelname.lower(), self.format(record)))
+        # A file's name can hold lone surrogates, and one of those would cost the whole batch.
+        message = self.format(record).encode(errors="backslashreplace").decode()
+        self._add(_Notice(record.created, record.levelname.lower(), message))
 
     def flush(self) -> None:
         with self._writing, suppress(OSError, ValueError):
             entries = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            if dropped := self._dropped:
+                self._dropped -= dropped
+                message = f"{dropped} lines were dropped, because nothing was reading the log."
+                entries.append(_Notice(time.time(), "warning", message))
             self._stream.write("".join(map(self._render, entries)))
             self._stream.flush()
 
     def _add(self, entry: RunSummary | _Notice) -> None:
-        self._waiting.append(entry)
+        if len(self._waiting) < MAX_WAITING:
+            self._waiting.append(entry)
+        else:
+            self._dropped += 1
         if self._timer is None:
             self._timer = threading.Timer(_BATCH_SECONDS, self._drain)
             self._timer.daemon = True
@@ -60,16 +71,20 @@ class Log(logging.Handler):
 
 
 def _json_line(entry: RunSummary | _Notice) -> str:
-    return encode_line(entry).decode() + "\n"
+    if isinstance(entry, _Notice):
+        return encode_line(entry).decode() + "\n"
+    ended = entry.started + (entry.duration_ms or 0) / 1000
+    line = {"time": ended, "level": "info", "message": "run", **to_builtins(entry)}
+    return encode_line(line).decode() + "\n"
 
 
 def _text_line(entry: RunSummary | _Notice) -> str:
     if isinstance(entry, _Notice):
         message = "\n         ".join(map(_printable, entry.message.split("\n")))
         return f"{_clock(entry.time)} {entry.level}: {message}\n"
-    line = f"{_clock(entry.started)} {entry.id} {entry.outcome} {entry.model}"
+    line = f"{_clock(entry.started)} {entry.id} {entry.outcome} {_word(entry.model)}"
     if entry.provider:
-        line += f" -> {entry.provider}/{entry.served_model}"
+        line += " -> " + _word(f"{entry.provider}/{entry.served_model}")
     line += f" ({entry.runner_source}) key={entry.key} {entry.duration_ms:.0f}ms"
     if entry.input_tokens is not None:
         line += f" tokens={entry.input_tokens}+{entry.output_tokens}"
@@ -84,6 +99,10 @@ def _clock(moment: float) -> str:
     return time.strftime("%H:%M:%S", time.localtime(moment))
 
 
+def _word(name: str) -> str:
+    """A caller chooses the model's name, and must not forge a line or a field with it."""
+    return name if name.isprintable() and " " not in name else repr(name)
+
+
 def _printable(text: str) -> str:
-    """A caller chooses the model's name, and must not be able to forge a line with it."""
     return text if text.isprintable() else text.encode("unicode_escape").decode()
