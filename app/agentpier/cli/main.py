@@ -1,42 +1,245 @@
-"""The `agentpier` command."""
+"""The `agentpier` command. Each command imports its work when it runs, so `--help` is quick."""
 
+import io
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
+from typer.core import TyperGroup
 
-from agentpier.core.errors import AgentpierError
+from agentpier.cli import terminal
+from agentpier.core.errors import AgentpierError, ConfigError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+if TYPE_CHECKING:
+    from agentpier.config.setup import Sources
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # Not every console has emoji.
+        try:
+            return super().invoke(ctx)
+        except AgentpierError as error:
+            terminal.complain(error)
+            raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+        except KeyboardInterrupt:
+            typer.echo(err=True)
+            raise
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="New here? Try `agentpier playground --demo`, which needs no key.",
+)
+config_app = typer.Typer()
+app.add_typer(config_app, name="config")
+
+ConfigFile = Annotated[
+    Path | None,
+    Option("--config", "-c", metavar="FILE", help="The YAML file. [default: agentpier.yaml]"),
+]
+Host = Annotated[str | None, Option(help="The address to listen on. [default: 127.0.0.1]")]
+Port = Annotated[int | None, Option(help="The port; 0 picks a free one. [default: 8000]")]
+Demo = Annotated[bool, Option("--demo", help="Add `demo`, a scripted model that needs no key.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Approved = Annotated[
+    list[str] | None,
+    Option(metavar="PATTERN", help="Approve these tools unasked, such as 'files.*'. Repeatable."),
+]
+
+
+def _sources(config: Path | None, demo: bool = False, **settings: object) -> "Sources":
+    from agentpier.config.setup import Sources
+
+    return Sources(overrides={"config": config, "demo": demo or None, **settings})
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        terminal.show(f"agentpier {version('agentpier')}")
+        raise typer.Exit
 
 
 @app.callback()
-def agentpier() -> None:
+def agentpier(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     """An OpenAI-compatible gateway that runs the tool loop on the server."""
 
 
 @app.command()
 def serve(
-    host: Annotated[str | None, typer.Option(help="The address to listen on.")] = None,
-    port: Annotated[int | None, typer.Option(help="The port; 0 picks a free one.")] = None,
-    config: Annotated[Path | None, typer.Option(help="The YAML file.")] = None,
-    demo: Annotated[bool, typer.Option("--demo", help="Add a scripted model.")] = False,
+    host: Host = None, port: Port = None, config: ConfigFile = None, demo: Demo = False
 ) -> None:
     """Run the gateway."""
-    from agentpier.api import server
-    from agentpier.config.setup import Sources
+    from agentpier.cli import serving
 
-    def announce(url: str, _: object) -> None:
-        typer.echo(f"Agentpier is listening on {url}")
-        if demo:
-            body = (
-                '{"model": "auto", "messages": [{"role": "user", "content": "What time is it?"}]}'
-            )
-            typer.echo(f"Try it:\n  curl {url}/v1/chat/completions -d '{body}'")
+    serving.serve(_sources(config, demo, host=host, port=port))
 
-    overrides = {"host": host, "port": port, "config": config, "demo": demo or None}
-    try:
-        server.serve(Sources(overrides=overrides), announce)
-    except AgentpierError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2) from None
+
+@app.command()
+def playground(
+    host: Host = None,
+    port: Port = None,
+    config: ConfigFile = None,
+    demo: Demo = False,
+    browser: Annotated[bool, Option(help="Open the page, or only print its address.")] = True,
+) -> None:
+    """Run the gateway and open the dashboard's chat."""
+    from agentpier.cli import serving
+
+    serving.playground(_sources(config, demo, host=host, port=port), opens_browser=browser)
+
+
+@app.command()
+def run(
+    prompt: Annotated[str | None, Argument(help="What to ask; - reads standard input.")] = None,
+    model: Annotated[
+        str, Option("--model", "-m", metavar="NAME", help="A model, tier or profile.")
+    ] = "auto",
+    system: Annotated[
+        str | None, Option("--system", "-s", metavar="TEXT", help="A system prompt.")
+    ] = None,
+    approve: Approved = None,
+    config: ConfigFile = None,
+    demo: Demo = False,
+    as_json: AsJson = False,
+) -> None:
+    """Stream an answer, or chat. No server is needed.
+
+    The answer goes to standard output, and tool calls to standard error. Without a prompt this is
+    a chat, unless one is piped in.
+    """
+    from agentpier.cli import chat
+
+    sources = _sources(config, demo)
+    chat.run(sources, prompt, model, system=system, approved=approve or (), as_json=as_json)
+
+
+@app.command("eval")
+def evaluate(
+    cases: Annotated[Path, Argument(help="A YAML file of prompts and expectations.")],
+    model: Annotated[
+        list[str] | None,
+        Option("--model", "-m", metavar="NAME", help="In place of the file's. Repeatable."),
+    ] = None,
+    concurrency: Annotated[int, Option(min=1, metavar="N", help="How many cases run at once.")] = 4,
+    approve: Approved = None,
+    config: ConfigFile = None,
+    demo: Demo = False,
+    as_json: AsJson = False,
+) -> None:
+    """Test prompts against one or more models.
+
+    Exits with 1 if a case fails. A file looks like this:
+
+    \b
+      models: [sonnet, assistant]
+      cases:
+        - prompt: What is the capital of France?
+          expect: {contains: Paris}
+
+    A case can also expect `equals`, `not_contains`, `matches`, `tools` and `json_schema`.
+    """
+    from agentpier.cli import evaluation
+
+    has_passed = evaluation.evaluate(
+        _sources(config, demo),
+        cases,
+        model or (),
+        concurrency=concurrency,
+        approved=approve or (),
+        as_json=as_json,
+    )
+    raise typer.Exit(0 if has_passed else 1)
+
+
+@app.command()
+def init(
+    path: Annotated[Path | None, Argument(help="Where. [default: agentpier.yaml]")] = None,
+) -> None:
+    """Write a starter config. It never overwrites a file."""
+    from agentpier.cli import starter
+
+    starter.write_starter(path)
+
+
+@app.command()
+def resolve(
+    model: Annotated[str, Argument(help="A model, tier or profile.")] = "auto",
+    config: ConfigFile = None,
+    demo: Demo = False,
+    as_json: AsJson = False,
+) -> None:
+    """Explain where a model's requests would go, and why."""
+    from agentpier.cli import resolving
+
+    resolving.show_route(_sources(config, demo), model, as_json=as_json)
+
+
+@app.command()
+def doctor(config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Check the config, providers, models and MCP servers.
+
+    Each finding comes with its fix. Exits with 1 if one is an error. No model is called.
+    """
+    from agentpier.cli.doctor import examine
+
+    raise typer.Exit(0 if examine(_sources(config), as_json=as_json) else 1)
+
+
+@app.command()
+def pull(
+    model: Annotated[str, Argument(help="opus, sonnet, haiku, or an Ollama model.")] = "sonnet",
+    config: ConfigFile = None,
+) -> None:
+    """Have Ollama download a model."""
+    from agentpier.cli import pulling
+
+    pulling.pull(_sources(config), model)
+
+
+@config_app.callback(invoke_without_command=True)
+def show_config(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Show or change the variables. Secrets stay hidden."""
+    from agentpier.cli import variables
+
+    context.obj = _sources(config)
+    if context.invoked_subcommand is None:
+        variables.show_variables(context.obj, as_json=as_json)
+
+
+@config_app.command("set")
+def set_variable(
+    context: typer.Context,
+    name: Annotated[str, Argument(help="The variable, or NAME=VALUE.")],
+    value: Annotated[str | None, Argument(help="Its value.")] = None,
+) -> None:
+    """Check a value and save it in .env.
+
+    Leave the value out to type it at a hidden prompt or pipe it in, which keeps a secret out of
+    your shell's history.
+    """
+    from agentpier.cli import variables
+
+    variables.set_variable(context.obj, name, value)
+
+
+@config_app.command("unset")
+def unset_variable(context: typer.Context, name: str) -> None:
+    """Remove a variable from .env."""
+    from agentpier.cli import variables
+
+    variables.unset_variable(context.obj, name)

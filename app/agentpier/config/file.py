@@ -1,7 +1,7 @@
 """Finds and reads the YAML file."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,10 @@ from agentpier.core.errors import ConfigError
 DEFAULT_PATHS = (Path("agentpier.yaml"), Path("config/agentpier.yaml"))
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_FREE_FORM = ("params", "options", "capabilities")
+_TAG = "tag:yaml.org,2002:"
+_NOT_IN_JSON = {f"{_TAG}timestamp", f"{_TAG}value"}
+_GUESSED = _NOT_IN_JSON | {f"{_TAG}int", f"{_TAG}float", f"{_TAG}bool"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -38,15 +42,46 @@ def find_config(explicit: Path | None, directory: Path) -> Path | None:
     return next((directory / path for path in DEFAULT_PATHS if (directory / path).is_file()), None)
 
 
-def parse_yaml(text: str, path: Path) -> Any:
-    """Errors give the place but never quote the line, which may hold a key."""
+def parse_yaml(text: str, path: Path, free_form: Collection[str] = _FREE_FORM) -> Any:
+    """Values stay as they were written, except under the keys `free_form`, which have no schema.
+
+    Errors give the place but never quote the line, which may hold a key.
+    """
     try:
-        return yaml.load(text, _Loader)
+        loader = _Loader(text)
+        if (root := loader.get_single_node()) is None:
+            return None
+        _keep_as_text(root, free_form)
+        return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{path}{line}: {error.problem}.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid YAML: {error}") from None
+
+
+def _keep_as_text(root: yaml.Node, free_form: Collection[str]) -> None:
+    """YAML would make 3.1 of `3.10`, 83 of `0123` and False of `no`. The schema knows better."""
+    waiting, seen = [(root, _GUESSED)], set()
+    while waiting:
+        node, tags = waiting.pop()
+        if id(node) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                name = re.sub(r"[-_\s]", "", key.value).lower() if key.id == "scalar" else None
+                waiting += [(key, _GUESSED), (value, _NOT_IN_JSON if name in free_form else tags)]
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += [(item, tags) for item in node.value]
+        elif node.tag in tags:
+            node.tag = f"{_TAG}str"
+
+
+def variables_in(path: Path) -> list[str]:
+    """The names of the variables that a config file expands."""
+    found = _VARIABLE.findall(repr(parse_yaml(read_text(path), path)))
+    return [name.upper() for is_escaped, name, _ in found if not is_escaped]
 
 
 def read_config(path: Path, environment: Environment) -> Config:

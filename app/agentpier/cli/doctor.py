@@ -1,0 +1,246 @@
+"""`doctor`: checks a setup from end to end, without calling a model or storing anything."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+import msgspec
+import typer
+
+from agentpier.cli import terminal
+from agentpier.cli.survey import ingredients_of, look_for_login
+from agentpier.cli.variables import misspelt, without_secrets
+from agentpier.config.setup import Setup, Sources
+from agentpier.core.errors import AgentpierError, ConfigError, NoProviders, UpstreamAuthError
+from agentpier.engine.blueprint import Blueprint, draft
+from agentpier.providers import catalogue
+from agentpier.providers.provider import Provider
+from agentpier.providers.spec import Endpoint, ProviderSpec
+from agentpier.providers.transport import Transport
+from agentpier.providers.vendors import TIERS
+from agentpier.routing.preflight import check, declared
+from agentpier.routing.resolver import AUTO, resolve
+from agentpier.routing.route import Snapshot, Target
+from agentpier.state.stores import open_state
+from agentpier.tools.mcp.pool import McpPool
+from agentpier.tools.menu import matches
+from agentpier.tools.toolkit import named_toolsets
+
+Level = Literal["ok", "warning", "error"]
+
+_PROVIDER_SECONDS = 10
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    subject: str
+    message: str
+    fix: str | None = None
+
+
+def examine(sources: Sources, *, as_json: bool) -> bool:
+    """Whether there was no error."""
+    logging.disable()  # What a connection would log becomes a finding.
+    findings = list(_all_findings(sources))
+    is_healthy = all(finding.level != "error" for finding in findings)
+    if as_json:
+        terminal.show_json({"ok": is_healthy, "findings": [asdict(f) for f in findings]})
+        return is_healthy
+    for finding in findings:
+        typer.secho(f"{finding.level:8}", fg=_COLOURS[finding.level], nl=False)
+        text = f"{finding.subject}: {finding.message}"
+        text += f"\nfix: {finding.fix}" if finding.fix else ""
+        terminal.show(text.replace("\n", "\n" + " " * 8))
+    return is_healthy
+
+
+def _all_findings(sources: Sources) -> Iterator[Finding]:
+    try:
+        for name, nearest in misspelt(sources).items():
+            yield Finding("warning", name, "This is not a setting.", f"Rename it to {nearest}.")
+        settings = sources.read().settings
+        ingredients = replace(ingredients_of(sources), listening=(settings.host, settings.port))
+        blueprint = draft(ingredients, lambda _: None)
+    except ConfigError as error:
+        yield Finding("error", "config", error.message, "Correct that, and run this again.")
+        return
+    setup = blueprint.snapshot.setup
+    yield Finding("ok", "config", str(setup.config_path or "No file, and none is needed."))
+    dotenv = setup.directory / ".env"
+    if os.name == "posix" and dotenv.is_file() and dotenv.stat().st_mode & 0o077:
+        yield Finding("warning", ".env", "Other users can read it.", f"Run `chmod 600 {dotenv}`.")
+
+    async def from_outside() -> tuple[list[Finding], ...]:
+        return await asyncio.gather(_store(setup), _models(blueprint.snapshot), _tools(blueprint))
+
+    for findings in asyncio.run(from_outside()):
+        yield from findings
+
+
+async def _store(setup: Setup) -> list[Finding]:
+    if url := setup.settings.valkey_url:
+        try:
+            state = await open_state(setup)
+            problem = state.problem
+            await state.aclose()
+        except ConfigError as error:
+            problem = error.message
+        place, fix = without_secrets(url), "Start Valkey, or correct AP_VALKEY_URL."
+    else:
+        place, fix = str(setup.data_dir), "Set AP_DATA_DIR to a folder that you can write to."
+        nearest = next(path for path in (setup.data_dir, *setup.data_dir.parents) if path.exists())
+        is_usable = nearest.is_dir() and os.access(nearest, os.W_OK)
+        problem = None if is_usable else f"{nearest} is not a writable folder."
+    return [Finding("error", "store", problem, fix) if problem else Finding("ok", "store", place)]
+
+
+async def _models(snapshot: Snapshot) -> list[Finding]:
+    transport = Transport()
+    places = [(key, spec, e) for key, spec in snapshot.providers.items() for e in spec.endpoints]
+    try:
+        answers = await asyncio.gather(*(_ask(spec, e, transport) for _, spec, e in places))
+    finally:
+        await transport.aclose()
+    findings: list[Finding] = []
+    offered: dict[str, list[str]] = {}
+    for (key, _, _), (finding, names) in zip(places, answers, strict=True):
+        if names is not None:
+            offered.setdefault(key, []).extend(name.lower() for name in names)
+        elif key == "ollama" and not snapshot.is_ollama_configured:
+            continue  # Nobody said that there is one.
+        findings.append(finding)
+    if "ollama" in offered:
+        snapshot = snapshot.with_ollama(frozenset(offered["ollama"]))
+    snapshot = await look_for_login(snapshot, declared(snapshot))
+    for name in declared(snapshot):
+        findings += _route(name, snapshot, offered)
+    return [*findings, *_tiers(snapshot, offered)]
+
+
+async def _ask(
+    spec: ProviderSpec, endpoint: Endpoint, transport: Transport
+) -> tuple[Finding, list[str] | None]:
+    subject = f"provider {spec.name}"
+    address = without_secrets(endpoint.base_url) or spec.wire
+    provider = Provider(msgspec.structs.replace(spec, endpoints=(endpoint,)), transport)
+    fix = f"Check {endpoint.url_origin or 'the network'}, and that {address} is up."
+    try:
+        names = await asyncio.wait_for(provider.list_models(), _PROVIDER_SECONDS)
+    except TimeoutError:
+        return Finding("error", subject, f"No answer in {_PROVIDER_SECONDS} s.", fix), None
+    except AgentpierError as error:
+        if isinstance(error, UpstreamAuthError):
+            fix = f"Put a valid credential in {endpoint.key_origin}."
+        # Some servers that chat perfectly well have no list of models.
+        level: Level = "warning" if error.status in (404, 405) else "error"
+        return Finding(level, subject, error.message.removeprefix(f"{spec.name}: "), fix), None
+    if names is None:
+        fix = f"Try it with `agentpier run -m {spec.name}/MODEL Hello`."
+        return Finding("warning", subject, "It lists no models, so it is untested.", fix), None
+    return Finding("ok", subject, f"{address} offers {_count(names, 'model')}."), names
+
+
+def _route(name: str, snapshot: Snapshot, offered: Mapping[str, list[str]]) -> list[Finding]:
+    subject = f"model {name}"
+    try:
+        route = resolve(name, snapshot)
+    except AgentpierError as error:
+        # A gateway can do without a default, so long as it has something else to serve.
+        is_spare = name == AUTO and not check(snapshot, declared(snapshot)).is_blocked
+        level: Level = "warning" if is_spare and isinstance(error, NoProviders) else "error"
+        fix = "Set a provider's key with `agentpier config set NAME`, or name another model."
+        is_repeat = isinstance(error, NoProviders) and name != AUTO
+        return [Finding(level, subject, "It has no provider." if is_repeat else error.message, fix)]
+    where = f"profiles.{route.profile}" if route.profile else "AP_MODEL"
+    findings = [
+        Finding(fault[0] if target is route.targets[0] else "warning", subject, *fault[1:])
+        for target in route.targets
+        if (fault := _fault(target, where, snapshot, offered))
+    ]
+    profile = snapshot.setup.config.profiles.get(route.profile or "")
+    if profile and route.runner == "agent" and len(route.targets) <= len(profile.fallbacks):
+        fix = f"Set up that fallback's provider, or take it out of {where}.fallbacks."
+        findings.append(Finding("warning", subject, f"{route.reason}.", fix))
+    first = route.targets[0]
+    return findings or [Finding("ok", subject, f"{first.model} at {first.provider}.")]
+
+
+def _tiers(snapshot: Snapshot, offered: Mapping[str, list[str]]) -> Iterator[Finding]:
+    """Tiers that no declared model uses; clients can still ask for them."""
+    names = declared(snapshot)
+    used = {t.model for n in check(snapshot, names).usable for t in resolve(n, snapshot).targets}
+    for tier in check(snapshot, TIERS).usable:
+        target = resolve(tier, snapshot).targets[0]
+        where = f"tiers.{target.provider}.{tier}"
+        if target.model not in used and (fault := _fault(target, where, snapshot, offered)):
+            yield Finding("warning", f"tier {tier}", *fault[1:])
+
+
+def _fault(
+    target: Target, where: str, snapshot: Snapshot, offered: Mapping[str, list[str]]
+) -> tuple[Level, str, str] | None:
+    if (spec := snapshot.providers.get(target.provider)) is None:
+        return None
+    model, names = target.model, offered.get(target.provider)
+    is_absent = names is not None and not {model.lower(), f"{model.lower()}:latest"} & set(names)
+    if target.provider == "ollama" and not snapshot.has_ollama:
+        return "error", f"{model} needs Ollama.", "Run `ollama serve`, or set OLLAMA_HOST."
+    if target.provider == "ollama" and is_absent:
+        return "error", f"Ollama does not hold {model}.", f"Run `agentpier pull {model}`."
+    vendor = spec.vendor.catalogue
+    facts = catalogue.listed(vendor, model) if vendor else None
+    if facts and catalogue.is_retired(facts):
+        message = f"{model} was retired on {facts['deprecation_date']}."
+        return "error" if is_absent else "warning", message, f"Name a live model in {where}."
+    # A vendor's list leaves out its aliases, which the catalogue has.
+    if is_absent and not facts:
+        return "warning", f"{spec.name} does not list {model}.", f"Check the name in {where}."
+    return None
+
+
+async def _tools(blueprint: Blueprint) -> list[Finding]:
+    toolkit, setup, pool = blueprint.toolkit, blueprint.snapshot.setup, McpPool()
+    servers = {n: pool.acquire(n, c, setup.environment) for n, c in toolkit.mcp_servers.items()}
+    findings: list[Finding] = []
+    tools: dict[str, list[str]] = {}
+    toolsets = {**toolkit.toolsets, **servers}
+    try:
+        listings = [toolset.list_tools() for toolset in toolsets.values()]
+        answers = await asyncio.gather(*listings, return_exceptions=True)
+    finally:
+        await pool.aclose()
+    for name, answer in zip(toolsets, answers, strict=True):
+        if isinstance(answer, BaseException):
+            fix = f"Correct mcp_servers.{name}, or give it `disabled: true`."
+            findings.append(Finding("error", f"toolset {name}", str(answer), fix))
+            continue
+        tools[name] = [f"{name}.{tool.name}" for tool in answer]
+        if name in servers:
+            findings.append(Finding("ok", f"toolset {name}", f"{_count(answer, 'tool')}."))
+    return [*findings, *_idle_patterns(setup, tools)]
+
+
+def _idle_patterns(setup: Setup, tools: Mapping[str, list[str]]) -> Iterator[Finding]:
+    """A misspelt `approve` or `deny` pattern guards nothing, and nothing else would say so."""
+    for name, profile in setup.config.profiles.items():
+        denied = [rule.tool for rule in profile.deny]
+        for key, patterns in {
+            "tools": profile.tools,
+            "deny": denied,
+            "approve": profile.approve,
+        }.items():
+            for pattern in patterns:
+                near = [t for toolset in named_toolsets(tools, [pattern]) for t in tools[toolset]]
+                if near and not any(matches(tool, [pattern]) for tool in near):
+                    fix = f"Use one of {terminal.one_line(', '.join(near), 300)}"
+                    subject = f"profiles.{name}.{key}"
+                    yield Finding("warning", subject, f"`{pattern}` matches no tool.", fix)
+
+
+def _count(things: Sized, noun: str) -> str:
+    return f"{len(things)} {noun}{'' if len(things) == 1 else 's'}"

@@ -1,0 +1,33 @@
+"""`resolve`."""
+
+from agentpier.cli import terminal
+from agentpier.cli.survey import discover, snapshot_of
+from agentpier.cli.variables import without_secrets
+from agentpier.config.setup import Sources
+from agentpier.engine.report import explain
+from agentpier.routing.resolver import resolve
+
+
+def show_route(sources: Sources, name: str, *, as_json: bool) -> None:
+    snapshot = discover(snapshot_of(sources.read()), [name])
+    route = resolve(name, snapshot)
+    explained = explain(name, route, snapshot)
+    if as_json:
+        terminal.show_json(explained)
+        return
+    spec = snapshot.providers.get(route.targets[0].provider)
+    endpoints = spec.endpoints if spec else ()
+    profile = snapshot.setup.config.profiles.get(route.profile or "")
+    facts = {
+        "because": [route.reason],
+        "route": [route.route],
+        "runner": [route.runner],
+        "runner_source": [route.source],
+        "address": [without_secrets(endpoint.base_url) for endpoint in endpoints],
+        "fallbacks": [f"{to['model']} at {to['provider']}" for to in explained["fallbacks"]],
+        "tools": list(profile.tools) if profile and route.server_tools else [],
+    }
+    terminal.show(f"{name} -> {explained['model']} at {explained['provider']}")
+    for label, values in facts.items():
+        if any(values):
+            terminal.show(f"  {label:14} {', '.join(values)}")

@@ -1,0 +1,28 @@
+"""`init`."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from agentpier.cli import terminal
+from agentpier.config.file import DEFAULT_PATHS, find_config
+from agentpier.core.errors import ConfigError
+
+
+def write_starter(path: Path | None) -> None:
+    # A new file at the first usual place would hide one at the second.
+    existing = None if path else find_config(None, Path())
+    path = existing or path or DEFAULT_PATHS[0]
+    path = path / DEFAULT_PATHS[0] if path.is_dir() else path
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write((files(__package__) / "starter.yaml").read_bytes())
+    except FileExistsError as error:
+        raise ConfigError(
+            f"{error.filename} already exists. Edit it, or name a new file."
+        ) from None
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written: {error.strerror}.") from error
+    flag = "" if path in DEFAULT_PATHS else f" --config {path}"
+    terminal.show(f"Wrote {path}. Check it with `agentpier doctor{flag}`.")
+    terminal.show(f'Then try it: agentpier run{flag} -m assistant "What time is it?"')

@@ -1,0 +1,42 @@
+"""What routing would know, without an engine: no MCP server starts and nothing is stored."""
+
+import asyncio
+from collections.abc import Sequence
+
+from agentpier.config.setup import Setup, Sources
+from agentpier.engine.blueprint import Ingredients, first_snapshot
+from agentpier.engine.discovery import LoginProbe, look_for_ollama
+from agentpier.providers.provider import Provider
+from agentpier.providers.transport import Transport
+from agentpier.routing import preflight
+from agentpier.routing.route import Snapshot
+from agentpier.tools.contributions import Contributions
+
+
+def ingredients_of(sources: Sources) -> Ingredients:
+    return Ingredients(sources, Contributions(lambda: None))
+
+
+def snapshot_of(setup: Setup) -> Snapshot:
+    return first_snapshot(setup, ingredients_of(Sources(setup.directory)))
+
+
+def discover(snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
+    """Look for Ollama, and for a Claude login if one of `names` would use it."""
+
+    async def look() -> Snapshot:
+        found = snapshot
+        if spec := snapshot.providers.get("ollama"):
+            transport = Transport()
+            try:
+                found = await look_for_ollama(snapshot, Provider(spec, transport))
+            finally:
+                await transport.aclose()
+        return await look_for_login(found, names)
+
+    return asyncio.run(look())
+
+
+async def look_for_login(snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
+    is_wanted = "anthropic" in preflight.check(snapshot, names).needs
+    return await LoginProbe().look(snapshot, is_asked_for=is_wanted)

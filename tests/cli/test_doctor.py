@@ -1,0 +1,92 @@
+import json
+import sys
+
+from aiohttp import web
+
+from tests.support.fake_ollama import FakeOllama
+from tests.support.gateway import openai_env
+from tests.support.outside import free_port
+
+
+async def examined(cli):
+    ended = await cli("doctor", "--json")
+    findings = json.loads(ended.out)["findings"]
+    assert all(finding["fix"] for finding in findings if finding["level"] != "ok")
+    return ended.code, {f["subject"]: f"{f['level']}: {f['message']} {f['fix']}" for f in findings}
+
+
+async def test_a_healthy_setup_passes_with_no_model_call_and_no_data_folder(cli, upstream):
+    cli.env |= openai_env(upstream)
+    ended = await cli("doctor")
+    assert ended.code == 0
+    assert {line.split()[0] for line in ended.out.splitlines()} == {"ok"}
+    assert f"provider openai: {upstream.base_url} offers 1 model." in ended.out
+    assert not upstream.requests
+    assert not list(cli.directory.iterdir())
+
+
+async def test_a_mistake_in_the_config_is_a_finding(cli):
+    cli.env["AP_PROT"] = "1"
+    cli.write("agentpier.yaml", {"profiles": {"a": {"modle": "b"}}})
+    code, found = await examined(cli)
+    assert code == 1
+    assert "did you mean `model`" in found["config"]
+    assert "AP_PORT" in found["AP_PROT"]
+
+
+async def test_providers_and_the_store_are_tried(cli):
+    class Refusing(FakeOllama):
+        async def list_models(self, request):
+            return web.json_response({"error": "no such key: s3cret"}, status=401)
+
+    async with Refusing() as refusing:
+        providers = {
+            "locked": {"wire": "ollama", "base_url": refusing.url, "api_key": "s3cret"},
+            "down": {"base_url": f"http://me:s3cret@127.0.0.1:{free_port()}/v1"},
+        }
+        cli.write("agentpier.yaml", {"providers": providers})
+        cli.env["AP_VALKEY_URL"] = f"redis://:s3cret@127.0.0.1:{free_port()}"
+        code, found = await examined(cli)
+    assert code == 1
+    assert "Put a valid credential in providers.locked.api_key" in found["provider locked"]
+    assert found["provider down"].startswith("error: No answer")
+    assert found["store"].startswith("error")
+    assert "s3cret" not in str(found)
+
+
+async def test_models_that_ollama_lacks_come_with_the_pull_command(cli):
+    async with FakeOllama(models=["qwen3:14b", "tiny:latest"]) as ollama:
+        cli.env["OLLAMA_HOST"] = ollama.url
+        profiles = {"held": {"model": "tiny"}, "absent": {"model": "big:70b"}}
+        cli.write("agentpier.yaml", {"profiles": profiles})
+        code, found = await examined(cli)
+    assert code == 1
+    assert found["model auto"].startswith("ok")
+    assert found["model held"].startswith("ok")
+    assert (
+        "error: Ollama does not hold big:70b. Run `agentpier pull big:70b`" in found["model absent"]
+    )
+    assert found["tier haiku"].startswith("warning")
+
+
+async def test_a_retired_default_is_found(cli, upstream):
+    providers = {"deepseek": {"base_url": upstream.base_url, "api_key": "made-up"}}
+    tiers = {"deepseek": {"sonnet": "deepseek-chat"}}
+    cli.write("agentpier.yaml", {"providers": providers, "tiers": tiers})
+    code, found = await examined(cli)
+    assert (code, "deepseek-chat was retired on" in found["model auto"]) == (1, True)
+
+
+async def test_mcp_servers_are_started_and_idle_patterns_found(cli):
+    cli.env["AP_FALLBACK_TO_MOCK"] = "true"
+    servers = {
+        "time": {"command": sys.executable, "args": ["-m", "mcp_server_time"]},
+        "gone": {"command": "no-such-program"},
+    }
+    profile = {"tools": ["time.*"], "approve": ["time.convret_*"]}
+    cli.write("agentpier.yaml", {"mcp_servers": servers, "profiles": {"p": profile}})
+    code, found = await examined(cli)
+    assert code == 1
+    assert found["toolset time"].startswith("ok: 2 tools")
+    assert "no-such-program" in found["toolset gone"]
+    assert "time.convert_time" in found["profiles.p.approve"]
