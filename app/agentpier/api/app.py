@@ -10,7 +10,17 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from agentpier.api import approvals, chat, events, history, messages, models, operations, responses
+from agentpier.api import (
+    approvals,
+    chat,
+    dashboard,
+    events,
+    history,
+    messages,
+    models,
+    operations,
+    responses,
+)
 from agentpier.api.access import Access
 from agentpier.api.call import Envelope
 from agentpier.api.openapi import document
@@ -39,12 +49,14 @@ def create_app(engine: Engine | None = None, **options: Any) -> FastAPI:
         version=version("agentpier"),
         description="An OpenAI-compatible gateway that runs the tool loop on the server.",
         lifespan=lifespan,
+        docs_url=None,  # FastAPI's own page would run a CDN's script beside the admin key.
         redoc_url=None,
         exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
     )
     app.router.routes[:0] = plain
     for module in (models, events, history, approvals, operations):
         app.include_router(module.router)
+    app.router.routes.extend(dashboard.routes)
     app.add_middleware(Access, engine=own, envelope=_envelope_for)
     app.openapi = cache(lambda: document(app, plain))  # type: ignore[method-assign]
     app.state.engine, app.state.listing = own, ModelListing()

@@ -1,0 +1,70 @@
+// Calls to the gateway. Paths are relative, so the app can be mounted under any prefix.
+
+const KEY_ITEM = `agentpier.key:${location.pathname}`;
+const SKEW_SECONDS = 3;
+
+let skew = 0;
+
+/** Fires `unauthorized` whenever the server asks for a key. */
+export const refusals = new EventTarget();
+
+export const savedKey = () => sessionStorage.getItem(KEY_ITEM);
+
+/** Starts afresh, so that nothing read with one key stays on show under another. */
+export function switchKey(key) {
+  if (key) sessionStorage.setItem(KEY_ITEM, key);
+  else sessionStorage.removeItem(KEY_ITEM);
+  location.reload();
+}
+
+/** The server's time, in Unix seconds. */
+export const now = () => Date.now() / 1000 + skew;
+
+/** A successful response, or an error with the server's `message` and `status`. */
+export async function request(path, { query = {}, body, headers, signal, key = savedKey() } = {}) {
+  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
+  const response = await fetch(search.size ? `${path}?${search}` : path, {
+    method: body === undefined ? "GET" : "POST",
+    headers: { ...(key && { authorization: `Bearer ${key}` }), ...headers },
+    cache: "no-store",
+    body: JSON.stringify(body),
+    signal,
+  }).catch((cause) => {
+    throw new Error("The server cannot be reached.", { cause });
+  });
+  const offset = (Date.parse(response.headers.get("date")) - Date.now()) / 1000;
+  skew = Math.abs(offset) > SKEW_SECONDS ? offset : 0;
+  if (response.ok) return response;
+  if (response.status === 401) refusals.dispatchEvent(new Event("unauthorized"));
+  const envelope = await response.json().catch(() => null);
+  const message = envelope?.error?.message ?? `The server answered ${response.status}.`;
+  throw Object.assign(new Error(message), { status: response.status });
+}
+
+export async function get(path, query, signal) {
+  return parse(await (await request(path, { query, signal })).text());
+}
+
+/** `JSON.parse` would round a 64-bit id, and a tool would be approved for another record. */
+export function parse(text) {
+  return JSON.parse(text, (_, value, context) => {
+    const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+    return isRounded && context ? JSON.rawJSON(context.source) : value;
+  });
+}
+
+/** The `{id, data}` of each server-sent event. EventSource can neither POST nor send a key. */
+export async function* frames(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let partial = "";
+  let id;
+  for (let read; !(read = await reader.read()).done; ) {
+    const lines = read.value.split("\n");
+    lines[0] = partial + lines[0];
+    partial = lines.pop();
+    for (const line of lines) {
+      if (line.startsWith("id: ")) id = line.slice(4);
+      else if (line.startsWith("data: ")) yield { id, data: line.slice(6) };
+    }
+  }
+}

@@ -1,0 +1,82 @@
+// The shell: navigation, the connection's state, and which page is on show.
+
+import { refusals, savedKey, switchKey } from "./api.js";
+import { h, show } from "./dom.js";
+import { approvalsPage } from "./pages/approvals.js";
+import { modelsPage } from "./pages/models.js";
+import { overviewPage } from "./pages/overview.js";
+import { playgroundPage } from "./pages/playground.js";
+import { runPage } from "./pages/run.js";
+import { runsPage } from "./pages/runs.js";
+import { icon } from "./parts/icons.js";
+import { askForKey } from "./parts/key-prompt.js";
+import { empty, notice, railItem, themeButton } from "./parts/widgets.js";
+import { on, session, startSession } from "./session.js";
+
+// A page is `(element, {id, query, signal})`. Its signal aborts when the user leaves.
+const TABS = [
+  { path: "", title: "Overview", page: overviewPage },
+  { path: "runs", title: "Runs", page: runsPage, itemPage: runPage },
+  { path: "approvals", title: "Approvals", page: approvalsPage },
+  { path: "playground", title: "Playground", page: playgroundPage },
+  { path: "models", title: "Models", page: modelsPage },
+];
+const CONNECTION = { connecting: "Connecting", live: "Live", lost: "Reconnecting" };
+
+const main = document.querySelector("main");
+const byId = (id) => document.getElementById(id);
+let current;
+let visit;
+
+function navigate() {
+  const [, path = "", id, search] = /^#\/([^/?]*)(?:\/([\w-]+))?\/?(?:\?(.*))?/.exec(location.hash) ?? [];
+  current = TABS.find((tab) => tab.path === path);
+  visit?.abort();
+  visit = new AbortController();
+  const element = h("div.page");
+  byId("page").replaceChildren(element);
+  const page = (id ? current?.itemPage : current?.page) ?? missingPage;
+  page(element, { id, query: new URLSearchParams(search), signal: visit.signal });
+  drawShell();
+}
+
+function missingPage(element) {
+  show(element, empty("overview", "There is no such page", h("a", { href: "#/" }, "Go to the overview")));
+}
+
+function drawShell() {
+  const waiting = session.approvals?.length ?? 0;
+  document.title = `${waiting ? `(${waiting}) ` : ""}${current?.title ?? "Not found"} · Agentpier`;
+  show(
+    byId("tabs"),
+    TABS.map((tab) =>
+      h(
+        "a.rail-item",
+        { href: `#/${tab.path}`, "aria-current": tab === current && "page" },
+        icon(tab.title.toLowerCase()),
+        h("span", tab.title),
+        tab.page === approvalsPage && waiting > 0 && h("span.tally", waiting),
+      ),
+    ),
+  );
+  show(
+    byId("foot"),
+    railItem("a", { href: "docs" }, "book", "API reference"),
+    themeButton(),
+    savedKey() && railItem("button", { onclick: () => switchKey(null) }, "key", "Forget key"),
+    h("span.pulse", { "data-state": session.connection }, CONNECTION[session.connection]),
+  );
+  const lost = "What you see may be out of date. It catches up as soon as the server is back.";
+  show(byId("connection"), session.connection === "lost" && notice("warn", "The server cannot be reached", lost));
+}
+
+addEventListener("hashchange", () => {
+  scrollTo(0, 0);
+  navigate();
+  if (!main.contains(document.activeElement)) main.focus({ preventScroll: true });
+});
+byId("skip").onclick = () => main.focus();
+refusals.addEventListener("unauthorized", askForKey, { once: true });
+on("change", drawShell);
+navigate();
+startSession();

@@ -1,0 +1,115 @@
+// Where each model name goes and why, and the tools of each profile.
+
+import { get } from "../api.js";
+import { h, show } from "../dom.js";
+import { compact, count, plural } from "../format.js";
+import { paced } from "../pace.js";
+import { badge, card, facts, heading, notice, prose, table, target } from "../parts/widgets.js";
+import { on, session } from "../session.js";
+
+const SHOWN_MODELS = 15;
+
+export function modelsPage(element, { signal }) {
+  /** What `/resolve` said of each name, until the runtime is rebuilt. */
+  const routes = new Map();
+  let models = [];
+  let asked = null;
+  let builds = session.runtime?.builds;
+  const search = h("input", {
+    type: "search",
+    "aria-label": "Model name",
+    placeholder: "Filter, or type any name to see where it goes",
+    maxlength: 256,
+    oninput: () => ((asked = null), resolveShown()),
+  });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    asked = search.value.trim() || "auto";
+    resolveShown();
+  };
+  const [profiles, list] = [h("div.stack"), h("div.stack")];
+  element.append(
+    heading("Models and tools", "What each name resolves to, and what each profile may do."),
+    h("form.filters", { role: "search", onsubmit }, search, h("button.button", "Resolve")),
+    list,
+    profiles,
+  );
+
+  const isMatch = (name) => name.toLowerCase().includes(search.value.trim().toLowerCase());
+  const matching = () => models.filter(({ id }) => isMatch(id));
+
+  const resolveShown = paced(async () => {
+    draw();
+    const names = [asked, ...matching().slice(0, SHOWN_MODELS).map(({ id }) => id)];
+    const resolve = async (model) =>
+      routes.set(model, await get("resolve", { model }, signal).catch(({ message }) => ({ error: message })));
+    await Promise.all(names.filter((name) => name && !routes.has(name)).map(resolve));
+    draw();
+  }, 100, signal);
+
+  async function load() {
+    models = (await get("v1/models", {}, signal).catch(() => null))?.data ?? models;
+    routes.clear();
+    resolveShown();
+  }
+
+  function draw() {
+    const shown = session.runtime?.profiles.filter(({ requested }) => isMatch(requested)) ?? [];
+    show(list, routes.has(asked) && routeCard({ requested: asked, ...routes.get(asked) }), modelCard(matching(), routes));
+    show(profiles, shown.length > 0 && h("h2.section", "Profiles"), shown.map(routeCard));
+  }
+
+  on("gap", load, signal);
+  on("change", () => {
+    if (builds !== (builds = session.runtime?.builds)) load();
+    draw();
+  }, signal);
+  load();
+}
+
+const playground = (model) => `#/playground?${new URLSearchParams({ model })}`;
+
+function modelCard(models, routes) {
+  const routeOf = ({ id }) => routes.get(id) ?? {};
+  const columns = [
+    { title: "Name", cell: ({ id }) => h("a.row-link", { href: playground(id), title: "Try it in the playground" }, id) },
+    { title: "Resolves to", style: "wide", cell: (model) => routeOf(model).error ?? target(routeOf(model)) },
+    { title: "Route", style: "roomy muted", cell: (model) => routeOf(model).route },
+    { title: "Source", style: "roomy muted", cell: (model) => routeOf(model).runner_source },
+    { title: "Context", style: "roomy number", cell: (model) => compact(model.context_length) },
+  ];
+  const isCut = models.length > SHOWN_MODELS;
+  return card(
+    "Names",
+    isCut ? `${SHOWN_MODELS} of ${count(models.length)}; filter to see others` : plural(models.length, "name"),
+    models.length
+      ? table(columns, models.slice(0, SHOWN_MODELS), ({ id }) => id)
+      : h("p.body.muted", "No listed name matches. Others may still resolve."),
+  );
+}
+
+function routeCard(route) {
+  const { requested, error, reason, fallbacks, tools } = route;
+  return card(
+    requested,
+    !error && h("a", { href: playground(requested) }, "Try it"),
+    h(
+      "div.body",
+      error && notice("bad", "It cannot be used", error),
+      reason &&
+        facts(
+          ["Resolves to", target(route)],
+          ["Fallbacks", fallbacks.map(target).join(", ") || null],
+          ["Runner", route.runner],
+          ["Source", route.runner_source],
+          ["Because", prose(reason)],
+        ),
+    ),
+    tools?.length > 0 && h("ul.list.tools", tools.map(toolItem)),
+  );
+}
+
+function toolItem({ tool, description, denied, needs_approval }) {
+  const rule = denied ? "denied" : needs_approval && "needs approval";
+  return h("li.spread", h("code", tool), h("span.muted", { title: description }, description), rule && badge(rule));
+}

@@ -1,0 +1,128 @@
+// The overview: how the runtime stands, and what it has been doing.
+
+import { Activity, buckets, totals } from "../activity.js";
+import { now } from "../api.js";
+import { h, show } from "../dom.js";
+import { ABSENT, compact, count, duration, money, percent, plural, second } from "../format.js";
+import { every, paced } from "../pace.js";
+import { chart } from "../parts/chart.js";
+import { healthCards, standing, warnings } from "../parts/health.js";
+import { runTable } from "../parts/run-table.js";
+import { card, empty, heading, notice } from "../parts/widgets.js";
+import { on, session } from "../session.js";
+
+const RECENT_RUNS = 7;
+const WINDOWS = [
+  { label: "15 min", name: "15 minutes", seconds: 900, step: 30 },
+  { label: "1 h", name: "hour", seconds: 3600, step: 120 },
+  { label: "24 h", name: "24 hours", seconds: 86_400, step: 3600 },
+];
+const CHARTS = [
+  {
+    title: "Runs",
+    series: { success: "Succeeded", error: "Failed", cancelled: "Cancelled", running: "Running" },
+    format: count,
+    figure: (sums) => count(sums.runs),
+    note: (sums) => `${count(sums.running)} running now`,
+  },
+  {
+    title: "Latency",
+    series: { median: "Median", p95: "95th percentile" },
+    isLine: true,
+    format: duration,
+    figure: (sums) => duration(sums.median),
+    note: (sums) => sums.success > 0 && `median; 95% within ${duration(sums.p95)}`,
+  },
+  {
+    title: "Errors",
+    series: { error: "Failed" },
+    format: count,
+    figure: (sums) => count(sums.error),
+    note: (sums) => sums.runs > 0 && `${percent(sums.error / sums.runs)} of runs`,
+  },
+  {
+    title: "Tokens",
+    series: { input: "Input", output: "Output" },
+    format: compact,
+    figure: (sums) => compact(sums.input + sums.output),
+    note: (sums) => `${compact(sums.input)} in, ${compact(sums.output)} out`,
+  },
+  {
+    title: "Cost",
+    series: { cost: "USD" },
+    format: money,
+    figure: (sums) => (sums.unpriced && sums.cost == null ? ABSENT : money(sums.cost ?? 0)),
+    note: (sums) => sums.unpriced > 0 && `${plural(sums.unpriced, "run")} at an unknown price`,
+  },
+];
+
+export function overviewPage(element, { query, signal }) {
+  let period = WINDOWS.find(({ seconds }) => seconds === +query.get("seconds")) ?? WINDOWS[0];
+  let activity = new Activity(period.seconds);
+  let problem;
+  const charts = CHARTS.map(chart);
+  const [top, bottom] = [h("div.stack"), h("div.columns")];
+  const grid = h("div.charts", { hidden: true }, charts.map((each) => each.element));
+  element.append(top, grid, bottom);
+
+  const draw = paced(() => {
+    const runs = activity.latest();
+    const isKnown = activity.completeSince !== undefined;
+    const isBare = session.runtime?.status === "no-providers" && !runs.length;
+    show(
+      top,
+      heading("Overview", standing(session)),
+      warnings(session.runtime),
+      problem && session.connection === "live" && notice("bad", "History cannot be read", problem),
+      !isBare && h("div.spread.coverage", h("p.muted", coverage()), h("div.segments", WINDOWS.map(choice))),
+    );
+    if (!isKnown) return;
+    grid.hidden = isBare;
+    const [steps, sums] = [buckets(runs, period.seconds, period.step), totals(runs)];
+    for (const each of charts) each.update(steps, sums);
+    show(bottom, !isBare && [recent(runs), h("div.stack", healthCards(session))]);
+  }, 400, signal);
+
+  const reload = paced(async () => {
+    activity = new Activity(period.seconds);
+    problem = await activity.seed(signal).catch((error) => error.message);
+    draw();
+  }, 500, signal);
+
+  function coverage() {
+    if (activity.completeSince === undefined) return "Reading history…";
+    const isWhole = activity.completeSince <= now() - period.seconds;
+    return isWhole
+      ? `Runs that started in the last ${period.name}`
+      : `Runs that started since ${second(activity.completeSince)}; the last ${period.name} had too many to load`;
+  }
+
+  function choice(option) {
+    const onclick = () => {
+      period = option;
+      history.replaceState(null, "", `#/?seconds=${option.seconds}`);
+      reload();
+      draw();
+    };
+    return h("button", { "aria-pressed": String(option === period), onclick }, option.label);
+  }
+
+  on("event", (event) => activity.add(event).then(draw, reload), signal);
+  on("gap", reload, signal);
+  on("change", draw, signal);
+  every(1000, draw, signal);
+  every(5000, () => problem && reload(), signal);
+  if (session.connection === "live") reload();
+  draw();
+}
+
+function recent(runs) {
+  const start = ["Point an OpenAI client at ", h("code", new URL("v1", location).href), ", or "];
+  return card(
+    "Latest runs",
+    h("a", { href: "#/runs" }, "All runs"),
+    runs.length
+      ? runTable(runs.slice(0, RECENT_RUNS), ["source", "key", "started"])
+      : empty("runs", "Nothing has run lately", start, h("a", { href: "#/playground" }, "try the playground"), "."),
+  );
+}
