@@ -100,7 +100,9 @@ def _check_host(call: Call) -> None:
     if not (is_open or settings.allowed_hosts):
         return
     host = _without_port(call.headers.get("host", "").lower())
-    if is_loopback(host) or (settings.allow_anonymous and ip_of(host)):
+    if is_loopback(host) or (
+        (settings.allow_anonymous or not is_open) and ip_of(host)
+    ):  # Never rebound.
         return
     if {"*", host}.isdisjoint(_without_port(name.lower()) for name in settings.allowed_hosts):
         message = f"The host name `{host[:100]}` is not allowed. Add it to AP_ALLOWED_HOSTS."

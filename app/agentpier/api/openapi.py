@@ -38,7 +38,7 @@ def document(app: FastAPI, plain: Sequence[PlainRoute]) -> Json:
         answer = content[route.answer] if route.answer else {"application/json": {"schema": {}}}
         streamed: Json = {"text/event-stream": {}} if route.body else {}
         operation = paths.setdefault(route.path_format, {})[route.method.lower()] = {
-            "tags": ["models"],
+            "tags": [route.tag],
             "operationId": route.name,
             "summary": route.description.partition("\n")[0],
             "parameters": [

@@ -31,9 +31,11 @@ class PlainRoute(Route):
         *,
         body: type | None = None,
         answer: type | None = None,
+        tag: str = "models",
     ) -> None:
         super().__init__(path, _Endpoint(handler), methods=[method], name=handler.__name__)
         self.method = method
         self.description = handler.__doc__ or ""
+        self.tag = tag
         self.body = body
         self.answer = answer

@@ -61,7 +61,8 @@ class Transport:
             # Some servers answer a request for a stream with plain JSON, or with a web page.
             kind = response.headers.get("content-type", "")
             if stream and not kind.startswith(("application/json", "text/html")):
-                await _relay(response, decoder, write)
+                # In a task of its own, each chunk wakes these few frames and not the whole run.
+                await asyncio.create_task(_relay(response, decoder, write))
             else:
                 decoder.whole(await _read_all(response), parts)
             decoder.close(parts)
