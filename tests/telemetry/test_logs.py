@@ -49,7 +49,7 @@ async def test_every_json_line_has_a_time_a_level_and_a_message(tmp_path, upstre
     for entry in entries:
         assert entry["time"] == pytest.approx(time.time(), abs=120)
         assert (entry["level"], bool(entry["message"])) == ("info", True)
-    assert (entries[1]["input_tokens"], entries[3]["error_code"]) == (10, "model_not_found")
+    assert (entries[1]["input_tokens"], entries[3]["error_code"]) == (10, "provider_not_configured")
     assert entries[3]["model"] == HOSTILE
 
 

@@ -180,6 +180,13 @@ async def test_a_long_conversation_keeps_its_end_and_stays_json(traced, upstream
     assert (0 < len(long) < MAX_CONTENT_CHARS, last) == (True, "last")
 
 
+async def test_embeddings_are_not_called_a_chat(traced, collector):
+    gateway = await traced()
+    await gateway.openai.embeddings.create(model="text-embedding-3-small", input="a")
+    call = named(await flushed(gateway, collector), "embeddings text-embedding-3-small")
+    assert attributes(call)["gen_ai.operation.name"] == "embeddings"
+
+
 async def test_a_cancelled_run_closes_every_span(traced, upstream, collector):
     gateway = await traced()
     upstream.script(Reply(calls=[Call("guarded")]))

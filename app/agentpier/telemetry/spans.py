@@ -31,7 +31,6 @@ from agentpier.state.records import MAX_NAME_CHARS, summarise
 
 MAX_CONTENT_CHARS = 100_000
 
-_OPERATION = "chat"
 _SCOPE = InstrumentationScope("agentpier")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _PROVIDERS = {"google": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
@@ -135,7 +134,7 @@ def _part(run: Run, group: list[Event], has_content: bool) -> _Draft:
             case events.IterationStart():
                 draft.name, draft.attributes["agentpier.iteration"] = "turn", event.iteration
             case events.LlmStart() | events.LlmEnd():
-                _describe_call(draft, event)
+                _describe_call(draft, event, run.operation)
             case events.ToolEvent():
                 _describe_tool(draft, event, has_content)
         if isinstance(
@@ -145,10 +144,10 @@ def _part(run: Run, group: list[Event], has_content: bool) -> _Draft:
     return draft
 
 
-def _describe_call(draft: _Draft, event: events.LlmStart | events.LlmEnd) -> None:
-    draft.name, draft.kind = f"{_OPERATION} {event.model}", SpanKind.CLIENT
+def _describe_call(draft: _Draft, event: events.LlmStart | events.LlmEnd, operation: str) -> None:
+    draft.name, draft.kind = f"{operation} {event.model}", SpanKind.CLIENT
     draft.attributes |= {
-        "gen_ai.operation.name": _OPERATION,
+        "gen_ai.operation.name": operation,
         "gen_ai.provider.name": _PROVIDERS.get(event.provider, event.provider),
         "gen_ai.request.model": event.model[:MAX_NAME_CHARS],
     }
