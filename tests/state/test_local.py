@@ -182,6 +182,17 @@ async def test_values_cannot_crowd_out_history_or_claims_and_the_file_shrinks(st
     assert await state.history.get(run.id)
 
 
+async def test_stored_responses_make_room_before_older_values_do(state, file):
+    await state.values.put("continuation:old", b"1", 60)
+    for n in range(100):
+        await state.values.put(f"response:{n}", b"x" * 100_000, 60)
+    await state.values.claim("last", b"1", 60)
+    state.history.configure(HistoryConfig(max_size_mb=2))
+    await eventually(lambda: sql(file, "PRAGMA page_count")[0][0] * 4096 < 2.2 * 2**20)
+    kept = await state.values.get(["continuation:old", "response:0", "response:99"])
+    assert [bool(each) for each in kept] == [True, False, True]
+
+
 async def test_expired_and_deleted_values_leave_the_file(state, file):
     await state.values.claim("deleted", b"1", 60)
     await state.values.put("expired", b"22", 1e-9)

@@ -17,7 +17,11 @@ _ADD_USAGE = "INSERT INTO usage VALUES {rows} ON CONFLICT DO UPDATE SET " + ", "
     f"{column} = {column} + excluded.{column}" for column in _SUMS
 )
 _OLDEST_RUNS = "SELECT rowid FROM runs WHERE position < ? ORDER BY position LIMIT ?"
-_OLDEST_ENTRIES = "SELECT rowid FROM entries WHERE NOT claimed ORDER BY rowid LIMIT ?"
+_OLDEST_ENTRIES = [
+    f"SELECT rowid FROM entries WHERE {which} ORDER BY rowid LIMIT ?"
+    for which in ("key GLOB 'response:*'", "NOT claimed")
+]
+"""Stored responses go first: SDKs store every one unasked, and few are read again."""
 
 
 class LocalArchive:
@@ -117,7 +121,9 @@ def _shrink(db: Connection, max_bytes: int) -> bool:
         span = f"SELECT (SELECT max(rowid) FROM {table}) - (SELECT min(rowid) FROM {table})"
         return min(int((scalar(db, span) or 0) * (1 - max_bytes / used)) + 1, _PRUNE_ROWS)
 
-    if entries > max_bytes / 2 and _delete(db, "entries", _OLDEST_ENTRIES, share("entries")):
+    if entries > max_bytes / 2 and any(
+        _delete(db, "entries", oldest, share("entries")) for oldest in _OLDEST_ENTRIES
+    ):
         return True
     return _delete(db, "runs", _OLDEST_RUNS, records.END, share("runs")) > 0
 
