@@ -54,6 +54,40 @@ services:
       ollama:
         condition: service_healthy
 
+  # `docker compose --profile monitoring up` adds these two. See docs/observability.md.
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v3.5.0
+    ports:
+      - "127.0.0.1:9090:9090"
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+      - metrics:/prometheus
+    configs:
+      - {source: scrape_key, target: /run/scrape_key}
+    restart: unless-stopped
+
+  grafana:
+    profiles: [monitoring]
+    image: grafana/grafana:12.1.1
+    ports:
+      - "127.0.0.1:3000:3000"
+    environment:
+      # Whoever reaches the port may look, and nobody can log in.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/agentpier.json
+    volumes:
+      - ./deploy/grafana:/etc/grafana/provisioning:ro
+    restart: unless-stopped
+
+configs:
+  scrape_key:
+    content: ${AP_SCRAPE_KEY:-${AP_API_KEY:-none}}
+
 volumes:
   data:
   models:
+  metrics:
