@@ -11,7 +11,7 @@ import openai
 from tests.support.gateway import Gateway, eventually
 from tests.support.outside import clean_environment
 
-_ANNOUNCEMENT = re.compile(r"http://127\.0\.0\.1:\d+")
+_ANNOUNCEMENT = re.compile(r"http://127\.0\.0\.\d+:\d+")
 
 
 class GatewayProcess(Gateway):
