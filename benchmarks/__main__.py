@@ -41,7 +41,9 @@ def _options() -> argparse.Namespace:
     add_selection(parser, "--rows", TRIALS)
     add_selection(parser, "--gateways", GATEWAYS)
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    parser.add_argument("--seconds", type=float, default=2, help="of a round; default: %(default)s")
+    parser.add_argument(
+        "--seconds", type=float, default=1.5, help="of a round; default: %(default)s"
+    )
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the headline rows")
     parser.add_argument("--load", type=Path, metavar="JSON", help="show saved results instead")
     return parser.parse_args()

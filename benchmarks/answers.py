@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from benchmarks.gateways import MODELS
 from benchmarks.script import ANSWER, WORD, Script, find
 
 Json = dict[str, Any]
@@ -21,6 +22,10 @@ _ARGUMENT_PIECE = 100
 _VECTOR = [0.015625] * 1536
 _FLOATS = msgspec.Raw(msgspec.json.encode(_VECTOR))
 _PACKED = array("f", _VECTOR).tobytes()  # msgspec writes bytes as base64.
+_MODEL_LISTS = {
+    "data": [{"id": model} for model in MODELS.values()],
+    "models": [{"name": MODELS["google"], "supportedGenerationMethods": ["generateContent"]}],
+}
 
 
 def answer(path: bytes, body: bytes) -> Json | Frames | None:
@@ -36,6 +41,8 @@ def answer(path: bytes, body: bytes) -> Json | Frames | None:
         return _gemini(tokens)
     if path.endswith(b"/embeddings"):
         return _embeddings(msgspec.json.decode(body), tokens)
+    if path.endswith(b"/models"):
+        return _MODEL_LISTS
     return None
 
 
@@ -52,13 +59,14 @@ def _chat_message(script: Script, body: bytes, rest: bytes) -> Json:
     if script.tool is None:
         return {"role": "assistant", "content": ANSWER}
     done = rest.count(b'"tool_call_id"')
-    if done >= script.rounds:
+    tool = script.tool if done < script.rounds else script.then
+    if tool is None:
         result = msgspec.json.decode(body)["messages"][-1]["content"]
         return {"role": "assistant", "content": f"{ANSWER} {done} results, the last: {result}"}
-    offered = re.search(rb'"name": ?"([\w-]*%b)"' % script.tool.encode(), body)
+    offered = re.search(rb'"name": ?"([\w-]*%b)"' % tool.encode(), body)
     arguments = script.arguments | ({"padding": "x" * script.padding} if script.padding else {})
     function = {
-        "name": offered[1].decode() if offered else script.tool,
+        "name": offered[1].decode() if offered else tool,
         "arguments": msgspec.json.encode(arguments).decode(),
     }
     call = {"id": f"call_{done}", "type": "function", "function": function}

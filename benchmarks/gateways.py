@@ -14,6 +14,7 @@ from typing import Any
 from benchmarks.processes import GATEWAY_CORE, LOOPBACK, ROOT, BenchmarkError, Process, free_port
 
 HOME = ROOT / ".bench"
+AGENTPIER = Path(sys.executable).with_name("agentpier")
 KEY = "sk-benchmark-made-up-key"
 MODELS = {"openai": "gpt-4o", "anthropic": "claude-haiku-4-5", "google": "gemini-2.5-flash"}
 TOOL_PROFILE = "with-tools"
@@ -67,9 +68,10 @@ class Site:
     mcp: str | None = None
 
     def write(self, name: str, text: str) -> Path:
-        self.directory.mkdir(parents=True, exist_ok=True)
-        (self.directory / name).write_text(text)
-        return self.directory / name
+        path = self.directory / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
 
     def base_url(self, wire: str) -> str:
         """As the vendor's SDK spells it."""
@@ -100,7 +102,7 @@ def agentpier(
     site.write("agentpier.yaml", json.dumps({**settings, **(config or {})}, indent=1))
     port = free_port()
     variables = {"AP_API_KEY": KEY, "AP_PORT": str(port), **(variables or {})}
-    command = [Path(sys.executable).with_name("agentpier"), "serve"]
+    command = [AGENTPIER, "serve"]
     return Process(command, site.directory, port, core=GATEWAY_CORE, variables=variables)
 
 

@@ -53,7 +53,12 @@ def http_message(
 
 
 def once(call: Call) -> Answer:
-    return closed_loop(call, 0, connections=1)[0]
+    return repeat(call, 1)[0]
+
+
+def repeat(call: Call, times: int) -> list[Answer]:
+    with Pool(call, 1) as pool:
+        return [pool.ask() for _ in range(times)]
 
 
 def closed_loop(call: Call, seconds: float, connections: int = CONNECTIONS) -> list[Answer]:
@@ -105,6 +110,12 @@ class Pool:
     @property
     def busy(self) -> int:
         return len(self._connections) - len(self.idle)
+
+    def ask(self) -> Answer:
+        self.send()
+        while self.busy:
+            self.receive()
+        return self.answers[-1]
 
     def send(self) -> None:
         connection = self.idle.pop() if self.idle else self._connect()

@@ -20,8 +20,8 @@ PACED = Script(chunks=100, gap=0.01)
 SUBSCRIBERS = 10
 
 _WARM_UP_SECONDS = 0.7
-_HEADROOM = 1.25
-"""A gateway is given the full rate if it can serve this many times as much."""
+_HEADROOM = 1.5
+"""A gateway that can serve this many times the rate gets it; any other, half of what it can."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ def stream_cpu(bench: Bench, name: str) -> Round:
 
 
 def added_latency(bench: Bench, name: str) -> Round:
-    call, direct = bench.running(name).client().plain(SMALL), bench.direct.plain(SMALL)
-    answers = closed_loop(call, _WARM_UP_SECONDS)
-    capacity = len(answers) / (answers[-1].ended - answers[0].sent)
+    running = bench.running(name)
+    call, direct = running.client().plain(SMALL), bench.direct.plain(SMALL)
+    capacity = 1 / _cpu(running.process, call, _WARM_UP_SECONDS)[0]
     rate = RATE if capacity >= RATE * _HEADROOM else max(10, int(capacity / 20) * 10)
     note = "" if rate == RATE else f"at {rate}/s"
 

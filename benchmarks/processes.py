@@ -41,6 +41,10 @@ def clean_environment(home: Path) -> dict[str, str]:
     }
 
 
+def pinned(command: Sequence[object], core: int) -> list[str]:
+    return ["taskset", "--cpu-list", str(core), *map(str, command)]
+
+
 class Process:
     """A server that is listening on `port` once entered. What it prints goes to `log`."""
 
@@ -58,7 +62,7 @@ class Process:
         self.url = f"http://{LOOPBACK}:{port}"
         self.log = directory / "output.log"
         self.environment = {**clean_environment(directory), **(variables or {})}
-        self._command = ["taskset", "--cpu-list", str(core), *map(str, command)]
+        self._command = pinned(command, core)
 
     def __enter__(self) -> Self:
         self.directory.mkdir(parents=True, exist_ok=True)

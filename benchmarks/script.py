@@ -22,6 +22,8 @@ class Script(msgspec.Struct, frozen=True, omit_defaults=True):
     """Call the offered tool whose name ends like this, `rounds` times; then repeat its result."""
     arguments: dict[str, Any] = {}
     rounds: int = 1
+    then: str | None = None
+    """A tool to call after those rounds, in place of an answer."""
     padding: int = 0
     """Characters in one more argument, `padding`."""
 

@@ -4,9 +4,9 @@ import socket
 import threading
 from typing import Self
 
-from benchmarks.gateways import KEY
 from benchmarks.load import http_message
 from benchmarks.processes import LOOPBACK, BenchmarkError
+from benchmarks.work import AUTHORIZATION
 
 _LAST_EVENT = b"event: agent.conversation.end\n"
 
@@ -15,9 +15,7 @@ class Subscriber:
     def __init__(self, port: int) -> None:
         self.runs = 0
         self._socket = socket.create_connection((LOOPBACK, port))
-        self._socket.sendall(
-            http_message("GET", port, "/events", {"authorization": f"Bearer {KEY}"})
-        )
+        self._socket.sendall(http_message("GET", port, "/events", AUTHORIZATION))
         if not (head := self._socket.recv(4096)).startswith(b"HTTP/1.1 200"):
             raise BenchmarkError(f"/events was refused: {head[:300]!r}")
         self._reader = threading.Thread(target=self._read)

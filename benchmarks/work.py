@@ -13,6 +13,7 @@ from benchmarks.script import ANSWER, WORD, Script
 
 Json = dict[str, Any]
 
+AUTHORIZATION = {"authorization": f"Bearer {KEY}"}
 QUESTION = "When does the tide turn today?"
 _PARAGRAPH = (
     'The pilot wrote "wait for slack water" in the log, and the harbour master agreed.\n'
@@ -24,23 +25,34 @@ _PARAGRAPH = (
 class Dialect:
     path: str
     messages_field: str
+    limit_field: str
+    last_frame: bytes
     read: Callable[[Json], tuple[str, int]]
     """An answer's text and the tokens of its prompt."""
+
+    def body(self, messages: list[Json]) -> Json:
+        return {self.messages_field: messages, self.limit_field: 256}
 
 
 CHAT = Dialect(
     "/v1/chat/completions",
     "messages",
+    "max_tokens",
+    b"data: [DONE]",
     lambda body: (body["choices"][0]["message"]["content"], body["usage"]["prompt_tokens"]),
 )
 RESPONSES = Dialect(
     "/v1/responses",
     "input",
+    "max_output_tokens",
+    b"event: response.completed",
     lambda body: (body["output"][0]["content"][0]["text"], body["usage"]["input_tokens"]),
 )
 MESSAGES = Dialect(
     "/v1/messages",
     "messages",
+    "max_tokens",
+    b"event: message_stop",
     lambda body: (body["content"][0]["text"], body["usage"]["input_tokens"]),
 )
 
@@ -50,7 +62,7 @@ def prose(characters: int) -> str:
 
 
 def conversation(count: int, characters: int) -> list[Json]:
-    """`count` messages of that length, the first and the last of them the user's."""
+    """`count` messages of that length, and then a question."""
     text = prose(characters)
     roles = ("user", "assistant")
     earlier = [{"role": roles[number % 2], "content": text} for number in range(count // 2 * 2)]
@@ -74,16 +86,18 @@ class Client:
     model: str = MODELS["openai"]
 
     def call(self, path: str, body: Json, is_right: Callable[[bytes], bool]) -> Call:
-        headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
+        headers = {**AUTHORIZATION, "content-type": "application/json", **self.headers}
         encoded = msgspec.json.encode({"model": self.model, **body})
-        message = http_message("POST", self.port, path, {**headers, **self.headers}, encoded)
+        message = http_message("POST", self.port, path, headers, encoded)
         return Call(self.port, message, is_right)
+
+    def get(self, path: str, is_right: Callable[[bytes], bool]) -> Call:
+        return Call(self.port, http_message("GET", self.port, path, AUTHORIZATION), is_right)
 
     def plain(
         self, messages: list[Json], dialect: Dialect = CHAT, expect: str = ANSWER, **fields: Any
     ) -> Call:
-        limit = {} if dialect is RESPONSES else {"max_tokens": 256}
-        body = {dialect.messages_field: messages, **limit, **fields}
+        body = dialect.body(messages) | fields
         expected = expect.encode()
         call = self.call(dialect.path, body, lambda answer: expected in answer)
         text, tokens = dialect.read(msgspec.json.decode(once(call).body))
@@ -95,7 +109,7 @@ class Client:
 
     def stream(self, script: Script) -> Call:
         def is_whole(answer: bytes) -> bool:
-            has_ended = answer.rstrip().endswith(b"[DONE]")
+            has_ended = answer.rstrip().endswith(CHAT.last_frame)
             return has_ended and answer.count(WORD.encode()) == script.chunks
 
         call = self.call(CHAT.path, {"messages": asking(script), "stream": True}, is_whole)

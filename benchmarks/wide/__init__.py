@@ -1,0 +1,1 @@
+"""Times every other path at its usual size and at ten times that."""
