@@ -16,7 +16,7 @@ from agentpier.telemetry.bus import Entry
 
 router = APIRouter(tags=["events"])
 
-_SEND_SECONDS = 30
+_LAST_EVENTS_SECONDS = 0.1
 _DROPPED = "events.dropped"
 
 
@@ -53,7 +53,10 @@ async def events(
     batches = call.engine.bus.follow(after if last_event_id is None else last_event_id)
     interval = call.engine.runtime.setup.settings.ping_interval
     return EventSourceResponse(
-        _stream(call, batches, render), ping=interval, send_timeout=_SEND_SECONDS, sep="\n"
+        _stream(call, batches, render),
+        ping=interval,
+        sep="\n",
+        shutdown_grace_period=_LAST_EVENTS_SECONDS,
     )
 
 

@@ -5,12 +5,18 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from types import FrameType
+from typing import cast
 
 import uvicorn
 
 from agentpier.api.app import create_app
+from agentpier.api.connection import Connection
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
 from agentpier.engine.engine import Engine
@@ -18,15 +24,20 @@ from agentpier.telemetry.logs import Log
 
 _LAST_FRAMES_SECONDS = 2
 _BACKLOG = 8192
+_SPARE_FILES = 4096
 _KEEP_ALIVE_SECONDS = 75
 """Longer than a load balancer's usual 60, so that it never reuses a connection as we close it."""
 
 
 class Server(uvicorn.Server):
     def __init__(self, engine: Engine) -> None:
+        connection = partial(
+            Connection, patience=lambda: engine.runtime.setup.settings.body_timeout
+        )
         super().__init__(
             uvicorn.Config(
                 create_app(engine),
+                http=cast(type[Connection], connection),
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -35,27 +46,62 @@ class Server(uvicorn.Server):
                 proxy_headers=False,
                 backlog=_BACKLOG,
                 timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                timeout_graceful_shutdown=_LAST_FRAMES_SECONDS,
+                timeout_graceful_shutdown=_LAST_FRAMES_SECONDS + 1,
             )
         )
         self.engine = engine
+        self._stop_signals = 0
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Leaves `should_exit` for later: it ends `/events`, which is to show the drain."""
+        self._stop_signals += 1
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._stop_signals > 0
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """The port stays open while runs drain, so that `/readyz` can say why it refuses."""
         seconds = self.engine.runtime.setup.settings.drain_seconds
-        await self.engine.drain(seconds, lambda: self.force_exit)
+        if runs := len(self.engine.active):
+            logging.getLogger(__name__).info(
+                "Stopping. Runs under way (%d) get %g s; a second signal ends them.", runs, seconds
+            )
+        await self.engine.drain(seconds, lambda: self._stop_signals > 1)
+        self.should_exit = True
+        cutoff = asyncio.get_running_loop().call_later(_LAST_FRAMES_SECONDS, self._drop_clients)
         await super().shutdown(sockets)
+        cutoff.cancel()
         await self.engine.aclose()
+
+    def _drop_clients(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+def _allow_open_files(runs: int) -> None:
+    """Each run holds two sockets, and most systems start a process with room for 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 2 * runs + _SPARE_FILES
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if 0 <= soft < allowed:
+            with suppress(ValueError, OSError):  # macOS has a lower cap than it reports.
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise ConfigError(
             f"Cannot listen on {host}:{port}: {error.strerror}. See --host and --port."
         ) from error
+    # Connections inherit this. Without it, asyncio's own loop adds 40 ms to each answer.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def serve(sources: Sources, on_ready: Callable[[str, Engine], None]) -> None:
@@ -64,6 +110,7 @@ def serve(sources: Sources, on_ready: Callable[[str, Engine], None]) -> None:
     log = Log(as_json=settings.log_format == "json")
     logging.basicConfig(handlers=[log], level=logging.WARNING, format="%(message)s")
     logging.getLogger("agentpier").setLevel(settings.log_level.upper())
+    _allow_open_files(settings.max_concurrent_runs)
 
     with listen(settings.host, settings.port) as listener:
         port = listener.getsockname()[1]
@@ -87,7 +134,7 @@ def serve(sources: Sources, on_ready: Callable[[str, Engine], None]) -> None:
             gc.set_threshold(20_000, 20, 20)
             await server.serve([listener])
 
-        # Uvicorn raises a signal again once it has stopped; by then there is nothing left to do.
+        # Uvicorn listens only while it serves; a signal during start-up must not orphan a child.
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, server.handle_exit)
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:

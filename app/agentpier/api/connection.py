@@ -1,0 +1,100 @@
+"""One client's connection: uvicorn's protocol, with the limits that it lacks."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+
+MAX_HEAD_BYTES = 64 * 1024
+MAX_PIPELINED = 100
+
+
+class Connection(HttpToolsProtocol):
+    """A client that neither sends what it owes nor reads is dropped after `patience()` seconds."""
+
+    def __init__(self, *args: Any, patience: Callable[[], float], **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._patience = patience
+        self._serving = self.cycle
+        self._head_bytes = 0
+        self._head_timer: asyncio.TimerHandle | None = None
+        self._send_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # A proxy or a browser may connect well before it has a request.
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self.timeout_keep_alive_handler
+        )
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # Uvicorn tells the newest request, which under pipelining is not the one being served.
+        self.cycle = self._serving
+        super().connection_lost(exc)
+        for timer in (self._head_timer, self._send_timer, self.timeout_keep_alive_task):
+            if timer is not None:
+                timer.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._head_bytes += len(data)
+        try:
+            self._parse(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.send_400_response("This is not an HTTP/1.1 request that can be served.")
+            return
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self.send_400_response(f"The headers are over {MAX_HEAD_BYTES >> 10} KB.")
+        elif len(self.pipeline) > MAX_PIPELINED:
+            self.transport.abort()
+        elif self._head_timer is None and (self.cycle is None or self.cycle.response_complete):
+            # These bytes are part of a head, or the rest of a body that was refused.
+            self._head_timer = self.loop.call_later(self._patience(), self.transport.close)
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        if self._head_timer is not None:
+            self._head_timer.cancel()
+            self._head_timer = None
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._expect_reading(None)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._send_timer is not None:
+            self._send_timer.cancel()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._serving = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def _expect_reading(self, unsent_before: int | None) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        if unsent == unsent_before:
+            self.transport.abort()
+        else:
+            self._send_timer = self.loop.call_later(self._patience(), self._expect_reading, unsent)
+
+    def _parse(self, data: bytes) -> None:
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            # Java's HTTP client offers `Upgrade: h2c` by default, and the parser then skips the
+            # body. Parsing the request again without the offer declines it.
+            fields = [b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade"]
+            head = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.feed_data(b"".join([head, *fields, b"\r\n", data[offer.args[0] :]]))
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from starting a request that `_parse` is about to read again."""
+        return True
