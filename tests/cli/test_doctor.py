@@ -4,7 +4,8 @@ import sys
 from aiohttp import web
 
 from tests.support.fake_ollama import FakeOllama
-from tests.support.gateway import openai_env
+from tests.support.gateway import eventually, openai_env
+from tests.support.mcp_client import process_state, shell
 from tests.support.outside import free_port
 
 
@@ -90,3 +91,30 @@ async def test_mcp_servers_are_started_and_idle_patterns_found(cli):
     assert found["toolset time"].startswith("ok: 2 tools")
     assert "no-such-program" in found["toolset gone"]
     assert "time.convert_time" in found["profiles.p.approve"]
+
+
+async def test_files_that_are_unread_or_exposed_are_only_warnings(cli):
+    cli.write("agentpier.yml", "profiles: {}")
+    cli.write(".env", "AP_FALLBACK_TO_MOCK=true")
+    (cli.directory / ".env").chmod(0o644)
+    code, found = await examined(cli)
+    assert code == 0
+    assert "Rename it to agentpier.yaml" in found["config"]
+    assert "chmod 600" in found[".env"]
+
+
+async def test_ctrl_c_stops_a_server_that_hangs(cli):
+    hanging = shell("echo $$ > writing && mv writing pid; exec sleep 100")
+    cli.write("agentpier.yaml", {"mcp_servers": {"slow": hanging}})
+    screen = await cli.on_terminal("doctor")
+    await eventually((cli.directory / "pid").exists, 60)
+    screen.press("\x03")
+    assert await screen.exit_code() == 130
+    assert not process_state(int((cli.directory / "pid").read_text()))
+
+
+async def test_a_claude_runner_without_a_credential_is_an_error(cli, upstream):
+    cli.env |= openai_env(upstream)
+    cli.write("agentpier.yaml", {"profiles": {"coder": {"runner": "claude-api"}}})
+    code, found = await examined(cli)
+    assert (code, "no key and no login" in found["model coder"]) == (1, True)

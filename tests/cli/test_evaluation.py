@@ -16,6 +16,7 @@ NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required"
     [
         ({"equals": "Yes"}, " yes\n", "Yes."),
         ({"contains": ["a", "B"]}, "b a", "a"),
+        ({"contains": "cafe\u0301"}, "Caf\xe9", "cafe"),
         ({"not_contains": "sorry"}, "Sure", "Sorry"),
         ({"matches": r"\b4\d\b"}, "It is 42.", "420"),
         ({"json_schema": NUMBER}, '{"n": 1}', '{"n": "1"}'),
@@ -44,6 +45,7 @@ def test_a_schema_that_points_outside_itself_passes_nothing():
     ("text", "message"),
     [
         ("", "cases: Field required"),
+        ("- prompt: a\n  expect:\n    contains: #1", "`contains` has no value"),
         ("cases: []", "at least 1 item"),
         ("- {prompt: a, expect: {contain: b}}", "did you mean `contains`"),
         ("- {prompt: a, expect: {matches: '('}}", "regular expression"),

@@ -29,6 +29,19 @@ def test_text_that_looks_like_something_else_stays_text(saved, text):
     assert case.expect.equals == text
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("profiles:\n\ta: {}", "Line 2 has a tab"),
+        ("profiles:\n  a:\n    model:\xa0b\n    runner: mock", "Line 3 has a no-break space"),
+        ("```yaml\nprofiles: {}\n```", "Line 1 is a Markdown fence"),
+    ],
+)
+def test_a_slip_that_is_hard_to_see_is_named(saved, text, message):
+    with pytest.raises(ConfigError, match=message):
+        read_config(saved(text), Environment({}))
+
+
 def test_numbers_and_switches_are_read_where_they_are_meant(saved):
     yaml = """
     profiles:

@@ -74,3 +74,9 @@ def test_another_providers_key_does_not_serve_the_default_model(checked):
 def test_a_misspelt_name_is_not_a_missing_credential(checked):
     found = checked(env={"GROQ_API_KEY": "made-up"}, names=["sonet"])
     assert (found.is_blocked, found.unmatched) == (False, ["sonet"])
+
+
+def test_a_claude_runner_needs_a_key_or_a_login(checked):
+    config = {"profiles": {"coder": {"runner": "claude-code"}}}
+    assert checked(config).needs == {"anthropic": ["coder"]}
+    assert "coder" in checked(config, has_claude_login=True).usable

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -37,12 +38,21 @@ class Expectation(Section):
     tools: Names = ()
     json_schema: Annotated[dict[str, Any], AfterValidator(_check_schema)] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_blanks(cls, data: Any) -> Any:
+        """Elsewhere a blank is left out, but here it would let every answer pass."""
+        for key, value in data.items() if isinstance(data, dict) else ():
+            if value is None:
+                raise ValueError(f"`{key}` has no value; text with a `#` needs quotes")
+        return data
+
     def failures(self, answer: str, called: Sequence[str]) -> Iterator[str]:
-        folded = answer.casefold()
-        if self.equals is not None and folded.strip() != self.equals.casefold():
+        folded = _fold(answer)
+        if self.equals is not None and folded.strip() != _fold(self.equals):
             yield f"is not `{self.equals}`"
-        yield from (f"lacks `{text}`" for text in self.contains if text.casefold() not in folded)
-        yield from (f"has `{text}`" for text in self.not_contains if text.casefold() in folded)
+        yield from (f"lacks `{text}`" for text in self.contains if _fold(text) not in folded)
+        yield from (f"has `{text}`" for text in self.not_contains if _fold(text) in folded)
         yield from (f"does not match `{p.pattern}`" for p in self.matches if not p.search(answer))
         for pattern in self.tools:
             if not any(matches(name, [pattern, f"*.{pattern}"]) for name in called):
@@ -70,6 +80,10 @@ def read_suite(path: Path) -> Suite:
         return Suite.model_validate({"cases": data} if isinstance(data, list) else data)
     except ValidationError as error:
         raise ConfigError("\n".join(describe(path, found) for found in error.errors())) from None
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _schema_failures(schema: Json, answer: str) -> Iterator[str]:

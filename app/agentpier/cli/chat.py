@@ -55,6 +55,7 @@ class Chat:
     as_json: bool
     _said: list[Json] = field(default_factory=list)
     _is_mid_line: bool = False
+    _follows_aside: bool = False
 
     def converse(self) -> None:
         self.session.submit(self.session.agent.engine.runtime.route(self.model)).result()
@@ -102,8 +103,10 @@ class Chat:
         match event:
             case events.MessageChunk() if not self.as_json:
                 text = event.delta.replace("\r\n", "\n")
+                if self._follows_aside:  # Which has already ended the last turn's line.
+                    text, self._follows_aside = text.removeprefix("\n"), False
                 terminal.show(text, end="")
-                self._is_mid_line = not text.endswith("\n")
+                self._is_mid_line = bool(text) and not text.endswith("\n")
             case events.ThinkingStart():
                 self._aside("thinking...")
             case events.LlmRetry():
@@ -134,6 +137,7 @@ class Chat:
     def _aside(self, text: str) -> None:
         if sys.stdout.isatty():
             self._end_line()
+            self._follows_aside = True
         terminal.note(terminal.one_line(text))
 
     def _end_line(self) -> None:

@@ -13,6 +13,7 @@ import typer
 from agentpier.cli import terminal
 from agentpier.cli.survey import ingredients_of, look_for_login
 from agentpier.cli.variables import misspelt, without_secrets
+from agentpier.config.file import DEFAULT_PATHS
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders, UpstreamAuthError
 from agentpier.engine.blueprint import Blueprint, draft
@@ -21,7 +22,7 @@ from agentpier.providers.provider import Provider
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
 from agentpier.providers.vendors import TIERS
-from agentpier.routing.preflight import check, declared
+from agentpier.routing.preflight import absent_provider, check, declared
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Snapshot, Target
 from agentpier.state.stores import open_state
@@ -71,6 +72,9 @@ def _all_findings(sources: Sources) -> Iterator[Finding]:
         return
     setup = blueprint.snapshot.setup
     yield Finding("ok", "config", str(setup.config_path or "No file, and none is needed."))
+    for path in () if setup.config_path else DEFAULT_PATHS:
+        if (stray := setup.directory / path.with_suffix(".yml")).is_file():
+            yield Finding("warning", "config", f"{stray} is not read.", f"Rename it to {path}.")
     dotenv = setup.directory / ".env"
     if os.name == "posix" and dotenv.is_file() and dotenv.stat().st_mode & 0o077:
         yield Finding("warning", ".env", "Other users can read it.", f"Run `chmod 600 {dotenv}`.")
@@ -156,6 +160,9 @@ def _route(name: str, snapshot: Snapshot, offered: Mapping[str, list[str]]) -> l
         fix = "Set a provider's key with `agentpier config set NAME`, or name another model."
         is_repeat = isinstance(error, NoProviders) and name != AUTO
         return [Finding(level, subject, "It has no provider." if is_repeat else error.message, fix)]
+    if absent_provider(route, snapshot) == "anthropic":
+        fix = "Run `agentpier config set ANTHROPIC_API_KEY`, or log in with `claude`."
+        return [Finding("error", subject, f"{route.runner} has no key and no login.", fix)]
     where = f"profiles.{route.profile}" if route.profile else "AP_MODEL"
     findings = [
         Finding(fault[0] if target is route.targets[0] else "warning", subject, *fault[1:])
@@ -217,6 +224,7 @@ async def _tools(blueprint: Blueprint) -> list[Finding]:
     for name, answer in zip(toolsets, answers, strict=True):
         if isinstance(answer, BaseException):
             fix = f"Correct mcp_servers.{name}, or give it `disabled: true`."
+            fix = fix if name in servers else "Correct that, and run this again."
             findings.append(Finding("error", f"toolset {name}", str(answer), fix))
             continue
         tools[name] = [f"{name}.{tool.name}" for tool in answer]

@@ -69,7 +69,7 @@ def _follow(updates: Iterator[ollama.ProgressResponse]) -> None:
     screen = terminal.console(stderr=True)
     columns = (
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
+        progress.BarColumn(20),
         progress.DownloadColumn(),
         progress.TransferSpeedColumn(),
         progress.TimeRemainingColumn(),

@@ -11,7 +11,7 @@ from agentpier.cli import terminal
 from agentpier.config.dotenv_file import write_variables
 from agentpier.config.environment import Environment
 from agentpier.config.file import find_config, variables_in
-from agentpier.config.schema import Config
+from agentpier.config.schema import Config, ProviderConfig
 from agentpier.config.settings import PREFIX, Settings
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import ConfigError
@@ -29,8 +29,12 @@ _PROVIDER_VARIABLES = [
     *(n for v in VENDORS.values() for n in (*v.key_variables, v.base_url_variable) if n),
     *("OLLAMA_MODEL", "CLAUDE_CODE_OAUTH_TOKEN"),
 ]
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-_KNOWN = [*_DEFAULTS, *_PROVIDER_VARIABLES, *_PROXIES]
+_WHEN_SET = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_SERVICE_NAME"),
+    "AP_SCRAPE_KEY",  # The Compose files read it from the same .env.
+)
+_KNOWN = [*_DEFAULTS, *_PROVIDER_VARIABLES, *_WHEN_SET]
 _BASIC_PAIR = ("AP_GATEWAY_BASIC_USER", "AP_GATEWAY_BASIC_PASS")
 _SECRET_NAME = re.compile(r".*_(KEY|PASS|TOKEN)")
 
@@ -57,8 +61,8 @@ def show_variables(sources: Sources, *, as_json: bool) -> None:
     """Lists first and checks afterwards: a broken setup is when the list is most wanted."""
     environment, unknown = _environment(sources), misspelt(sources)
     in_file = [name for name in environment if environment.origin(name) == ".env"]
-    proxies = [name for name in _PROXIES if name in environment]
-    names = [*_DEFAULTS, *_PROVIDER_VARIABLES, *proxies, *_in_config(sources), *in_file, *unknown]
+    others = [name for name in environment if name in _WHEN_SET or name.startswith("OTEL_")]
+    names = [*_DEFAULTS, *_PROVIDER_VARIABLES, *others, *_in_config(sources), *in_file, *unknown]
     rows = [_row(name, environment) for name in dict.fromkeys(names)]
     if as_json:
         terminal.show_json({"variables": rows, "unknown": unknown})
@@ -109,7 +113,8 @@ def save(sources: Sources, changes: Mapping[str, str | None]) -> None:
     # Half of the pair has to be saved before the other half can be.
     stand_ins = dict.fromkeys(_BASIC_PAIR, "-") if values.keys() <= set(_BASIC_PAIR) else {}
     alone = Environment(stand_ins | values)
-    configured_providers(Setup(alone, Settings.read(alone), Config(), sources.directory))
+    every_vendor = Config(providers=dict.fromkeys(VENDORS, ProviderConfig()))
+    configured_providers(Setup(alone, Settings.read(alone), every_vendor, sources.directory))
 
     path = sources.directory / ".env"
     write_variables(path, changes)

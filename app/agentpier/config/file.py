@@ -17,6 +17,11 @@ DEFAULT_PATHS = (Path("agentpier.yaml"), Path("config/agentpier.yaml"))
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _FREE_FORM = ("params", "options", "capabilities")
+_SLIPS = (
+    ("\t", "has a tab: indent with spaces."),
+    ("\xa0", "has a no-break space, as text copied from a web page does: type a plain one."),
+    ("```", "is a Markdown fence: remove it."),
+)
 _TAG = "tag:yaml.org,2002:"
 _NOT_IN_JSON = {f"{_TAG}timestamp", f"{_TAG}value"}
 _GUESSED = _NOT_IN_JSON | {f"{_TAG}int", f"{_TAG}float", f"{_TAG}bool"}
@@ -54,10 +59,19 @@ def parse_yaml(text: str, path: Path, free_form: Collection[str] = _FREE_FORM) -
         _keep_as_text(root, free_form)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: {error.problem}.") from None
+        mark = error.problem_mark
+        line = f", line {mark.line + 1}" if mark else ""
+        hint = _hint(text, mark.line) if mark else ""
+        raise ConfigError(f"{path}{line}: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid YAML: {error}") from None
+
+
+def _hint(text: str, index: int) -> str:
+    """The parser notices a no-break space only on the line after it."""
+    nearby = list(enumerate(text.split("\n"), 1))[max(index - 1, 0) : index + 1]
+    hints = (f" Line {n} {hint}" for n, line in nearby for sign, hint in _SLIPS if sign in line)
+    return next(hints, "")
 
 
 def _keep_as_text(root: yaml.Node, free_form: Collection[str]) -> None:
@@ -116,7 +130,7 @@ def _expand(value: Any, environment: Environment, path: Path, keys: tuple[str, .
             state = "empty, which counts as unset" if environment.is_empty(name) else "not set"
             raise ConfigError(
                 f"{path}: {'.'.join(keys)}: {name} is {state}. "
-                f"Set it, or give a default with ${{{name}:-default}}."
+                f"Set it, give a default with ${{{name}:-default}}, or write $${{{name}}} for text."
             )
         return found
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from agentpier.core.errors import ModelNotFound, NoProviders, ProviderNotConfigured
+from agentpier.providers.configured import own_endpoint
 from agentpier.providers.vendors import VENDORS
 from agentpier.routing import families
 from agentpier.routing.resolver import AUTO, NO_TOOLS, default_name, resolve
-from agentpier.routing.route import Snapshot
+from agentpier.routing.route import CLAUDE_RUNNERS, Route, Snapshot
 
 
 @dataclass
@@ -47,12 +48,19 @@ def check(snapshot: Snapshot, names: Iterable[str]) -> Preflight:
             if provider in VENDORS and provider not in snapshot.providers:
                 found.needs.setdefault(provider, []).append(name)
         else:
-            # Ollama's usual address is always a provider, whether or not anything answers there.
-            if route.targets[0].provider == "ollama" and not snapshot.has_ollama:
-                found.needs.setdefault("ollama", []).append(name)
+            if absent := absent_provider(route, snapshot):
+                found.needs.setdefault(absent, []).append(name)
             else:
                 found.usable.append(name)
     return found
+
+
+def absent_provider(route: Route, snapshot: Snapshot) -> str | None:
+    """A name can resolve to what is only looked for later: Ollama, or a Claude login."""
+    if route.runner in CLAUDE_RUNNERS:
+        has_key = {"anthropic", own_endpoint(route.profile or "")} & snapshot.providers.keys()
+        return None if has_key or snapshot.has_claude_login else "anthropic"
+    return "ollama" if route.targets[0].provider == "ollama" and not snapshot.has_ollama else None
 
 
 def _meaning(name: str, snapshot: Snapshot) -> tuple[str | None, str]:
