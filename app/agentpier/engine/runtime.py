@@ -4,7 +4,7 @@ import asyncio
 import math
 import pkgutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentpier.config.schema import Profile
 from agentpier.core.context import Limits, Runner
@@ -16,13 +16,18 @@ from agentpier.engine.discovery import LoginProbe, look_for_ollama
 from agentpier.engine.plan import Plan
 from agentpier.formats.chat.dialect import params_of
 from agentpier.providers import catalogue
+from agentpier.providers.configured import own_endpoint
 from agentpier.providers.provider import Provider, ProviderModel
 from agentpier.providers.transport import Transport
+from agentpier.routing import ladder
 from agentpier.routing.resolver import resolve
 from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Route, Target
 from agentpier.runners.agent import AgentRunner
+from agentpier.runners.claude.login import login_provider
+from agentpier.runners.claude.slots import Slots
 from agentpier.runners.mock import demo_mock, stock_mock
 from agentpier.state.interface import State
+from agentpier.tools.claude import CLAUDE_CODE, READING
 from agentpier.tools.mcp.pool import McpPool
 from agentpier.tools.toolkit import Offer
 
@@ -40,6 +45,7 @@ class Services:
     transport: Transport
     mcp: McpPool
     login: LoginProbe
+    claude_slots: Slots = field(default_factory=Slots)
 
 
 class Runtime:
@@ -113,6 +119,9 @@ class Runtime:
         is_agent = route.profile is not None or route.route == "default"
         profile = toolkit.default_profile if is_agent else _NO_PROFILE
         profile = self.setup.config.profiles[route.profile] if route.profile else profile
+        if route.runner == CLAUDE_CODE and not (route.profile and profile.tools):
+            profile = profile.model_copy(update={"tools": (*profile.tools, *READING)})
+        has_tools = profile.tools and route.server_tools
         known = PARAMS | {"max_completion_tokens"}
         return Plan(
             route=route,
@@ -123,20 +132,42 @@ class Runtime:
             params=params_of(profile.params),
             options={name: value for name, value in profile.params.items() if name not in known},
             prompt=toolkit.prompt(route.profile) if is_agent else [],
-            offer=Offer(toolkit, profile) if profile.tools and route.server_tools else None,
+            offer=Offer(toolkit, profile, route.runner) if has_tools else None,
         )
 
     async def _runner(self, route: Route) -> Runner:
         if route.runner in CLAUDE_RUNNERS:
-            path = "agentpier.runners.claude.runner:ClaudeRunner"
-            kind = await asyncio.to_thread(pkgutil.resolve_name, path)
-            runner: Runner = kind(route, self.snapshot, self.toolkit)
-            return runner
-        if route.runner == MOCK and route.profile == DEMO and self.setup.settings.demo:
+            return await self._claude_runner(route)
+        if route.runner == MOCK and route.targets[0].model == DEMO and self.setup.settings.demo:
             return demo_mock()
         if self._ingredients.runner and route.runner == self.snapshot.runner_object:
             return self._ingredients.runner
         return stock_mock() if route.runner == MOCK else AgentRunner()
+
+    async def _claude_runner(self, route: Route) -> Runner:
+        services, providers, workspace = self._services, self.providers, self.toolkit.workspace
+        keyed = providers.get(own_endpoint(route.profile or "")) or providers.get("anthropic")
+        if not (keyed or self.snapshot.has_claude_login):
+            await self.discover(wants_login=True)
+        if not (keyed or self.snapshot.has_claude_login):
+            raise ProviderNotConfigured(
+                f"The `{route.runner}` runner needs a key or a Claude login, but "
+                f"{ladder.why_absent('anthropic', self.snapshot)} A login, or "
+                "CLAUDE_CODE_OAUTH_TOKEN, counts only on loopback and without `keys:`."
+            )
+        provider = keyed or Provider(login_provider(self.setup), services.transport)
+        path = "agentpier.runners.claude.runner:ClaudeRunner"
+        kind = await asyncio.to_thread(pkgutil.resolve_name, path)
+        runner: Runner = kind(
+            provider=provider,
+            model=catalogue.describe(provider.spec, route.targets[0].model, self.setup.config),
+            uses_login=not keyed,
+            workspace=workspace.root if workspace and route.runner == CLAUDE_CODE else None,
+            setup=self.setup,
+            slots=services.claude_slots,
+            mark=services.transport.mark,
+        )
+        return runner
 
     def _model(self, target: Target) -> Model:
         if target.provider == CUSTOM and self._ingredients.model:

@@ -49,6 +49,10 @@ class Menu:
         self.items: dict[str, Item] = {}
         for item in items:
             name = item.tool.name
+            if item.tool.wire:
+                # A harness's own tool cannot be renamed, so it gives way to a client's.
+                self.items |= {} if name in taken else {name: item}
+                continue
             if counts[name] > 1 or name in taken:
                 name = f"{item.toolset_name}__{name}"
             is_clash = name != item.tool.name and name in counts

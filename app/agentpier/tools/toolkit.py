@@ -2,15 +2,17 @@
 
 import difflib
 import importlib
+import os
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from agentpier.config.schema import Config, Profile
+from agentpier.config.schema import Config, McpServerConfig, Profile
 from agentpier.config.setup import Setup
 from agentpier.core.errors import ConfigError
 from agentpier.core.request import Tool
+from agentpier.tools.claude import CLAUDE_CODE, ClaudeToolset
 from agentpier.tools.clock import CLOCK
 from agentpier.tools.contributions import Contributions, McpServer, Prompt, Tools
 from agentpier.tools.files.toolset import files_toolset
@@ -23,7 +25,11 @@ from agentpier.tools.python import FunctionToolset, load_tools
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
 from agentpier.tools.toolset import Toolset
 
-_NEEDS = {"files": " It needs `workspace:`.", "skills": " It needs at least one skill."}
+_NEEDS = {
+    "files": " It needs `workspace:`.",
+    "skills": " It needs at least one skill.",
+    "claude": " It needs `runner: claude-code`.",
+}
 
 
 def source_files(config: Config) -> list[Path]:
@@ -37,12 +43,13 @@ class Toolkit:
         config = setup.config
         private = [*setup.files, setup.data_dir]
         skill_paths = [entry for entry in config.skills if isinstance(entry, Path)]
-        hidden = [*private, *source_files(config), *skill_paths]
+        servers = config.mcp_servers | {s.id: s.config for s in contributions.of_kind(McpServer)}
+        trusted = _trusted_files(config, servers.values())
+        hidden = [*private, *source_files(config), *skill_paths, *trusted]
         self.workspace = Workspace(config.workspace, hidden) if config.workspace else None
         self.gates = [*_load_gates(config.python_gates), *contributions.of_kind(FunctionGate)]
         self._skills = [*load_skills(config.skills), *contributions.of_kind(Skill)]
 
-        servers = config.mcp_servers | {s.id: s.config for s in contributions.of_kind(McpServer)}
         self.mcp_servers = {name: server for name, server in servers.items() if not server.disabled}
         self.toolsets: dict[str, Toolset] = {}
         """The runtime adds the MCP servers, once it has their connections."""
@@ -59,6 +66,9 @@ class Toolkit:
             self._add(name, FunctionToolset(own))
         if "clock" not in self.names:
             self._add("clock", CLOCK)
+        self._default_runner = setup.settings.runner
+        if CLAUDE_CODE in (self._default_runner, *(p.runner for p in config.profiles.values())):
+            self._add("claude", ClaudeToolset(self.workspace))
 
         added_names = [*functions, *(server.id for server in contributions.of_kind(McpServer))]
         added_names += ["skills"] if contributions.of_kind(Skill) else []
@@ -74,6 +84,11 @@ class Toolkit:
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.toolsets, *self.mcp_servers]))
+
+    def names_for(self, runner: str | None) -> list[str]:
+        """The toolsets that a runner can use."""
+        is_foreign = runner != CLAUDE_CODE and type(self.toolsets.get("claude")) is ClaudeToolset
+        return [name for name in self.names if not (is_foreign and name == "claude")]
 
     def prompt(self, profile_name: str | None) -> list[PromptSource]:
         return [*self._prompts.get(profile_name or "", ()), *self._added_prompts]
@@ -95,24 +110,25 @@ class Toolkit:
             "approve": profile.approve,
             "rate_limits": profile.rate_limits,
         }
+        names = self.names_for(profile.runner or self._default_runner)
         for key, patterns in lists.items():
             for pattern in patterns:
-                if not named_toolsets(self.names, [pattern]):
+                if not named_toolsets(names, [pattern]):
                     name = pattern.partition(".")[0]
-                    near = difflib.get_close_matches(name, self.names, 1)
+                    near = difflib.get_close_matches(name, names, 1)
                     hint = f" Did you mean `{near[0]}`?" if near else ""
                     raise ConfigError(
                         f"{at}.{key}: `{pattern}` names no toolset.{_NEEDS.get(name, hint)} "
-                        f"Patterns are `toolset.tool`; the toolsets are {', '.join(self.names)}."
+                        f"Patterns are `toolset.tool`; the toolsets are {', '.join(names)}."
                     )
 
 
 class Offer:
     """One profile's menu, made again only when a toolset's list has changed."""
 
-    def __init__(self, toolkit: Toolkit, profile: Profile) -> None:
+    def __init__(self, toolkit: Toolkit, profile: Profile, runner: str) -> None:
         self._profile = profile
-        names = named_toolsets(toolkit.names, profile.tools)
+        names = named_toolsets(toolkit.names_for(runner), profile.tools)
         self._toolsets = {name: toolkit.toolsets[name] for name in names}
         self._listings: list[Sequence[Tool]] = []
         self._menu = Menu([])
@@ -134,6 +150,22 @@ class Offer:
 def named_toolsets(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
     heads = [pattern.partition(".")[0].lower() for pattern in patterns]
     return [n for n in names if any(fnmatchcase(n.partition(".")[0].lower(), h) for h in heads)]
+
+
+def _trusted_files(config: Config, servers: Iterable[McpServerConfig]) -> list[Path]:
+    """A model that could write a server's program could run code at the server's next start.
+
+    One that could write a certificate authority could choose whom the gateway gives its keys to.
+    """
+    programs = [
+        server.cwd / word
+        for server in servers
+        for argument in filter(None, (server.command, *server.args))
+        for word in (argument, argument.partition("=")[2])
+    ]
+    authorities = [provider.ca_file for provider in config.providers.values() if provider.ca_file]
+    # Unlike `Path.is_file`, this bears an argument that is too long to be a name.
+    return [*filter(os.path.isfile, programs), *authorities]
 
 
 def _load_gates(paths: Sequence[Path]) -> list[FunctionGate]:

@@ -1,12 +1,21 @@
 """Finds out whether Claude Code is logged in, without importing the SDK."""
 
 import asyncio
+import dataclasses
 import importlib.util
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL
 
+from msgspec.structs import replace
+
+from agentpier.config.schema import Config, ProviderConfig
+from agentpier.config.setup import Setup
+from agentpier.providers.configured import configured_providers
+from agentpier.providers.spec import ProviderSpec
+
+TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 PROBE_SECONDS = 2
 _VARIABLES = ("HOME", "PATH", "USER", "CLAUDE_CONFIG_DIR")
 
@@ -17,8 +26,16 @@ def bundled_executable() -> Path:
     return Path(package.origin).with_name("_bundled") / "claude"
 
 
+def login_provider(setup: Setup) -> ProviderSpec:
+    """Anthropic at its usual address, or ANTHROPIC_BASE_URL, with the token as its key."""
+    config = Config(providers={"anthropic": ProviderConfig(api_key=setup.environment.get(TOKEN))})
+    spec = configured_providers(dataclasses.replace(setup, config=config))["anthropic"]
+    origin = TOKEN if TOKEN in setup.environment else "the Claude login (`claude auth login`)"
+    return replace(spec, endpoints=(replace(spec.endpoints[0], key_origin=origin),))
+
+
 async def has_login(environment: Mapping[str, str]) -> bool:
-    if "CLAUDE_CODE_OAUTH_TOKEN" in environment:
+    if TOKEN in environment:
         return True
     variables = {name: environment[name] for name in _VARIABLES if name in environment}
     variables["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
