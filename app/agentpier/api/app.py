@@ -10,25 +10,14 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from agentpier.api import (
-    approvals,
-    chat,
-    dashboard,
-    events,
-    history,
-    messages,
-    models,
-    operations,
-    responses,
-)
+from agentpier.api import approvals, dashboard, events, history, models, operations
 from agentpier.api.access import Access
-from agentpier.api.call import Envelope
+from agentpier.api.front import PLAIN_ROUTES, envelope_for
 from agentpier.api.openapi import document
 from agentpier.core.errors import InvalidRequest
 from agentpier.engine.engine import Engine
 from agentpier.engine.library import create_engine
 from agentpier.engine.listing import ModelListing
-from agentpier.formats.chat.encoder import envelope
 
 
 def create_app(engine: Engine | None = None, **options: Any) -> FastAPI:
@@ -43,7 +32,6 @@ def create_app(engine: Engine | None = None, **options: Any) -> FastAPI:
         finally:
             await own.aclose()
 
-    plain = [*chat.routes, *responses.routes, *messages.routes]
     app = FastAPI(
         title="Agentpier",
         version=version("agentpier"),
@@ -51,20 +39,18 @@ def create_app(engine: Engine | None = None, **options: Any) -> FastAPI:
         lifespan=lifespan,
         docs_url=None,  # FastAPI's own page would run a CDN's script beside the admin key.
         redoc_url=None,
+        # FastAPI's own spans would hold URLs with tickets.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
     )
-    app.router.routes[:0] = plain
+    app.router.routes[:0] = PLAIN_ROUTES
     for module in (models, events, history, approvals, operations):
         app.include_router(module.router)
     app.router.routes.extend(dashboard.routes)
-    app.add_middleware(Access, engine=own, envelope=_envelope_for)
-    app.openapi = cache(lambda: document(app, plain))  # type: ignore[method-assign]
+    app.add_middleware(Access, engine=own, envelope=envelope_for)
+    app.openapi = cache(lambda: document(app, PLAIN_ROUTES))  # type: ignore[method-assign]
     app.state.engine, app.state.listing = own, ModelListing()
     return app
-
-
-def _envelope_for(path: str) -> Envelope:
-    return messages.envelope if path.startswith("/v1/messages") else envelope
 
 
 async def _no_route(request: Request, error: HTTPException) -> NoReturn:

@@ -9,7 +9,7 @@ const MAX_RUNS = 50_000;
 
 export class Activity {
   runs = new Map();
-  /** No run that started after this is missing. Undefined until history has been read. */
+  /** Runs before this were left out for their number. Undefined until history has been read. */
   completeSince;
   #followed = new WeakSet();
 
@@ -26,7 +26,7 @@ export class Activity {
         if (run.outcome !== "running" || !this.runs.has(run.id)) this.runs.set(run.id, run);
       }
     }
-    this.completeSince = page.next_cursor ? page.data.at(-1).started : since;
+    this.completeSince = page.next_cursor ? page.data.at(-1).started : 0;
   }
 
   async add(event) {
@@ -50,9 +50,10 @@ export class Activity {
   /** The runs that are kept, the latest first. */
   latest() {
     const runs = [...this.runs.values()].sort((a, b) => b.started - a.started);
-    const oldest = Math.max(now() - this.seconds, runs[MAX_RUNS]?.started ?? 0);
+    const cut = runs[MAX_RUNS]?.started ?? 0;
+    const oldest = Math.max(now() - this.seconds, cut);
     while (runs.at(-1)?.started < oldest) this.runs.delete(runs.pop().id);
-    this.completeSince &&= Math.max(this.completeSince, oldest);
+    if (this.completeSince < cut) this.completeSince = cut;
     return runs;
   }
 }
@@ -71,7 +72,7 @@ function advance(run, event) {
     run.error_code = event.code;
   } else if (type === "agent.conversation.end") {
     Object.assign(run, { outcome: event.outcome, duration_ms: (event.time - run.started) * 1000 });
-  } else {
+  } else if (type.startsWith("agent.message.")) {
     Object.assign(run, { input_tokens, output_tokens, cost_usd });
   }
 }

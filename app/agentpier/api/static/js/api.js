@@ -58,7 +58,7 @@ export async function* frames(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let partial = "";
   let id;
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read; !(read = await reader.read()).done;) {
     const lines = read.value.split("\n");
     lines[0] = partial + lines[0];
     partial = lines.pop();

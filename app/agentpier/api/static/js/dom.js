@@ -12,7 +12,8 @@ export function h(selector, ...children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name === "key" || name.startsWith("on")) node[name] = value;
-    else if (value !== false && value != null) setAttribute(node, name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      setAttribute(node, name, value === true ? "" : value);
   }
   for (const child of nodesOf(children)) node.append(child);
   return node;
@@ -39,7 +40,7 @@ export function show(parent, ...children) {
   }
   let cursor = parent.firstChild;
   for (const node of next) {
-    while (cursor && !wanted.has(cursor)) cursor = cursor.nextSibling;
+    while (cursor && !wanted.has(cursor) && node.parentNode === parent) cursor = cursor.nextSibling;
     if (node === cursor) cursor = cursor.nextSibling;
     else parent.insertBefore(node, cursor);
   }

@@ -29,7 +29,8 @@ let current;
 let visit;
 
 function navigate() {
-  const [, path = "", id, search] = /^#\/([^/?]*)(?:\/([\w-]+))?\/?(?:\?(.*))?/.exec(location.hash) ?? [];
+  const [, path = "", id, search] =
+    /^#\/([^/?]*)(?:\/([\w-]+))?\/?(?:\?(.*))?/.exec(location.hash) ?? [];
   current = TABS.find((tab) => tab.path === path);
   visit?.abort();
   visit = new AbortController();
@@ -41,7 +42,10 @@ function navigate() {
 }
 
 function missingPage(element) {
-  show(element, empty("overview", "There is no such page", h("a", { href: "#/" }, "Go to the overview")));
+  show(
+    element,
+    empty("overview", "There is no such page", h("a", { href: "#/" }, "Go to the overview")),
+  );
 }
 
 function drawShell() {
@@ -67,7 +71,10 @@ function drawShell() {
     h("span.pulse", { "data-state": session.connection }, CONNECTION[session.connection]),
   );
   const lost = "What you see may be out of date. It catches up as soon as the server is back.";
-  show(byId("connection"), session.connection === "lost" && notice("warn", "The server cannot be reached", lost));
+  show(
+    byId("connection"),
+    session.connection === "lost" && notice("warn", "The server cannot be reached", lost),
+  );
 }
 
 addEventListener("hashchange", () => {

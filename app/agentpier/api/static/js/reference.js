@@ -12,10 +12,14 @@ function render({ info, paths, components }) {
   const { field, shape } = schemaViews(components.schemas);
   const part = (title, ...body) => h("section", h("h3", title), body);
   const bodies = (content = {}) =>
-    Object.entries(content).map(([media, { schema }]) => [h("p.muted", h("code", media)), schema && shape(schema)]);
+    Object.entries(content).map(([media, { schema }]) => [
+      h("p.muted", h("code", media)),
+      schema && shape(schema),
+    ]);
 
   function route({ path, method, summary, description, parameters = [], requestBody, responses }) {
-    const parameter = ({ name, in: place, schema, required }) => field(name, schema, required, place);
+    const parameter = ({ name, in: place, schema, required }) =>
+      field(name, schema, required, place);
     return h(
       "details.route",
       h(
@@ -42,11 +46,17 @@ function render({ info, paths, components }) {
   );
   const groups = [...Map.groupBy(routes, ({ tags }) => tags?.[0] ?? "other")];
   const lead = `${info.description} Version ${info.version}. Send a key as \`Authorization: Bearer\` or \`x-api-key\`.`;
-  show(byId("contents"), groups.map(([name]) => h("a.rail-item", { href: `#${name}` }, name)));
+  show(
+    byId("contents"),
+    groups.map(([name]) => h("a.rail-item", { href: `#${name}` }, name)),
+  );
   show(
     byId("page"),
     heading("API reference", prose(lead), h("a.button", { href: "openapi.json" }, "openapi.json")),
-    groups.map(([name, members]) => [h("h2.section", { id: name }, name), h("div.card", members.map(route))]),
+    groups.map(([name, members]) => [
+      h("h2.section", { id: name }, name),
+      h("div.card", members.map(route)),
+    ]),
   );
   byId(location.hash.slice(1))?.scrollIntoView();
 }

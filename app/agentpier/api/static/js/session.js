@@ -1,6 +1,6 @@
 // What all pages share: the key's rights, the runtime, the waiting calls and one event stream.
 
-import { get } from "./api.js";
+import { get, refusals } from "./api.js";
 import { follow } from "./events.js";
 import { every, paced } from "./pace.js";
 
@@ -37,8 +37,14 @@ export function on(name, listener, signal) {
 }
 
 export function startSession() {
-  every(POLL_MS, refresh);
-  document.addEventListener("visibilitychange", connect);
+  const life = new AbortController();
+  refusals.addEventListener("unauthorized", () => life.abort());
+  every(
+    POLL_MS,
+    () => (document.hidden || session.connection === "live") && refresh(),
+    life.signal,
+  );
+  document.addEventListener("visibilitychange", connect, { signal: life.signal });
   connect();
 }
 
@@ -72,7 +78,6 @@ function onEvent(event) {
 }
 
 const refresh = paced(async () => {
-  if (session.connection !== "live") return;
   try {
     const [runtime, waiting] = await Promise.all([ifAllowed("runtime"), ifAllowed("approvals")]);
     update({ runtime, approvals: waiting?.data ?? null });

@@ -11,14 +11,22 @@ const NO_RIGHT = "That takes the admin key, or a key with `can_approve: true`.";
 export function approvalsPage(element, { signal }) {
   const rest = h("div");
   element.append(
-    heading("Approvals", "Tool calls that wait for a decision. One that gets none in time is denied."),
-    approvalList(() => true, signal),
+    heading(
+      "Approvals",
+      "Tool calls that wait for a decision. One that gets none in time is denied.",
+    ),
+    approvalList(() => true, { signal }),
     rest,
   );
 
   function draw() {
-    const [title, text] = session.approvals ? ["Nothing is waiting", NOTHING] : ["This key cannot approve", NO_RIGHT];
-    show(rest, !session.approvals?.length && h("section.card", empty("approvals", title, prose(text))));
+    const [title, text] = session.approvals
+      ? ["Nothing is waiting", NOTHING]
+      : ["This key cannot approve", NO_RIGHT];
+    show(
+      rest,
+      !session.approvals?.length && h("section.card", empty("approvals", title, prose(text))),
+    );
   }
 
   on("change", draw, signal);

@@ -18,7 +18,7 @@ export function modelsPage(element, { signal }) {
   const search = h("input", {
     type: "search",
     "aria-label": "Model name",
-    placeholder: "Filter, or type any name to see where it goes",
+    placeholder: "Filter, or type any name",
     maxlength: 256,
     oninput: () => ((asked = null), resolveShown()),
   });
@@ -38,14 +38,26 @@ export function modelsPage(element, { signal }) {
   const isMatch = (name) => name.toLowerCase().includes(search.value.trim().toLowerCase());
   const matching = () => models.filter(({ id }) => isMatch(id));
 
-  const resolveShown = paced(async () => {
-    draw();
-    const names = [asked, ...matching().slice(0, SHOWN_MODELS).map(({ id }) => id)];
-    const resolve = async (model) =>
-      routes.set(model, await get("resolve", { model }, signal).catch(({ message }) => ({ error: message })));
-    await Promise.all(names.filter((name) => name && !routes.has(name)).map(resolve));
-    draw();
-  }, 100, signal);
+  const resolveShown = paced(
+    async () => {
+      draw();
+      const names = [
+        asked,
+        ...matching()
+          .slice(0, SHOWN_MODELS)
+          .map(({ id }) => id),
+      ];
+      const resolve = async (model) =>
+        routes.set(
+          model,
+          await get("resolve", { model }, signal).catch(({ message }) => ({ error: message })),
+        );
+      await Promise.all(names.filter((name) => name && !routes.has(name)).map(resolve));
+      draw();
+    },
+    100,
+    signal,
+  );
 
   async function load() {
     models = (await get("v1/models", {}, signal).catch(() => null))?.data ?? models;
@@ -55,15 +67,23 @@ export function modelsPage(element, { signal }) {
 
   function draw() {
     const shown = session.runtime?.profiles.filter(({ requested }) => isMatch(requested)) ?? [];
-    show(list, routes.has(asked) && routeCard({ requested: asked, ...routes.get(asked) }), modelCard(matching(), routes));
+    show(
+      list,
+      routes.has(asked) && routeCard({ requested: asked, ...routes.get(asked) }),
+      modelCard(matching(), routes),
+    );
     show(profiles, shown.length > 0 && h("h2.section", "Profiles"), shown.map(routeCard));
   }
 
   on("gap", load, signal);
-  on("change", () => {
-    if (builds !== (builds = session.runtime?.builds)) load();
-    draw();
-  }, signal);
+  on(
+    "change",
+    () => {
+      if (builds !== (builds = session.runtime?.builds)) load();
+      draw();
+    },
+    signal,
+  );
   load();
 }
 
@@ -72,8 +92,16 @@ const playground = (model) => `#/playground?${new URLSearchParams({ model })}`;
 function modelCard(models, routes) {
   const routeOf = ({ id }) => routes.get(id) ?? {};
   const columns = [
-    { title: "Name", cell: ({ id }) => h("a.row-link", { href: playground(id), title: "Try it in the playground" }, id) },
-    { title: "Resolves to", style: "wide", cell: (model) => routeOf(model).error ?? target(routeOf(model)) },
+    {
+      title: "Name",
+      cell: ({ id }) =>
+        h("a.row-link", { href: playground(id), title: "Try it in the playground" }, id),
+    },
+    {
+      title: "Resolves to",
+      style: "wide",
+      cell: (model) => routeOf(model).error ?? target(routeOf(model)),
+    },
     { title: "Route", style: "roomy muted", cell: (model) => routeOf(model).route },
     { title: "Source", style: "roomy muted", cell: (model) => routeOf(model).runner_source },
     { title: "Context", style: "roomy number", cell: (model) => compact(model.context_length) },
@@ -81,7 +109,9 @@ function modelCard(models, routes) {
   const isCut = models.length > SHOWN_MODELS;
   return card(
     "Names",
-    isCut ? `${SHOWN_MODELS} of ${count(models.length)}; filter to see others` : plural(models.length, "name"),
+    isCut
+      ? `${SHOWN_MODELS} of ${count(models.length)}; filter to see others`
+      : plural(models.length, "name"),
     models.length
       ? table(columns, models.slice(0, SHOWN_MODELS), ({ id }) => id)
       : h("p.body.muted", "No listed name matches. Others may still resolve."),
@@ -111,5 +141,10 @@ function routeCard(route) {
 
 function toolItem({ tool, description, denied, needs_approval }) {
   const rule = denied ? "denied" : needs_approval && "needs approval";
-  return h("li.spread", h("code", tool), h("span.muted", { title: description }, description), rule && badge(rule));
+  return h(
+    "li.spread",
+    h("code", tool),
+    h("span.muted", { title: description }, description),
+    rule && badge(rule),
+  );
 }

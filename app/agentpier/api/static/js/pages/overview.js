@@ -61,36 +61,62 @@ export function overviewPage(element, { query, signal }) {
   let activity = new Activity(period.seconds);
   let problem;
   const charts = CHARTS.map(chart);
-  const [top, bottom] = [h("div.stack"), h("div.columns")];
-  const grid = h("div.charts", { hidden: true }, charts.map((each) => each.element));
-  element.append(top, grid, bottom);
+  const [top, latest, health] = [h("div.stack"), h("div.stack"), h("div.stack")];
+  const grid = h(
+    "div.charts",
+    { hidden: true },
+    charts.map((each) => each.element),
+  );
+  element.append(top, grid, h("div.columns", latest, health));
 
-  const draw = paced(() => {
-    const runs = activity.latest();
-    const isKnown = activity.completeSince !== undefined;
-    const isBare = session.runtime?.status === "no-providers" && !runs.length;
-    show(
-      top,
-      heading("Overview", standing(session)),
-      warnings(session.runtime),
-      problem && session.connection === "live" && notice("bad", "History cannot be read", problem),
-      !isBare && h("div.spread.coverage", h("p.muted", coverage()), h("div.segments", WINDOWS.map(choice))),
-    );
-    if (!isKnown) return;
-    grid.hidden = isBare;
-    const [steps, sums] = [buckets(runs, period.seconds, period.step), totals(runs)];
-    for (const each of charts) each.update(steps, sums);
-    show(bottom, !isBare && [recent(runs), h("div.stack", healthCards(session))]);
-  }, 400, signal);
+  const draw = paced(
+    () => {
+      const runs = activity.latest();
+      const isKnown = activity.completeSince !== undefined;
+      const isBare = session.runtime?.status === "no-providers" && !runs.length;
+      show(
+        top,
+        heading("Overview", standing(session)),
+        warnings(session.runtime),
+        problem &&
+          session.connection === "live" &&
+          notice("bad", "History cannot be read", problem),
+        !isBare &&
+          h(
+            "div.spread.coverage",
+            h("p.muted", coverage()),
+            h("div.segments", WINDOWS.map(choice)),
+          ),
+      );
+      // While history is read again, the last figures stay.
+      if (isKnown) {
+        const [steps, sums] = [buckets(runs, period.seconds, period.step), totals(runs)];
+        for (const each of charts) each.update(steps, sums);
+        show(latest, !isBare && recent(runs));
+        grid.hidden = isBare;
+      }
+      show(health, !isBare && healthCards(session));
+    },
+    400,
+    signal,
+  );
 
-  const reload = paced(async () => {
+  const seed = paced(
+    async () => {
+      problem = await activity.seed(signal).catch((error) => error.message);
+      draw();
+    },
+    500,
+    signal,
+  );
+
+  function reload() {
     activity = new Activity(period.seconds);
-    problem = await activity.seed(signal).catch((error) => error.message);
-    draw();
-  }, 500, signal);
+    seed();
+  }
 
   function coverage() {
-    if (activity.completeSince === undefined) return "Reading history…";
+    if (activity.completeSince === undefined) return problem ? "" : "Reading history…";
     const isWhole = activity.completeSince <= now() - period.seconds;
     return isWhole
       ? `Runs that started in the last ${period.name}`
@@ -123,6 +149,12 @@ function recent(runs) {
     h("a", { href: "#/runs" }, "All runs"),
     runs.length
       ? runTable(runs.slice(0, RECENT_RUNS), ["source", "key", "started"])
-      : empty("runs", "Nothing has run lately", start, h("a", { href: "#/playground" }, "try the playground"), "."),
+      : empty(
+          "runs",
+          "Nothing has run lately",
+          start,
+          h("a", { href: "#/playground" }, "try the playground"),
+          ".",
+        ),
   );
 }

@@ -2,32 +2,55 @@
 
 import { get } from "../api.js";
 import { h, show } from "../dom.js";
-import { exchange, newConversationId } from "../parts/exchange.js";
+import { approvalList } from "../parts/approval.js";
+import { exchange, newConversation } from "../parts/exchange.js";
 import { warnings } from "../parts/health.js";
 import { empty, heading } from "../parts/widgets.js";
 import { on, session } from "../session.js";
 
 const NEAR_THE_END_PX = 80;
 
-let conversation = { id: newConversationId(), messages: [] };
+let conversation = newConversation();
 let answering = null;
 let isAtEnd = true;
 
 const names = h("datalist", { id: "model-names" });
-const model = h("input.model-name", { "aria-label": "Model", list: names.id, placeholder: "auto", spellcheck: "false" });
-const prompt = h("textarea", { "aria-label": "Message", placeholder: "Send a message", rows: 2, onkeydown });
+const model = h("input.model-name", {
+  "aria-label": "Model",
+  list: names.id,
+  placeholder: "auto",
+  spellcheck: "false",
+});
+const prompt = h("textarea", {
+  "aria-label": "Message",
+  placeholder: "Send a message",
+  rows: 2,
+  onkeydown,
+});
 const button = h("button.button.primary", "Send");
 const intro = h("div.stack");
-const thread = h("div.thread", { role: "log", "aria-label": "Conversation" });
-const scroller = h("div.scroller", { onscroll }, intro, thread);
-const composer = h("form.composer", { onsubmit }, prompt, h("div.spread", h("label", "Model", model), names, button));
+const thread = h("div.thread", { role: "log", "aria-label": "Conversation", tabindex: -1 });
+const approvals = approvalList((call) => conversation.runs.has(call.run_id), { home: thread });
+const scroller = h("div.scroller", { onscroll }, intro, thread, approvals);
+const composer = h(
+  "form.composer",
+  { onsubmit },
+  prompt,
+  h("div.spread", h("label", "Model", model), names, button),
+);
 
-new ResizeObserver(() => isAtEnd && scroller.scrollTo(0, scroller.scrollHeight)).observe(thread);
+const growth = new ResizeObserver(() => isAtEnd && scroller.scrollTo(0, scroller.scrollHeight));
+growth.observe(thread);
+growth.observe(approvals);
 
 export function playgroundPage(element, { query, signal }) {
   const reset = h("button.button", { onclick: startOver }, "New chat");
   element.classList.add("playground");
-  element.append(heading("Playground", "Real requests, made with your key.", reset), scroller, composer);
+  element.append(
+    heading("Playground", "Real requests, made with your key.", reset),
+    scroller,
+    composer,
+  );
   if (query.has("model")) model.value = query.get("model");
   prompt.focus();
   on("change", drawIntro, signal);
@@ -39,18 +62,24 @@ export function playgroundPage(element, { query, signal }) {
 async function listModels() {
   // The names are only suggestions: any can be typed.
   const { data } = await get("v1/models").catch(() => ({ data: [] }));
-  show(names, data.map(({ id, description }) => h("option", { value: id }, description)));
+  show(
+    names,
+    data.map(({ id, description }) => h("option", { value: id }, description)),
+  );
   if (data.length) model.placeholder = data.some(({ id }) => id === "auto") ? "auto" : data[0].id;
 }
 
 function drawIntro() {
   const hint = "Name a profile to use its tools. Reasoning and tool calls appear as they happen.";
-  show(intro, !thread.firstChild && [warnings(session.runtime), empty("playground", "Ask anything", hint)]);
+  show(
+    intro,
+    !thread.firstChild && [warnings(session.runtime), empty("playground", "Ask anything", hint)],
+  );
 }
 
 function startOver() {
   answering?.abort();
-  conversation = { id: newConversationId(), messages: [] };
+  conversation = newConversation();
   thread.replaceChildren();
   drawIntro();
   prompt.focus();
@@ -76,7 +105,7 @@ function onsubmit(event) {
 async function send() {
   const question = { role: "user", content: prompt.value };
   if (!question.content.trim()) return;
-  const { id, messages } = conversation;
+  const { messages } = conversation;
   const reply = h("article.reply");
   thread.append(h("p.question", question.content), reply);
   drawIntro();
@@ -87,7 +116,7 @@ async function send() {
   const content = await exchange(reply, {
     model: model.value.trim() || model.placeholder,
     messages: [...messages, question],
-    conversationId: id,
+    conversation,
     signal: answering.signal,
   });
   // Some providers refuse an empty turn, so a question that got no answer is left out.

@@ -8,7 +8,17 @@ import { every, paced } from "../pace.js";
 import { approvalList } from "../parts/approval.js";
 import { elapsed } from "../parts/run-table.js";
 import { waterfall } from "../parts/waterfall.js";
-import { badge, card, empty, facts, heading, notice, payload, prose, target } from "../parts/widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  facts,
+  heading,
+  notice,
+  payload,
+  prose,
+  target,
+} from "../parts/widgets.js";
 import { on } from "../session.js";
 import { Timeline } from "../timeline.js";
 
@@ -22,47 +32,66 @@ export function runPage(element, { id, signal }) {
   const [top, bottom] = [h("div.stack"), h("div.stack")];
   let run;
   let problem;
-  element.append(top, approvalList((call) => call.run_id === id, signal), bottom);
+  element.append(
+    top,
+    approvalList((call) => call.run_id === id, { signal }),
+    bottom,
+  );
 
-  const load = paced(async () => {
-    try {
-      run = await get(`runs/${id}`, {}, signal);
-      problem = null;
-      for (const event of run.events) timeline.add(event, false);
-    } catch (error) {
-      if (error.status === 404) run = null;
-      problem = error.message;
-    }
-    if (run && run.outcome !== "running") setTimeout(() => listening.abort(), REPLAY_MS);
-    draw();
-  }, 300, signal);
+  const load = paced(
+    async () => {
+      try {
+        run = await get(`runs/${id}`, {}, signal);
+        problem = null;
+        for (const event of run.events) timeline.add(event, false);
+      } catch (error) {
+        if (error.status === 404) run = null;
+        problem = error.message;
+      }
+      if (run && run.outcome !== "running") setTimeout(() => listening.abort(), REPLAY_MS);
+      draw();
+    },
+    300,
+    signal,
+  );
 
-  const draw = paced(() => {
-    const back = h("a.back", { href: "#/runs" }, "Runs");
-    if (!run) {
-      show(top, back, problem && empty("runs", "This run cannot be shown", problem));
-      return show(bottom);
-    }
-    const { events, steps } = timeline;
-    const failure = events.find(({ type }) => type === "agent.error");
-    const stop = run.outcome === "running" && h("button.button.danger", { onclick: cancel }, "Cancel run");
-    const end = Math.max(run.started + elapsed(run) / 1000, events.at(-1)?.time ?? 0);
-    show(
-      top,
-      back,
-      heading([run.model || "auto", badge(run.outcome)], [h("code", id), ` · ${moment(run.started)}`], stop),
-      problem && notice("warn", "That did not work", problem),
-      failure && notice("bad", failure.code, failure.message),
-      run.truncated && notice("warn", "Parts are missing", "The run was too large for history to keep whole."),
-      figures(run),
-    );
-    show(
-      bottom,
-      steps.length > 0 && card("Timeline", legend(), waterfall(steps, { start: run.started, end, opened, toggle })),
-      routing(run, events[0]),
-      run.messages && conversation([...run.messages, ...run.transcript]),
-    );
-  }, 100, signal);
+  const draw = paced(
+    () => {
+      const back = h("a.back", { href: "#/runs" }, "Runs");
+      if (!run) {
+        show(top, back, problem && empty("runs", "This run cannot be shown", problem));
+        return show(bottom);
+      }
+      const { events, steps } = timeline;
+      const failure = events.find(({ type }) => type === "agent.error");
+      const stop =
+        run.outcome === "running" && h("button.button.danger", { onclick: cancel }, "Cancel run");
+      const end = Math.max(run.started + elapsed(run) / 1000, events.at(-1)?.time ?? 0);
+      show(
+        top,
+        back,
+        heading(
+          [run.model || "auto", badge(run.outcome)],
+          [h("code", id), ` · ${moment(run.started)}`],
+          stop,
+        ),
+        problem && notice("warn", "That did not work", problem),
+        failure && notice("bad", failure.code, failure.message),
+        run.truncated &&
+          notice("warn", "Parts are missing", "The run was too large for history to keep whole."),
+        figures(run),
+      );
+      show(
+        bottom,
+        steps.length > 0 &&
+          card("Timeline", legend(), waterfall(steps, { start: run.started, end, opened, toggle })),
+        routing(run, events[0]),
+        run.messages && conversation([...run.messages, ...run.transcript]),
+      );
+    },
+    100,
+    signal,
+  );
 
   function toggle(key) {
     if (!opened.delete(key)) opened.add(key);
@@ -103,7 +132,9 @@ function figures(run) {
 
 function legend() {
   const kinds = { model: "Model", tool: "Tool", approval: "Waiting" };
-  return Object.entries(kinds).map(([kind, label]) => h("span.legend", { "data-kind": kind }, label));
+  return Object.entries(kinds).map(([kind, label]) =>
+    h("span.legend", { "data-kind": kind }, label),
+  );
 }
 
 function routing(run, start) {
@@ -121,9 +152,12 @@ function routing(run, start) {
 }
 
 function conversation(messages) {
-  const textOf = (block) => block.text ?? block.content?.map(textOf).join("\n") ?? block.arguments ?? `(${block.type})`;
+  const textOf = (block) =>
+    block.text ?? block.content?.map(textOf).join("\n") ?? block.arguments ?? `(${block.type})`;
   const blocks = messages.flatMap(({ role, content }) =>
-    content.map((block) => payload(joined(role, block.type !== "text" && block.type, block.name), textOf(block))),
+    content.map((block) =>
+      payload(joined(role, block.type !== "text" && block.type, block.name), textOf(block)),
+    ),
   );
   return card("Conversation", null, h("div.body", blocks));
 }

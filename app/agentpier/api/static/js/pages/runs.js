@@ -26,21 +26,31 @@ export function runsPage(element, { query, signal }) {
     ),
     ["Model", "Source", "Key"].map((label) => {
       const name = label.toLowerCase();
-      return h("input", { name, value: query.get(name), placeholder: label, "aria-label": label, maxlength: 256 });
+      return h("input", {
+        name,
+        value: query.get(name),
+        placeholder: label,
+        "aria-label": label,
+        maxlength: 256,
+      });
     }),
   );
   const filters = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
   element.append(top, form, list);
 
-  const load = paced(async () => {
-    try {
-      page = await get("runs", { ...filters(), cursor: cursors.at(-1) }, signal);
-      problem = null;
-    } catch (error) {
-      problem = error.status && error.message;
-    }
-    draw();
-  }, 500, signal);
+  const load = paced(
+    async () => {
+      try {
+        page = await get("runs", { ...filters(), cursor: cursors.at(-1) }, signal);
+        problem = null;
+      } catch (error) {
+        problem = error.status && error.message;
+      }
+      draw();
+    },
+    500,
+    signal,
+  );
 
   function filter() {
     cursors.length = 0;
@@ -61,8 +71,18 @@ export function runsPage(element, { query, signal }) {
 
   function nothing() {
     return Object.keys(filters()).length
-      ? empty("runs", "No run matches", "The filters take whole names, such as a model as its caller wrote it.")
-      : empty("runs", "No runs yet", "They appear as they start. ", h("a", { href: "#/playground" }, "Make the first one"), ".");
+      ? empty(
+          "runs",
+          "No run matches",
+          "The filters take whole names, such as a model as its caller wrote it.",
+        )
+      : empty(
+          "runs",
+          "No runs yet",
+          "They appear as they start. ",
+          h("a", { href: "#/playground" }, "Make the first one"),
+          ".",
+        );
   }
 
   function draw() {

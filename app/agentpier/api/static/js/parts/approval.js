@@ -10,20 +10,26 @@ import { badge, payload } from "./widgets.js";
 /** Edited arguments by approval id, so that a look at another page loses nothing. */
 const drafts = new Map();
 
-/** An element that lists the waiting calls which pass `isWanted`, until `signal` aborts. */
-export function approvalList(isWanted, signal) {
+/**
+ * An element that lists the waiting calls which pass `isWanted`, until `signal` aborts.
+ * After a decision the focus goes to `home`, or else stays on the card.
+ */
+export function approvalList(isWanted, { signal, home }) {
   const element = h("div.approvals");
   const cards = new Map();
 
   function draw() {
     const waiting = new Map(session.approvals?.filter(isWanted).map((call) => [call.id, call]));
-    for (const [id, call] of waiting) if (!cards.has(id)) cards.set(id, approvalCard(call));
+    for (const [id, call] of waiting) if (!cards.has(id)) cards.set(id, approvalCard(call, home));
     for (const [id, card] of cards) {
       const isInUse = drafts.has(id) || card.element.contains(document.activeElement);
       if (waiting.has(id) || isInUse) card.update(waiting.has(id));
       else cards.delete(id);
     }
-    show(element, [...cards.values()].map((card) => card.element));
+    show(
+      element,
+      [...cards.values()].map((card) => card.element),
+    );
   }
 
   on("change", draw, signal);
@@ -32,11 +38,15 @@ export function approvalList(isWanted, signal) {
   return element;
 }
 
-function approvalCard(call) {
+function approvalCard(call, home) {
   const original = json(call.arguments);
   const state = h("span.aside");
   const problem = h("p.problem", { role: "alert" });
-  const reason = h("input", { "aria-label": "Reason", placeholder: "Reason (optional)", maxlength: 2000 });
+  const reason = h("input", {
+    "aria-label": "Reason",
+    placeholder: "Reason (optional)",
+    maxlength: 2000,
+  });
   const editor = h(
     "textarea.code",
     {
@@ -80,7 +90,8 @@ function approvalCard(call) {
   function editedArguments() {
     if (editor.value === original) return undefined;
     const edited = parse(editor.value);
-    if (edited?.constructor !== Object) throw new SyntaxError("They must be one object, in braces.");
+    if (edited?.constructor !== Object)
+      throw new SyntaxError("They must be one object, in braces.");
     return edited;
   }
 
@@ -94,7 +105,7 @@ function approvalCard(call) {
       await request(`approvals/${call.id}`, { body: answer });
       verdict = decision === "deny" ? "denied" : edited ? "edited" : "allowed";
       drafts.delete(call.id);
-      if (body.contains(document.activeElement)) element.focus({ preventScroll: true });
+      if (body.contains(document.activeElement)) (home ?? element).focus({ preventScroll: true });
       body.remove();
       update(false);
     } catch (error) {
@@ -110,7 +121,7 @@ function approvalCard(call) {
     const clock = `${Math.floor(left / 60)}:${String(left % 60).padStart(2, "0")}`;
     element.classList.toggle("settled", Boolean(verdict) || !isWaiting);
     if (verdict) show(state, badge(verdict));
-    else if (isWaiting) show(state, `Denied in ${clock}`, badge("waiting"));
+    else if (isWaiting) show(state, `Expires in ${clock}`, badge("waiting"));
     else show(state, "No longer waiting", h("button.button", { onclick: dismiss }, "Dismiss"));
   }
 

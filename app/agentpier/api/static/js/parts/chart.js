@@ -51,7 +51,9 @@ export function chart({ title, series, format, figure, note, isLine }) {
         "svg",
         { viewBox: `0 0 ${steps.length} ${HEIGHT}`, preserveAspectRatio: "none" },
         h("path.cursor", { d: selected !== null && `M${selected} 0h1v${HEIGHT}h-1z` }),
-        fields.map((field, i) => h(isLine ? "path.line" : "path", { "data-series": field, d: paths[i] })),
+        fields.map((field, i) =>
+          h(isLine ? "path.line" : "path", { "data-series": field, d: paths[i] }),
+        ),
       ),
     );
     const step = steps[selected];
@@ -59,7 +61,12 @@ export function chart({ title, series, format, figure, note, isLine }) {
     show(
       readout,
       fields.map((field) =>
-        h("span.legend", { "data-series": field }, series[field], step && h("b", format(step[field]))),
+        h(
+          "span.legend",
+          { "data-series": field },
+          series[field],
+          step && h("b", format(step[field])),
+        ),
       ),
       step && h("time", second(step.time)),
     );
@@ -71,7 +78,10 @@ export function chart({ title, series, format, figure, note, isLine }) {
     draw();
   }
 
-  return { element: h("section.card.chart", { "aria-label": title }, head, plot, axis, readout), update };
+  return {
+    element: h("section.card.chart", { "aria-label": title }, head, plot, axis, readout),
+    update,
+  };
 }
 
 function bars(steps, fields, y) {

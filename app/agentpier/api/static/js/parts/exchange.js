@@ -8,7 +8,6 @@ import { compact, duration, joined, money } from "../format.js";
 import { paced, sleep } from "../pace.js";
 import { session } from "../session.js";
 import { Timeline } from "../timeline.js";
-import { approvalList } from "./approval.js";
 import { icon } from "./icons.js";
 import { describe } from "./step.js";
 import { badge, notice } from "./widgets.js";
@@ -16,42 +15,57 @@ import { badge, notice } from "./widgets.js";
 const LAST_EVENTS_MS = 2000;
 
 const randomHex = (bytes) =>
-  Array.from(crypto.getRandomValues(new Uint8Array(bytes)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  Array.from(crypto.getRandomValues(new Uint8Array(bytes)), (byte) =>
+    byte.toString(16).padStart(2, "0"),
+  ).join("");
 
-export const newConversationId = () => `playground-${randomHex(8)}`;
+export const newConversation = () => ({
+  id: `playground-${randomHex(8)}`,
+  messages: [],
+  runs: new Set(),
+});
 
 /** Fills `element` as the answer arrives, until `signal` stops it. Resolves with its text. */
-export async function exchange(element, { model, messages, conversationId, signal }) {
+export async function exchange(element, { model, messages, conversation, signal }) {
   const answer = { model, text: "", timeline: new Timeline(), isOver: false };
   const [steps, words] = [h("div.steps"), h("div.words")];
   const listening = new AbortController();
-  const approvals = approvalList((call) => call.run_id === answer.runId, listening.signal);
   const draw = paced(() => {
-    show(steps, answer.timeline.steps.map((step) => stepView(step, answer)));
+    show(
+      steps,
+      answer.timeline.steps.map((step) => stepView(step, answer)),
+    );
     show(words, wordsView(answer));
   }, 40);
-  element.append(steps, approvals, words);
+  element.append(steps, words);
   draw();
 
   const traceId = randomHex(16);
   const [opened, ended] = [Promise.withResolvers(), Promise.withResolvers()];
   const onEvent = (event) => {
     answer.runId ??= event.run_id;
+    conversation.runs.add(answer.runId);
     answer.timeline.add(event, true);
     if (event.type === "agent.conversation.end") ended.resolve();
     draw();
   };
   signal.addEventListener("abort", opened.resolve);
-  follow({ trace_id: traceId }, { onEvent, onOpen: opened.resolve, onLost: opened.resolve }, listening.signal);
+  follow(
+    { trace_id: traceId },
+    { onEvent, onOpen: opened.resolve, onLost: opened.resolve },
+    listening.signal,
+  );
   await opened.promise;
 
   try {
     const headers = {
       traceparent: `00-${traceId}-${randomHex(8)}-01`,
-      "x-agentpier-conversation-id": conversationId,
+      "x-agentpier-conversation-id": conversation.id,
     };
     const body = { model, messages, stream: true };
-    for await (const text of pieces(await request("v1/chat/completions", { body, headers, signal }))) {
+    for await (const text of pieces(
+      await request("v1/chat/completions", { body, headers, signal }),
+    )) {
       answer.text += text;
       draw();
     }
@@ -61,10 +75,7 @@ export async function exchange(element, { model, messages, conversationId, signa
   }
   answer.isOver = true;
   draw();
-  Promise.race([ended.promise, sleep(LAST_EVENTS_MS)]).then(() => {
-    listening.abort();
-    approvals.remove();
-  });
+  Promise.race([ended.promise, sleep(LAST_EVENTS_MS)]).then(() => listening.abort());
   return answer.text;
 }
 
@@ -78,15 +89,25 @@ async function* pieces(response) {
   throw new Error("The connection closed before the answer was complete.");
 }
 
-function stepView(step, { isOver }) {
+function stepView(step, { wasStopped, error }) {
   const fold = (isOpen, summary, body) =>
-    h("details.fold", { key: step.key, open: isOpen }, h("summary", icon("chevron"), summary), h("div.body", body));
+    h(
+      "details.fold",
+      { key: step.key, open: isOpen },
+      h("summary", icon("chevron"), summary),
+      h("div.body", body),
+    );
   const { name, note, state, details } = describe(step);
-  if (step.kind === "model" && step.reasoning) return fold(true, "Reasoning", h("p.reasoning", step.reasoning));
+  if (step.kind === "model" && step.reasoning)
+    return fold(true, "Reasoning", h("p.reasoning", step.reasoning));
   if (step.kind === "retry") return h("p.muted", { key: step.key }, `Retrying after ${note}`);
   if (step.kind !== "tool") return [];
   const hint = state === "waiting" && !session.approvals && "for the operator to approve it";
-  const summary = [h("code", name), h("span.muted", hint || note), badge(isOver && !step.end ? "cancelled" : state)];
+  const summary = [
+    h("code", name),
+    h("span.muted", hint || note),
+    badge((wasStopped || error) && !step.end ? "cancelled" : state),
+  ];
   return fold(false, summary, details());
 }
 

@@ -16,7 +16,7 @@ export function standing({ runtime, balance }) {
 
 function runtimeState({ status, default: { runner_source, reason } }) {
   const why = reason && ["Running on ", h("b", runner_source), ", because ", prose(reason), "."];
-  return [badge(status), " ", why];
+  return [badge(status), " ", why ?? "Requests for the default model fail for now."];
 }
 
 export function warnings(runtime) {
@@ -35,7 +35,10 @@ function firstSteps(message) {
   return card(
     "Add a provider to get started",
     "Any one of these will do",
-    h("ul.list.ways", ways.map((way) => h("li", prose(way.replace(/\b[A-Z]+_[A-Z_]+(=\w+)?/g, "`$&`"))))),
+    h(
+      "ul.list.ways",
+      ways.map((way) => h("li", prose(way.replace(/\b[A-Z]+_[A-Z_]+(=\w+)?/g, "`$&`")))),
+    ),
   );
 }
 
@@ -45,7 +48,8 @@ export function healthCards({ runtime, balance }) {
   return [
     card(
       "Providers",
-      runtime.default.model && h("span", { title: target(runtime.default) }, `auto is ${runtime.default.model}`),
+      runtime.default.model &&
+        h("span", { title: target(runtime.default) }, `auto is ${runtime.default.model}`),
       list(runtime.providers.map(provider), "None yet."),
     ),
     card("MCP servers", null, list(runtime.mcp_servers.map(mcpServer), servers)),
@@ -55,7 +59,11 @@ export function healthCards({ runtime, balance }) {
 const list = (items, none) => (items.length ? h("ul.list", items) : h("p.body.muted", none));
 
 const item = (name, note, state, problem) =>
-  h("li", h("div.spread", h("b", name), h("span.muted", note), badge(state)), problem && h("p.problem", problem));
+  h(
+    "li",
+    h("div.spread", h("b", name), h("span.muted", note), badge(state)),
+    problem && h("p.problem", problem),
+  );
 
 function provider({ name, wire, endpoints }) {
   const up = endpoints.filter(({ status }) => status === "ready").length;
@@ -75,7 +83,8 @@ function keyCard(balance) {
     key,
     h(
       "div.body",
-      budget_usd != null && h("progress", { max: budget_usd, value: spent_usd, "aria-label": "Budget spent" }),
+      budget_usd != null &&
+        h("progress", { max: budget_usd, value: spent_usd, "aria-label": "Budget spent" }),
       facts(
         [`Spent (${budget_period})`, money(spent_usd)],
         ["Budget", budget_usd == null ? "No limit" : money(budget_usd)],

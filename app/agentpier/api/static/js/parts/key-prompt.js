@@ -11,7 +11,11 @@ export function askForKey() {
     pattern: "[ -~]+",
     title: "A key has only ASCII characters.",
   });
-  const problem = h("p.problem", { role: "alert" }, savedKey() && "The saved key is no longer valid.");
+  const problem = h(
+    "p.problem",
+    { role: "alert" },
+    savedKey() && "The saved key is no longer valid.",
+  );
 
   async function submit(event) {
     event.preventDefault();
@@ -33,7 +37,12 @@ export function askForKey() {
       { onsubmit: submit },
       h("img", { src: "static/icon.svg", alt: "" }),
       h("h1", { id: "key-title" }, "This server needs a key"),
-      h("p", "The admin key, ", h("code", "AP_API_KEY"), ", shows everything. A client key shows its own runs."),
+      h(
+        "p",
+        "The admin key, ",
+        h("code", "AP_API_KEY"),
+        ", shows everything. A client key shows its own runs.",
+      ),
       h("label.field", "API key", input),
       problem,
       h("button.button.primary", "Continue"),

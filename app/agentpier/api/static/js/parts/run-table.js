@@ -16,7 +16,10 @@ const COLUMNS = {
     style: "wide",
     cell: (run) => [
       h("a.row-link", { href: `#/runs/${run.id}` }, run.model || "auto"),
-      h("span.muted", run.error_code ?? target({ provider: run.provider, model: run.served_model })),
+      h(
+        "span.muted",
+        run.error_code ?? target({ provider: run.provider, model: run.served_model }),
+      ),
     ],
   },
   source: { title: "Source", style: "roomy muted", cell: (run) => run.runner_source },
@@ -24,7 +27,8 @@ const COLUMNS = {
   tokens: {
     title: "Tokens",
     style: "number roomy",
-    cell: (run) => (run.input_tokens == null ? ABSENT : compact(run.input_tokens + run.output_tokens)),
+    cell: (run) =>
+      run.input_tokens == null ? ABSENT : compact(run.input_tokens + run.output_tokens),
   },
   cost: { title: "Cost", style: "number roomy", cell: (run) => money(run.cost_usd) },
   duration: { title: "Duration", style: "number", cell: (run) => duration(elapsed(run)) },
@@ -37,5 +41,9 @@ const COLUMNS = {
 
 export function runTable(runs, without = []) {
   const columns = Object.keys(COLUMNS).filter((name) => !without.includes(name));
-  return table(columns.map((name) => COLUMNS[name]), runs, (run) => run.id);
+  return table(
+    columns.map((name) => COLUMNS[name]),
+    runs,
+    (run) => run.id,
+  );
 }

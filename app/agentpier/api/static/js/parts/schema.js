@@ -7,12 +7,12 @@ import { prose } from "./widgets.js";
 
 const RULES = {
   default: "default",
-  minimum: "at least",
+  minimum: "min",
   exclusiveMinimum: "above",
-  maximum: "at most",
-  minLength: "shortest",
-  maxLength: "longest",
-  minItems: "fewest items",
+  maximum: "max",
+  minLength: "min length",
+  maxLength: "max length",
+  minItems: "min items",
 };
 
 /** Views of schemas whose `$ref`s point into `schemas`. */
@@ -39,13 +39,16 @@ export function schemaViews(schemas) {
 
   function fields(schema) {
     const { properties, required = [], description } = resolved(schema);
-    const rows = Object.entries(properties).map(([name, each]) => field(name, each, required.includes(name)));
+    const rows = [...new Set([...required, ...Object.keys(properties)])].map((name) =>
+      field(name, properties[name], required.includes(name)),
+    );
     return [description && h("p.muted", prose(description)), h("ul.fields", rows)];
   }
 
   /** Filled only when opened, since a schema may contain itself. */
   function nested(schema) {
-    const ontoggle = ({ target }) => target.children.length > 1 || target.append(h("div", fields(schema)));
+    const ontoggle = ({ target }) =>
+      target.children.length > 1 || target.append(h("div", fields(schema)));
     return h("details.nested", { ontoggle }, h("summary", icon("chevron"), typeOf(schema)));
   }
 
@@ -65,7 +68,8 @@ export function schemaViews(schemas) {
     );
   }
 
-  const shape = (schema) => (resolved(schema).properties ? fields(schema) : objectsIn(schema).map(nested));
+  const shape = (schema) =>
+    resolved(schema).properties ? fields(schema) : objectsIn(schema).map(nested);
 
   return { field, shape };
 }

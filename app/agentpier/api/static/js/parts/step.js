@@ -7,7 +7,9 @@ import { facts, payload, target } from "./widgets.js";
 function toolState(step) {
   if (step.type === "agent.tool.rejected") return "rejected";
   if (step.end) return step.error == null ? "done" : "failed";
-  return step.children.some((child) => child.kind === "approval" && !child.end) ? "waiting" : "running";
+  return step.children.some((child) => child.kind === "approval" && !child.end)
+    ? "waiting"
+    : "running";
 }
 
 const tokens = ({ input_tokens, output_tokens }) =>
@@ -26,7 +28,8 @@ const KINDS = {
   }),
   model: (step) => ({
     name: step.model,
-    note: step.error ?? joined(tokens(step), (step.reasoning || step.reasoning_tokens) && "reasoning"),
+    note:
+      step.error ?? joined(tokens(step), (step.reasoning || step.reasoning_tokens) && "reasoning"),
     state: step.error && "failed",
     details: () => [
       facts(
@@ -64,7 +67,10 @@ const KINDS = {
   approval: (step) => ({
     name: "Approval",
     note: step.end ? `${step.outcome} by ${step.settled_by}` : "waiting",
-    details: () => [payload("Arguments as asked", step.arguments), step.end && h("p.muted", decision(step))],
+    details: () => [
+      payload("Arguments as asked", step.arguments),
+      step.end && h("p.muted", decision(step)),
+    ],
   }),
   native: (step) => ({
     name: step.name,

@@ -6,7 +6,8 @@ import { icon } from "./icons.js";
 import { describe } from "./step.js";
 import { tag, toneOf } from "./widgets.js";
 
-const INFERRED = "Inferred from the harness's messages rather than observed, so its timing is approximate.";
+const INFERRED =
+  "Inferred from the harness's messages rather than observed, so its timing is approximate.";
 
 /** `opened` holds the keys of the open rows, and `toggle` is given the key of a clicked one. */
 export function waterfall(steps, { start, end, opened, toggle }) {

@@ -54,11 +54,21 @@ export function table(columns, rows, keyOf) {
   const cell = (name, { style }, content) => h(name, { class: style }, content);
   return h(
     "table",
-    h("thead", h("tr", columns.map((column) => cell("th", column, column.title)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map((column) => cell("th", column, column.title)),
+      ),
+    ),
     h(
       "tbody",
       rows.map((row) =>
-        h("tr", { key: keyOf(row) }, columns.map((column) => cell("td", column, column.cell(row)))),
+        h(
+          "tr",
+          { key: keyOf(row) },
+          columns.map((column) => cell("td", column, column.cell(row))),
+        ),
       ),
     ),
   );
@@ -69,4 +79,5 @@ export const target = ({ provider, model }) => [provider, model].filter(Boolean)
 export const railItem = (name, attributes, iconName, text) =>
   h(`${name}.rail-item`, { title: text, ...attributes }, icon(iconName), h("span", text));
 
-export const themeButton = () => railItem("button", { onclick: toggleTheme }, "theme", "Switch theme");
+export const themeButton = () =>
+  railItem("button", { onclick: toggleTheme }, "theme", "Switch theme");

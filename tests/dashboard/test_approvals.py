@@ -1,0 +1,61 @@
+import asyncio
+
+from playwright.async_api import expect
+
+from tests.support.gateway import eventually
+from tests.support.upstream import Call, Reply
+
+
+def refund(order):
+    return Reply(calls=[Call("refund", {"order": order, "amount": 5})])
+
+
+async def test_updates_leave_a_half_edited_call_alone(shop, upstream, page):
+    gw = await shop()
+    upstream.script(refund(1), refund(2), Reply("Refused."), Reply("Paid."))
+    await page.goto(f"{gw.url}/#/approvals")
+    await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    first = asyncio.create_task(gw.chat("shop"))
+    cards, editor = page.locator(".approval"), page.get_by_label("Arguments")
+    await expect(cards).to_have_count(1)
+    second = asyncio.create_task(gw.chat("shop"))
+    await expect(page).to_have_title("(2) Approvals · Agentpier")
+    await cards.last.get_by_role("button", name="Edit").click()
+    await editor.fill('{"order": 2, "amo')
+
+    earlier = gw.events_of("agent.input.request")[0]["approval_id"]
+    await gw.http.post(f"/approvals/{earlier}", json={"decision": "deny"})
+    await first
+    await expect(cards).to_have_count(1)
+    await expect(editor).to_be_focused()
+    await page.keyboard.type('unt": 7')
+    await page.get_by_role("button", name="Approve").click()
+    await expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
+
+    await page.get_by_role("link", name="Run by admin").click()
+    await expect(page.get_by_role("button", name="Cancel run")).to_be_visible()
+    await expect(editor).to_have_value('{"order": 2, "amount": 7')
+    await editor.press("End")
+    await page.keyboard.type("}")
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        await page.keyboard.press(key)
+    await second
+    assert "Refunded 7 on 2" in str(upstream.last["messages"][-1])
+
+
+async def test_a_call_is_denied_with_a_reason_and_a_run_is_cancelled(shop, upstream, page):
+    gw = await shop()
+    upstream.script(refund(1), refund(2))
+    answer = asyncio.create_task(gw.post("shop"))
+    await page.goto(f"{gw.url}/#/approvals")
+    await page.get_by_label("Reason").fill("Too much")
+    await page.get_by_role("button", name="Deny").click()
+    await eventually(lambda: len(upstream.requests) == 2)
+    assert "Too much" in str(upstream.last["messages"][-1])
+
+    await page.get_by_role("navigation").get_by_role("link", name="Runs").click()
+    await page.get_by_role("link", name="shop").click()
+    await page.get_by_role("button", name="Cancel run").click()
+    await expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
+    await expect(page.locator(".approval")).to_have_count(0)
+    assert (await answer).json()["error"]["code"] == "run_aborted"

@@ -1,0 +1,55 @@
+from playwright.async_api import expect
+
+from agentpier.core import events
+from agentpier.core.parts import Finish
+from tests.support.upstream import Reply
+
+
+class Harness:
+    """A runner that, like Claude Code's, infers some events and passes others on."""
+
+    async def run(self, request, context):
+        run = context.run
+        span = run.span.child()
+        run.emit(events.LlmStart("anthropic", "inferred", meta=events.SYNTHETIC), span)
+        run.emit(events.LlmEnd("anthropic", "inferred"), span)
+        run.emit(events.HarnessNative("claude-code", "compact_boundary", {"path": "a\u202eb"}))
+        await context.write([Finish("stop")])
+
+
+async def test_synthetic_and_native_events_are_marked(start, page):
+    gw = await start(runner=Harness())
+    run_id = (await gw.post()).headers["x-agentpier-run-id"]
+    await page.goto(f"{gw.url}/#/runs/{run_id}")
+    await expect(page.get_by_role("button", name="inferred synthetic")).to_be_visible()
+    await page.get_by_role("button", name="compact_boundary claude-code, native").click()
+    await expect(page.locator("pre")).to_contain_text(r'"path": "a\u202eb"')
+
+
+async def test_runs_page_and_filter_and_names_resolve(shop, upstream, page, tolerated):
+    gw = await shop()
+    upstream.default = Reply("Hello.")
+    await gw.post("nonesuch")
+    for _ in range(50):
+        await gw.post("gpt-4o")
+    await page.goto(f"{gw.url}/#/runs")
+    rows = page.locator("tbody tr")
+    await expect(rows).to_have_count(50)
+    await page.get_by_role("button", name="Older").click()
+    await expect(rows).to_have_count(1)
+    await page.get_by_label("Outcome").select_option("error")
+    await page.reload()
+    await expect(rows).to_contain_text(["model_not_found"])
+    await gw.post("another")
+    await expect(rows).to_contain_text(["another", "nonesuch"])
+
+    tolerated.append("status of 404")
+    await page.get_by_role("link", name="Models").click()
+    await expect(rows.first).to_contain_text("openai / gpt-4o")
+    await expect(page.locator(".tools li", has_text="shop.refund")).to_contain_text(
+        "needs approval"
+    )
+    for name, answer in (("gpt-4.1", "openai / gpt-4.1"), ("nonesuch", "It cannot be used")):
+        await page.get_by_label("Model name").fill(name)
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_text(answer)).to_be_visible()
