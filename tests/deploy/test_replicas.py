@@ -96,13 +96,13 @@ async def test_events_on_either_replica_are_all_runs_in_one_resumable_order(pair
     def have_all(*lists):
         return all(sum(e["type"] == "agent.conversation.end" for e in x) == 20 for x in lists)
 
-    async with a.subscribe() as on_a, b.subscribe() as on_b:
+    async with a.subscribe(types="agent.*") as on_a, b.subscribe(types="agent.*") as on_b:
         await asyncio.gather(*(replica.chat(stream=True) for replica in (a, b) * 10))
         await eventually(lambda: have_all(on_a, on_b))
     ids = [int(event["id"]) for event in on_a]
     assert on_a == on_b
     assert ids == sorted(set(ids))
-    async with b.subscribe({"last-event-id": on_a[49]["id"]}) as resumed:
+    async with b.subscribe({"last-event-id": on_a[49]["id"]}, types="agent.*") as resumed:
         await eventually(lambda: resumed[-1:] == on_a[-1:])
     assert resumed == on_a[50:]
 

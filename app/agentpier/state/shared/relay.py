@@ -25,7 +25,8 @@ STREAM_SECONDS = 300
 _FRAME_OVERHEAD = 150
 _BACKLOG_ENTRIES = 1000
 _BACKLOG_FRAMES = 10_000
-_WRITE_DELAY = 0.005
+_WRITE_DELAY = 0.025
+"""Each batch wakes every replica, so this bounds what a few streams cost all the others."""
 _STREAM = f"{PREFIX}events"
 
 _decode = msgpack.Decoder(list[Frame]).decode
