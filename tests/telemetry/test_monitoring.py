@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 import httpx
 import yaml
 
+from agentpier.core import events
 from tests.support import kitchen
 from tests.support.gateway import eventually, openai_env
 from tests.support.outside import ROOT, clean_environment, free_port, program
@@ -80,7 +81,9 @@ async def cause_everything(gateway, upstream):
 
 
 async def test_every_query_gives_data_and_the_alerts_see_trouble(tmp_path, upstream):
-    config = kitchen.config() | {"keys": {"prometheus": {"key": SCRAPE_KEY, "can_scrape": True}}}
+    config = kitchen.config() | {
+        "keys": {"prometheus": {"key": SCRAPE_KEY, "models": [], "can_scrape": True}}
+    }
     config["profiles"]["failing"] = {"model": "gpt-4o", "fallbacks": ["gpt-4o-mini"]}
     env = {**openai_env(upstream), "AP_API_KEY": "made-up-admin-key-0123456789"}
     broken = {"AP_FALLBACK_TO_MOCK": "true", "AP_VALKEY_URL": f"valkey://127.0.0.1:{free_port()}"}
@@ -120,3 +123,14 @@ async def test_every_query_gives_data_and_the_alerts_see_trouble(tmp_path, upstr
 def test_prometheus_accepts_the_shipped_files(tmp_path):
     command = [program("promtool"), "check", "config", "--syntax-only", "prometheus.yml"]
     subprocess.run(command, cwd=DEPLOY / "prometheus", env=clean_environment(tmp_path), check=True)
+
+
+def test_the_reference_has_every_event_with_its_fields_and_every_alert():
+    reference = (ROOT / "docs/observability.md").read_text()
+    rows = dict(re.findall(r"^\| `([\w.]+)` \|(.*?)\|", reference, re.MULTILINE))
+    common = set(events.ToolEvent.__struct_fields__)
+    for kind in vars(events).values():
+        if isinstance(kind, type) and issubclass(kind, events.Event) and not kind.__subclasses__():
+            documented = re.findall(r"`(\w+)`", rows[kind.__struct_config__.tag])
+            assert set(documented) == set(kind.__struct_fields__) - common, kind
+    assert {rule["alert"] for rule in RULES} <= rows.keys()
