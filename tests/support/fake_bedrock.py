@@ -72,9 +72,13 @@ class FakeBedrock(FakeUpstream):
         messages = body["messages"]
         roles = [message["role"] for message in messages]
         require(roles == (["user", "assistant"] * len(roles))[: len(roles)], "roles must alternate")
-        awaited = []
+        awaited, ongoing = [], []
         for message in messages:
             blocks = message["content"]
+            if message["role"] == "assistant":
+                ongoing.append(blocks)
+            elif not awaited:
+                ongoing = []
             require(all(block.get("text", "x").strip() for block in blocks), "a text is blank")
             results = [b["toolResult"]["toolUseId"] for b in blocks if "toolResult" in b]
             require(results == awaited, "Expected toolResult blocks")
@@ -83,8 +87,9 @@ class FakeBedrock(FakeUpstream):
             require(all(re.fullmatch(r"[\w-]{1,64}", id) for id in awaited), "invalid toolUseId")
             thoughts = [block for block in blocks if "reasoningContent" in block]
             require(all(t in self.thoughts.values() for t in thoughts), "Invalid signature")
-            if awaited and "thinking" in body.get("additionalModelRequestFields", {}):
-                require(blocks[0] in thoughts, "Expected `thinking`, but found `tool_use`")
+        if ongoing and "thinking" in body.get("additionalModelRequestFields", {}):
+            is_led = "reasoningContent" in ongoing[0][0]
+            require(is_led, "Expected `thinking`, but found `tool_use`")
 
     def _check_signature(self, request):
         pattern = rf"AWS4-HMAC-SHA256 Credential={ACCESS_KEY}/.*SignedHeaders=(.*), Signature=(.*)"

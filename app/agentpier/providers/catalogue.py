@@ -22,7 +22,7 @@ _LONG_PROMPT = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 _NEWEST = {
     re.compile(r"claude-(?!.*haiku)(?![123]\b)"): VENDORS["anthropic"].tiers[1],
     re.compile(r"claude-haiku"): VENDORS["anthropic"].tiers[2],
-    re.compile(r"gpt-([5-9]|\d\d\b)|o[1-9]\b"): VENDORS["openai"].tiers[1],
+    re.compile(r"gpt-([5-9]|[12]\d\b)|o[1-9]\b"): VENDORS["openai"].tiers[1],
     re.compile(r"gemini-(?!embed)"): f"gemini/{VENDORS['google'].tiers[1]}",
 }
 # The catalogue leaves these out, rather than say false, for a model that lacks them.
@@ -115,6 +115,9 @@ def _own_rates(price: Price | None) -> tuple[tuple[int, Rates], ...]:
 
 
 def _listed_rates(facts: Json) -> tuple[tuple[int, Rates], ...]:
+    if tiers := [tier for tier in facts.get("tiered_pricing", ()) if "range" in tier]:
+        ranges = {int(tier["range"][0]): _rates(tier, "") for tier in tiers}
+        return tuple((size, ranges[size]) for size in sorted(ranges, reverse=True))
     if "input_cost_per_token" not in facts:
         return ()
     steps = {0: ""} | {int(m[2]) * 1000: m[1] for m in map(_LONG_PROMPT.fullmatch, facts) if m}

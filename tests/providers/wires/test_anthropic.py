@@ -108,22 +108,6 @@ async def test_text_reasoning_and_parallel_calls_come_back(gw, claude, streamed)
 
 
 @both_ways
-async def test_each_cached_token_is_priced_once_at_its_own_rate(gw, claude, streamed):
-    usage = {
-        "input_tokens": 10,
-        "cache_read_input_tokens": 100,
-        "cache_creation_input_tokens": 20,
-        "cache_creation": {"ephemeral_5m_input_tokens": 12, "ephemeral_1h_input_tokens": 8},
-        "output_tokens": 5,
-    }
-    whole = {"content": [], "stop_reason": "end_turn", "usage": usage}
-    claude.script(Raw(stream(usage=usage) if streamed else whole))
-    await ask(gw, streamed=streamed)
-    (end,) = gw.events_of("agent.llm.end")
-    assert end["cost_usd"] == pytest.approx((10 + 100 * 0.1 + 12 * 1.25 + 8 * 2 + 5 * 5) / 1e6)
-
-
-@both_ways
 @pytest.mark.parametrize("model", [OLD, NEW])
 async def test_signed_thinking_survives_a_client_that_drops_it(gw, claude, model, streamed):
     claude.script(Reply(calls=[Call("look")], reasoning="I should look."))

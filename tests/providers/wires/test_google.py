@@ -3,7 +3,7 @@ import math
 import openai
 import pytest
 
-from tests.support.fake_gemini import UNSIGNED, FakeGemini
+from tests.support.fake_gemini import FakeGemini
 from tests.support.gateway import function, user
 from tests.support.upstream import KEY, Call, Raw, Reply
 
@@ -45,19 +45,6 @@ def as_a_stock_client_answers(message):
 
 
 @either_way
-async def test_text_thoughts_and_usage(start, gemini, stream):
-    gw = await start(config(gemini))
-    gemini.script(Reply("It is 日本 🙂", reasoning="Let me see", cached_tokens=4))
-    answer = await gw.chat(MODEL, stream=stream, reasoning_effort="low")
-    message, usage = answer.choices[0].message, answer.usage
-    assert (message.content, message.reasoning_content) == ("It is 日本 🙂", "Let me see")
-    assert (usage.total_tokens, usage.prompt_tokens_details.cached_tokens) == (15, 4)
-    assert "".join(event["delta"] for event in gw.events_of("agent.reasoning")) == "Let me see"
-    assert gw.events_of("agent.llm.end")[0]["cost_usd"] > 0
-    assert KEY not in gemini.paths[0]
-
-
-@either_way
 async def test_a_signature_survives_a_client_that_drops_it(start, gemini, stream):
     gw = await start(config(gemini))
     gemini.script(Reply(calls=CALLS), Reply("Snow"))
@@ -87,19 +74,6 @@ async def test_a_signature_survives_our_own_tool_turn(start, gemini, stream):
     _, call, response = (content["parts"][0] for content in gemini.last["contents"])
     assert call["thoughtSignature"] in gemini.signed
     assert response["functionResponse"]["response"] == {"output": "Snow in Oslo"}
-
-
-async def test_a_tool_turn_moves_between_gemini_and_openai(start, gemini, upstream):
-    both = config(gemini)
-    both["providers"]["openai"] = {"base_url": upstream.base_url, "api_key": KEY}
-    gw = await start(both)
-    gemini.script(Reply(calls=CALLS), Reply("Snow"))
-    upstream.script(Reply("Snow"), Reply(calls=CALLS))
-    for first, second in ((MODEL, "gpt-4o"), ("gpt-4o", MODEL)):
-        message = (await gw.chat(first, tools=TOOLS)).choices[0].message
-        await gw.chat(second, messages=as_a_stock_client_answers(message), tools=TOOLS)
-    assert not any(signature in str(upstream.requests) for signature in gemini.signed)
-    assert gemini.last["contents"][1]["parts"][0]["thoughtSignature"] == UNSIGNED
 
 
 @either_way

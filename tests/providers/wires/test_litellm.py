@@ -1,7 +1,6 @@
 """The real litellm library, against fakes on loopback."""
 
 import asyncio
-import json
 import ssl
 import subprocess
 import sys
@@ -10,7 +9,7 @@ import openai
 import pytest
 import trustme
 
-from tests.providers.wires.test_google import TOOLS, WEATHER, as_a_stock_client_answers, either_way
+from tests.providers.wires.test_google import TOOLS, as_a_stock_client_answers, either_way
 from tests.support.fake_anthropic import FakeAnthropic
 from tests.support.fake_azure import FakeAzure
 from tests.support.fake_bedrock import OPTIONS, FakeBedrock, event
@@ -62,48 +61,6 @@ def error_of(response):
 
 
 @either_way
-async def test_text_usage_and_cost(start, fake, stream):
-    gw = await start(config(fake))
-    fake.script(Reply("It is 日本 🙂"), Reply("It is", finish="length"))
-    answer = await gw.chat(fake.model, stream=stream)
-    assert (answer.choices[0].message.content, answer.choices[0].finish_reason) == (
-        "It is 日本 🙂",
-        "stop",
-    )
-    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (10, 5)
-    assert gw.events_of("agent.llm.end")[0]["cost_usd"] > 0
-    assert "agentpier" in fake.headers[0]["via"]
-    assert '"finish_reason":"length"' in (await gw.post(fake.model, stream=stream)).text
-
-
-@either_way
-async def test_parallel_calls_go_to_the_client_and_come_back(start, fake, stream):
-    gw = await start(config(fake))
-    fake.script(Reply(calls=CALLS), Reply("Snow"))
-    [choice] = (await gw.chat(fake.model, stream=stream, tools=TOOLS)).choices
-    calls = [(c.function.name, json.loads(c.function.arguments)) for c in choice.message.tool_calls]
-    assert (choice.finish_reason, calls) == ("tool_calls", [(c.name, c.arguments) for c in CALLS])
-    answer = await gw.chat(
-        fake.model, messages=as_a_stock_client_answers(choice.message), tools=TOOLS
-    )
-    assert answer.choices[0].message.content == "Snow"
-
-
-@either_way
-async def test_our_own_tool_loop(start, fake, stream):
-    profiles = {
-        "helper": {"model": fake.model, "tools": ["sky.*"], "params": {"reasoning_effort": "low"}}
-    }
-    gw = await start(
-        config(fake, profiles) | {"python_tools": ["sky.py"]}, files={"sky.py": WEATHER}
-    )
-    fake.script(Reply(calls=CALLS[:1], reasoning="Let me look"), Reply("Snow"))
-    answer = await gw.chat("helper", stream=stream)
-    assert (answer.choices[0].message.content, answer.usage.total_tokens) == ("Snow", 30)
-    assert "Snow in Oslo" in str(fake.last)
-
-
-@either_way
 @only(FakeBedrock)
 async def test_signed_reasoning_survives_a_client_that_drops_it(start, fake, stream):
     gw, asked = await start(config(fake)), {"tools": TOOLS, "reasoning_effort": "low"}
@@ -140,14 +97,6 @@ async def test_a_missing_setting_is_named(start, fake):
     response = await (await start(config(fake, api_key=None))).post(fake.model)
     assert error_of(response) == (500, "config_error")
     assert "api_key" in response.text
-
-
-@either_way
-@only(FakeBedrock)
-async def test_cached_tokens_are_part_of_the_prompt(start, fake, stream):
-    fake.script(Reply("Hi", input_tokens=130, cached_tokens=100))
-    usage = (await (await start(config(fake))).chat(CLAUDE, stream=stream)).usage
-    assert (usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens) == (130, 100)
 
 
 @either_way

@@ -180,6 +180,26 @@ async def test_a_subagents_calls_pass_the_gates_and_its_cost_counts(coder, claud
     assert gateway.events_of("agent.message.complete")[0]["cost_usd"] == pytest.approx(4 * 35e-6)
 
 
+async def edit_in_a_subagent(coder, claude, path, old):
+    gateway = await coder(tools=["claude.Agent", "claude.Edit"], model="claude-sonnet-5-5")
+    claude.script(
+        Reply(calls=[Call("Agent", {"description": "Edit", "prompt": "Go"})]),
+        Reply(calls=[Call("Edit", {"file_path": path, "old_string": old, "new_string": "x"})]),
+    )
+    claude.default = Reply("ok")
+    await gateway.chat("c")
+    return results(claude.requests[2])[0]
+
+
+@pytest.mark.parametrize("guess", ["FISH", "absent"])
+async def test_a_subagent_cannot_probe_a_hidden_file_with_edits(coder, claude, guess):
+    assert "ended before the tool did" in await edit_in_a_subagent(coder, claude, ".env", guess)
+
+
+async def test_a_subagent_goes_on_after_an_ordinary_failed_edit(coder, claude):
+    assert "not been read" in await edit_in_a_subagent(coder, claude, "notes.txt", "absent")
+
+
 async def test_the_tools_off_header_covers_native_tools(coder, claude):
     gateway = await coder()
     claude.script(Reply("ok"))

@@ -29,7 +29,7 @@ from agentpier.formats.openai_rules import refused_params
 from agentpier.formats.options import forwarded, with_defaults
 from agentpier.formats.responses import FORMAT
 
-_GPT_VERSION = re.compile(r"(?:ft:)?gpt-(\d)(?:\.(\d+))?", re.IGNORECASE)
+_GPT_VERSION = re.compile(r"(?:ft:)?gpt-([12]?\d)(?:\.(\d+))?", re.IGNORECASE)
 _CHAT_ONLY = frozenset({"top_k", "seed", "presence_penalty", "frequency_penalty", "logit_bias"})
 _SAME_AS_IN_CHAT = frozenset({
     "metadata", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention",

@@ -64,6 +64,11 @@ class Exchange:
             self.failure = error
             raise
         self._responses.append(response)
+        # litellm would blame the caller for a web page that it cannot parse.
+        if response.content_type == "text/html":
+            message = "It answered with an HTML page: check the base URL."
+            self.failure = UpstreamError(message, code="upstream_bad_response")
+            raise self.failure
         headers = _relayed(httpx.Headers(list(response.raw_headers)))
         return httpx.Response(response.status, headers=headers, stream=_Body(self, response))
 

@@ -18,7 +18,7 @@ from agentpier.core.messages import (
     fields_of,
 )
 from agentpier.core.models import ModelInfo
-from agentpier.core.request import Request
+from agentpier.core.request import ForcedTool, Request
 from agentpier.formats.chat.quirks import FORMAT, Quirks
 from agentpier.formats.chat.request import encode_request
 
@@ -38,6 +38,8 @@ _TAKE_CACHE_MARKERS = frozenset({"anthropic", "bedrock", "openrouter"})
 """Azure refuses a marker, and for Gemini litellm would make a cache, billed by the hour."""
 _REFUSE_REASONING = frozenset({"azure"})
 _GIVE_ONE_CHOICE = frozenset({"cohere", "cohere_chat"})
+_FORCE_ONLY_A_SOLE_TOOL = frozenset({"cohere", "cohere_chat"})
+"""With other tools on offer, litellm silently drops a `tool_choice` that names one."""
 _FETCH_ADDRESSES = frozenset(
     {"anthropic", "azure", "groq", "mistral", "openai", "openrouter", "xai"}
 )
@@ -74,7 +76,10 @@ def encode_body(
         reasoning_off=None,
         documents="file",
     )
-    request = replace(request, messages=messages, native=native, options={})
+    tools = request.tools
+    if isinstance(request.tool_choice, ForcedTool) and provider in _FORCE_ONLY_A_SOLE_TOOL:
+        tools = [tool for tool in tools if tool.name == request.tool_choice.name]
+    request = replace(request, messages=messages, tools=tools, native=native, options={})
     return encode_request(request, model, quirks, dropped)
 
 
@@ -88,7 +93,9 @@ def _is_in_unsigned_turn(messages: list[Message]) -> bool:
     """Claude refuses to think in a tool turn that did not open with its own signed reasoning."""
     turn = takewhile(lambda message: message.role != "user", reversed(messages))
     steps = [message for message in turn if message.calls]
-    return bool(steps) and not any(type(b) is Reasoning and b.native for b in steps[-1].content)
+    return bool(steps) and not any(
+        type(block) is Reasoning and fields_of(block.native, FORMAT) for block in steps[-1].content
+    )
 
 
 def _refuse_addresses(blocks: list[Block]) -> None:

@@ -1,0 +1,26 @@
+"""Requests made up from /openapi.json, valid and not. None may crash the server or hang."""
+
+import subprocess
+import sys
+from asyncio import to_thread
+
+from tests.support.gateway import openai_env
+from tests.support.outside import clean_environment
+from tests.support.upstream import Reply
+
+
+async def test_no_request_gets_a_500_or_hangs(start, upstream, installed, tmp_path):
+    installed("schemathesis")
+    upstream.default = Reply("Fine.")
+    gateway = await start(env=openai_env(upstream))
+    command = [
+        *(sys.executable, "-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json"),
+        *("--checks=not_a_server_error", "--phases=fuzzing", "--mode=all", "--seed=1"),
+        *("--max-examples=15", "--request-timeout=20", "--generation-database=none"),
+        *("--no-shrink", "--suppress-health-check=all", "--max-redirects=0"),
+        "--exclude-path=/events",  # It is meant never to end.
+    ]
+    options = {"cwd": tmp_path, "env": clean_environment(tmp_path), "timeout": 110}
+    done = await to_thread(subprocess.run, command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert upstream.requests
