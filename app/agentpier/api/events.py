@@ -1,6 +1,6 @@
 """`/events`: every step of every run, as server-sent events."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated
@@ -17,6 +17,7 @@ from agentpier.telemetry.bus import Entry
 router = APIRouter(tags=["events"])
 
 _LAST_EVENTS_SECONDS = 0.1
+_WRITE_BYTES = 128 * 1024
 _DROPPED = "events.dropped"
 
 
@@ -76,8 +77,19 @@ async def _stream(
                 return
         except Unauthorized:
             return
-        if frames := render(batch):
-            yield frames
+        for piece in _pieces(batch):
+            if frames := render(piece):
+                yield frames
+
+
+def _pieces(batch: list[Entry]) -> Iterator[list[Entry]]:
+    """A subscriber that stops reading keeps its last write in memory, so writes are small."""
+    start = size = 0
+    for end, (_, frame) in enumerate(batch, 1):
+        size += len(frame.data)
+        if size >= _WRITE_BYTES or end == len(batch):
+            yield batch[start:end]
+            start, size = end, 0
 
 
 @lru_cache(128)

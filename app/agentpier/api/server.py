@@ -15,8 +15,8 @@ from typing import cast
 
 import uvicorn
 
-from agentpier.api.app import create_app
 from agentpier.api.connection import Connection
+from agentpier.api.front import Front
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
 from agentpier.engine.engine import Engine
@@ -36,7 +36,8 @@ class Server(uvicorn.Server):
         )
         super().__init__(
             uvicorn.Config(
-                create_app(engine),
+                Front(engine),
+                interface="asgi3",
                 http=cast(type[Connection], connection),
                 lifespan="off",
                 ws="none",
