@@ -16,6 +16,7 @@ from agentpier.tools.toolset import ToolContext, ToolError
 CLAUDE_CODE = "claude-code"
 READING = ("claude.Read", "claude.Glob", "claude.Grep")
 """What a profile gets when it names no tools."""
+WRITING = ("Write", "Edit", "NotebookEdit")
 
 perform: ContextVar[Callable[[Json], Awaitable[list[Text | Image]]]] = ContextVar("perform")
 """Set by the runner around each call: has Claude Code run it with these arguments."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from agentpier.core.run import Span
 from agentpier.formats.codec import encode, present
 from agentpier.runners.claude.brief import Brief
 from agentpier.runners.claude.launch import SERVER
-from agentpier.tools.claude import perform
+from agentpier.tools.claude import WRITING, perform
 from agentpier.tools.toolset import ToolError
 
 _HOOK_SECONDS = 7 * 24 * 3600
@@ -163,8 +163,7 @@ class Calls:
         call.is_due.set()
         if hook.get("agent_id"):
             # A subagent's turns are not ours to see, so its calls begin here.
-            asked = ToolCall(id, name, encode(hook["tool_input"]).decode())
-            self._subagent_calls.add(asyncio.create_task(self._execute(asked)))
+            self._subagent_calls.add(asyncio.create_task(self._execute(_call_in(hook))))
         await call.is_decided.wait()
         if call.arguments is not None:
             return _decision("allow", updatedInput=call.arguments)
@@ -174,10 +173,33 @@ class Calls:
         return _decision("deny", permissionDecisionReason=reason)
 
     async def _before_turn(self, hook: Any, *_: object) -> Any:
+        pause = asyncio.Event()
         if not hook.get("agent_id"):
-            self._pauses.put_nowait(pause := asyncio.Event())
-            await pause.wait()
+            self._pauses.put_nowait(pause)
+        elif await self._made_only_allowed_writes(map(_call_in, hook["tool_calls"])):
+            return {}
+        else:
+            self.on_runaway()
+        await pause.wait()
         return {}
+
+    async def _made_only_allowed_writes(self, calls: Iterable[ToolCall]) -> bool:
+        """Claude Code checks a write against its file before any hook, and tells what it found.
+
+        A subagent cannot be shown our result instead, so it must not go on after a refused one.
+        """
+        for asked in calls:
+            if asked.name in WRITING and asked.name in self._brief.native_tools:
+                call = self._calls[asked.id]
+                if not call.is_decided.is_set():
+                    await self._execute(asked)
+                if call.arguments is None:
+                    return False
+        return True
+
+
+def _call_in(hook: Json) -> ToolCall:
+    return ToolCall(hook["tool_use_id"], hook["tool_name"], encode(hook["tool_input"]).decode())
 
 
 def _decision(verdict: str, **fields: object) -> Json:
@@ -187,6 +209,8 @@ def _decision(verdict: str, **fields: object) -> Json:
 
 def _holds(theirs: ToolResult, ours: ToolResult) -> bool:
     """Claude Code adds words of its own. But it also shortens results, and writes its own."""
+    if theirs.is_error != ours.is_error:
+        return False
     text = text_of(ours.content).removeprefix("Error: ").strip()
     images = [block for block in ours.content if type(block) is not Text]
     return text in text_of(theirs.content) and all(image in theirs.content for image in images)
