@@ -5,6 +5,11 @@ from playwright.async_api import expect
 from tests.support.gateway import eventually
 from tests.support.upstream import Call, Reply
 
+HIDE = """() => {
+    Object.defineProperty(document, "hidden", {value: true});
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
+
 
 def refund(order):
     return Reply(calls=[Call("refund", {"order": order, "amount": 5})])
@@ -59,3 +64,16 @@ async def test_a_call_is_denied_with_a_reason_and_a_run_is_cancelled(shop, upstr
     await expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
     await expect(page.locator(".approval")).to_have_count(0)
     assert (await answer).json()["error"]["code"] == "run_aborted"
+
+
+async def test_a_hidden_tab_holds_no_stream_and_still_counts_waiting_calls(shop, upstream, page):
+    gw = await shop()
+    upstream.script(refund(1), Reply("Paid."))
+    await page.goto(f"{gw.url}/#/approvals")
+    await expect(page.get_by_text("Live")).to_be_visible()
+    async with page.expect_event("requestfailed", lambda request: "/events" in request.url):
+        await page.evaluate(HIDE)
+    answer = asyncio.create_task(gw.chat("shop"))
+    await expect(page).to_have_title("(1) Approvals · Agentpier")
+    await page.get_by_role("button", name="Approve").click()
+    assert (await answer).choices[0].message.content == "Paid."

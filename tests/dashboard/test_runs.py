@@ -14,16 +14,21 @@ class Harness:
         run.emit(events.LlmStart("anthropic", "inferred", meta=events.SYNTHETIC), span)
         run.emit(events.LlmEnd("anthropic", "inferred"), span)
         run.emit(events.HarnessNative("claude-code", "compact_boundary", {"path": "a\u202eb"}))
+        for number in range(250):
+            run.emit(events.HarnessNative("claude-code", f"status {number}", None))
         await context.write([Finish("stop")])
 
 
-async def test_synthetic_and_native_events_are_marked(start, page):
+async def test_synthetic_and_native_events_are_marked_and_a_long_run_comes_in_parts(start, page):
     gw = await start(runner=Harness())
     run_id = (await gw.post()).headers["x-agentpier-run-id"]
     await page.goto(f"{gw.url}/#/runs/{run_id}")
     await expect(page.get_by_role("button", name="inferred synthetic")).to_be_visible()
     await page.get_by_role("button", name="compact_boundary claude-code, native").click()
     await expect(page.locator("pre")).to_contain_text(r'"path": "a\u202eb"')
+    await expect(page.locator(".step")).to_have_count(200)
+    await page.get_by_role("button", name="Show more of 252 steps").click()
+    await expect(page.locator(".step")).to_have_count(252)
 
 
 async def test_runs_page_and_filter_and_names_resolve(shop, upstream, page, tolerated):

@@ -45,7 +45,7 @@ function render({ info, paths, components }) {
     Object.entries(methods).map(([method, operation]) => ({ path, method, ...operation })),
   );
   const groups = [...Map.groupBy(routes, ({ tags }) => tags?.[0] ?? "other")];
-  const lead = `${info.description} Version ${info.version}. Send a key as \`Authorization: Bearer\` or \`x-api-key\`.`;
+  const lead = `Version ${info.version}. Send a key as \`Authorization: Bearer\` or \`x-api-key\`.`;
   show(
     byId("contents"),
     groups.map(([name]) => h("a.rail-item", { href: `#${name}` }, name)),

@@ -23,6 +23,7 @@ import { on } from "../session.js";
 import { Timeline } from "../timeline.js";
 
 const REPLAY_MS = 5000;
+const STEPS_AT_A_TIME = 200;
 const RELOADING = ["agent.llm.end", "agent.conversation.end"];
 
 export function runPage(element, { id, signal }) {
@@ -30,6 +31,7 @@ export function runPage(element, { id, signal }) {
   const opened = new Set();
   const listening = new AbortController();
   const [top, bottom] = [h("div.stack"), h("div.stack")];
+  let shownSteps = STEPS_AT_A_TIME;
   let run;
   let problem;
   element.append(
@@ -84,7 +86,20 @@ export function runPage(element, { id, signal }) {
       show(
         bottom,
         steps.length > 0 &&
-          card("Timeline", legend(), waterfall(steps, { start: run.started, end, opened, toggle })),
+          card(
+            "Timeline",
+            legend(),
+            waterfall(steps.slice(0, shownSteps), { start: run.started, end, opened, toggle }),
+            steps.length > shownSteps &&
+              h(
+                "div.body",
+                h(
+                  "button.button",
+                  { onclick: showMore },
+                  `Show more of ${count(steps.length)} steps`,
+                ),
+              ),
+          ),
         routing(run, events[0]),
         run.messages && conversation([...run.messages, ...run.transcript]),
       );
@@ -95,6 +110,11 @@ export function runPage(element, { id, signal }) {
 
   function toggle(key) {
     if (!opened.delete(key)) opened.add(key);
+    draw();
+  }
+
+  function showMore() {
+    shownSteps += STEPS_AT_A_TIME;
     draw();
   }
 

@@ -7,7 +7,7 @@ export function askForKey() {
   const input = h("input", {
     type: "password",
     required: true,
-    autocomplete: "current-password",
+    autocomplete: "off",
     pattern: "[ -~]+",
     title: "A key has only ASCII characters.",
   });
