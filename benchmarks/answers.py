@@ -136,7 +136,7 @@ def _event(kind: str, **fields: object) -> bytes:
 
 
 def _anthropic_frames(script: Script, tokens: int) -> Frames:
-    empty = _anthropic(tokens) | {"content": [], "stop_reason": None}
+    empty: Json = _anthropic(tokens) | {"content": [], "stop_reason": None}
     yield 0, _event("message_start", message=empty)
     yield 0, _event("content_block_start", index=0, content_block={"type": "text", "text": ""})
     for wait, word in _words(script):

@@ -11,14 +11,13 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.gateways import GATEWAYS, HOME, MODELS, Gateway, Site
-from benchmarks.load import closed_loop
+from benchmarks.load import Call, closed_loop
 from benchmarks.processes import LOAD_CORE, Process
 from benchmarks.tool_server import tool_server
 from benchmarks.upstream import upstream
 from benchmarks.work import SMALL, Client
 
-_WARM_UP_SECONDS = 2
-"""Node compiles a function only after some thousand calls."""
+_FIRST_WARM_UPS = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,10 @@ class Running:
 
     def client(self, wire: str = "openai") -> Client:
         return Client(self.process.port, self.gateway.headers(self.site, wire), MODELS[wire])
+
+    def warm(self, call: Call, times: int = 1) -> Call:
+        closed_loop(call, self.gateway.warm_up * times)
+        return call
 
 
 class Bench:
@@ -51,7 +54,7 @@ class Bench:
         """A warm gateway, which stays up. One with tools is another process than one without."""
         if (name, with_tools) not in self._running:
             running = self._stack.enter_context(self.fresh(name, with_tools=with_tools))
-            closed_loop(running.client().plain(SMALL), _WARM_UP_SECONDS)
+            running.warm(running.client().plain(SMALL), _FIRST_WARM_UPS)
             self._running[name, with_tools] = running
         return self._running[name, with_tools]
 

@@ -11,7 +11,7 @@ _SHOWN = (OURS, "portkey", "litellm")
 # A viewer's page need not follow the system's colour scheme, so one palette serves both.
 _ACCENT, _GREY = "#2f81f7", "#768390"
 _PANEL_WIDTH, _PANEL_HEIGHT, _COLUMNS = 420, 128, 2
-_LABEL_WIDTH, _BAR_WIDTH, _BAR_HEIGHT, _LINE_HEIGHT = 78, 220, 18, 26
+_LABEL_WIDTH, _BAR_WIDTH, _BAR_HEIGHT, _LINE_HEIGHT = 88, 195, 18, 26
 
 
 def chart(found: Results) -> str:

@@ -88,6 +88,8 @@ class Gateway:
     """What a request needs to go out on a wire."""
     tool_fields: Mapping[str, Any] | None = None
     """What a request needs to have the MCP server's tools run."""
+    warm_up: float = 0.5
+    """Seconds of a load before it is timed."""
 
 
 def agentpier(
@@ -207,7 +209,8 @@ GATEWAYS = {
     "agentpier": Gateway(
         "Agentpier", lambda: version("agentpier"), agentpier, tool_fields={"model": TOOL_PROFILE}
     ),
-    "portkey": Gateway("Portkey", _install_portkey, _portkey, _portkey_headers),
+    # Node compiles as it goes: Portkey's cost halves over its first 5,000 requests or so.
+    "portkey": Gateway("Portkey", _install_portkey, _portkey, _portkey_headers, warm_up=3),
     "litellm": Gateway(
         "LiteLLM",
         _install_litellm,

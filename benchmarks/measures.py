@@ -19,7 +19,6 @@ RATE = 1000
 PACED = Script(chunks=100, gap=0.01)
 SUBSCRIBERS = 10
 
-_WARM_UP_SECONDS = 0.7
 _HEADROOM = 1.5
 """A gateway that can serve this many times the rate gets it; any other, half of what it can."""
 
@@ -39,7 +38,7 @@ Measure = Callable[[Bench, str], Round]
 def plain_cpu(wire: str, messages: list[Json]) -> Measure:
     def prepare(bench: Bench, name: str) -> Round:
         running = bench.running(name)
-        call = _warm(running.client(wire).plain(messages))
+        call = running.warm(running.client(wire).plain(messages))
         return lambda: [Figure(_cpu(running.process, call, bench.seconds)[0] * 1e6)]
 
     return prepare
@@ -47,7 +46,7 @@ def plain_cpu(wire: str, messages: list[Json]) -> Measure:
 
 def stream_cpu(bench: Bench, name: str) -> Round:
     running = bench.running(name)
-    call = _warm(running.client().stream(PACED))
+    call = running.warm(running.client().stream(PACED))
 
     def measure() -> list[Figure]:
         cpu, _ = _cpu(running.process, call, bench.seconds)
@@ -60,7 +59,7 @@ def stream_cpu(bench: Bench, name: str) -> Round:
 def added_latency(bench: Bench, name: str) -> Round:
     running = bench.running(name)
     call, direct = running.client().plain(SMALL), bench.direct.plain(SMALL)
-    capacity = 1 / _cpu(running.process, call, _WARM_UP_SECONDS)[0]
+    capacity = 1 / _cpu(running.process, call, running.gateway.warm_up)[0]
     rate = RATE if capacity >= RATE * _HEADROOM else max(10, int(capacity / 20) * 10)
     note = "" if rate == RATE else f"at {rate}/s"
 
@@ -76,7 +75,8 @@ def added_latency(bench: Bench, name: str) -> Round:
 def first_token(bench: Bench, name: str) -> Round:
     # The rest of the stream comes later, so that it cannot delay the first word.
     script = Script(chunks=2, gap=PACED.gap)
-    call, direct = _warm(bench.running(name).client().stream(script)), bench.direct.stream(script)
+    running = bench.running(name)
+    call, direct = running.warm(running.client().stream(script)), bench.direct.stream(script)
 
     def wait(call: Call) -> float:
         answers = closed_loop(call, bench.seconds / 4, connections=1)
@@ -105,7 +105,7 @@ def dialect_cpu(*dialects: Dialect) -> Measure:
     def prepare(bench: Bench, name: str) -> Round:
         running = bench.running(name)
         client = running.client()
-        calls = [client.plain(SMALL), *(_warm(client.plain(SMALL, d)) for d in dialects)]
+        calls = [client.plain(SMALL), *(running.warm(client.plain(SMALL, d)) for d in dialects)]
 
         def measure() -> list[Figure]:
             chat, *others = (_cpu(running.process, call, bench.seconds)[0] for call in calls)
@@ -122,7 +122,7 @@ def tool_round(bench: Bench, name: str) -> Round:
     expect = f"1 results, the last: {tool_server.RESULT}"
     call = running.client().plain(messages, expect=expect, **running.gateway.tool_fields or {})
     direct = bench.direct.plain(SMALL)
-    closed_loop(call, _WARM_UP_SECONDS, connections=1)
+    closed_loop(call, running.gateway.warm_up, connections=1)
 
     def measure() -> list[Figure]:
         whole = _quantile(closed_loop(call, bench.seconds, connections=1), 0.5)
@@ -142,7 +142,7 @@ def memory(bench: Bench, name: str) -> Round:
     running = bench.running(name)
     client = running.client()
     for call in (client.plain(LARGE), client.stream(PACED), client.plain(SMALL)):
-        _warm(call)
+        running.warm(call)
     return lambda: [Figure(running.process.memory_bytes() / 1e6)]
 
 
@@ -153,11 +153,6 @@ def start_up(bench: Bench, name: str) -> Round:
             return [Figure(monotonic() - running.process.started)]
 
     return measure
-
-
-def _warm(call: Call) -> Call:
-    closed_loop(call, _WARM_UP_SECONDS)
-    return call
 
 
 def _cpu(process: Process, call: Call, seconds: float) -> tuple[float, int]:

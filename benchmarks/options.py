@@ -9,7 +9,7 @@ def add_selection(parser: argparse.ArgumentParser, flag: str, names: Collection[
         chosen = text.split(",")
         if unknown := set(chosen).difference(names):
             raise argparse.ArgumentTypeError(f"no {min(unknown)!r} among {', '.join(names)}")
-        return chosen
+        return [name for name in names if name in chosen]
 
     hint = f"some of these, with commas; default: all. {', '.join(names)}"
     parser.add_argument(flag, type=select, default=list(names), metavar="NAMES", help=hint)

@@ -4,7 +4,6 @@ import argparse
 import sys
 import time
 from dataclasses import dataclass
-from statistics import median
 from subprocess import TimeoutExpired
 
 from benchmarks.bench import workplace
@@ -18,7 +17,7 @@ GROUPS = {**operations.CASES, **traffic.CASES, **agents.CASES, **commands.CASES}
 FACTOR = 10
 
 _RUNS = 3
-_ENOUGH_SECONDS = 1
+_ENOUGH_SECONDS = 2.5
 _AFTERMATH_SECONDS = 0.3
 """The writes that a job left behind can stall others too."""
 _STEEP_GROWTH = 1.5 * FACTOR
@@ -28,6 +27,7 @@ _LONG_STALL_SECONDS = 0.05
 @dataclass(frozen=True)
 class Timing:
     seconds: float
+    """The best of a few runs: the first may pay for an import."""
     stall: float | None
     """The longest that a small request took meanwhile."""
 
@@ -87,7 +87,7 @@ def _time(job: Job) -> Timing:
             times.append(time.monotonic() - start)
         if job.gateway:
             time.sleep(_AFTERMATH_SECONDS)
-    return Timing(median(times), max(waits, default=None))
+    return Timing(min(times), max(waits, default=None))
 
 
 def _ms(seconds: float | None) -> str:

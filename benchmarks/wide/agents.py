@@ -77,7 +77,8 @@ def file_search(name: str, stage: Stage, size: int) -> Job:
 @cache
 def _with_runner(stage: Stage, runner: str) -> Client:
     profile = {"runner": runner, "model": MODELS["anthropic"]}
-    return replace(stage.start({"profiles": {"claude": profile}}), model="claude")
+    config = {"profiles": {"claude": profile}, "workspace": "workspace"}
+    return replace(stage.start(config, {"workspace/notes.txt": ""}), model="claude")
 
 
 def claude_history(runner: str, stage: Stage, size: int) -> Job:

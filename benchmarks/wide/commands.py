@@ -60,7 +60,7 @@ def evaluate(stage: Stage, size: int) -> Job:
     cases = [{"prompt": f"Case {n}", "expect": {"not_contains": "ebb"}} for n in range(size)]
     suite = json.dumps({"models": [MODELS["openai"]], "cases": cases}, indent=1)
     home = stage.install(files={"cases.yaml": suite})
-    return Job(partial(_run, home, "eval", "cases.yaml", expect=f"Case {size - 1}"))
+    return Job(partial(_run, home, "eval", "cases.yaml", expect=f"{size}/{size}"))
 
 
 CASES = {

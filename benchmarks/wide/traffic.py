@@ -52,7 +52,7 @@ def ask(
 
 def tool(name: str, dialect: Dialect = CHAT) -> Json:
     """A client's tool, as the dialect declares it."""
-    function = {"name": name, "description": prose(200)}
+    function: Json = {"name": name, "description": prose(200)}
     if dialect is MESSAGES:
         return {**function, "input_schema": _PARAMETERS}
     function["parameters"] = _PARAMETERS

@@ -1,0 +1,51 @@
+"""The benchmark's figures mean something only if its checks notice a wrong answer."""
+
+import sys
+
+import pytest
+
+if sys.platform != "linux":
+    pytest.skip("the benchmark needs Linux", allow_module_level=True)
+
+from benchmarks.gateways import MODELS, Site, agentpier
+from benchmarks.load import closed_loop, once, open_loop
+from benchmarks.processes import BenchmarkError
+from benchmarks.script import Script
+from benchmarks.upstream import upstream
+from benchmarks.work import LARGE, MESSAGES, RESPONSES, SMALL, Client, word_times
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    with (
+        upstream(tmp_path_factory.mktemp("upstream")) as provider,
+        agentpier(Site(tmp_path_factory.mktemp("gateway"), provider.url)) as process,
+    ):
+        yield process
+
+
+@pytest.mark.parametrize("model", MODELS.values())
+def test_a_large_prompt_crosses_each_wire_and_costs_cpu(gateway, model):
+    before = gateway.cpu_seconds()
+    assert len(closed_loop(Client(gateway.port, {}, model).plain(LARGE), 0, connections=3)) == 3
+    assert gateway.cpu_seconds() > before
+
+
+@pytest.mark.parametrize("dialect", [RESPONSES, MESSAGES])
+def test_a_fixed_rate_sends_every_request(gateway, dialect):
+    assert len(open_loop(Client(gateway.port, {}).plain(SMALL, dialect), 0.1, rate=100)) == 10
+
+
+def test_each_word_of_a_stream_has_its_times(gateway):
+    times = word_times(once(Client(gateway.port, {}).stream(Script(chunks=5, gap=0.002))))
+    assert [sent <= arrived for sent, arrived in times] == [True] * 5
+
+
+def test_a_refusal_is_never_timed(gateway):
+    with pytest.raises(BenchmarkError, match="401"):
+        Client(gateway.port, {"authorization": "Bearer wrong"}).plain(SMALL)
+
+
+def test_a_wrong_text_is_never_timed(gateway):
+    with pytest.raises(BenchmarkError, match=r"wrong answer \(200\)"):
+        Client(gateway.port, {}).plain(SMALL, expect="at midnight")
