@@ -226,5 +226,5 @@ async def test_each_sdk_raises_on_a_refusal_and_on_a_broken_stream(gateway, dial
             gateway.fakes[wire].script(Failure(429), Reply("One two three four five", cut_after=4))
             with pytest.raises((openai.RateLimitError, anthropic.RateLimitError)):
                 await dialect(gateway, stream=True).say(wire, "Hi")
-            with pytest.raises((openai.APIError, anthropic.APIError), match="upstream_inc|ended"):
+            with pytest.raises((openai.APIError, anthropic.APIError), match="ended before"):
                 await dialect(gateway, stream=True).say(wire, "Hi")
