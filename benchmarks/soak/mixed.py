@@ -173,7 +173,7 @@ async def _holdings(gateway: Target) -> Holdings:
 
 def _judge(first_half: list[Holdings], last: Holdings, report: Report) -> None:
     # Pools of connections and threads breathe a little; a leak would add thousands.
-    slack = {"megabytes": 10, "tasks": 2, "threads": 4, "files": 2 * CLIENTS, "series": 2}
+    slack = {"megabytes": 4, "tasks": 2, "threads": 4, "files": 2 * CLIENTS, "series": 2}
     for name, bound in slack.items():
         growth = getattr(last, name) - max(getattr(earlier, name) for earlier in first_half)
         report.at_most(f"growth in the second half: {name}", growth, bound)

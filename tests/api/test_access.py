@@ -65,7 +65,7 @@ async def test_only_the_whole_key_opens_a_route(start, headers, status):
     ],
 )
 async def test_a_keyless_server_checks_host_and_origin(start, headers, status):
-    env = {"AP_ALLOWED_HOSTS": "gateway.test", "AP_CORS_ORIGINS": "https://app.test/, *"}
+    env = {"AP_ALLOWED_HOSTS": "gateway.test", "AP_CORS_ORIGINS": "https://App.test/"}
     response = await (await start(env=env)).http.get("/runtime", headers=headers)
     assert response.status_code == status
     is_listed = headers.get("origin") == "https://app.test"

@@ -61,3 +61,5 @@ def test_a_mistake_is_reported_with_file_and_key(read, text, message):
 def test_a_bad_setting_names_its_variable(read):
     with pytest.raises(ConfigError, match="AP_PORT: "):
         read("", AP_PORT="eighty")
+    with pytest.raises(ConfigError, match="AP_CORS_ORIGINS: name each origin"):
+        read("", AP_CORS_ORIGINS="*")

@@ -100,9 +100,8 @@ def _check_host(call: Call) -> None:
     if not (is_open or settings.allowed_hosts):
         return
     host = _without_port(call.headers.get("host", "").lower())
-    if is_loopback(host) or (
-        (settings.allow_anonymous or not is_open) and ip_of(host)
-    ):  # Never rebound.
+    # An address cannot be rebound, and it is how Prometheus reaches each replica.
+    if is_loopback(host) or (ip_of(host) and (settings.allow_anonymous or not is_open)):
         return
     if {"*", host}.isdisjoint(_without_port(name.lower()) for name in settings.allowed_hosts):
         message = f"The host name `{host[:100]}` is not allowed. Add it to AP_ALLOWED_HOSTS."
@@ -113,7 +112,7 @@ def _check_origin(call: Call) -> None:
     origin = call.headers.get("origin")
     if origin is None or origin.partition("://")[2] == call.headers.get("host"):
         return
-    if origin.lower() not in _origins(tuple(call.engine.runtime.setup.settings.cors_origins)):
+    if origin.lower() not in call.engine.runtime.setup.settings.cors_origins:
         message = f"Pages from {origin[:100]} may not call this server. See AP_CORS_ORIGINS."
         raise Forbidden(message, code="origin_not_allowed")
 
@@ -123,15 +122,11 @@ def _without_port(host: str) -> str:
     return name if name and port.isdecimal() else host
 
 
-def _origins(configured: tuple[str, ...]) -> list[str]:
-    return [origin.lower().rstrip("/") for origin in configured if origin != "*"]
-
-
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
     return CORSMiddleware(
         app,
-        allow_origins=_origins(origins),
+        allow_origins=origins,
         allow_methods=["*"],
         allow_headers=["*"],
         expose_headers=_EXPOSED_HEADERS,

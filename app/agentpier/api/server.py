@@ -132,7 +132,8 @@ def serve(sources: Sources, on_ready: Callable[[str, Engine], None]) -> None:
             on_ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}", engine)
             # What start-up made lives forever, so the collector need not walk it again.
             gc.freeze()
-            gc.set_threshold(20_000, 20, 20)
+            # Rare passes save CPU, but failed runs leave cycles that only a full pass frees.
+            gc.set_threshold(20_000, 20, 1)
             await server.serve([listener])
 
         # Uvicorn listens only while it serves; a signal during start-up must not orphan a child.

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from agentpier.config.environment import Environment
@@ -85,6 +85,13 @@ class Settings(BaseSettings):
                 for e in error.errors()
             )
             raise ConfigError("\n".join(problems)) from None
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _check_origins(cls, origins: list[str]) -> list[str]:
+        if not all("://" in origin and "*" not in origin for origin in origins):
+            raise ValueError("name each origin in full, as in https://app.example.com")
+        return [origin.lower().rstrip("/") for origin in origins]
 
     @model_validator(mode="after")
     def _check_gateway_auth(self) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -26,7 +26,6 @@ from agentpier.providers.provider import Provider
 from agentpier.providers.transport import Transport
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Route
-from agentpier.runners.agent import AgentRunner
 from agentpier.telemetry.bus import EventBus
 from agentpier.telemetry.logs import Log
 
@@ -136,46 +135,42 @@ class Selection(NamedTuple):
     reason: str
 
 
-def create_engine(
-    *,
-    runner: Runner | str | None = None,
-    model: Model | str | None = None,
-    provider: str | None = None,
-    model_id: str | None = None,
-    tier: str | None = None,
-    event_bus: EventBus | None = None,
-    verbose: bool = False,
-    fallback_to_mock: bool | None = None,
-    config: str | Path | None = None,
-) -> Engine:
-    """Arguments win over the `AP_*` variables of the same meaning."""
-    if isinstance(runner, AgentRunner):
-        runner = "agent"
+class Options(TypedDict, total=False):
+    """Each wins over the `AP_*` variable of the same meaning."""
+
+    runner: Runner | str | None
+    model: Model | str | None
+    provider: str | None
+    model_id: str | None
+    tier: str | None
+    event_bus: EventBus | None
+    verbose: bool
+    fallback_to_mock: bool | None
+    config: str | Path | None
+
+
+def create_engine(**options: Unpack[Options]) -> Engine:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"Unknown option: {', '.join(sorted(unknown))}.")
+    runner, model = options.get("runner"), options.get("model")
+    name = model if isinstance(model, str) else options.get("model_id") or options.get("tier")
     overrides = {
-        "runner": runner if isinstance(runner, str) else None,
-        "model": model if isinstance(model, str) else model_id or tier,
-        "provider": provider,
-        "tier": tier,
-        "fallback_to_mock": fallback_to_mock,
-        "config": config,
+        key: options.get(key) for key in ("provider", "tier", "fallback_to_mock", "config")
     }
+    overrides |= {"runner": runner if isinstance(runner, str) else None, "model": name}
     engine = Engine(
         Sources(overrides=overrides),
         runner=None if isinstance(runner, str) else runner,
         model=None if isinstance(model, str) else model,
-        bus=event_bus,
+        bus=options.get("event_bus"),
     )
-    if verbose:
+    if options.get("verbose"):
         engine.observers.append(Log().add_run)
     return engine
 
 
-def create_runner(**options: Any) -> Selection:
-    """Climb the ladder, or raise an error that lists every way to get a provider.
-
-    The options are `runner`, `model`, `provider`, `model_id`, `tier`, `event_bus`, `verbose`,
-    `fallback_to_mock` and `config`.
-    """
+def create_runner(**options: Unpack[Options]) -> Selection:
+    """Climb the ladder, or raise an error that lists every way to get a provider."""
     engine = create_engine(**options)
     # In a thread with a loop of its own, because the caller may or may not be inside one.
     with ThreadPoolExecutor(1) as pool:

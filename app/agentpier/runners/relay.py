@@ -101,8 +101,12 @@ class Relay:
 
     def _with_own_id(self, call: CallStart) -> CallStart:
         """A call keeps the upstream's id unless its turn holds something that we must keep."""
-        is_kept = self._handed_back or self._would_be_lost(self.turn.first.message())
-        if call.choice or not is_kept:
+        if call.choice:
+            return call
+        if not (
+            self._handed_back
+            or (call.index == 0 and self._would_be_lost(self.turn.first.message()))
+        ):
             return call
         return replace(call, id=self._hand_back(call.id, holds_server_calls=False), native=None)
 
