@@ -1,0 +1,83 @@
+"""The manual's examples run, and its reference tables are complete."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from agentpier.config.schema import Config, KeyConfig, Profile
+from agentpier.config.settings import Settings
+from agentpier.config.setup import Sources
+from tests.support.gateway import openai_env
+from tests.support.kitchen import results
+from tests.support.outside import ROOT, clean_environment
+from tests.support.upstream import Call, Reply
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def files_of(page):
+    """The examples whose first line names a file; of several with one name, the first."""
+    found = {}
+    for text in blocks(page, r"\w+"):
+        if named := re.match(r"(?:#|<!--) ([\w/]+\.\w+)(?: -->)?\n", text):
+            found.setdefault(named[1], text[named.end() :])
+    return found
+
+
+CONFIGS = [
+    pytest.param(text, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, text in enumerate(blocks(page, "yaml"))
+    if re.search(rf"^({'|'.join(Config.model_fields)}):", text, re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize("text", CONFIGS)
+def test_a_config_example_is_valid(text, tmp_path):
+    (tmp_path / "agentpier.yaml").write_text(text)
+    variables = dict.fromkeys(re.findall(r"\$\{(\w+)\}", text), "0" * 64)
+    assert Sources(tmp_path, variables).read().config.model_fields_set
+
+
+@pytest.mark.parametrize("program", blocks(ROOT / "docs/library.md", "python"), ids=lambda _: "")
+def test_a_library_example_runs(program, tmp_path):
+    command = [sys.executable, "-W", "error", "-c", program]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=clean_environment(tmp_path), capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+async def test_the_tools_page_works_as_one_project(start, upstream):
+    env = openai_env(upstream) | {"AP_MODEL": "gpt-4o"}
+    gateway = await start(env=env, files=files_of(ROOT / "docs/tools.md"))
+    calls = [Call("forecast", {"city": "Oslo", "days": 9}), Call("load_skill", {"name": "haiku"})]
+    calls.append(Call("write_file", {"path": "run.sh", "content": ""}))
+    upstream.script(Reply(calls=calls), Reply("ok"))
+    await gateway.chat("helper")
+    weather, skill, script = results(upstream.last)
+    assert weather.startswith("Sunny in Oslo.") and "syllables" in skill and "not allowed" in script
+    assert "working for admin" in upstream.last["messages"][0]["content"]
+
+
+def test_every_setting_and_key_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    names = [f"AP_{name.upper()}" for name in Settings.model_fields]
+    names += [*Config.model_fields, *Profile.model_fields, *KeyConfig.model_fields]
+    assert [name for name in names if name not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
