@@ -12,6 +12,7 @@ from agentpier.core.errors import AgentpierError, RunAborted
 from agentpier.core.parts import Part
 from agentpier.core.request import Request
 from agentpier.core.run import Run
+from agentpier.engine.outcome import as_error
 from agentpier.formats.dialect import Encoder
 from agentpier.formats.framing import PING
 
@@ -42,10 +43,10 @@ async def answer(
             body = encoder.whole(run, exchange.answer)
         if before_end is not None:
             await before_end(run)
-    except AgentpierError as error:
+    except Exception as error:
         if not exchange.is_committed:
             raise
-        await exchange.push(encoder.error(exchange.run, error), is_last=True)
+        await exchange.push(encoder.error(exchange.run, as_error(error)), is_last=True)
     else:
         if request.stream:
             await exchange.push(encoder.end(run), is_last=True)

@@ -1,4 +1,4 @@
-"""For operators: the probes, metrics, and the runtime."""
+"""For operators: metrics, routes and the runtime."""
 
 import asyncio
 from typing import Annotated
@@ -27,20 +27,6 @@ class ActiveModel(Struct, forbid_unknown_fields=True):
     """`null` goes back to the configured default."""
 
     model: Annotated[str, Meta(min_length=1, max_length=256)] | None
-
-
-@router.get("/healthz")
-async def healthz() -> Response:
-    """The process is alive."""
-    return json_response({"status": "ok"})
-
-
-@router.get("/readyz")
-async def readyz(call: AnyCall) -> Response:
-    """200 while requests can be served; 503 with no provider, and while shutting down."""
-    engine = call.engine
-    status = "draining" if engine.is_draining else engine.runtimes.status
-    return json_response({"status": status}, 503 if status in ("draining", "no-providers") else 200)
 
 
 @router.get("/metrics", response_class=Response)

@@ -89,6 +89,14 @@ class Usage(Struct):
     """What the provider itself says that it charged."""
     native: Native | None = None
 
+    def __post_init__(self) -> None:
+        """One absurd figure from a provider would spoil every sum that it enters."""
+        for name in _COUNTS:
+            if not 0 <= (count := getattr(self, name)) <= _MOST:
+                setattr(self, name, min(max(count, 0), _MOST))
+        if self.cost_usd is not None and not 0 <= self.cost_usd < _MOST:
+            self.cost_usd = None
+
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
@@ -102,6 +110,10 @@ class Usage(Struct):
             self.cache_write_1h_tokens + other.cache_write_1h_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
         )
+
+
+_COUNTS = [name for name in Usage.__struct_fields__ if name.endswith("_tokens")]
+_MOST = 10**9
 
 
 class Status(Struct):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import aiohttp
@@ -129,6 +129,7 @@ class Transport:
                 "that the address is right.",
                 code="upstream_unreachable",
             ) from error
+        _fail_if_cut(response)
         if response.status < 300:
             return response
         try:
@@ -181,6 +182,25 @@ async def _relay(response: aiohttp.ClientResponse, decoder: Decoder, write: Writ
         with suppress(TimeoutError, UpstreamError):
             async with asyncio.timeout(_LAST_BYTES_SECONDS):
                 await read_some(response)
+
+
+def _fail_if_cut(response: aiohttp.ClientResponse) -> None:
+    """On a malformed chunk aiohttp closes the socket, but leaves the body's reader waiting."""
+    if not (response.connection and response.connection.protocol):
+        return
+    body, closed = response.content, response.connection.protocol.closed
+
+    def fail(_: object = None) -> None:
+        if not (body.is_eof() or body.exception()):
+            body.set_exception(aiohttp.ClientPayloadError("The body is malformed."))
+
+    if closed is None:
+        return fail()
+    # The future lasts as long as the pooled socket, and a reset that nobody reads is logged.
+    closed.remove_done_callback(asyncio.Future.exception)
+    closed.add_done_callback(asyncio.Future.exception)
+    closed.add_done_callback(fail)
+    body.on_eof(partial(closed.remove_done_callback, fail))
 
 
 async def read_some(response: aiohttp.ClientResponse) -> bytes:

@@ -92,13 +92,13 @@ class Metrics:
         model = self._models.label(call.model, is_proven=call.error is None)
         self._calls[source, call.provider, model, "error" if call.error else "success"].inc()
         if call.input_tokens:
-            self._tokens[source, call.provider, model, "input"].inc(max(call.input_tokens, 0))
+            self._tokens[source, call.provider, model, "input"].inc(call.input_tokens)
         if call.output_tokens:
-            self._tokens[source, call.provider, model, "output"].inc(max(call.output_tokens, 0))
+            self._tokens[source, call.provider, model, "output"].inc(call.output_tokens)
         if call.cached_tokens:
-            self._cached[source, call.provider, model].inc(max(call.cached_tokens, 0))
+            self._cached[source, call.provider, model].inc(call.cached_tokens)
         if call.cost_usd is not None:
-            self._cost[source, call.provider, model].inc(max(call.cost_usd, 0))
+            self._cost[source, call.provider, model].inc(call.cost_usd)
 
     def _count_tool(self, source: str, event: ToolEnd | ToolRejected) -> None:
         tool = self._tool_names.label(event.tool, is_proven=True)
