@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from pathlib import Path
 
 import aiohttp
@@ -129,7 +129,8 @@ class Transport:
                 "that the address is right.",
                 code="upstream_unreachable",
             ) from error
-        _fail_if_cut(response)
+        if not response.content.is_eof():
+            _fail_if_cut(response)
         if response.status < 300:
             return response
         try:
@@ -186,21 +187,24 @@ async def _relay(response: aiohttp.ClientResponse, decoder: Decoder, write: Writ
 
 def _fail_if_cut(response: aiohttp.ClientResponse) -> None:
     """On a malformed chunk aiohttp closes the socket, but leaves the body's reader waiting."""
-    if not (response.connection and response.connection.protocol):
-        return
-    body, closed = response.content, response.connection.protocol.closed
+    body = response.content
+    protocol = response.connection.protocol if response.connection else None
+    closed = None if protocol is None else protocol.closed
 
-    def fail(_: object = None) -> None:
+    def check(_: object = None) -> None:
+        if closed is not None:
+            closed.remove_done_callback(check)
         if not (body.is_eof() or body.exception()):
             body.set_exception(aiohttp.ClientPayloadError("The body is malformed."))
 
     if closed is None:
-        return fail()
+        check()
+        return
     # The future lasts as long as the pooled socket, and a reset that nobody reads is logged.
     closed.remove_done_callback(asyncio.Future.exception)
     closed.add_done_callback(asyncio.Future.exception)
-    closed.add_done_callback(fail)
-    body.on_eof(partial(closed.remove_done_callback, fail))
+    closed.add_done_callback(check)
+    body.on_eof(check)
 
 
 async def read_some(response: aiohttp.ClientResponse) -> bytes:
