@@ -9,12 +9,12 @@ from agentpier.config.schema import Config
 from agentpier.core.parts import Usage
 from agentpier.providers import catalogue
 from agentpier.providers.spec import ProviderSpec
-from agentpier.providers.vendors import COMPATIBLE, VENDORS
+from agentpier.providers.vendors import COMPATIBLE, GATEWAY, VENDORS
 from tests.support.anthropic_frames import stream as anthropic_stream
 from tests.support.gateway import function
 from tests.support.outside import clean_environment
 from tests.support.targets import TARGETS, fakes  # noqa: F401
-from tests.support.upstream import KEY, Raw, Reply
+from tests.support.upstream import KEY, Raw, Reply, sse
 
 either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
@@ -74,6 +74,112 @@ async def test_a_long_prompt_moves_the_whole_call_to_the_higher_tier(start, fake
     fake.script(*(Reply("Hi", input_tokens=n, cached_tokens=1000) for n in (200_000, 200_001)))
     assert await cost(gateway, model) == usd(fresh=199_000 * 2, read=1000 * 0.2, output=5 * 12)
     assert await cost(gateway, model) == usd(fresh=199_001 * 4, read=1000 * 0.4, output=5 * 18)
+
+
+def chat_answer(stream, details=None, **fields):
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15, **(details or {})}
+    said = {"delta" if stream else "message": {"role": "assistant", "content": "Hi"}}
+    body = {"id": "1", "choices": [{"index": 0, "finish_reason": "stop", **said}], **fields}
+    if not stream:
+        return Raw(body | {"usage": usage})
+    return Raw(sse(body) + sse(body | {"choices": [], "usage": usage}) + b"data: [DONE]\n\n")
+
+
+def responses_answer(stream, **fields):
+    usage = {"input_tokens": 10, "output_tokens": 5}
+    body = {"status": "completed", "output": [], "usage": usage, **fields}
+    return Raw(sse({"type": "response.completed", "response": body}) if stream else body)
+
+
+def gemini_answer(stream, **usage):
+    body = {
+        "candidates": [{"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 5, **usage},
+    }
+    return Raw(sse(body) if stream else body)
+
+
+@either_way
+@pytest.mark.parametrize(
+    ("name", "model", "answer", "field", "tier", "input", "output"),
+    [
+        ("openai", "gpt-5.4", chat_answer, "service_tier", "flex", 1.25, 7.5),
+        ("openai", "gpt-5.4", chat_answer, "service_tier", "priority", 5, 30),
+        ("openai", "gpt-5.4", chat_answer, "service_tier", "fast", 5, 30),
+        ("openai", "gpt-5.4", chat_answer, "service_tier", "default", 2.5, 15),
+        ("responses", "gpt-5.3-codex", responses_answer, "service_tier", "priority", 3.5, 28),
+        ("google", "gemini-3.1-pro-preview", gemini_answer, "serviceTier", "flex", 1, 6),
+        ("azure", "azure/gpt-4.1", chat_answer, "service_tier", "priority", 3.5, 14),
+    ],
+)
+async def test_the_service_tier_that_served_sets_the_price(
+    start,
+    fakes,  # noqa: F811
+    stream,
+    name,
+    model,
+    answer,
+    field,
+    tier,
+    input,
+    output,
+):
+    (await fakes.serve(TARGETS[name])).script(answer(stream, **{field: tier}))
+    gateway = await start({"providers": fakes.providers})
+    assert await cost(gateway, model, stream) == usd(input=10 * input, output=5 * output)
+
+
+def test_a_rate_that_a_service_tier_leaves_out_is_scaled_and_own_prices_have_no_tiers():
+    spec = ProviderSpec(name="openai", wire="openai", vendor=VENDORS["openai"], endpoints=())
+    usage = Usage(300_000, 5, service_tier="priority")
+    assert "input_cost_per_token_above_272k_tokens_priority" not in catalogue.entry("gpt-5.4")
+    listed = catalogue.describe(spec, "gpt-5.4", Config())
+    assert listed.cost(usage) == usd(input=300_000 * 5 * 2, output=5 * 22.5 * 2)
+    config = Config.model_validate({"prices": {"gpt-5.4": {"input": 1, "output": 2}}})
+    assert catalogue.describe(spec, "gpt-5.4", config).cost(usage) == usd(input=300_000, output=10)
+
+
+@either_way
+async def test_claudes_fast_mode_and_region_multiply_the_price(start, fakes, stream):  # noqa: F811
+    fake = await fakes.serve(TARGETS["anthropic"])
+    gateway = await start({"providers": fakes.providers})
+    for speed, geo, factor in [("standard", "global", 1), ("fast", None, 2), ("fast", "us", 2.2)]:
+        usage = {"input_tokens": 10, "output_tokens": 5, "speed": speed, "inference_geo": geo}
+        whole = {"content": [], "stop_reason": "end_turn", "usage": usage}
+        fake.script(Raw(anthropic_stream(usage=usage) if stream else whole))
+        assert await cost(gateway, "claude-opus-5-5", stream) == usd(all=(40 + 100) * factor)
+
+
+async def test_audio_and_made_images_have_their_own_rates(start, fakes):  # noqa: F811
+    def shares(**counts):
+        return [{"modality": name, "tokenCount": count} for name, count in counts.items()]
+
+    heard, spoken = {"audio_tokens": 6}, {"audio_tokens": 4}
+    details = {"prompt_tokens_details": heard, "completion_tokens_details": spoken}
+    (await fakes.serve(TARGETS["openai"])).script(chat_answer(False, details))
+    (await fakes.serve(TARGETS["google"])).script(
+        gemini_answer(False, candidatesTokensDetails=shares(IMAGE=4)),
+        gemini_answer(
+            False,
+            promptTokensDetails=shares(TEXT=2, AUDIO=8),
+            cachedContentTokenCount=3,
+            cacheTokensDetails=shares(AUDIO=3),
+        ),
+    )
+    gateway = await start({"providers": fakes.providers})
+    expected = {
+        "gpt-audio": usd(read=4 * 2.5, heard=6 * 32, written=10, spoken=4 * 64),
+        "gemini-2.5-flash-image": usd(read=10 * 0.3, written=2.5, drawn=4 * 30),
+        "gemini-2.5-flash": usd(read=2 * 0.3, heard=5, cached=3 * 0.1, written=5 * 2.5),
+    }
+    assert {model: await cost(gateway, model) for model in expected} == expected
+
+
+def test_every_entry_of_the_catalogue_can_be_priced():
+    spec = ProviderSpec(name="gateway", wire="openai", vendor=GATEWAY, endpoints=())
+    config, usage = Config(), Usage(10, 5, service_tier="priority", media={"audio_input": 5})
+    for name in catalogue.entries():
+        assert (catalogue.describe(spec, name, config).cost(usage) or 0) >= 0, name
 
 
 def test_tiers_that_are_listed_as_ranges_count_too():

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from msgspec import Struct, json
 
 from agentpier.core.messages import File, Image, Message, ToolCall, ToolResult
-from agentpier.core.parts import Usage, Write
+from agentpier.core.parts import Medium, Usage, Write
 from agentpier.core.request import Request
 
 _CHARS_PER_TOKEN = 4
@@ -23,33 +23,46 @@ class Rates(Struct, frozen=True):
     cache_read: float
     cache_write: float
     cache_write_1h: float
+    media: Mapping[Medium, float] = {}
+    """What a token of audio or of an image costs beyond one of text."""
 
     def cost(self, usage: Usage) -> float:
         fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        media = usage.media.items() if usage.media else ()
         return (
             fresh * self.input
             + usage.cached_tokens * self.cache_read
             + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
             + usage.cache_write_1h_tokens * self.cache_write_1h
             + usage.output_tokens * self.output
+            + sum(tokens * self.media.get(medium, 0) for medium, tokens in media)
         )
+
+
+Schedule = tuple[tuple[int, Rates], ...]
+"""Prices, each with the prompt size above which it applies, largest first."""
 
 
 class ModelInfo(Struct, frozen=True):
     name: str
     facts: Mapping[str, Any] = {}
     """Limits and `supports_…` flags, by their names in the catalogue."""
-    rates: tuple[tuple[int, Rates], ...] = ()
-    """Prices, each with the prompt size above which it applies, largest first."""
+    rates: Schedule = ()
+    tier_rates: Mapping[str, Schedule] = {}
+    """For each service tier that has prices of its own, such as `flex`."""
+    factors: tuple[tuple[str, str, float], ...] = ()
+    """A field of the provider's own usage, a value, and what that multiplies the price by."""
 
     def supports(self, feature: str) -> bool | None:
         """Whether the model has a feature, or None when nobody knows."""
         return self.facts.get(f"supports_{feature}")
 
     def cost(self, usage: Usage) -> float | None:
-        for threshold, rates in self.rates:
+        told = usage.native.fields if usage.native else {}
+        factor = math.prod(by for name, value, by in self.factors if told.get(name) == value)
+        for threshold, rates in self.tier_rates.get(usage.service_tier or "", self.rates):
             if usage.input_tokens > threshold or not threshold:
-                return rates.cost(usage)
+                return rates.cost(usage) * factor
         return None
 
 

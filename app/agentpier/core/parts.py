@@ -12,6 +12,7 @@ from msgspec import Struct
 from agentpier.core.messages import Json, Native
 
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
+Medium = Literal["audio_input", "audio_cached", "audio_output", "image_output"]
 
 
 class TextDelta(Struct):
@@ -88,6 +89,10 @@ class Usage(Struct):
     cost_usd: float | None = None
     """What the provider itself says that it charged."""
     native: Native | None = None
+    service_tier: str | None = None
+    """The one that served the call, which need not be the one that was asked for."""
+    media: dict[Medium, int] | None = None
+    """The shares of the counts above that are not text."""
 
     def __post_init__(self) -> None:
         """One absurd figure from a provider would spoil every sum that it enters."""

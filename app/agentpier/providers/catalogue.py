@@ -12,12 +12,22 @@ import msgspec
 
 from agentpier.config.schema import Config, Price
 from agentpier.core.messages import Json
-from agentpier.core.models import ModelInfo, Rates
+from agentpier.core.models import ModelInfo, Rates, Schedule
 from agentpier.providers.spec import ProviderSpec
 from agentpier.providers.vendors import VENDORS
 
 _FREE = ((0, Rates(0, 0, 0, 0, 0)),)
-_LONG_PROMPT = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
+_INPUT = "input_cost_per_token"
+_LONG_PROMPT = re.compile(rf"{_INPUT}(_above_(\d+)k_tokens)")
+_SERVICE_TIERS = {
+    "flex": "_flex",
+    "balanced": "_balanced",
+    "priority": "_priority",
+    "fast": "_priority",
+    "ultrafast": "_ultrafast",
+}
+# Anthropic prices its fast mode, and inference that stays in the US, as multiples.
+_FACTORS = (("speed", "fast"), ("inference_geo", "us"))
 # A model that is newer than the catalogue behaves like the newest of its family.
 _NEWEST = {
     re.compile(r"claude-(?!.*haiku)(?![123]\b)"): VENDORS["anthropic"].tiers[1],
@@ -33,6 +43,9 @@ class _Index(msgspec.Struct):
     litellm_provider: str | None = None
     mode: Any = None
     deprecation_date: Any = None
+
+
+_INDEX = msgspec.json.Decoder(_Index)
 
 
 @cache
@@ -63,16 +76,20 @@ def is_retired(facts: Mapping[str, Any]) -> bool:
     return str(facts.get("deprecation_date", "9999")) <= date.today().isoformat()
 
 
-@cache
 def live_models(vendor: str) -> list[str]:
-    names = set()
+    return _live_models().get(vendor, [])
+
+
+@cache
+def _live_models() -> dict[str, list[str]]:
+    names: dict[str, set[str]] = {}
     for key, raw in entries().items():
-        index = msgspec.json.decode(raw, type=_Index)
+        index = _INDEX.decode(raw)
         is_served = index.mode in ("chat", "responses", "embedding") and not key.startswith("ft:")
         dates = {"deprecation_date": index.deprecation_date or "9999"}
-        if index.litellm_provider == vendor and is_served and not is_retired(dates):
-            names.add(key.removeprefix(f"{vendor}/"))
-    return sorted(names)
+        if (vendor := index.litellm_provider) and is_served and not is_retired(dates):
+            names.setdefault(vendor, set()).add(key.removeprefix(f"{vendor}/"))
+    return {vendor: sorted(models) for vendor, models in names.items()}
 
 
 def describe(provider: ProviderSpec, model: str, config: Config) -> ModelInfo:
@@ -81,19 +98,21 @@ def describe(provider: ProviderSpec, model: str, config: Config) -> ModelInfo:
     own = listed(vendor.catalogue, model) if vendor.catalogue else None
     if own is not None:
         facts = own if vendor.resells else _FALSE_WHEN_ABSENT | own
-        rates = _listed_rates(own)
+        prices = own
     elif provider.is_local:
-        facts, rates = {}, ()
+        facts, prices = {}, {}
     else:
         # The same model elsewhere has the same abilities, but only a reseller has its price.
         original = entry(model) or entry(model.rpartition("/")[2])
         facts = original or _like_newest(model.rpartition("/")[2].lower())
-        rates = _listed_rates(original) if original and vendor.resells else ()
+        prices = original if original and vendor.resells else {}
     keys = (f"{provider.name}/{model}", model)
     price = next((config.prices[key] for key in keys if key in config.prices), None)
     for key in reversed(keys):
         facts = facts | config.capabilities.get(key, {})
-    return ModelInfo(model, facts, _own_rates(price) or (_FREE if provider.is_local else rates))
+    if price or provider.is_local:
+        return ModelInfo(model, facts, _own_rates(price) if price else _FREE)
+    return _priced(model, facts, prices)
 
 
 def _like_newest(model: str) -> Json:
@@ -106,34 +125,57 @@ def _is_particular(fact: str) -> bool:
     return "cost" in fact or fact in ("max_input_tokens", "deprecation_date")
 
 
-def _own_rates(price: Price | None) -> tuple[tuple[int, Rates], ...]:
-    if price is None:
-        return ()
+def _own_rates(price: Price) -> Schedule:
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input if price.cache_write is None else price.cache_write
-    return ((0, Rates(*(usd / 1e6 for usd in (price.input, price.output, read, write, write)))),)
+    input, output, read, write = (usd / 1e6 for usd in (price.input, price.output, read, write))
+    return ((0, Rates(input, output, read, write, write)),)
 
 
-def _listed_rates(facts: Json) -> tuple[tuple[int, Rates], ...]:
-    if tiers := [tier for tier in facts.get("tiered_pricing", ()) if "range" in tier]:
-        ranges = {int(tier["range"][0]): _rates(tier, "") for tier in tiers}
+def _priced(model: str, facts: Json, prices: Json) -> ModelInfo:
+    tiers = {
+        tier: _listed_rates(prices, suffix)
+        for tier, suffix in _SERVICE_TIERS.items()
+        if _INPUT + suffix in prices
+    }
+    special = prices.get("provider_specific_entry", {})
+    factors = tuple((name, value, special[value]) for name, value in _FACTORS if value in special)
+    return ModelInfo(model, facts, _listed_rates(prices), tiers, factors)
+
+
+def _listed_rates(prices: Json, tier: str = "") -> Schedule:
+    if steps := [step for step in prices.get("tiered_pricing", ()) if "range" in step]:
+        ranges = {int(step["range"][0]): _rates(step, "", tier) for step in steps}
         return tuple((size, ranges[size]) for size in sorted(ranges, reverse=True))
-    if "input_cost_per_token" not in facts:
+    if _INPUT not in prices:
         return ()
-    steps = {0: ""} | {int(m[2]) * 1000: m[1] for m in map(_LONG_PROMPT.fullmatch, facts) if m}
-    return tuple((size, _rates(facts, steps[size])) for size in sorted(steps, reverse=True))
+    sizes = {0: ""} | {int(m[2]) * 1000: m[1] for m in map(_LONG_PROMPT.fullmatch, prices) if m}
+    return tuple((n, _rates(prices, sizes[n], tier)) for n in sorted(sizes, reverse=True))
 
 
-def _rates(facts: Json, suffix: str) -> Rates:
+def _rates(prices: Json, size: str, tier: str) -> Rates:
+    def scale(name: str) -> float | None:
+        return prices.get(name + tier, 0) / prices[name] if prices.get(name) else None
+
     def rate(name: str, default: float) -> float:
-        return float(facts.get(name + suffix) or facts.get(name) or default)
+        # A rate that a tier leaves out is the standard one, scaled as the tier's others are.
+        standard = prices.get(name + size) or prices.get(name) or 0
+        scaled = standard * (scale(name) or scale(_INPUT) or 1)
+        return float(prices.get(name + size + tier) or scaled or default)
 
-    input = rate("input_cost_per_token", 0)
+    input, output = rate(_INPUT, 0), rate("output_cost_per_token", 0)
+    read = rate("cache_read_input_token_cost", input)
     write = rate("cache_creation_input_token_cost", input)
     return Rates(
         input=input,
-        output=rate("output_cost_per_token", 0),
-        cache_read=rate("cache_read_input_token_cost", input),
+        output=output,
+        cache_read=read,
         cache_write=write,
         cache_write_1h=rate("cache_creation_input_token_cost_above_1hr", write),
+        media={
+            "audio_input": rate("input_cost_per_audio_token", input) - input,
+            "audio_cached": rate("cache_read_input_audio_token_cost", read) - read,
+            "audio_output": rate("output_cost_per_audio_token", output) - output,
+            "image_output": rate("output_cost_per_image_token", output) - output,
+        },
     )

@@ -66,7 +66,9 @@ def test_a_recorded_answer_is_read_in_full(name, seed):
     found = decode(GeminiDecoder(), data, stream=is_stream, seed=seed)
     reason, tokens_in, tokens_out, cached, thoughts = RECORDED[name]
     assert found.first.finish.reason == reason
-    assert found.usage == Usage(tokens_in, tokens_out, cached, reasoning_tokens=thoughts)
+    tier = "standard" if b"serviceTier" in recording(f"google/{name}") else None
+    counts = (tokens_in, tokens_out, cached)
+    assert found.usage == Usage(*counts, reasoning_tokens=thoughts, service_tier=tier)
 
     chunks = (
         [json.loads(line[5:]) for line in data.splitlines() if line]

@@ -11,6 +11,7 @@ from agentpier.core.messages import Json, Native
 from agentpier.core.parts import (
     BlockEnd,
     FinishReason,
+    Medium,
     OpaquePart,
     Part,
     ReasoningDelta,
@@ -134,15 +135,15 @@ class ChatDecoder(Decoder):
     def _read(self, completion: _Completion, parts: list[Part]) -> None:
         usage = completion.usage or (completion.x_groq.usage if completion.x_groq else None)
         self._has_usage = usage is not None
+        self._tier = completion.service_tier or self._tier
         if usage:
-            parts.append(_usage(usage))
+            parts.append(_usage(usage, self._tier))
         if completion.error:
             raise upstream_error(None, completion.error)
         for choice in completion.choices or ():
             if choice.index not in self._choices:
                 self._choices[choice.index] = _ChoiceDecoder(choice.index)
                 self._fingerprint = completion.system_fingerprint or None
-                self._tier = completion.service_tier
             self._choices[choice.index].read(choice, parts)
 
     def close(self, parts: list[Part]) -> None:
@@ -267,13 +268,18 @@ def _merge(fragments: list[Json]) -> list[Json]:
     return merged
 
 
-def _usage(usage: _Usage) -> Usage:
+def _usage(usage: _Usage, tier: str | None) -> Usage:
     prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
     inputs, outputs = _counts(usage.prompt_tokens_details), _counts(usage.completion_tokens_details)
     reasoning = outputs.get("reasoning_tokens", 0)
     # xAI counts reasoning in the total but not in `completion_tokens`.
     if usage.total_tokens == prompt + completion + reasoning:
         completion += reasoning
+    media: dict[Medium, int] = {
+        "audio_input": inputs.get("audio_tokens", 0),
+        "audio_output": outputs.get("audio_tokens", 0),
+        "image_output": outputs.get("image_tokens", 0),
+    }
     return Usage(
         input_tokens=prompt,
         output_tokens=completion,
@@ -283,6 +289,8 @@ def _usage(usage: _Usage) -> Usage:
         reasoning_tokens=reasoning,
         cost_usd=_cost(usage),
         native=Native(FORMAT, {"input": inputs, "output": outputs}) if inputs or outputs else None,
+        service_tier=tier,
+        media=media if any(media.values()) else None,
     )
 
 

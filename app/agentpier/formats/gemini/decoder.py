@@ -10,6 +10,7 @@ from agentpier.core.messages import Json, Native
 from agentpier.core.parts import (
     BlockEnd,
     FinishReason,
+    Medium,
     OpaquePart,
     Part,
     ReasoningDelta,
@@ -86,12 +87,21 @@ class _Candidate(_Object):
     finish_message: str = ""
 
 
+class _Share(_Object):
+    modality: str = ""
+    token_count: int = 0
+
+
 class _Usage(_Object):
     prompt_token_count: int = 0
     tool_use_prompt_token_count: int = 0
     cached_content_token_count: int = 0
     candidates_token_count: int = 0
     thoughts_token_count: int = 0
+    prompt_tokens_details: list[_Share] = []
+    cache_tokens_details: list[_Share] = []
+    candidates_tokens_details: list[_Share] = []
+    service_tier: str = ""
 
 
 class _Feedback(_Object):
@@ -109,7 +119,6 @@ class _Response(_Object):
 _RESPONSE: msgspec.json.Decoder[_Response | list[_Response]] = msgspec.json.Decoder(
     _Response | list[_Response]
 )
-_NO_USAGE = _Usage()
 
 
 class GeminiDecoder(Decoder):
@@ -132,8 +141,8 @@ class GeminiDecoder(Decoder):
         return gemini_error(status, body)
 
     def _read(self, response: _Response, parts: list[Part]) -> None:
-        if (usage := response.usage_metadata) and usage != _NO_USAGE:
-            parts.append(_usage(usage))
+        if response.usage_metadata and (usage := _usage(response.usage_metadata)).total_tokens:
+            parts.append(usage)
         if response.error:
             raise gemini_error(None, encode({"error": response.error}))
         candidates = response.candidates
@@ -211,11 +220,23 @@ class _CandidateDecoder:
 
 
 def _usage(usage: _Usage) -> Usage:
+    def count(modality: str, shares: list[_Share]) -> int:
+        return sum(share.token_count for share in shares if share.modality == modality)
+
+    cached_audio = count("AUDIO", usage.cache_tokens_details)
+    media: dict[Medium, int] = {
+        "audio_input": max(count("AUDIO", usage.prompt_tokens_details) - cached_audio, 0),
+        "audio_cached": cached_audio,
+        "audio_output": count("AUDIO", usage.candidates_tokens_details),
+        "image_output": count("IMAGE", usage.candidates_tokens_details),
+    }
     return Usage(
         input_tokens=usage.prompt_token_count + usage.tool_use_prompt_token_count,
         output_tokens=usage.candidates_token_count + usage.thoughts_token_count,
         cached_tokens=usage.cached_content_token_count,
         reasoning_tokens=usage.thoughts_token_count,
+        service_tier=usage.service_tier.lower() or None,
+        media=media if any(media.values()) else None,
     )
 
 

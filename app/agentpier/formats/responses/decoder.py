@@ -76,6 +76,7 @@ class _Response(Struct):
     status: str | None = None
     output: list[msgspec.Raw] | None = None
     usage: _Usage | None = None
+    service_tier: str | None = None
     error: Any = None
     incomplete_details: _Incomplete | None = None
 
@@ -243,7 +244,7 @@ class ResponsesDecoder(Decoder):
 
     def _read_end(self, response: _Response, parts: list[Part]) -> None:
         if response.usage:
-            parts.append(_usage(response.usage))
+            parts.append(_usage(response.usage, response.service_tier))
         if response.error or response.status in ("failed", "cancelled"):
             raise _failure(response.error or f"The response has the status `{response.status}`.")
         if response.status not in ("completed", "incomplete"):
@@ -273,7 +274,7 @@ def _failure(error: Any) -> UpstreamError:
     return upstream_error(next((s for s, p in _STATUSES.items() if p.search(label)), None), error)
 
 
-def _usage(usage: _Usage) -> Usage:
+def _usage(usage: _Usage, tier: str | None) -> Usage:
     inputs = usage.input_tokens_details or _InputDetails()
     outputs = usage.output_tokens_details or _OutputDetails()
     return Usage(
@@ -282,4 +283,5 @@ def _usage(usage: _Usage) -> Usage:
         cached_tokens=inputs.cached_tokens or 0,
         cache_write_tokens=inputs.cache_write_tokens or 0,
         reasoning_tokens=outputs.reasoning_tokens or 0,
+        service_tier=tier,
     )
