@@ -242,6 +242,33 @@ async def test_an_input_that_ollama_cannot_embed_is_a_400(client, item):
     assert (await failure(client.embed(item))).param == "input"
 
 
+async def test_more_dimensions_than_the_model_has_is_a_400(client):
+    assert (await failure(client.embed("ab", dimensions=4))).param == "dimensions"
+
+
+async def test_options_that_came_from_variables_get_their_types(fake, client):
+    options = {"num_ctx": "2048", "keep_alive": "-1", "options": {"min_p": "0.1"}}
+    await client.ask("Hi", options=options | {"think": "false", "format": "json"})
+    assert fake.last["options"] == {"num_ctx": 2048, "min_p": 0.1}
+    assert [fake.last[name] for name in ("keep_alive", "think", "format")] == [-1, False, "json"]
+
+
+async def test_a_real_ollama_is_not_blamed_for_a_bad_option(real):
+    error = await failure(real.ask("Hi", options={"num_ctx": "8k"}))
+    assert (error.status, error.retryable, "num_ctx" in error.message) == (400, False, True)
+
+
+async def test_a_real_model_is_not_silenced_by_an_empty_stop_sequence(real):
+    answer = await real.ask("Say hi.", params={"stop": [""], "max_tokens": 3})
+    assert answer.first.message().text
+
+
+async def test_a_real_ollama_takes_a_property_of_any_type(real):
+    schema = {"type": "object", "properties": {"value": True}, "required": ["value"]}
+    answer = await real.ask("Hi", response_format=JsonFormat(schema), params={"max_tokens": 3})
+    assert answer.first.message().text.startswith("{")
+
+
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_real_model_calls_a_tool_and_uses_the_result(real, stream):
     question = "What is the weather in Paris?"

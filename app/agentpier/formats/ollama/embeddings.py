@@ -32,6 +32,9 @@ def encode_request(request: EmbeddingRequest, model: str) -> Json:
     return with_options(body, request.options)
 
 
-def decode_answer(body: bytes) -> Embeddings:
+def decode_answer(body: bytes, dimensions: int | None) -> Embeddings:
     answer = read_upstream(body, _ANSWER)
+    # Asked for more than the model has, Ollama gives what it has.
+    if dimensions and answer.embeddings and (most := len(answer.embeddings[0])) < dimensions:
+        raise InvalidRequest(f"This model has only {most} dimensions.", param="dimensions")
     return Embeddings([pack(vector) for vector in answer.embeddings], answer.prompt_eval_count)

@@ -9,6 +9,7 @@ from agentpier.formats.failures import upstream_error
 _OVERFLOW = re.compile(r"exceed\w* .*context (length|size)|prompt (is )?too long")
 _NOT_PULLED = re.compile(r"model .*not found")
 _BAD_SCHEMA = "invalid JSON schema"
+_BAD_OPTION = re.compile(r'option "\w+" must be')
 
 
 class ContextOverflow(UpstreamError):
@@ -25,8 +26,11 @@ def ollama_error(model: str, status: int, body: bytes) -> UpstreamError:
     elif status == 404:
         error.message = "Ollama's API is not at this address. Its base URL has no `/v1` or `/api`."
         error.status, error.code = 502, "upstream_bad_response"
+    # Ollama calls the next two a 500, which would be retried and counted against its health.
+    elif _BAD_OPTION.match(error.message):
+        error.message = f"The {error.message}. Correct it in the profile's `params`."
+        error.status, error.code = 400, "invalid_request"
     elif error.message.startswith(_BAD_SCHEMA):
-        # Ollama calls this a 500, which would be retried and counted against its health.
         error.message = "Ollama cannot follow the JSON schema of `response_format` or of a tool."
         error.status, error.code = 400, "invalid_request"
     return error

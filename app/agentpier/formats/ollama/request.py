@@ -1,6 +1,9 @@
 """Writes the request for `/api/chat`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
 
 from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import (
@@ -35,7 +38,7 @@ _SAMPLING = {
     "frequency_penalty": "frequency_penalty",
     "max_tokens": "num_predict",
 }
-_BESIDE_OPTIONS = ("keep_alive", "think", "options")
+_BESIDE_OPTIONS = ("format", "keep_alive", "think", "options")
 _LEVELS = {"none": "low", "minimal": "low", "low": "low", "medium": "medium"}
 
 
@@ -43,6 +46,8 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
     params = request.params
     if params.get("n", 1) > 1:
         raise Unsupported("Ollama gives one choice at a time: leave out `n`.", param="n")
+    if "" in params.get("stop", ()):  # Ollama would find it before the first token.
+        params = params | {"stop": [stop for stop in params["stop"] if stop]}
     tools = [encode_tool(tool) for tool in offered(request)]
     dropped |= params.keys() & {"logit_bias", "verbosity"}
     if tools and params.get("parallel_tool_calls") is False:
@@ -66,9 +71,22 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
 
 def with_options(body: Json, options: Json) -> Json:
     """Add a profile's options. Those such as `num_ctx` need not be nested under `options`."""
+    options = _typed(options)
     beside = {name: value for name, value in options.items() if name in _BESIDE_OPTIONS}
     nested = {name: value for name, value in options.items() if name not in _BESIDE_OPTIONS}
     return with_defaults(with_defaults(body, {"options": nested}), beside)
+
+
+def _typed(options: Json) -> Json:
+    """`num_ctx: ${CONTEXT}` gives text, and Ollama takes a number or a switch only as such."""
+    typed = dict(options)
+    for name, value in options.items():
+        if name == "options" and isinstance(value, dict):
+            typed[name] = _typed(value)
+        elif isinstance(value, str):
+            with suppress(msgspec.DecodeError):
+                typed[name] = msgspec.json.decode(value, type=int | float | bool)
+    return typed
 
 
 def _think(effort: str | None, model: ModelInfo, dropped: set[str]) -> bool | str | None:

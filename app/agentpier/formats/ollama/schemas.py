@@ -52,7 +52,7 @@ def for_grammar(schema: Any, at: str, left_out: set[str], depth: int = 0) -> Any
     """
     _check_size(depth)
     if not isinstance(schema, dict):
-        return schema
+        return {} if schema is True else schema  # They mean the same, but Ollama refuses `true`.
     unsafe = {k for k in _REPEATS if isinstance(n := schema.get(k), int) and n > _MAX_REPEATS}
     unsafe |= schema.keys() & {"pattern"}
     left_out |= unsafe

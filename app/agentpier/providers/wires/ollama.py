@@ -67,7 +67,8 @@ class OllamaWire(Wire):
         body = embeddings.encode_request(request, model.name)
         send = partial(self._post, endpoint, "/api/embed", via=request.hints.via)
         model = await self.inspect(model, endpoint)
-        return embeddings.decode_answer(await self._fit(send, body, 0, model, endpoint))
+        answer = await self._fit(send, body, 0, model, endpoint)
+        return embeddings.decode_answer(answer, request.dimensions)
 
     async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
         facts, expiry = self._facts.get(_key(model, endpoint), ({}, 0))
