@@ -164,6 +164,19 @@ async def test_a_redirect_is_not_followed(start, target, fake, upstream):
 
 
 @every_wire
+async def test_a_missing_route_is_blamed_on_the_address(start, target, fake, subtests):
+    gateway = await start(config(target, fake))
+    invalid = {"error": {"message": "Invalid URL (POST /v1/v1/chat/completions)"}}
+    for body in ("404 page not found", "", {"detail": "Not Found"}, invalid):
+        with subtests.test(body=str(body)):
+            fake.script(Raw(body, 404, "text/plain"))
+            error = (await gateway.post(target.model)).json()["error"]
+            assert (error["code"], "base URL" in error["message"]) == (
+                "upstream_bad_response",
+                True,
+            )
+
+
 async def test_a_web_page_is_blamed_on_the_address(start, target, fake, subtests):
     gateway = await start(config(target, fake))
     for status, stream in [(200, False), (200, True), (404, False), (404, True)]:

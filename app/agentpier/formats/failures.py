@@ -9,6 +9,11 @@ import msgspec
 from agentpier.core.errors import UpstreamAuthError, UpstreamError
 
 _CODE = re.compile(r"[a-z][a-z_]{2,63}")
+# What web frameworks say of a path that they lack, as opposed to a model.
+_NO_ROUTE = re.compile(
+    r"(404:? )?(page |file )?not found\.?$|HTTP 404\.$|Cannot POST|(Invalid|Unknown request) URL",
+    re.IGNORECASE,
+)
 _CODES = {
     400: "invalid_request",
     402: "insufficient_quota",
@@ -38,6 +43,10 @@ def upstream_error(status: int | None, payload: Any) -> UpstreamError:
         message = f"{message}: {raw}"
     if final == 401:
         return UpstreamAuthError(message)
+    if status == 404 and _NO_ROUTE.match(message):
+        advice = "Check the base URL: it ends in `/v1` on OpenAI's wires, and not on the others."
+        message = f"Its API is not at this address ({message.rstrip('.')}). {advice}"
+        return UpstreamError(message, status=404, code="upstream_bad_response")
     code, param = error.get("code"), error.get("param")
     return UpstreamError(
         message,
