@@ -23,6 +23,14 @@ async def test_a_subscriber_sees_every_event_with_its_source_and_trace(start):
     assert seen[0]["parent_span_id"] == "b7ad6b7169203331"
 
 
+async def test_an_empty_filter_is_no_filter(start):
+    gateway = await start(env=MOCK)
+    async with gateway.subscribe({"last-event-id": ""}, run_id="", types="", after="") as seen:
+        await gateway.post()
+        await ended(seen)
+    assert len(seen) == len(gateway.events[1:])
+
+
 async def test_filters_and_resuming(start):
     gateway = await start(env=MOCK)
     async with gateway.subscribe(types="agent.conversation.*,agent.error") as seen:

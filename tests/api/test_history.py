@@ -1,5 +1,6 @@
 import asyncio
 import time
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -71,6 +72,9 @@ async def test_runs_are_filtered_and_paged(gw):
     assert await ids(gw, key="ann") == [first]
     assert await ids(gw, until=between, since="2020-01-01", model="", outcome="") == [second, first]
     assert await ids(gw, since="9999-12-31") == await ids(gw, until="0001-01-01") == []
+    in_oslo = datetime.fromtimestamp(between, timezone(timedelta(hours=1))).isoformat()
+    unescaped = (await gw.http.get(f"/runs?since={in_oslo}")).json()
+    assert [run["id"] for run in unescaped["data"]] == [third]
     page = (await gw.http.get("/runs?limit=2")).json()
     assert await ids(gw, cursor=page["next_cursor"]) == [first]
 
@@ -119,6 +123,9 @@ async def test_a_bad_parameter_is_named(gw):
         "runs?limit=0", "runs?limit=1001", "runs?limit=x", "runs?outcome=fine", "runs?cursor=x",
         "runs?since=yesterday", "runs?until=nan", "runs?since=1e400", "runs?modle=gpt-4o",
         "usage?group_by=colour", "usage?until=x", "usage/balance?key=",
+        "runs?since=20270101", "usage?until=2027", "runs?outcome=error&outcome=success",
+        "usage?until=2027-01-02T10:00&since=2027-01-02T20:00",
+        "events?type=agent.error", "events?types=agent.error&types=agent.tool.*", "events?after=x",
     ):  # fmt: skip
         response = await gw.http.get(f"/{query}")
         field = query.partition("?")[2].partition("=")[0]

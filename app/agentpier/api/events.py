@@ -5,12 +5,14 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
+from pydantic import BeforeValidator, Field
 from sse_starlette import EventSourceResponse
 
 from agentpier.api.access import TICKET_SECONDS, issue_ticket
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
+from agentpier.api.filters import Filters, refuse_repeats
 from agentpier.core.errors import Unauthorized
 from agentpier.telemetry.bus import Entry
 
@@ -21,21 +23,26 @@ _WRITE_BYTES = 128 * 1024
 _DROPPED = "events.dropped"
 
 
-@router.get("/events", response_class=EventSourceResponse)
+class EventFilters(Filters):
+    types: str = Field("*", description="Patterns, with commas.", max_length=1000)
+    run_id: str | None = None
+    trace_id: str | None = None
+    named: bool = Field(True, description="False for EventSource's `onmessage`.")
+    ticket: str | None = Field(None, description="In place of a key.")
+    after: int | None = Field(None, description="In place of `Last-Event-ID`.")
+
+
+@router.get("/events", response_class=EventSourceResponse, dependencies=[Depends(refuse_repeats)])
 async def events(
     call: AnyCall,
-    types: Annotated[str, Query(description="Patterns, with commas.", max_length=1000)] = "*",
-    run_id: str | None = None,
-    trace_id: str | None = None,
-    named: Annotated[bool, Query(description="False for EventSource's `onmessage`.")] = True,
-    ticket: Annotated[str | None, Query(description="In place of a key.")] = None,
-    after: Annotated[int | None, Query(description="In place of `Last-Event-ID`.")] = None,
-    last_event_id: Annotated[int | None, Header()] = None,
+    filters: Annotated[EventFilters, Query()],
+    last_event_id: Annotated[int | None, BeforeValidator(lambda id: id or None), Header()] = None,
 ) -> Response:
     """Follow runs live. A client key sees only its own."""
-    patterns = [pattern.strip() for pattern in types.split(",") if pattern.strip()] or ["*"]
+    patterns = [pattern.strip() for pattern in filters.types.split(",") if pattern.strip()] or ["*"]
     is_wanted = lru_cache(64)(lambda name: any(fnmatchcase(name, p) for p in patterns))
-    owner = call.caller.scope
+    owner, run_id, trace_id = call.caller.scope, filters.run_id, filters.trace_id
+    named = filters.named
 
     def render(entries: list[Entry]) -> bytes:
         return b"".join([
@@ -51,7 +58,7 @@ async def events(
         ])  # fmt: skip
 
     # Following starts here, so that whoever has seen the status misses nothing after it.
-    batches = call.engine.bus.follow(after if last_event_id is None else last_event_id)
+    batches = call.engine.bus.follow(filters.after if last_event_id is None else last_event_id)
     interval = call.engine.runtime.setup.settings.ping_interval
     return EventSourceResponse(
         _stream(call, batches, render),

@@ -1,47 +1,54 @@
 """Past runs, their totals, and cancelling a run."""
 
+import re
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from fastapi import APIRouter, Depends, Query, Response
+from pydantic import BeforeValidator, Field
 
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
+from agentpier.api.filters import Filters, refuse_repeats
 from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.messages import Json
 from agentpier.core.run import Outcome
 from agentpier.state.interface import LAST_MOMENT, Grouping, RunPage, RunQuery, UsageQuery
 
-router = APIRouter(tags=["history"])
+router = APIRouter(tags=["history"], dependencies=[Depends(refuse_repeats)])
+
+
+def _as_meant(time: str) -> str:
+    if re.fullmatch(r"20\d\d(\d\d){0,2}", time):  # As Unix seconds, it would be in 1970.
+        raise ValueError("write a date as YYYY-MM-DD")
+    # The `+` of an offset, as `date -Iseconds` prints it, arrives as a space.
+    return re.sub(r"(:[\d.]+) (\d\d:?\d\d)$", r"\1+\2", time)
+
 
 Name = Annotated[str | None, Field(max_length=256)]
-Time = Annotated[datetime | None, Field(description="Unix seconds or ISO 8601; UTC by default.")]
+Time = Annotated[
+    datetime | None,
+    BeforeValidator(_as_meant),
+    Field(description="Unix seconds or ISO 8601; UTC by default."),
+]
 
 
-class Filters(BaseModel):
-    """A misspelt filter is refused: ignored, it would give a wrong answer that looks right."""
-
-    model_config = ConfigDict(extra="forbid")
-
+class HistoryFilters(Filters):
     key: Name = None
     since: Time = None
     until: Time = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _skip_empty(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in given.items() if value != ""}
-
     def within(self, scope: str | None) -> Json | None:
         """The store's query for a caller with this scope, or None if it can match nothing."""
+        since, until = _seconds(self.since), _seconds(self.until)
+        if since is not None and until is not None and until < since:
+            raise InvalidRequest("`until` is before `since`.", param="until")
         if scope and self.key not in (None, scope):
             return None
-        times = {"since": _seconds(self.since), "until": _seconds(self.until)}
-        return self.model_dump() | times | {"key": scope or self.key}
+        return self.model_dump() | {"since": since, "until": until, "key": scope or self.key}
 
 
-class RunFilters(Filters):
+class RunFilters(HistoryFilters):
     model: Name = None
     source: Name = None
     outcome: Outcome | None = None
@@ -49,7 +56,7 @@ class RunFilters(Filters):
     cursor: str | None = Field(None, pattern=r"^[0-9]{16}run_[0-9a-z]{1,64}$")
 
 
-class UsageFilters(Filters):
+class UsageFilters(HistoryFilters):
     group_by: Grouping = "model"
 
 
