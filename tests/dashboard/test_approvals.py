@@ -5,8 +5,8 @@ from playwright.async_api import expect
 from tests.support.gateway import eventually
 from tests.support.upstream import Call, Reply
 
-HIDE = """() => {
-    Object.defineProperty(document, "hidden", {value: true});
+HIDE = """(value) => {
+    Object.defineProperty(document, "hidden", {value, configurable: true});
     document.dispatchEvent(new Event("visibilitychange"));
 }"""
 
@@ -61,7 +61,7 @@ async def test_a_call_is_denied_with_a_reason_and_a_run_is_cancelled(shop, upstr
     await page.get_by_role("navigation").get_by_role("link", name="Runs").click()
     await page.get_by_role("link", name="shop").click()
     await page.get_by_role("button", name="Cancel run").click()
-    await expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
+    await expect(page.locator(".heading .badge")).to_have_text("cancelled")
     await expect(page.locator(".approval")).to_have_count(0)
     assert (await answer).json()["error"]["code"] == "run_aborted"
 
@@ -72,8 +72,41 @@ async def test_a_hidden_tab_holds_no_stream_and_still_counts_waiting_calls(shop,
     await page.goto(f"{gw.url}/#/approvals")
     await expect(page.get_by_text("Live")).to_be_visible()
     async with page.expect_event("requestfailed", lambda request: "/events" in request.url):
-        await page.evaluate(HIDE)
+        await page.evaluate(HIDE, True)
     answer = asyncio.create_task(gw.chat("shop"))
     await expect(page).to_have_title("(1) Approvals · Agentpier")
     await page.get_by_role("button", name="Approve").click()
     assert (await answer).choices[0].message.content == "Paid."
+
+
+async def test_a_run_in_a_hidden_tab_holds_no_stream_and_catches_up(shop, upstream, page):
+    gw = await shop()
+    upstream.script(refund(1), Reply("Paid."))
+    answer = asyncio.create_task(gw.chat("shop"))
+    (asked,) = await eventually(lambda: gw.events_of("agent.input.request"))
+    await page.goto(f"{gw.url}/#/runs/{asked['run_id']}")
+    await page.get_by_role("button", name="shop.refund").click()
+    await expect(page.locator(".step pre")).to_contain_text("amount")
+    async with page.expect_event("requestfailed", lambda request: "run_id=" in request.url):
+        await page.evaluate(HIDE, True)
+    await gw.http.post(f"/approvals/{asked['approval_id']}", json={"decision": "approve"})
+    await answer
+    await page.evaluate(HIDE, False)
+    await expect(page.get_by_text("Refunded 5 on 1")).to_be_visible()
+
+
+async def test_odd_arguments_are_readable_and_can_be_edited(shop, upstream, page):
+    profile = {"model": "gpt-4o", "tools": ["shop.*"], "approve": ["shop.*"]}
+    gw = await shop(profiles={"shop": profile})
+    upstream.script(Reply(calls=[Call("echo", {"text": "a\nb\\nc\u3164\U000e0100"})]), Reply("."))
+    answer = asyncio.create_task(gw.chat("shop"))
+    await page.goto(f"{gw.url}/#/approvals")
+    lines = (await page.locator(".approval pre").text_content()).split("\n")
+    assert lines[1:3] == [r'  "text": "a\n', r'b\\nc\u3164\udb40\udd00"']
+
+    await page.get_by_role("button", name="Edit").click()
+    await page.get_by_label("Arguments").fill('{"text": "x", "constructor": "y"}')
+    async with page.expect_request("**/approvals/*") as sent:
+        await page.get_by_role("button", name="Approve").click()
+    assert (await sent.value).post_data_json["arguments"] == {"text": "x", "constructor": "y"}
+    await answer

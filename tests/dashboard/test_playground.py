@@ -5,6 +5,12 @@ from tests.support.upstream import Call, Failure, Reply
 
 MARKUP = '<img src=x onerror="document.title=1"><b id=injected>bold</b>'
 ORDER = 2**63 - 1
+GROW_BEFORE_A_SCROLL_EVENT = """async (scroller) => {
+    const {style, offsetHeight} = scroller.querySelector(".thread");
+    style.minHeight = `${offsetHeight + 600}px`;
+    scroller.dispatchEvent(new Event("scroll"));
+    for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+}"""
 
 
 async def say(page, text):
@@ -84,3 +90,34 @@ async def test_an_answer_streams_can_be_stopped_and_shows_its_failure(shop, upst
     await expect(page.get_by_text("The request failed")).to_be_visible()
     await page.get_by_role("button", name="New chat").click()
     await expect(page.get_by_text("Ask anything")).to_be_visible()
+
+
+async def test_a_question_that_fails_is_handed_back(shop, page, tolerated):
+    tolerated.append("status of 404")
+    await page.goto(f"{(await shop()).url}/#/playground?model=nonesuch")
+    await say(page, "A long question")
+    await expect(page.get_by_text("The request failed")).to_be_visible()
+    await expect(page.get_by_label("Message")).to_have_value("A long question")
+
+
+async def test_the_thread_stays_at_its_end_until_the_reader_goes_up(shop, upstream, page):
+    gw = await shop()
+    calls = [*[Call("echo", {"text": "x"})] * 12, Call("refund", {"order": 1, "amount": 5})]
+    upstream.script(Reply(calls=calls), Reply("Paid."))
+    await page.set_viewport_size({"width": 390, "height": 700})
+    await page.goto(f"{gw.url}/#/playground?model=shop")
+    await say(page, "Refund it")
+    approve, scroller = page.get_by_role("button", name="Approve"), page.locator(".scroller")
+    await expect(approve).to_be_in_viewport()
+
+    await scroller.evaluate(GROW_BEFORE_A_SCROLL_EVENT)
+    await expect(approve).to_be_in_viewport()
+    await page.get_by_role("link", name="Models").click()
+    await page.get_by_role("link", name="Playground").click()
+    await expect(approve).to_be_in_viewport()
+
+    await scroller.evaluate("(scroller) => scroller.scrollTo(0, 0)")
+    await scroller.evaluate(GROW_BEFORE_A_SCROLL_EVENT)
+    await expect(page.locator(".question")).to_be_in_viewport()
+    await approve.click()
+    await expect(page.locator(".answer")).to_have_text("Paid.")

@@ -2,7 +2,7 @@ from playwright.async_api import expect
 
 from agentpier.core import events
 from agentpier.core.parts import Finish
-from tests.support.upstream import Reply
+from tests.support.upstream import Failure, Reply
 
 
 class Harness:
@@ -58,3 +58,19 @@ async def test_runs_page_and_filter_and_names_resolve(shop, upstream, page, tole
         await page.get_by_label("Model name").fill(name)
         await page.keyboard.press("Enter")
         await expect(page.get_by_text(answer)).to_be_visible()
+
+
+async def test_a_long_name_hides_no_cause_and_the_way_back_keeps_the_filter(shop, upstream, page):
+    gw = await shop()
+    name = "gpt-" + "very-long-" * 12
+    upstream.script(Failure(400))
+    code = (await gw.post(name)).json()["error"]["code"]
+    await page.set_viewport_size({"width": 390, "height": 1400})
+    await page.goto(f"{gw.url}/#/runs")
+    await page.get_by_label("Model").fill(f" {name} ")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text(code)).to_be_in_viewport(ratio=0.99)
+    await page.get_by_role("link", name=name).click()
+    await expect(page.locator(".step").get_by_text(code)).to_be_in_viewport(ratio=0.99)
+    await page.get_by_role("main").get_by_role("link", name="Runs").click()
+    await expect(page.get_by_label("Model")).to_have_value(name)

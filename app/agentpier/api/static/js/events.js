@@ -5,14 +5,29 @@ import { sleep } from "./pace.js";
 
 const RETRY_MS = 1000;
 
-/** Runs until `signal` aborts. No event that follows `onOpen` is missed without notice. */
-export async function follow(filters, { onEvent, onOpen, onLost }, signal) {
-  const query = { ...filters };
+/** A browser allows six connections to a host, so a hidden tab gives up its stream. */
+export function followWhileVisible(query, listeners, signal) {
+  let stream;
+  function connect() {
+    stream?.abort();
+    stream = new AbortController();
+    if (!document.hidden) follow(query, listeners, AbortSignal.any([signal, stream.signal]));
+  }
+  document.addEventListener("visibilitychange", connect, { signal });
+  connect();
+}
+
+/**
+ * Runs until `signal` aborts, and keeps its place in `query.after`.
+ * No event that follows `onOpen` is missed without notice.
+ */
+export async function follow(query, { onEvent, onOpen, onLost }, signal) {
   while (!signal.aborted) {
     try {
       const response = await request("events", { query, signal });
       onOpen?.();
       for await (const { id, data } of frames(response)) {
+        if (signal.aborted) return;
         query.after = id ?? query.after;
         deliver(onEvent, data);
       }

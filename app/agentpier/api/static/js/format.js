@@ -2,6 +2,8 @@
 
 export const ABSENT = "–";
 
+const INVISIBLE = /[\p{Cf}\p{Default_Ignorable_Code_Point}\p{Zl}\p{Zp}\x7f-\x9f]/gu;
+
 const numbers = (options) => {
   const { format } = new Intl.NumberFormat("en", options);
   return (value) => (value == null ? ABSENT : format(value));
@@ -30,13 +32,15 @@ export function duration(ms) {
   if (ms < 999.5) return `${+ms.toFixed(ms < 10 ? 1 : 0)} ms`;
   if (ms < 59_950) return `${+(ms / 1000).toPrecision(3)} s`;
   const seconds = Math.round(ms / 1000);
-  return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  const minutes = Math.floor(seconds / 60);
+  if (minutes < 60) return `${minutes} min ${seconds % 60} s`;
+  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
 /** Indented JSON, with invisible characters spelled out, so that an approver sees all of it. */
 export function json(value) {
   const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value, null, 2).replace(/\p{Cf}/gu, (hidden) =>
+  return JSON.stringify(value, null, 2).replace(INVISIBLE, (hidden) =>
     hidden.split("").map(escape).join(""),
   );
 }

@@ -1,7 +1,7 @@
 // What all pages share: the key's rights, the runtime, the waiting calls and one event stream.
 
 import { get, refusals } from "./api.js";
-import { follow } from "./events.js";
+import { followWhileVisible } from "./events.js";
 import { every, paced } from "./pace.js";
 
 const POLL_MS = 5000;
@@ -29,7 +29,6 @@ export const session = {
 
 const bus = new EventTarget();
 const forbidden = new Set();
-let stream;
 
 /** `change` of the session; each `event`; and `gap`, after which history must be read again. */
 export function on(name, listener, signal) {
@@ -44,15 +43,7 @@ export function startSession() {
     () => (document.hidden || session.connection === "live") && refresh(),
     life.signal,
   );
-  document.addEventListener("visibilitychange", connect, { signal: life.signal });
-  connect();
-}
-
-/** A browser allows six connections to a host, so a hidden tab gives up its stream and polls. */
-function connect() {
-  stream?.abort();
-  stream = new AbortController();
-  if (!document.hidden) follow({ types: TYPES }, { onOpen, onLost, onEvent }, stream.signal);
+  followWhileVisible({ types: TYPES }, { onOpen, onLost, onEvent }, life.signal);
 }
 
 function onOpen() {

@@ -4,6 +4,7 @@ import { get } from "../api.js";
 import { h, show } from "../dom.js";
 import { compact, count, plural } from "../format.js";
 import { paced } from "../pace.js";
+import { warnings } from "../parts/health.js";
 import { badge, card, facts, heading, notice, prose, table, target } from "../parts/widgets.js";
 import { on, session } from "../session.js";
 
@@ -69,6 +70,7 @@ export function modelsPage(element, { signal }) {
     const shown = session.runtime?.profiles.filter(({ requested }) => isMatch(requested)) ?? [];
     show(
       list,
+      warnings(session.runtime),
       routes.has(asked) && routeCard({ requested: asked, ...routes.get(asked) }),
       modelCard(matching(), routes),
     );
@@ -94,12 +96,13 @@ function modelCard(models, routes) {
   const columns = [
     {
       title: "Name",
+      style: "whole",
       cell: ({ id }) =>
         h("a.row-link", { href: playground(id), title: "Try it in the playground" }, id),
     },
     {
       title: "Resolves to",
-      style: "wide",
+      style: "whole",
       cell: (model) => routeOf(model).error ?? target(routeOf(model)),
     },
     { title: "Route", style: "roomy muted", cell: (model) => routeOf(model).route },

@@ -13,6 +13,7 @@ const NEAR_THE_END_PX = 80;
 let conversation = newConversation();
 let answering = null;
 let isAtEnd = true;
+let lastTop = 0;
 
 const names = h("datalist", { id: "model-names" });
 const model = h("input.model-name", {
@@ -52,6 +53,9 @@ export function playgroundPage(element, { query, signal }) {
     composer,
   );
   if (query.has("model")) model.value = query.get("model");
+  // Leaving the page reset the scroll, which is not the reader going up.
+  [isAtEnd, lastTop] = [true, 0];
+  scroller.scrollTo(0, scroller.scrollHeight);
   prompt.focus();
   on("change", drawIntro, signal);
   on("gap", listModels, signal);
@@ -85,8 +89,12 @@ function startOver() {
   prompt.focus();
 }
 
+/** The thread can grow between a scroll and its event, so only going up counts as leaving. */
 function onscroll() {
-  isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_THE_END_PX;
+  const { scrollHeight, scrollTop, clientHeight } = scroller;
+  if (scrollHeight - scrollTop - clientHeight < NEAR_THE_END_PX) isAtEnd = true;
+  else if (scrollTop < lastTop) isAtEnd = false;
+  lastTop = scrollTop;
 }
 
 function onkeydown(event) {
@@ -119,8 +127,9 @@ async function send() {
     conversation,
     signal: answering.signal,
   });
-  // Some providers refuse an empty turn, so a question that got no answer is left out.
+  // Some providers refuse an empty turn, so a question that got no answer is handed back.
   if (content) messages.push(question, { role: "assistant", content });
+  else if (!answering.signal.aborted) prompt.value ||= question.content;
   answering = null;
   button.textContent = "Send";
 }

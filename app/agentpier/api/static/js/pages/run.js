@@ -2,11 +2,12 @@
 
 import { get, request } from "../api.js";
 import { h, show } from "../dom.js";
-import { follow } from "../events.js";
+import { followWhileVisible } from "../events.js";
 import { count, duration, joined, moment, money } from "../format.js";
 import { every, paced } from "../pace.js";
 import { approvalList } from "../parts/approval.js";
 import { elapsed } from "../parts/run-table.js";
+import { stored } from "../parts/step.js";
 import { waterfall } from "../parts/waterfall.js";
 import {
   badge,
@@ -21,6 +22,7 @@ import {
 } from "../parts/widgets.js";
 import { on } from "../session.js";
 import { Timeline } from "../timeline.js";
+import { listAddress } from "./runs.js";
 
 const REPLAY_MS = 5000;
 const STEPS_AT_A_TIME = 200;
@@ -50,7 +52,9 @@ export function runPage(element, { id, signal }) {
         if (error.status === 404) run = null;
         problem = error.message;
       }
-      if (run && run.outcome !== "running") setTimeout(() => listening.abort(), REPLAY_MS);
+      // A hidden tab gets its replay once it is shown, and is then loaded again.
+      const isOver = run !== undefined && run?.outcome !== "running";
+      if (isOver && !document.hidden) setTimeout(() => listening.abort(), REPLAY_MS);
       draw();
     },
     300,
@@ -59,7 +63,7 @@ export function runPage(element, { id, signal }) {
 
   const draw = paced(
     () => {
-      const back = h("a.back", { href: "#/runs" }, "Runs");
+      const back = h("a.back", { href: listAddress }, "Runs");
       if (!run) {
         show(top, back, problem && empty("runs", "This run cannot be shown", problem));
         return show(bottom);
@@ -73,12 +77,12 @@ export function runPage(element, { id, signal }) {
         top,
         back,
         heading(
-          [run.model || "auto", badge(run.outcome)],
-          [h("code", id), ` · ${moment(run.started)}`],
+          run.model || "auto",
+          [badge(run.outcome), " ", h("time", moment(run.started))],
           stop,
         ),
         problem && notice("warn", "That did not work", problem),
-        failure && notice("bad", failure.code, failure.message),
+        failure && notice("bad", failure.code, stored(failure.message)),
         run.truncated &&
           notice("warn", "Parts are missing", "The run was too large for history to keep whole."),
         figures(run),
@@ -129,7 +133,8 @@ export function runPage(element, { id, signal }) {
     draw();
   }
 
-  follow({ run_id: id, after: 0 }, { onEvent }, AbortSignal.any([signal, listening.signal]));
+  const until = AbortSignal.any([signal, listening.signal]);
+  followWhileVisible({ run_id: id, after: 0 }, { onEvent }, until);
   on("gap", load, signal);
   every(250, () => run?.outcome === "running" && draw(), signal);
   load();
@@ -159,13 +164,17 @@ function legend() {
 
 function routing(run, start) {
   const details = facts(
-    ["Served by", target({ provider: run.provider, model: run.served_model }) || null],
+    [
+      run.outcome === "error" ? "Last tried" : "Served by",
+      target({ provider: run.provider, model: run.served_model }) || null,
+    ],
     ["Source", joined(run.runner_source, run.route)],
     ["Because", start?.reason ? prose(start.reason) : null],
     ["Finish reason", run.finish_reason],
     ["Key", run.key],
     ["User", run.user],
     ["Conversation", run.conversation_id],
+    ["Run", h("code", run.id)],
     ["Trace", h("code", run.trace_id)],
   );
   return card("Route", null, h("div.body", details));

@@ -9,7 +9,11 @@ import { on } from "../session.js";
 
 const OUTCOMES = ["running", "success", "error", "cancelled"];
 
+/** The list as it was last filtered, for the way back from a run. */
+export let listAddress = "#/runs";
+
 export function runsPage(element, { query, signal }) {
+  listAddress = location.hash;
   const cursors = [];
   let page;
   let problem;
@@ -35,7 +39,10 @@ export function runsPage(element, { query, signal }) {
       });
     }),
   );
-  const filters = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
+  const filters = () =>
+    Object.fromEntries(
+      [...new FormData(form)].map(([name, text]) => [name, text.trim()]).filter(([, text]) => text),
+    );
   element.append(top, form, list);
 
   const load = paced(
@@ -54,7 +61,8 @@ export function runsPage(element, { query, signal }) {
 
   function filter() {
     cursors.length = 0;
-    history.replaceState(null, "", `#/runs?${new URLSearchParams(filters())}`);
+    listAddress = `#/runs?${new URLSearchParams(filters())}`;
+    history.replaceState(null, "", listAddress);
     load();
   }
 

@@ -38,6 +38,9 @@ export function approvalList(isWanted, { signal, home }) {
   return element;
 }
 
+/** A file to be written is one JSON string, which is unreadable until it breaks at each `\n`. */
+const inLines = (text) => text.replace(/\\./g, (escape) => (escape === "\\n" ? "\\n\n" : escape));
+
 function approvalCard(call, home) {
   const original = json(call.arguments);
   const state = h("span.aside");
@@ -57,7 +60,7 @@ function approvalCard(call, home) {
     },
     drafts.get(call.id) ?? original,
   );
-  const shown = drafts.has(call.id) ? editor : payload("Arguments", original);
+  const shown = drafts.has(call.id) ? editor : payload("Arguments", inLines(original));
   const edit = h("button.button", { hidden: shown === editor, onclick: startEditing }, "Edit");
   const controls = h(
     "fieldset.actions",
@@ -90,7 +93,7 @@ function approvalCard(call, home) {
   function editedArguments() {
     if (editor.value === original) return undefined;
     const edited = parse(editor.value);
-    if (edited?.constructor !== Object)
+    if (!editor.value.trimStart().startsWith("{"))
       throw new SyntaxError("They must be one object, in braces.");
     return edited;
   }

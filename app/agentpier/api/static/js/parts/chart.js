@@ -97,13 +97,15 @@ function bars(steps, fields, y) {
   );
 }
 
-/** A line breaks where nothing was measured, and a lone value is a dot. */
+/** A line breaks where nothing was measured, and a lone value is a dash. */
 function lines(steps, fields, y) {
   return fields.map((field) =>
     steps
       .map((step, x) => {
         if (!step[field]) return "";
-        return `${steps[x - 1]?.[field] ? "L" : "M"}${x + 0.5} ${HEIGHT - y(step[field])}h0`;
+        const height = HEIGHT - y(step[field]);
+        if (steps[x - 1]?.[field]) return `L${x + 0.5} ${height}`;
+        return steps[x + 1]?.[field] ? `M${x + 0.5} ${height}` : `M${x + 0.2} ${height}h.6`;
       })
       .join(""),
   );

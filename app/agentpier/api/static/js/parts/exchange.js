@@ -104,8 +104,7 @@ function stepView(step, { wasStopped, error }) {
   if (step.kind !== "tool") return [];
   const hint = state === "waiting" && !session.approvals && "for the operator to approve it";
   const summary = [
-    h("code", name),
-    h("span.muted", hint || note),
+    h("span.named", h("code", name), h("span.muted", hint || (note !== state && note))),
     badge((wasStopped || error) && !step.end ? "cancelled" : state),
   ];
   return fold(false, summary, details());

@@ -62,7 +62,7 @@ const item = (name, note, state, problem) =>
   h(
     "li",
     h("div.spread", h("b", name), h("span.muted", note), badge(state)),
-    problem && h("p.problem", problem),
+    problem && h("p.problem", prose(problem)),
   );
 
 function provider({ name, wire, endpoints }) {

@@ -14,13 +14,14 @@ const COLUMNS = {
   model: {
     title: "Model",
     style: "wide",
-    cell: (run) => [
-      h("a.row-link", { href: `#/runs/${run.id}` }, run.model || "auto"),
+    cell: (run) =>
       h(
-        "span.muted",
-        run.error_code ?? target({ provider: run.provider, model: run.served_model }),
+        "div.named",
+        h("a.row-link", { href: `#/runs/${run.id}`, title: run.model }, run.model || "auto"),
+        run.outcome === "error"
+          ? h("span.cause", run.error_code)
+          : h("span.muted", target({ provider: run.provider, model: run.served_model })),
       ),
-    ],
   },
   source: { title: "Source", style: "roomy muted", cell: (run) => run.runner_source },
   key: { title: "Key", style: "roomy muted", cell: (run) => run.key },

@@ -33,7 +33,7 @@ const KINDS = {
     state: step.error && "failed",
     details: () => [
       facts(
-        ["Provider", step.provider],
+        ["Model", target(step)],
         ["Finish reason", step.finish_reason],
         ["Error", step.error],
         ["Input tokens", count(step.input_tokens)],
@@ -78,6 +78,12 @@ const KINDS = {
     details: () => payload("Payload", step.payload) || notStored(),
   }),
 };
+
+/** An error's message, or why history has none. */
+export const stored = (message) =>
+  message === "[not stored]"
+    ? "History keeps an error's message only with `history: {content: true}`."
+    : message;
 
 const notStored = () =>
   h("p.muted", "History keeps payloads only with ", h("code", "history: {content: true}"), ".");

@@ -25,11 +25,11 @@ export function waterfall(steps, { start, end, opened, toggle }) {
         details ? "button.step-line" : "div.step-line",
         opener ?? {},
         h(
-          "span.step-name",
+          "span.step-name.named",
           details && icon("chevron"),
-          h("b", name),
+          h("b", { title: name }, name),
           step.isSynthetic && tag("synthetic", INFERRED),
-          h("span.muted", note),
+          h(toneOf(state) === "bad" ? "span.cause" : "span.muted", note),
         ),
         h(
           "span.track",

@@ -49,7 +49,7 @@ export const payload = (title, value) =>
     h("pre", { tabindex: 0 }, typeof value === "string" ? value : json(value)),
   );
 
-/** A column is `{title, cell, style}`; the styles are `number`, `wide` and `roomy`. */
+/** A column is `{title, cell, style}`; the styles are `number`, `wide`, `whole` and `roomy`. */
 export function table(columns, rows, keyOf) {
   const cell = (name, { style }, content) => h(name, { class: style }, content);
   return h(
