@@ -1,3 +1,4 @@
+import difflib
 from pathlib import Path
 
 import pytest
@@ -142,6 +143,33 @@ def test_a_family_without_its_key_names_the_variable_and_never_falls_to_the_mock
 def test_an_unknown_model_gets_near_matches():
     with pytest.raises(ModelNotFound, match="Did you mean `helper`"):
         where("helpr", {"OPENAI_API_KEY": "k"}, {"profiles": {"helper": {}}})
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("gemini/gemini-3.5-flash", "Did you mean `google/gemini-3.5-flash`?"),
+        ("whisper-large-v3", "Did you mean `groq/whisper-large-v3`?"),
+        ("azure/gpt-4o", "add `azure` under `providers:`"),
+        ("cohere/command-mine", "add `cohere` under `providers:`"),
+        ("llama3.2", "run `ollama pull llama3.2`"),
+        ("deepseek-ai/DeepSeek-R1", "`provider/model`"),
+        ("mistralai/my-own-tuning", "`provider/model`"),
+    ],
+)
+def test_another_hosts_name_goes_to_no_vendor_and_is_told_the_way(name, advice):
+    with pytest.raises(ModelNotFound) as raised:
+        where(name, ALL_KEYS, ollama_models=frozenset())
+    assert advice in raised.value.message
+
+
+def test_a_wrong_name_that_is_sent_again_is_not_matched_again(monkeypatch):
+    searched, known = [], snapshot(ALL_KEYS)
+    monkeypatch.setattr(difflib, "get_close_matches", lambda name, *_: searched.append(name) or [])
+    for _ in range(3):
+        with pytest.raises(ModelNotFound):
+            resolve("sent-again", known)
+    assert searched == ["sent-again"]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,9 @@ _PATTERNS = {name: re.compile(v.family, re.IGNORECASE) for name, v in VENDORS.it
 
 
 def pattern_family(model: str) -> str | None:
+    # No vendor's own names have a slash: `deepseek-ai/DeepSeek-R1` is meant for some other host.
+    if "/" in model:
+        return None
     return next((name for name, pattern in _PATTERNS.items() if pattern.match(model)), None)
 
 

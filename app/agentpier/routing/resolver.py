@@ -1,20 +1,14 @@
 """Resolves a request's model: profile, then gateway, then family."""
 
-import difflib
-
 from msgspec.structs import replace
 
 from agentpier.config.schema import Profile
-from agentpier.core.errors import (
-    AgentpierError,
-    ModelNotFound,
-    ProviderNotConfigured,
-)
-from agentpier.providers import catalogue
+from agentpier.core.errors import AgentpierError, ProviderNotConfigured
 from agentpier.providers.configured import GATEWAY_NAME, own_endpoint
 from agentpier.providers.vendors import TIERS
 from agentpier.routing import families, ladder
 from agentpier.routing.ladder import Rung
+from agentpier.routing.not_found import not_found
 from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Route, Snapshot, Target
 
 AUTO = "auto"
@@ -127,7 +121,7 @@ def _rung_for(
     named = families.named_provider(name, snapshot)
     provider, model = named or (families.family(name, snapshot), name)
     if provider is None:
-        raise _not_found(name, snapshot)
+        raise not_found(name, (AUTO, *TIERS), snapshot)
     can_log_in = may_log_in and snapshot.has_claude_login and provider == "anthropic"
     if can_log_in and provider not in snapshot.providers:
         return ladder.login_rung(), model
@@ -163,20 +157,3 @@ def _with_prefix(model: str, snapshot: Snapshot) -> str:
         family = "ollama" if families.is_tagged(model) else families.pattern_family(model)
         prefix = f"{family}/" if family else ""
     return model if "/" in model or model.startswith(prefix) else prefix + model
-
-
-def _not_found(name: str, snapshot: Snapshot) -> ModelNotFound:
-    profiles = list(snapshot.setup.config.profiles)
-    known = [*profiles, AUTO, *TIERS, *(snapshot.ollama_models or ())]
-    for spec in snapshot.providers.values():
-        known += catalogue.live_models(spec.vendor.catalogue) if spec.vendor.family else ()
-    message = f"The model `{name}` is not known here."
-    if near := difflib.get_close_matches(name[:64], known, 3):
-        message += f" Did you mean {' or '.join(f'`{match}`' for match in near)}?"
-    if snapshot.is_ollama_configured and snapshot.ollama_models is None:
-        message += " Ollama has not answered yet, and the name may be one of its models."
-    message += (
-        " Use `auto`, a tier (opus, sonnet, haiku), a profile, `provider/model`, or `name:tag` "
-        "for Ollama. GET /v1/models lists what there is."
-    )
-    return ModelNotFound(message, param="model")
