@@ -2,6 +2,13 @@
 
 from agentpier.core.errors import InvalidRequest
 
+_IMAGE_OPENINGS = {
+    "iVBORw0KGg": "image/png",
+    "/9j/": "image/jpeg",
+    "R0lGOD": "image/gif",
+    "UklGR": "image/webp",
+}
+
 
 def data_url(media_type: str, base64: str) -> str:
     return f"data:{media_type};base64,{base64}"
@@ -16,4 +23,9 @@ def split_data_url(url: str) -> tuple[str, str] | None:
         raise InvalidRequest(
             "A data URL must have the form `data:<media type>;base64,<data>`.", param="messages"
         )
-    return header[5:].partition(";")[0].lower(), data
+    media_type = header[5:].partition(";")[0].lower()
+    if media_type.startswith("image/"):
+        # Clients call any image a JPEG. OpenAI does not mind, but Claude refuses a wrong label.
+        found = (kind for opening, kind in _IMAGE_OPENINGS.items() if data.startswith(opening))
+        media_type = next(found, media_type)
+    return media_type, data

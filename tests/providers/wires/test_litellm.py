@@ -247,11 +247,33 @@ async def test_images_go_inline_and_no_address_is_fetched(start, fake):
         ]
         return await gw.post(CLAUDE, prompt=content)
 
-    fake.script(Reply("A dot"))
+    fake.default = Reply("A dot")
     assert (await show("data:image/png;base64,AAAA")).status_code == 200
     assert fake.last["messages"][0]["content"][1]["image"]["source"] == {"bytes": "AAAA"}
+    assert (await show("data:image/jpg;base64,iVBORw0KGgoA")).status_code == 200
+    assert fake.last["messages"][0]["content"][1]["image"]["format"] == "png"
     assert error_of(await show(f"{fake.url}/dot.png")) == (400, "unsupported_feature")
     assert (await show("data:nonsense")).status_code == 400
+
+
+async def test_the_defaults_that_chat_clients_send_are_taken(start, fake):
+    fake.script(Reply("Hi"))
+    gw = await start(config(fake))
+    answer = await gw.chat(fake.model, n=1, temperature=0.7, presence_penalty=0, logprobs=False)
+    assert answer.choices[0].message.content == "Hi"
+
+
+@only(FakeBedrock)
+async def test_bedrock_gets_a_user_first_and_no_blank_stop_sequence(start, fake):
+    fake.default = Reply("Hi")
+    gw = await start(config(fake))
+    system, greeting = ({"role": role, "content": "Hello"} for role in ("system", "assistant"))
+    for messages in ([system], [system, greeting, *user("Hi")]):
+        response = await gw.post(CLAUDE, messages=messages, stop=["\n", "END"])
+        assert response.headers["x-agentpier-dropped-params"] == "stop"
+        assert fake.last["messages"][0]["content"] == [{"text": "Begin."}]
+        assert fake.last["inferenceConfig"]["stopSequences"] == ["END"]
+    assert not fake.refusals
 
 
 @pytest.mark.parametrize(

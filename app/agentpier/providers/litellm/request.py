@@ -14,6 +14,7 @@ from agentpier.core.messages import (
     Native,
     Opaque,
     Reasoning,
+    Text,
     ToolResult,
     fields_of,
 )
@@ -21,6 +22,7 @@ from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, Request
 from agentpier.formats.chat.quirks import FORMAT, Quirks
 from agentpier.formats.chat.request import encode_request
+from agentpier.formats.media import data_url, split_data_url
 
 # litellm's arguments can name an address, a credential or a canned answer, and it keeps gaining
 # new ones. So of the fields that we do not model, only these get through.
@@ -38,6 +40,7 @@ _TAKE_CACHE_MARKERS = frozenset({"anthropic", "bedrock", "openrouter"})
 """Azure refuses a marker, and for Gemini litellm would make a cache, billed by the hour."""
 _REFUSE_REASONING = frozenset({"azure"})
 _GIVE_ONE_CHOICE = frozenset({"cohere", "cohere_chat"})
+_OPEN_WITH_THE_USER = frozenset({"bedrock"})
 _FORCE_ONLY_A_SOLE_TOOL = frozenset({"cohere", "cohere_chat"})
 """With other tools on offer, litellm silently drops a `tool_choice` that names one."""
 _FETCH_ADDRESSES = frozenset(
@@ -57,7 +60,15 @@ def encode_body(
             if message.role != "assistant":
                 _refuse_addresses(message.content)
     messages = [_plain(message) for message in request.messages]
+    if provider in _OPEN_WITH_THE_USER:
+        _open_with_the_user(messages)
     is_claude = "claude" in model.name
+    params = dict(request.params)
+    if params.get("n") == 1:  # litellm would give it to Cohere under a name that Cohere refuses.
+        del params["n"]
+    if is_claude and not all(stop.strip() for stop in params.get("stop", ())):
+        params["stop"] = [stop for stop in params["stop"] if stop.strip()]  # Claude refuses these.
+        dropped.add("stop")
     refuses = quirks.refuses | (set() if provider in _TAKE_TOP_K else {"top_k"})
     if is_claude and "temperature" in request.params:
         refuses |= {"top_p"}  # Claude takes one of the two.
@@ -79,14 +90,29 @@ def encode_body(
     tools = request.tools
     if isinstance(request.tool_choice, ForcedTool) and provider in _FORCE_ONLY_A_SOLE_TOOL:
         tools = [tool for tool in tools if tool.name == request.tool_choice.name]
-    request = replace(request, messages=messages, tools=tools, native=native, options={})
+    request = replace(
+        request, messages=messages, tools=tools, params=params, native=native, options={}
+    )
     return encode_request(request, model, quirks, dropped)
 
 
 def _plain(message: Message) -> Message:
     """Without a client's extra fields, or reasoning that this provider is not known to take."""
     content = [b for b in message.content if type(b) is not Reasoning or message.origin or b.native]
-    return replace(message, content=content, native=None)
+    return replace(message, content=list(map(_truly_labelled, content)), native=None)
+
+
+def _truly_labelled(block: Block) -> Block:
+    if type(block) is Image and (inline := split_data_url(block.url)):
+        return replace(block, url=data_url(*inline))
+    return block
+
+
+def _open_with_the_user(messages: list[Message]) -> None:
+    """A chat may begin with the assistant's greeting, or hold nothing but instructions."""
+    at = len(list(takewhile(lambda message: message.role in ("system", "developer"), messages)))
+    if at == len(messages) or messages[at].role == "assistant":
+        messages.insert(at, Message("user", [Text("Begin.")]))
 
 
 def _is_in_unsigned_turn(messages: list[Message]) -> bool:
