@@ -51,11 +51,26 @@ def test_the_process_wins_over_dotenv_and_an_empty_variable_is_unset(read):
         ("providers: {v: {base_url: localhost}}", "providers.v.base_url: expected an address"),
         ("profiles: {p: {deny: [{tool: a, matches: (}]}}", "not a regular expression"),
         ("a: &a [*a]", "nested too deeply"),
+        pytest.param("[" * 200_000, "depth", id="deep"),
+        ("a: 'open\nb: 1\n", "line 2: .* quoted scalar from line 1"),
+        ("a: \0", "not valid YAML"),
+        ("deny: [*.delete_file]", "line 1: .* quotes around a pattern"),
+        (r'matches: "\.sh$"', "line 1: .* single quotes"),
+        (r'profiles: {p: {deny: [{tool: a, matches: "\brm"}]}}', "is a backspace"),
+        ("system_prompt: Say: hi", "quotes around text"),
+        ("workspace: ~no-such-user/a", "workspace: `~no-such-user` is nobody's home"),
+        ("skills: [{name: a, body: b}]", r"^[^\n]*: skills.0.description: Field required$"),
     ],
 )
 def test_a_mistake_is_reported_with_file_and_key(read, text, message):
     with pytest.raises(ConfigError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(("written", "meant"), [("' rm '", " rm "), ("|\n        rm\n", "rm")])
+def test_a_regular_expression_keeps_its_spaces(read, written, meant):
+    text = f"profiles:\n  p:\n    deny:\n    - tool: a\n      matches: {written}"
+    assert read(text).config.profiles["p"].deny[0].matches == meant
 
 
 def test_a_bad_setting_names_its_variable(read):

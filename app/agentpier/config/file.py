@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
+from yaml.composer import Composer
 
 from agentpier.config.environment import Environment, read_text
 from agentpier.config.schema import Config
@@ -22,15 +23,25 @@ _SLIPS = (
     ("\xa0", "has a no-break space, as text copied from a web page does: type a plain one."),
     ("```", "is a Markdown fence: remove it."),
 )
+_ADVICE = {
+    "alias": "Put quotes around a pattern that starts with `*`.",
+    "escape": "Put text with a backslash in single quotes.",
+    "mapping values": "Check the indentation, and put quotes around text that holds `: `.",
+}
 _TAG = "tag:yaml.org,2002:"
 _NOT_IN_JSON = {f"{_TAG}timestamp", f"{_TAG}value"}
 _GUESSED = _NOT_IN_JSON | {f"{_TAG}int", f"{_TAG}float", f"{_TAG}bool"}
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML lets a repeated key replace the first, which could silently drop a `deny` list."""
+class _Loader(Composer, yaml.CSafeLoader):
+    """libyaml's parser under Python's composer: the one in C holds the GIL for a whole file."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        """YAML lets a repeated key replace the first, which could silently drop a `deny` list."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -59,12 +70,22 @@ def parse_yaml(text: str, path: Path, free_form: Collection[str] = _FREE_FORM) -
         _keep_as_text(root, free_form)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        line = f", line {mark.line + 1}" if mark else ""
-        hint = _hint(text, mark.line) if mark else ""
-        raise ConfigError(f"{path}{line}: {error.problem}.{hint}") from None
+        raise ConfigError(f"{path}{_explain(error, text)}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid YAML: {error}") from None
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    if (mark := error.problem_mark) is None:
+        return f": {error.problem}."
+    index = min(mark.line, text.rstrip().count("\n"))  # The end of a file is past its last line.
+    opened = error.context_mark
+    context = (
+        f" {error.context} from line {opened.line + 1}" if opened and opened.line < index else ""
+    )
+    said = f"{error.context} {error.problem}"
+    advice = (f" {advice}" for sign, advice in _ADVICE.items() if sign in said)
+    return f", line {index + 1}: {error.problem}{context}.{_hint(text, index) or next(advice, '')}"
 
 
 def _hint(text: str, index: int) -> str:
@@ -106,7 +127,7 @@ def read_config(path: Path, environment: Environment) -> Config:
         raise ConfigError("\n".join(describe(path, found) for found in error.errors())) from None
 
 
-def describe(path: Path, problem: ErrorDetails) -> str:
+def describe(path: Path | str, problem: ErrorDetails) -> str:
     # Pydantic adds a step for each branch of a union; only the user's own keys help.
     steps = [str(step) for step in problem["loc"] if "[" not in str(step)]
     place = f"{'.'.join(steps)}: " if steps else ""

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -11,7 +12,10 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
+    StringConstraints,
+    Tag,
     ValidationInfo,
     model_validator,
 )
@@ -27,7 +31,10 @@ def _one_or_many(value: object) -> object:
 
 def _resolve_path(path: Path, info: ValidationInfo) -> Path:
     base: Path = (info.context or {}).get("base", Path.cwd())
-    return (base / path.expanduser()).absolute()
+    try:
+        return (base / path.expanduser()).absolute()
+    except RuntimeError:
+        raise ValueError(f"`{path.parts[0]}` is nobody's home folder; yours is `~/`") from None
 
 
 def check_url(url: str) -> str:
@@ -38,6 +45,9 @@ def check_url(url: str) -> str:
 
 
 def _check_regex(pattern: str) -> str:
+    if "\b" in pattern:
+        raise ValueError("between double quotes `\\b` is a backspace; use single quotes")
+    pattern = pattern.strip("\n")  # A block of YAML ends with one.
     try:
         re.compile(pattern)
     except re.error as error:
@@ -49,10 +59,16 @@ def _spelling(name: object) -> str:
     return re.sub(r"[-_\s]", "", str(name)).lower()
 
 
+@cache
+def _spellings(section: type[BaseModel]) -> dict[str, str]:
+    return {_spelling(name): name for name in section.model_fields}
+
+
 AnyCase = BeforeValidator(_lower)
 OneOrMany = BeforeValidator(_one_or_many)
 FilePath = Annotated[Path, AfterValidator(_resolve_path)]
 HttpUrl = Annotated[str, AfterValidator(check_url)]
+Regex = Annotated[str, StringConstraints(strip_whitespace=False), AfterValidator(_check_regex)]
 Names = Annotated[tuple[str, ...], OneOrMany]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
@@ -77,7 +93,7 @@ class Section(BaseModel):
     def _match_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return {} if data is None else data
-        known = {_spelling(name): name for name in cls.model_fields}
+        known = _spellings(cls)
         matched: dict[str, Any] = {}
         for key, value in data.items():
             name = known.get(_spelling(key))
@@ -136,6 +152,13 @@ class InlineSkill(Section):
     body: str
 
 
+# Errors leave out a step in brackets, as they do pydantic's own names for a union's branches.
+SkillEntry = Annotated[
+    Annotated[FilePath, Tag("[path]")] | Annotated[InlineSkill, Tag("[inline]")],
+    Discriminator(lambda entry: "[path]" if isinstance(entry, str | Path) else "[inline]"),
+]
+
+
 class PromptBlock(Section):
     """Text, a file's text, or a Python function of the run's context (`prompts.py:name`)."""
 
@@ -155,7 +178,7 @@ class DenyRule(Section):
 
     tool: str
     argument: str | None = None
-    matches: Annotated[str, AfterValidator(_check_regex)] | None = None
+    matches: Regex | None = None
 
     @model_validator(mode="after")
     def _check_pair(self) -> Self:
@@ -242,7 +265,7 @@ class Config(Section):
     mcp_servers: dict[str, McpServerConfig] = {}
     python_tools: Annotated[tuple[FilePath, ...], OneOrMany] = ()
     python_gates: Annotated[tuple[FilePath, ...], OneOrMany] = ()
-    skills: Annotated[tuple[FilePath | InlineSkill, ...], OneOrMany] = ()
+    skills: Annotated[tuple[SkillEntry, ...], OneOrMany] = ()
     workspace: FilePath | None = None
     approval_webhook: Annotated[Webhook, _shorthand("url")] | None = None
     profiles: dict[str, Profile] = {}
