@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 from agentpier.config.setup import Setup, Sources
 from agentpier.engine.blueprint import Ingredients, first_snapshot
-from agentpier.engine.discovery import LoginProbe, look_for_ollama
-from agentpier.providers.provider import Provider
-from agentpier.providers.transport import Transport
+from agentpier.engine.discovery import LoginProbe, look_for_ollama_once
 from agentpier.routing import preflight
 from agentpier.routing.route import Snapshot
 from agentpier.tools.contributions import Contributions
@@ -25,14 +23,7 @@ def discover(snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
     """Look for Ollama, and for a Claude login if one of `names` would use it."""
 
     async def look() -> Snapshot:
-        found = snapshot
-        if spec := snapshot.providers.get("ollama"):
-            transport = Transport()
-            try:
-                found = await look_for_ollama(snapshot, Provider(spec, transport))
-            finally:
-                await transport.aclose()
-        return await look_for_login(found, names)
+        return await look_for_login(await look_for_ollama_once(snapshot), names)
 
     return asyncio.run(look())
 

@@ -3,12 +3,13 @@
 import asyncio
 import math
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from agentpier.core.addresses import is_loopback
 from agentpier.core.errors import AgentpierError
 from agentpier.providers.provider import Provider
+from agentpier.providers.transport import Transport
 from agentpier.routing import ladder
 from agentpier.routing.route import Snapshot
 from agentpier.runners.claude.login import has_login
@@ -26,6 +27,14 @@ async def look_for_ollama(snapshot: Snapshot, ollama: Provider | None) -> Snapsh
         ):
             return snapshot.with_ollama(frozenset(name.lower() for name in names))
     return snapshot
+
+
+async def look_for_ollama_once(snapshot: Snapshot) -> Snapshot:
+    """For those who have no engine, and so no open transport."""
+    if (spec := snapshot.providers.get("ollama")) is None:
+        return snapshot
+    async with aclosing(Transport()) as transport:
+        return await look_for_ollama(snapshot, Provider(spec, transport))
 
 
 class LoginProbe:
