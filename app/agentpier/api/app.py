@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import NoReturn, Unpack
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -16,11 +16,11 @@ from agentpier.api.front import PLAIN_ROUTES, envelope_for
 from agentpier.api.openapi import document
 from agentpier.core.errors import InvalidRequest
 from agentpier.engine.engine import Engine
-from agentpier.engine.library import create_engine
+from agentpier.engine.library import Options, create_engine
 from agentpier.engine.listing import ModelListing
 
 
-def create_app(engine: Engine | None = None, **options: Any) -> FastAPI:
+def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> FastAPI:
     """The gateway as an app, to serve or to mount. The options are `create_runner`'s."""
     own = engine or create_engine(**options)
 
