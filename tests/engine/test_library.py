@@ -141,6 +141,41 @@ async def test_cancelling_the_task_or_the_run_aborts_it():
                 runner.engine.active.cancel(event.run_id, None)
 
 
+async def test_no_run_goes_ahead_without_what_code_has_added():
+    mock = MockRunner().add_response("*", "{results}", tool_calls=DOUBLE)
+    async with create_runner(runner=mock).runner as runner:
+        runner.add_tools(double)
+        assert (await runner.run("Go")).text == "42"
+        remove = runner.add_tools(lambda *many: None)
+        runner.add_gate(lambda call: agentpier.Verdict.deny("Closed."))
+        for _ in range(2):
+            with pytest.raises(agentpier.ConfigError, match="cannot be a tool"):
+                await runner.run("Go")
+        remove()
+        assert (await runner.run("Go")).text == "The call was not run. Closed."
+
+
+async def test_a_tool_that_a_profile_names_can_be_taken_back(tmp_path):
+    (tmp_path / "agentpier.yaml").write_text("profiles: {p: {tools: [python.double]}}")
+    mock = MockRunner().add_response("*", "{results}", tool_calls=DOUBLE)
+    runner = create_runner(runner=mock).runner
+    remove = runner.add_tools(double)
+    async with runner:
+        assert (await runner.run("Go", model="p")).text == "42"
+        remove()
+        assert "no tool named `double`" in (await runner.run("Go", model="p")).text
+
+
+def test_a_wrong_argument_is_refused_where_it_is_given(tmp_path):
+    with pytest.raises(TypeError, match="not a class"):
+        create_runner(runner=MockRunner)
+    runner = create_runner(runner=MockRunner()).runner
+    with pytest.raises(TypeError, match="text or a function"):
+        runner.add_prompt(tmp_path / "rules.md")
+    with pytest.raises(agentpier.ConfigError, match=r"server `t`: .* did you mean `command`"):
+        runner.add_mcp_server("t", comand="x")
+
+
 async def test_a_model_object_runs_in_the_same_loop():
     class Parrot:
         provider, retries, info = "aviary", 0, ModelInfo("parrot")

@@ -102,6 +102,38 @@ async def test_a_run_keeps_its_runtime_and_connections_until_it_ends(start, upst
     await eventually(lambda: not is_alive(pid))
 
 
+async def test_a_guard_that_reaches_no_tool_of_a_server_is_told_unasked(start, tmp_path, caplog):
+    rules = [{"tool": "m.echo", "argument": name, "matches": "x"} for name in ("text", "txet")]
+    profile = {"tools": ["m"], "deny": ["*.drop_*", *rules], "approve": ["m.ehco", "m.ECH*"]}
+    servers = {"m": ScriptedServer(tmp_path).stdio()}
+    gateway = await start({"mcp_servers": servers, "profiles": {"p": profile}})
+    await eventually(lambda: "m.ehco" in caplog.text, 60)
+    warnings = (await gateway.http.get("/runtime")).json()["warnings"]
+    assert [warning.partition(". ")[0] for warning in warnings] == [
+        "profiles.p.deny: `*.drop_*` matches no tool",
+        "profiles.p.deny: `m.echo` has no argument `txet`",
+        "profiles.p.approve: `m.ehco` matches no tool",
+    ]
+    assert caplog.text.count("m.ehco") == 1
+
+
+async def test_tools_gates_and_prompts_of_one_file_share_its_globals(start, upstream):
+    source = """
+from agentpier import gate, tool
+seen = []
+def system_prompt(context): return seen.append("prompt") or ""
+@gate
+def note(call): seen.append("gate")
+@tool
+def tell(): return seen
+"""
+    own = {"extra": {"python_gates": ["kit.py"]}, "files": {"kit.py": source}}
+    gateway = await start_kitchen(start, upstream, system_prompt={"python": "kit.py"}, **own)
+    upstream.script(Reply(calls=[Call("tell")]), Reply("ok"))
+    await gateway.chat("helper")
+    assert results(upstream.last) == ['["prompt","gate"]']
+
+
 async def test_a_toolset_that_is_down_fails_the_run(start, upstream):
     settings = {"mcp_servers": {"m": {"command": "false"}}, "profiles": {"p": {"tools": ["m.*"]}}}
     response = await (await start(settings, openai_env(upstream))).post("p")
@@ -137,6 +169,15 @@ async def test_the_status_follows_what_can_be_served(start, upstream):
             "profiles.p.tools: `clok.\\*` names no toolset. Did you mean `clock`",
         ),
         ({"deny": ["files.*"]}, "needs `workspace:`"),
+        ({"tools": ["clock.today"]}, "profiles.p.tools: `clock.today` matches no tool"),
+        ({"deny": ["clock.nwo"]}, "deny: `clock.nwo` matches no tool. The nearest .* clock.now,"),
+        ({"deny": ["clock.now, clock.convert_time"]}, "matches no tool"),
+        ({"approve": ["clock.set_*"]}, "profiles.p.approve: .* matches no tool"),
+        ({"rate_limits": {"clock.nwo": 1}}, "profiles.p.rate_limits: .* matches no tool"),
+        (
+            {"deny": [{"tool": "clock.now", "argument": "zone", "matches": "x"}]},
+            "`clock.now` has no argument `zone`. The nearest arguments are timezone",
+        ),
         ({"provider": "nobody"}, "profiles.p.provider: there is no such provider"),
         ({"params": {"temperature": 9}}, "params.temperature"),
     ],

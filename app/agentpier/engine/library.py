@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from agentpier.config.setup import Sources
 from agentpier.core.answer import Answer
 from agentpier.core.context import Runner
+from agentpier.core.errors import ConfigError
 from agentpier.core.events import Event
 from agentpier.core.messages import Json, ToolCall
 from agentpier.core.models import Model
@@ -19,11 +20,9 @@ from agentpier.core.parts import Part
 from agentpier.core.request import ADMIN, Hints
 from agentpier.core.run import Run
 from agentpier.engine.blueprint import Ingredients, first_snapshot
-from agentpier.engine.discovery import LoginProbe, look_for_ollama
+from agentpier.engine.discovery import LoginProbe, look_for_ollama_once
 from agentpier.engine.engine import Engine
 from agentpier.formats.chat.dialect import ChatDialect
-from agentpier.providers.provider import Provider
-from agentpier.providers.transport import Transport
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Route
 from agentpier.telemetry.bus import EventBus
@@ -99,6 +98,7 @@ class Agent:
         request, _ = ChatDialect().decode({"messages": messages, **fields}, {})
         request = replace(request, hints=Hints(conversation_id=conversation_id))
         output = Collector(on_event)
+        await self._require_additions()
         run = await self.engine.run(request, ADMIN, output)
         message, usage = output.answer.first.message(), run.usage
         return RunResult(
@@ -116,9 +116,8 @@ class Agent:
     async def stream(self, prompt: Prompt, **fields: Any) -> AsyncIterator[Event]:
         """Yield the run's events, then raise if it failed. Closing this early aborts the run."""
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
-        task = asyncio.create_task(
-            self.run(prompt, on_event=queue.put_nowait, stream=True, **fields)
-        )
+        fields["stream"] = True
+        task = asyncio.create_task(self.run(prompt, on_event=queue.put_nowait, **fields))
         task.add_done_callback(lambda _: queue.put_nowait(None))
         try:
             while (event := await queue.get()) is not None:
@@ -127,6 +126,14 @@ class Agent:
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
+
+    async def _require_additions(self) -> None:
+        """The last good runtime may lack a gate that code has just added, so must not stand in."""
+        engine = self.engine
+        if engine.is_started and engine.runtime.toolkit.contributed != engine.contributions.version:
+            await engine.rebuild()
+            if engine.runtimes.status == "error":
+                raise ConfigError(engine.runtimes.error or "The rebuild failed.")
 
 
 class Selection(NamedTuple):
@@ -153,6 +160,8 @@ def create_engine(**options: Unpack[Options]) -> Engine:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"Unknown option: {', '.join(sorted(unknown))}.")
     runner, model = options.get("runner"), options.get("model")
+    if isinstance(runner, type) or isinstance(model, type):
+        raise TypeError("`runner` and `model` take an object, such as MockRunner(), not a class.")
     name = model if isinstance(model, str) else options.get("model_id") or options.get("tier")
     overrides = {
         key: options.get(key) for key in ("provider", "tier", "fallback_to_mock", "config")
@@ -180,8 +189,5 @@ def create_runner(**options: Unpack[Options]) -> Selection:
 
 async def _default_route(ingredients: Ingredients) -> Route:
     snapshot = first_snapshot(ingredients.sources.read(), ingredients)
-    if spec := snapshot.providers.get("ollama"):
-        transport = Transport()
-        snapshot = await look_for_ollama(snapshot, Provider(spec, transport))
-        await transport.aclose()
+    snapshot = await look_for_ollama_once(snapshot)
     return resolve(AUTO, await LoginProbe().look(snapshot, is_asked_for=False))

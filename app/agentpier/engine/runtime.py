@@ -1,16 +1,24 @@
 """One immutable build of the gateway. A run keeps the runtime that it began with."""
 
 import asyncio
+import logging
 import math
 import pkgutil
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from agentpier.config.schema import Profile
 from agentpier.core.context import Limits, Runner
-from agentpier.core.errors import ModelNotFound, NoProviders, ProviderNotConfigured
+from agentpier.core.errors import (
+    ModelNotFound,
+    NoProviders,
+    ProviderNotConfigured,
+    ToolsetUnavailable,
+)
 from agentpier.core.models import Model
-from agentpier.core.request import PARAMS
+from agentpier.core.request import PARAMS, Tool
 from agentpier.engine.blueprint import Blueprint, Ingredients
 from agentpier.engine.discovery import LoginProbe, look_for_ollama
 from agentpier.engine.plan import Plan
@@ -29,7 +37,10 @@ from agentpier.runners.mock import demo_mock, stock_mock
 from agentpier.state.interface import State
 from agentpier.tools.claude import CLAUDE_CODE, READING
 from agentpier.tools.mcp.pool import McpPool
+from agentpier.tools.rules import idle_rules
 from agentpier.tools.toolkit import Offer
+
+log = logging.getLogger(__name__)
 
 UNRESOLVED = (ModelNotFound, NoProviders, ProviderNotConfigured)
 _MAX_PLANS = 1024
@@ -66,6 +77,9 @@ class Runtime:
         self._plans: dict[str, Plan] = {}
         self._discovered = -math.inf
         self._discovering = asyncio.Lock()
+        self._reviewed: dict[str, Sequence[Tool] | None] = {}
+        self._reviewing = asyncio.Lock()
+        self._warnings: list[str] = []
 
         # An unchanged provider is kept, and with it what is known of its health.
         earlier = previous.providers if previous else {}
@@ -97,6 +111,24 @@ class Runtime:
             if snapshot != self.snapshot:
                 self.snapshot = snapshot
                 self._plans.clear()
+
+    async def review(self) -> list[str]:
+        """The patterns that reach none of today's tools. Each is logged when it is first found."""
+        async with self._reviewing:
+            listings = dict.fromkeys(self.toolkit.toolsets) | self._reviewed
+            for name, toolset in self.toolkit.toolsets.items():
+                # Asking a server that is down would cut its backoff short.
+                server = self.mcp_servers.get(name)
+                if server is None or server.status()["status"] == "ready":
+                    with suppress(ToolsetUnavailable):
+                        listings[name] = await toolset.list_tools()
+            if listings != self._reviewed:
+                idle = idle_rules(self.setup.config.profiles, listings)
+                found = [problem for _, problem in await asyncio.to_thread(list, idle)]
+                for problem in sorted({*found} - {*self._warnings}):
+                    log.warning("%s", problem)
+                self._reviewed, self._warnings = listings, found
+            return self._warnings
 
     async def route(self, name: str) -> Route:
         try:

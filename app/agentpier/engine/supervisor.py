@@ -52,7 +52,9 @@ class Supervisor:
 
     async def keep_current(self) -> None:
         """Runs for the life of the engine."""
-        await asyncio.gather(self._build_when_wanted(), self._watch_files(), self._keep_looking())
+        await asyncio.gather(
+            self._build_when_wanted(), self._watch_files(), self._keep_looking(), self._review()
+        )
 
     def invalidate(self) -> None:
         self._is_settled.clear()
@@ -78,6 +80,11 @@ class Supervisor:
             stamps = self._stamps
             if await asyncio.to_thread(stamps.have_changed) and stamps is self._stamps:
                 self.invalidate()
+
+    async def _review(self) -> None:
+        while True:
+            await self.current.review()
+            await asyncio.sleep(POLL_SECONDS)
 
     async def _keep_looking(self) -> None:
         while True:

@@ -19,6 +19,8 @@ from agentpier.tools.toolset import ToolError
 MAX_ABANDONED = 64
 """Calls of one function that may still be running after their callers gave up."""
 
+Load = Callable[[Path], ModuleType]
+
 _abandoned: dict[int, set[Future[Any]]] = {}
 _abandoned_lock = threading.Lock()
 
@@ -28,7 +30,9 @@ def load_module(path: Path) -> ModuleType:
     try:
         source = path.read_bytes()
     except OSError as error:
-        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from error
+        is_many = isinstance(error, IsADirectoryError) or "*" in path.name
+        hint = " Name each Python file on its own." if is_many else ""
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.{hint}") from error
     # Dataclasses and pydantic look a class's module up by name. One name a path keeps a file
     # called `json.py` from shadowing anything, and lets each load free the one before.
     name = f"agentpier_user_{hashlib.sha256(bytes(path.absolute())).hexdigest()[:12]}"

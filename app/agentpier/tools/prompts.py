@@ -8,7 +8,7 @@ from pathlib import Path
 from agentpier.config.environment import read_text
 from agentpier.config.schema import PromptBlock
 from agentpier.core.errors import AgentpierError, ConfigError
-from agentpier.tools.modules import call_user, load_module
+from agentpier.tools.modules import Load, call_user, load_module
 from agentpier.tools.toolset import ToolContext
 
 PromptFunction = Callable[[ToolContext], str | Awaitable[str]]
@@ -17,11 +17,11 @@ PromptSource = str | PromptFunction
 logger = logging.getLogger(__name__)
 
 
-def load_prompt(blocks: Sequence[PromptBlock]) -> list[PromptSource]:
+def load_prompt(blocks: Sequence[PromptBlock], load: Load = load_module) -> list[PromptSource]:
     sources: list[PromptSource] = []
     for block in blocks:
         if block.python is not None:
-            sources.append(_load_function(*_split(block.python)))
+            sources.append(_load_function(*_split(block.python), load))
         else:
             sources.append(read_text(block.file) if block.file else block.text or "")
     return sources
@@ -45,8 +45,8 @@ def _split(reference: Path) -> tuple[Path, str]:
     return (reference.parent / file, name.strip()) if file else (reference, "system_prompt")
 
 
-def _load_function(path: Path, name: str) -> PromptFunction:
-    function: PromptFunction | None = vars(load_module(path)).get(name)
+def _load_function(path: Path, name: str, load: Load) -> PromptFunction:
+    function: PromptFunction | None = vars(load(path)).get(name)
     if function is None or not callable(function):
         raise ConfigError(f"{path} has no function `{name}`. Add `def {name}(context):`.")
     try:

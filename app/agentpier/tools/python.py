@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from agentpier.core.errors import ConfigError
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
-from agentpier.tools.modules import call_user, load_module
+from agentpier.tools.modules import Load, call_user, load_module
 from agentpier.tools.signature import Signature
 from agentpier.tools.toolset import ToolContext, ToolError
 
@@ -55,7 +55,7 @@ class FunctionToolset:
     """A toolset of functions, marked with `tool` or not."""
 
     def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
-        self._tools: list[Tool] = []
+        self.tools: list[Tool] = []
         self._functions: dict[str, Callable[[Json, ToolContext], Any]] = {}
         for function in functions:
             mark: _Mark = getattr(function, _MARK, _Mark())
@@ -66,10 +66,10 @@ class FunctionToolset:
             signature = _signature(name, function)
             self._functions[name] = _adapt(function, signature)
             description = mark.description or signature.description
-            self._tools.append(Tool(name, description, signature.schema))
+            self.tools.append(Tool(name, description, signature.schema))
 
     async def list_tools(self) -> Sequence[Tool]:
-        return self._tools
+        return self.tools
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         if name not in self._functions:
@@ -78,11 +78,11 @@ class FunctionToolset:
         return blocks
 
 
-def load_tools(path: Path) -> FunctionToolset:
+def load_tools(path: Path, load: Load = load_module) -> FunctionToolset:
     """The functions of a file that are marked with `tool`, in the order that it defines them."""
     marked = {
         id(value): value
-        for value in vars(load_module(path)).values()
+        for value in vars(load(path)).values()
         # A static look-up, since a lazy proxy among the globals may run code for any attribute.
         if isinstance(inspect.getattr_static(value, _MARK, None), _Mark)
     }

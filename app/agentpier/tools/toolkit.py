@@ -1,10 +1,11 @@
 """All the toolsets, prompts and gates of one runtime. Loading it blocks, so it runs in a thread."""
 
 import difflib
+import glob
 import importlib
 import os
 from collections.abc import Callable, Iterable, Sequence
-from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,19 @@ from agentpier.tools.files.toolset import files_toolset
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.gates import FunctionGate, is_gate
 from agentpier.tools.menu import Item, Menu, matches
-from agentpier.tools.modules import load_module
+from agentpier.tools.modules import Load, load_module
 from agentpier.tools.prompts import PromptSource, load_prompt, prompt_files
 from agentpier.tools.python import FunctionToolset, load_tools
+from agentpier.tools.rules import idle_rules, named_toolsets, rules_of
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
 from agentpier.tools.toolset import Toolset
+
+__all__ = ["Offer", "Toolkit", "named_toolsets", "source_files"]
 
 _NEEDS = {
     "files": " It needs `workspace:`.",
     "skills": " It needs at least one skill.",
+    "python": " Code must add its tools before the runner starts.",
     "claude": " It needs `runner: claude-code`.",
 }
 
@@ -41,13 +46,16 @@ def source_files(config: Config) -> list[Path]:
 class Toolkit:
     def __init__(self, setup: Setup, contributions: Contributions) -> None:
         config = setup.config
+        self.contributed = contributions.version
+        # A file that holds tools, gates and prompts runs once, so that they share its globals.
+        load = cache(load_module)
         private = [*setup.files, setup.data_dir]
         skill_paths = [entry for entry in config.skills if isinstance(entry, Path)]
         servers = config.mcp_servers | {s.id: s.config for s in contributions.of_kind(McpServer)}
         trusted = _trusted_files(config, servers.values())
         hidden = [*private, *source_files(config), *skill_paths, *trusted]
         self.workspace = Workspace(config.workspace, hidden) if config.workspace else None
-        self.gates = [*_load_gates(config.python_gates), *contributions.of_kind(FunctionGate)]
+        self.gates = [*_load_gates(config.python_gates, load), *contributions.of_kind(FunctionGate)]
         self._skills = [*load_skills(config.skills), *contributions.of_kind(Skill)]
 
         self.mcp_servers = {name: server for name, server in servers.items() if not server.disabled}
@@ -58,7 +66,7 @@ class Toolkit:
         if self._skills:
             self._add("skills", skills_toolset(self._skills, private))
         for path in config.python_tools:
-            self._add(path.stem, load_tools(path))
+            self._add(path.stem, load_tools(path, load))
         functions: dict[str, list[Callable[..., Any]]] = {}
         for added in contributions.of_kind(Tools):
             functions.setdefault(added.toolset, []).extend(added.factory(self.workspace))
@@ -72,12 +80,11 @@ class Toolkit:
 
         added_names = [*functions, *(server.id for server in contributions.of_kind(McpServer))]
         added_names += ["skills"] if contributions.of_kind(Skill) else []
-        self.default_profile = Profile(tools=tuple(f"{name}.*" for name in added_names))
+        self.default_profile = Profile(tools=tuple(f"{glob.escape(n)}.*" for n in added_names))
         """What the default model runs under when no profile is named."""
         self._added_prompts = [prompt.source for prompt in contributions.of_kind(Prompt)]
-        self._prompts = {name: load_prompt(p.system_prompt) for name, p in config.profiles.items()}
-        for name, profile in config.profiles.items():
-            self._check_patterns(f"{setup.config_path or 'config'}: profiles.{name}", profile)
+        self._prompts = {n: load_prompt(p.system_prompt, load) for n, p in config.profiles.items()}
+        self._check_rules(setup, {*contributions.toolset_names})
         if added_names or any(profile.tools for profile in config.profiles.values()):
             importlib.import_module("agentpier.tools.arguments")
 
@@ -102,25 +109,30 @@ class Toolkit:
             raise ConfigError(f"Two toolsets are named `{name}`. Rename one of them.")
         self.toolsets[name] = toolset
 
-    def _check_patterns(self, at: str, profile: Profile) -> None:
-        denied = [rule.tool for rule in profile.deny]
-        lists = {
-            "tools": profile.tools,
-            "deny": denied,
-            "approve": profile.approve,
-            "rate_limits": profile.rate_limits,
-        }
-        names = self.names_for(profile.runner or self._default_runner)
-        for key, patterns in lists.items():
-            for pattern in patterns:
-                if not named_toolsets(names, [pattern]):
+    def _check_rules(self, setup: Setup, contributed: set[str]) -> None:
+        """What code adds can be taken back, and a server's tools can change: those only warn."""
+        at, profiles = setup.config_path or "config", setup.config.profiles
+        for profile_name, profile in profiles.items():
+            names = self.names_for(profile.runner or self._default_runner)
+            for key, pattern, _ in rules_of(profile):
+                if not named_toolsets([*names, *contributed], [pattern]):
                     name = pattern.partition(".")[0]
                     near = difflib.get_close_matches(name, names, 1)
                     hint = f" Did you mean `{near[0]}`?" if near else ""
                     raise ConfigError(
-                        f"{at}.{key}: `{pattern}` names no toolset.{_NEEDS.get(name, hint)} "
+                        f"{at}: profiles.{profile_name}.{key}: `{pattern}` names no toolset."
+                        f"{_NEEDS.get(name, hint)} "
                         f"Patterns are `toolset.tool`; the toolsets are {', '.join(names)}."
                     )
+        fixed = {
+            name: toolset.tools
+            for name, toolset in self.toolsets.items()
+            if isinstance(toolset, FunctionToolset) and name not in contributed
+        }
+        for rule, problem in idle_rules(profiles, dict.fromkeys(self.names) | fixed):
+            # A pattern such as `*.delete_*` may be a precaution against tools to come.
+            if not rule.pattern.startswith("*"):
+                raise ConfigError(f"{at}: {problem}")
 
 
 class Offer:
@@ -147,11 +159,6 @@ class Offer:
         return self._menu
 
 
-def named_toolsets(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
-    heads = [pattern.partition(".")[0].lower() for pattern in patterns]
-    return [n for n in names if any(fnmatchcase(n.partition(".")[0].lower(), h) for h in heads)]
-
-
 def _trusted_files(config: Config, servers: Iterable[McpServerConfig]) -> list[Path]:
     """A model that could write a server's program could run code at the server's next start.
 
@@ -168,10 +175,10 @@ def _trusted_files(config: Config, servers: Iterable[McpServerConfig]) -> list[P
     return [*filter(os.path.isfile, programs), *authorities]
 
 
-def _load_gates(paths: Sequence[Path]) -> list[FunctionGate]:
+def _load_gates(paths: Sequence[Path], load: Load) -> list[FunctionGate]:
     gates = []
     for path in paths:
-        if not (found := list(filter(is_gate, vars(load_module(path)).values()))):
+        if not (found := list(filter(is_gate, vars(load(path)).values()))):
             raise ConfigError(f"{path} has no gates. Put @agentpier.gate above a function.")
         gates += [FunctionGate(function) for function in found]
     return gates
