@@ -251,3 +251,31 @@ alias = total
 def test_a_function_that_cannot_be_a_tool_is_reported(tmp_path, source, message):
     with pytest.raises(ConfigError, match=rf"shop\.py.*{message}"):
         load_tools(put(tmp_path, {"shop.py": IMPORT + source}))
+
+
+@pytest.mark.parametrize(
+    ("parameter", "before", "after"),
+    [
+        ("x={}", "1", "True"),
+        ("x: Literal[{}]", "1", "True"),
+        ("x: Literal[{}]", "'a', 'b'", "'b', 'a'"),
+        ("x: Item", "int", "str"),
+        ("x: list['Item']", "int", "str"),
+        ("x: int", "'One'", "'Two'"),
+    ],
+)
+def test_an_edit_shows_although_the_earlier_tools_are_in_use(tmp_path, parameter, before, after):
+    def load(value):
+        source = f"""
+from typing import Literal
+from pydantic import BaseModel
+class Item(BaseModel):
+    size: {value if "Item" in parameter else "int"}
+@tool
+def f({parameter.format(value)}):
+    ":param x: {value if parameter == "x: int" else "Any"}"
+"""
+        return load_tools(put(tmp_path, {"shop.py": IMPORT + source}))
+
+    first, second = load(before), load(after)
+    assert repr(first.tools) != repr(second.tools)

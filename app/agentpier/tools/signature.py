@@ -3,9 +3,11 @@
 import inspect
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from inspect import Parameter
-from typing import Annotated, Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from weakref import WeakValueDictionary
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -20,6 +22,10 @@ _PARAMETERS = re.compile(
     r"|^Parameters\n-+\n(?:.+\n)*\n?",  # NumPy
     re.MULTILINE,
 )
+_SCALARS = (str, int, float, bool, NoneType)
+
+Fields = dict[str, tuple[Any, Any]]
+"""Each parameter's annotation and default."""
 
 
 class _LeanSchema(GenerateJsonSchema):
@@ -29,14 +35,59 @@ class _LeanSchema(GenerateJsonSchema):
         return False  # A title repeats the name, and costs tokens in every request.
 
 
+class _Shape:
+    """Making one is most of what a tool costs to load."""
+
+    def __init__(self, fields: Fields, module: str) -> None:
+        # The prefix lets a parameter be called `schema`, `_id` or `model_config`.
+        prefixed: dict[str, Any] = {
+            f"arg_{name}": (Annotated[hint, Field(alias=name)], default)
+            for name, (hint, default) in fields.items()
+        }
+        config = ConfigDict(extra="forbid")
+        self.model = create_model("Arguments", __config__=config, __module__=module, **prefixed)
+        self.schema: Json = self.model.model_json_schema(schema_generator=_LeanSchema)
+        del self.schema["title"]
+
+
+_shapes: WeakValueDictionary[str, _Shape] = WeakValueDictionary()
+"""Those in use, so that a rebuild finds the ones of the runtime that it replaces."""
+
+
+def _shape(fields: Fields, module: str) -> _Shape:
+    # An edit can change a user's class or default without changing how it prints.
+    if all(_is_plain(hint) and _is_constant(default) for hint, default in fields.values()):
+        key = repr(fields)
+        return _shapes.get(key) or _shapes.setdefault(key, _Shape(fields, module))
+    return _Shape(fields, module)
+
+
+def _is_plain(hint: Any) -> bool:
+    if (origin := get_origin(hint)) is Literal:
+        return all(map(_is_constant, get_args(hint)))
+    if origin in (list, dict, Union, UnionType):
+        return all(map(_is_plain, get_args(hint)))
+    return hint in (*_SCALARS, list, dict, Any)
+
+
+def _is_constant(value: object) -> bool:
+    return value is ... or type(value) in _SCALARS
+
+
+@lru_cache(maxsize=10_000)
+def _described_parameters(docstring: str) -> list[tuple[str, str]]:
+    import docstring_parser
+
+    entries = docstring_parser.parse(docstring).params
+    return [(e.arg_name, " ".join(e.description.split())) for e in entries if e.description]
+
+
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        import docstring_parser
-
         self._signature = inspect.signature(function, eval_str=True)
         source = function.func if isinstance(function, partial) else function
         self._context_names: list[str] = []
-        fields: dict[str, Any] = {}
+        fields: Fields = {}
         for name, parameter in self._signature.parameters.items():
             if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
                 raise TypeError(f"`{parameter}` has no schema; name each parameter")
@@ -47,30 +98,23 @@ class Signature:
                 self._context_names.append(name)
                 continue
             default = ... if parameter.default is Parameter.empty else parameter.default
-            # The prefix lets a parameter be called `schema`, `_id` or `model_config`.
-            fields[f"arg_{name}"] = (Annotated[hint, Field(alias=name)], default)
-        self._model = create_model(
-            "Arguments",
-            __config__=ConfigDict(extra="forbid"),
-            __module__=source.__module__,
-            **fields,
-        )
+            fields[name] = (hint, default)
+        self._shape = _shape(fields, source.__module__)
 
         docstring = inspect.getdoc(source) or ""
         # The parser's own description ends at the first section, losing any advice after it.
         self.description = _PARAMETERS.sub("", f"{docstring}\n").strip() or None
-        self.schema: Json = self._model.model_json_schema(schema_generator=_LeanSchema)
-        del self.schema["title"]
-        for entry in docstring_parser.parse(docstring).params:
-            if entry.description and entry.arg_name in self.schema["properties"]:
-                described = self.schema["properties"][entry.arg_name]
-                described.setdefault("description", " ".join(entry.description.split()))
+        properties = dict(self._shape.schema["properties"])
+        for name, description in _described_parameters(docstring):
+            if name in properties and "description" not in properties[name]:
+                properties[name] = properties[name] | {"description": description}
+        self.schema = self._shape.schema | {"properties": properties}
 
     def bind(self, arguments: Json, context: ToolContext) -> inspect.BoundArguments:
         """The model's arguments as the annotated types, with the context where it is asked for."""
         try:
             # As JSON, so that even a strict model takes a date from a string.
-            converted = self._model.model_validate_json(to_json(arguments))
+            converted = self._shape.model.model_validate_json(to_json(arguments))
         except ValidationError as error:
             problems = [
                 f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
