@@ -41,6 +41,10 @@ def grows(heard):
     return positions == sorted(set(positions))
 
 
+def dropped(heard):
+    return [msgspec.json.decode(text)["count"] for _, text in heard if "events.dropped" in text]
+
+
 async def healthy(*states):
     await eventually(lambda: not any(state.problem for state in states))
 
@@ -69,10 +73,45 @@ async def test_positions_grow_through_a_restart_and_own_frames_never_stop(deploy
     await server.start()
     await healthy(first, second)
     second.relay.send(frame("after"))
-    await eventually(lambda: len(here) == 3 and len(there) == 2)
+    await eventually(lambda: len(here) == len(there) == 3)
     assert [text for _, text in here] == ["before", "during", "after"]
-    assert there == [here[0], here[2]]
-    assert grows(here)
+    assert [entry for entry in there if entry in here] == [here[0], here[2]]
+    assert dropped(there) == [1]
+    assert grows(here) and grows(there)
+
+
+async def test_a_replica_is_told_what_was_trimmed_before_it_looked(deployment, monkeypatch):
+    monkeypatch.setattr(relay, "STREAM_BYTES", 25_000)
+    first = await deployment.open()
+    here = heard_by(first)
+    for n in range(5):
+        first.relay.send(frame("x" * 10_000))
+        await eventually(lambda: len(here) > n)  # noqa: B023
+    notice, *kept = heard_by(await deployment.open())
+    assert (dropped([notice]), kept) == ([3], here[3:])
+    assert notice[0] == here[2][0], "whoever resumes from here has missed nothing"
+
+
+async def test_a_replica_that_was_cut_off_still_hears_all_of_the_others(
+    deployment, server, monkeypatch
+):
+    first, second = await deployment.pair()
+    await server.call("ACL", "SETUSER", "cut", "on", ">pw", "~*", "&*", "+@all")
+    monkeypatch.setattr(server, "url", server.url.replace("//", "//cut:pw@"))
+    cut_off = await deployment.open()
+    monkeypatch.undo()
+    heard, elsewhere = heard_by(cut_off), heard_by(second)
+    await server.call("ACL", "SETUSER", "cut", "off")
+    await server.call("CLIENT", "KILL", "USER", "cut")
+    await eventually(lambda: cut_off.relay.line.problem)
+    first.relay.send(frame("theirs"))
+    await eventually(lambda: elsewhere)
+    cut_off.relay.send(frame("own"))
+    await eventually(lambda: heard)
+    await server.call("ACL", "SETUSER", "cut", "on")
+    await eventually(lambda: len(heard) == len(elsewhere) == 2)
+    assert ([text for _, text in heard], dropped(elsewhere)) == (["own", "theirs"], [1])
+    assert grows(heard)
 
 
 async def test_a_burst_past_the_bound_is_reported(state):
@@ -163,6 +202,20 @@ async def test_a_live_replicas_holds_return_and_a_dead_ones_expire(deployment, s
     await eventually(lambda: held(0))
 
 
+async def test_a_server_that_forgot_everything_grants_nothing_twice(deployment, server):
+    first, second = await deployment.pair()
+    first.ledger.spend("a", ["total"], 5)
+    await first.ledger.pump.flush()
+    await first.ledger.hold("a", Demand(10, 3, 3, 3, "total"))
+    server.kill()
+    first.ledger.spend("a", ["total"], 2)
+    await eventually(lambda: first.problem and second.problem)
+    await server.start()
+    await healthy(second)
+    refused = await second.ledger.hold("a", Demand(10, period="total"))
+    assert (refused.amount, refused.before) == (0, Standing(7, 3))
+
+
 async def test_a_full_server_is_reported_and_recovers(state, server):
     await server.call("CONFIG", "SET", "maxmemory", "1")
     state.history.add(finished_run())
@@ -194,7 +247,13 @@ async def test_a_password_is_used_and_never_shown(deployment, server):
 
 
 @pytest.mark.parametrize(
-    "url", ["127.0.0.1:1", "valkey://:pw@127.0.0.1:x", "valkey://127.0.0.1:1?a=1"]
+    "url",
+    [
+        "127.0.0.1:1",
+        "valkey://:pw@127.0.0.1:x",
+        "valkey://127.0.0.1:1?a=1",
+        "valkey://127.0.0.1:1/staging",
+    ],
 )
 async def test_a_bad_url_is_a_config_error(tmp_path, url):
     with pytest.raises(ConfigError, match="AP_VALKEY_URL is not valid"):

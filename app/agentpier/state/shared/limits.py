@@ -1,5 +1,7 @@
 """Rates, holds and spend, each changed by one script so that replicas cannot race."""
 
+import asyncio
+import math
 import secrets
 import time
 from collections import Counter
@@ -14,6 +16,8 @@ from agentpier.state.shared.link import Link
 HOLD_SECONDS = 20.0
 """How long a hold outlives its replica. A live one renews it four times as often."""
 _WRITE_DELAY = 0.1
+_REGROUP_SECONDS = 1.0
+"""How long, once Valkey is back, the other replicas get to tell it what they hold and spent."""
 
 _TAKE = """
 local key, amount, limit = prefix .. 'rate:' .. ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
@@ -74,8 +78,19 @@ if #spent > 0 and call('GET', last_batch) ~= ARGV[3] then
 end
 for _, hold in ipairs(released) do drop(hold[1], hold[2]) end
 for _, hold in ipairs(renewed) do keep(hold[1], hold[2], hold[3], ARGV[4]) end
+local totals = {}
+for i, s in ipairs(spent) do
+  totals[i] = {s[1], s[2], call('HGET', prefix .. 'spend:' .. s[1], s[2]) or 0}
+end
+return totals
 """
 )
+_REMIND = """
+for _, s in ipairs(cjson.decode(ARGV[1])) do
+  local key = prefix .. 'spend:' .. s[1]
+  if tonumber(call('HGET', key, s[2]) or 0) < tonumber(s[3]) then call('HSET', key, s[2], s[3]) end
+end
+"""
 
 
 class SharedRates:
@@ -91,7 +106,10 @@ class SharedRates:
 
 
 class SharedLedger:
-    """While Valkey is away, spend and releases wait in memory and no hold is granted."""
+    """While Valkey is away, spend and releases wait in memory and no hold is granted.
+
+    It may come back having forgotten, so each replica then repeats its holds and the sums it saw.
+    """
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -102,10 +120,16 @@ class SharedLedger:
         self._batch: bytes | None = None
         self._serial = 0
         self._renewed_at = time.monotonic()
+        self._seen: dict[tuple[str, str], int] = {}
+        self._must_remind = False
+        self._regrouped_at = -math.inf
         self.pump = Pump("Spend", self._write, _WRITE_DELAY, idle=HOLD_SECONDS / 4)
+        link.on_return = self._regroup
 
     async def hold(self, account: str, demand: Demand) -> Hold:
         self._link.line.check()
+        if (wait := self._regrouped_at - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
         if self.pump.problem:
             await self.pump.commit()
         id = secrets.token_hex(8)
@@ -117,6 +141,8 @@ class SharedLedger:
             self.pump.nudge()
             raise
         hold = Hold(id, account, amount, Standing(*before))
+        if demand.period:
+            self._seen[account, demand.period] = hold.before.spent
         if amount:
             self._holds[id] = hold
         return hold
@@ -135,7 +161,16 @@ class SharedLedger:
         await self.pump.commit()
         return Standing(*await self._link.run(_STANDING, account, period or ""))
 
+    def _regroup(self) -> None:
+        self._must_remind, self._renewed_at = True, -math.inf
+        self._regrouped_at = time.monotonic() + _REGROUP_SECONDS
+        self.pump.nudge()
+
     async def _write(self) -> None:
+        if self._must_remind:
+            sums = [(*cell, str(amount)) for cell, amount in self._seen.items()]
+            await self._link.run(_REMIND, encode(sums))
+            self._must_remind = False
         if self._batch:
             await self._send(self._batch)
         renewed = []
@@ -152,5 +187,7 @@ class SharedLedger:
     async def _send(self, batch: bytes) -> None:
         """A batch whose answer is lost goes again; its serial stops it from counting twice."""
         self._batch = batch
-        await self._link.run(_SETTLE, batch, self._id, self._serial, HOLD_SECONDS)
+        totals = await self._link.run(_SETTLE, batch, self._id, self._serial, HOLD_SECONDS)
         self._batch = None
+        for account, period, total in totals:
+            self._seen[account.decode(), period.decode()] = int(total)

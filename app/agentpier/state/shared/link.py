@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import re
 import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from valkey.asyncio import ConnectionPool
 from valkey.asyncio.connection import AbstractConnection
@@ -43,6 +45,10 @@ class Address:
         try:
             self._pool = ConnectionPool.from_url(url, socket_timeout=TIMEOUT)
             self.database = self.connection().db
+            # The library takes any other path for database 0, where another deployment may be.
+            parts = urlsplit(url)
+            if parts.scheme != "unix" and not re.fullmatch(r"/?\d*/?", parts.path):
+                raise ValueError
         except (ValueError, TypeError, ValkeyError):
             # The library's message may quote the URL, and so its password.
             raise ConfigError(
@@ -126,6 +132,8 @@ class Link:
         self._replies: deque[asyncio.Future[Any]] = deque()
         self._has_work = asyncio.Event()
         self._refusal: str | None = None
+        self.on_return: Callable[[], None] = lambda: None
+        """Called when Valkey answers after a failure, before any command is sent."""
         self.line = Line(address, self._serve, self._fail_all)
 
     @property
@@ -150,6 +158,8 @@ class Link:
         loop = asyncio.get_running_loop()
         while True:
             await self._greet(connection)
+            if self.line.problem and self.line.tried.is_set():
+                self.on_return()
             self.line.ready()
             beat = loop.call_later(HEARTBEAT, self._has_work.set)
             try:

@@ -1,12 +1,12 @@
 """Every replica's events in one stream, a batch to an entry.
 
 A batch's first position is the server's clock in microseconds, or one past the last position if
-that is later. So positions keep growing through a restart that loses the stream.
+that is later. So positions keep growing through a restart that loses the stream. An entry also
+says how many frames came before it, which tells a reader what was trimmed before it could look.
 """
 
 import secrets
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +24,6 @@ STREAM_BYTES = 32 << 20
 STREAM_SECONDS = 300
 _FRAME_OVERHEAD = 150
 _BACKLOG_ENTRIES = 1000
-_BACKLOG_FRAMES = 10_000
 _WRITE_DELAY = 0.025
 """Each batch wakes every replica, so this bounds what a few streams cost all the others."""
 _STREAM = f"{PREFIX}events"
@@ -37,9 +36,12 @@ local batch, frames, count, floor, max_bytes, seconds = unpack(ARGV)
 local stream = prefix .. 'events'
 local totals, sizes = stream .. ':totals', stream .. ':sizes'
 local now = micros()
-local first = math.max(now, (call('HGET', totals, 'last') or 0) + 1, floor + 1)
-call('XADD', stream, int(first) .. '-0', batch, frames)
-call('HSET', totals, 'last', int(first + count - 1))
+local saved = call('HMGET', totals, 'last', 'count')
+local last, before = saved[1] or 0, saved[2] or 0
+local first = math.max(now, last + 1, floor + 1)
+local place = table.concat({last, before, count}, ' ')
+call('XADD', stream, int(first) .. '-0', batch, frames, 'place', place)
+call('HSET', totals, 'last', int(first + count - 1), 'count', int(before + count))
 call('RPUSH', sizes, int(first) .. ' ' .. #frames)
 local bytes = call('HINCRBY', totals, 'bytes', #frames)
 for _ = 1, 1000 do
@@ -62,20 +64,24 @@ class SharedRelay:
         self._outbox: list[Frame] = []
         self._outbox_bytes = 0
         self._dropped = 0
+        self._unshared = 0
+        """Frames that only this replica's subscribers got, of which the others must be told."""
         self._unechoed: dict[bytes, tuple[list[Frame], int]] = {}
         """Batches that were sent and have not come back yet, with their sizes."""
         self._room = MAX_PENDING_BYTES
         self._position = 0
         self._last_entry: bytes | None = None
-        self._early: deque[tuple[int, Frame]] = deque(maxlen=_BACKLOG_FRAMES)
+        self._counted = 0
+        self._early: list[tuple[int, Frame]] = []
         self._deliver: Callable[[int, Frame], None] = lambda *early: self._early.append(early)
-        self.pump = Pump("Events", self._write, _WRITE_DELAY)
+        self.pump = Pump("Events", self._write, _WRITE_DELAY, idle=HEARTBEAT)
         self.line = Line(address, self._read, self._deliver_here)
 
     def listen(self, deliver: Callable[[int, Frame], None]) -> None:
         self._deliver = deliver
-        while self._early:
-            deliver(*self._early.popleft())
+        for early in self._early:
+            deliver(*early)
+        self._early.clear()
 
     def send(self, frame: Frame) -> None:
         size = len(frame.data) + _FRAME_OVERHEAD
@@ -89,10 +95,11 @@ class SharedRelay:
     async def _write(self) -> None:
         frames, size = self._outbox, self._outbox_bytes
         if self._dropped:
-            notice = EventsDropped(self._dropped, time=time.time())
-            frames.append(Frame(notice.type, None, None, None, encode(notice)))
-        if not frames:
+            frames.append(_notice(self._dropped))
+        if not frames and (self.line.problem or not self._unshared):
             return
+        unshared = self._unshared
+        sent = [_notice(unshared), *frames] if unshared else frames
         self._outbox, self._outbox_bytes, self._dropped = [], 0, 0
         self._serial += 1
         batch = b"%b:%d" % (self._id, self._serial)
@@ -100,9 +107,11 @@ class SharedRelay:
         self._room -= size
         try:
             self.line.check()
-            terms = (len(frames), self._position, STREAM_BYTES, STREAM_SECONDS)
-            await self._link.run(_APPEND, batch, msgpack.encode(frames), *terms)
+            terms = (len(sent), self._position, STREAM_BYTES, STREAM_SECONDS)
+            await self._link.run(_APPEND, batch, msgpack.encode(sent), *terms)
+            self._unshared = 0
         except StateUnavailable:
+            self._unshared += len(frames)
             self._deliver_here()
 
     async def _read(self, connection: Connection) -> None:
@@ -116,15 +125,20 @@ class SharedRelay:
                 self._receive(entries)
 
     def _receive(self, entries: list[Any]) -> None:
-        for self._last_entry, (batch, data) in entries:
+        for self._last_entry, (batch, data, _, place) in entries:
             first = int(self._last_entry.partition(b"-")[0])
+            previous, before, count = map(int, place.split())
+            if before > self._counted:
+                self._deliver_from(previous, [_notice(before - self._counted)])
+            self._counted = before + count
             if not batch.startswith(self._id):
                 self._deliver_from(first, _decode(data))
             elif batch in self._unechoed:
-                self._deliver_from(first, self._take(batch))
+                frames = self._take(batch)
+                self._deliver_from(first + count - len(frames), frames)
 
     def _deliver_here(self) -> None:
-        """Stop waiting for echoes. These positions fit in the gap before the server's next one."""
+        """Stop waiting for echoes, and use the gap before the server's next position."""
         for batch in list(self._unechoed):
             last = self._position or time.time_ns() // 1000
             self._deliver_from(last + 1, self._take(batch))
@@ -136,6 +150,10 @@ class SharedRelay:
 
     def _deliver_from(self, first: int, frames: list[Frame]) -> None:
         for position, frame in enumerate(frames, first):
-            if position > self._position:
-                self._position = position
-                self._deliver(position, frame)
+            self._position = max(position, self._position + 1)
+            self._deliver(self._position, frame)
+
+
+def _notice(count: int) -> Frame:
+    notice = EventsDropped(count, time=time.time())
+    return Frame(notice.type, None, None, None, encode(notice))
