@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentpier.core.errors import ConfigError
 from agentpier.core.messages import Message, Text
 from agentpier.core.models import ModelInfo, Rates
 from agentpier.core.parts import Usage
@@ -97,7 +98,9 @@ async def test_tpm_counts_what_was_used_not_what_was_reserved(team_with, upstrea
         assert (await team.raw(max_tokens=900)).headers["x-ratelimit-limit-tokens"] == "1000"
     upstream.script(Reply("Long.", output_tokens=5000))
     await team.raw()
-    assert (await team.refusal()).response.headers["x-ratelimit-remaining-tokens"] == "0"
+    error = await team.refusal(max_tokens=100)
+    assert error.response.headers["x-ratelimit-remaining-tokens"] == "0"
+    assert "needs 104 with its `max_tokens`" in error.message
 
 
 async def test_a_prompt_that_can_never_fit_is_not_worth_a_retry(team_with):
@@ -191,6 +194,61 @@ async def test_a_model_without_a_price_is_refused_to_a_budgeted_key(team_with, u
     )
     assert upstream.requests == []
     await team.raw("openai/x", key="free-key")
+
+
+async def test_a_dearer_service_is_not_sold_to_a_budget_at_the_usual_price(team_with, upstream):
+    team = await team_with(budget_usd=100)
+    error = await team.refusal(openai.PermissionDeniedError, service_tier="priority")
+    assert (error.code, error.param, upstream.requests) == ("model_not_priced", "service_tier", [])
+    await team.raw(service_tier="flex")
+    await team.raw(service_tier="priority", key="free-key")
+
+
+@pytest.mark.parametrize("server", ["local"], indirect=True)
+async def test_two_gateways_on_one_data_directory_share_a_budget(start, env, upstream, tmp_path):
+    env |= {"AP_DATA_DIR": str(tmp_path / "data")}
+    first, second = [Team([await start(config(budget_usd=0.01), env)]) for _ in range(2)]
+    finish = asyncio.Event()
+    answer = upstream._play
+
+    async def held_back(*arguments):
+        await finish.wait()
+        return await answer(*arguments)
+
+    upstream._play = held_back
+    running_call = asyncio.create_task(first.raw(max_tokens=5))
+    await eventually(lambda: upstream.requests)
+    error = await second.refusal(openai.InternalServerError, max_tokens=5)
+    assert "AP_VALKEY_URL" in error.message
+    finish.set()
+    await running_call
+
+    async def status(team):
+        try:
+            return (await team.raw(max_tokens=5)).status_code
+        except openai.APIStatusError as error:
+            return error.status_code != 503 and error.status_code
+
+    assert await eventually(lambda: status(second)) == 200
+    assert await eventually(lambda: status(first)) == 429
+    assert (await first.balance())["spent_usd"] == 0.01
+
+
+@pytest.mark.parametrize("server", ["local"], indirect=True)
+async def test_allowing_a_tier_allows_auto_while_it_means_that_tier(team_with, env):
+    team = await team_with(models=["sonnet"])
+    for model in ("sonnet", "Sonnet", "auto"):
+        await team.raw(model)
+    await team.refusal(openai.PermissionDeniedError, model="haiku")
+    env["AP_TIER"] = "opus"
+    team = await team_with(models=["sonnet"])
+    await team.refusal(openai.PermissionDeniedError, model="auto")
+
+
+@pytest.mark.parametrize("key", ["\u201cpasted\u201d", "two\nlines"])
+async def test_a_key_that_no_client_can_send_is_a_config_error(start, key):
+    with pytest.raises(ConfigError, match=r"keys\.team\.key has a character"):
+        await start({"keys": {"team": {"key": key}}})
 
 
 async def test_spend_without_a_budget_counts_after_a_restart_with_one(tmp_path, env):

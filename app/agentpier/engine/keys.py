@@ -1,29 +1,43 @@
 """Who a key belongs to, and which models it may use."""
 
 import hashlib
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from agentpier.config.schema import KeyConfig
 from agentpier.config.setup import Setup
-from agentpier.core.errors import ConfigError, Forbidden, Unauthorized
+from agentpier.core.errors import ConfigError, Forbidden, ProviderNotConfigured, Unauthorized
 from agentpier.core.request import ADMIN, Caller
-from agentpier.routing.route import Route
+from agentpier.providers.vendors import TIERS
+from agentpier.routing.ladder import tier_model
+from agentpier.routing.resolver import AUTO
+from agentpier.routing.route import Route, Snapshot
 
 
 def digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
+def _configured(key: str, where: str) -> str:
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(
+            f"{where} has a character that clients cannot send, such as a curly quote, an accent "
+            "or a line break. Use printable ASCII."
+        )
+    return digest(key)
+
+
 class Keyring:
     def __init__(self, setup: Setup) -> None:
+        self._snapshot = Snapshot(setup, {})
         self.limits: dict[str, KeyConfig] = setup.config.keys
         self._callers: dict[str, Caller] = {}
         if setup.settings.api_key:
-            self._callers[digest(setup.settings.api_key)] = ADMIN
+            self._callers[_configured(setup.settings.api_key, "AP_API_KEY")] = ADMIN
         for name, key in self.limits.items():
             if name == ADMIN.name:
                 raise ConfigError(f"keys.{name}: that name is AP_API_KEY's. Choose another.")
-            hashed = key.sha256 or digest(key.key or "")
+            hashed = key.sha256 or _configured(key.key or "", f"keys.{name}.key")
             if other := self._callers.get(hashed):
                 raise ConfigError(f"keys.{name} has the same key as `{other.name}`.")
             self._callers[hashed] = Caller(name, False, key.can_approve, key.can_scrape)
@@ -51,6 +65,15 @@ class Keyring:
         patterns = key.models if (key := self.limits.get(caller.name)) else ()
         target = route.targets[0]
         names = [route.name] if route.profile else [route.name, f"{target.provider}/{route.name}"]
+        if asked.lower() in (AUTO, *TIERS) and not route.profile:
+            with suppress(ProviderNotConfigured):  # That provider has no tiers.
+                names += [
+                    tier
+                    for tier in TIERS
+                    if tier in patterns
+                    and tier not in self._snapshot.setup.config.profiles
+                    and tier_model(target.provider, tier, self._snapshot) == route.name
+                ]
         return asked in patterns or any(fnmatchcase(n, p) for n in names for p in patterns)
 
     def check(self, caller: Caller, asked: str, route: Route) -> None:

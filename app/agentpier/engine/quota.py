@@ -18,6 +18,8 @@ from agentpier.engine.quote import Quote, to_nanos, to_usd
 from agentpier.state.interface import Allowance, Demand, Hold, State
 
 _DAY = 86_400
+_DEARER_SERVICE = {"service_tier": "priority", "speed": "fast"}
+"""Fields with which a caller buys the same tokens at a higher price than the catalogue's."""
 
 
 class Quotas:
@@ -128,6 +130,15 @@ class Lease:
                 code="model_not_priced",
                 param="model",
             )
+        asked = request.native.fields if request.native else {}
+        for field, value in _DEARER_SERVICE.items():
+            if asked.get(field) == value:
+                raise Forbidden(
+                    f"The key `{self._name}` has a budget, and the price of `{field}: {value}` is "
+                    f"not known. Leave `{field}` out.",
+                    code="model_not_priced",
+                    param=field,
+                )
         quote = Quote(model, request)
         if not quote.most:
             return None
@@ -180,8 +191,9 @@ class Lease:
             raise self._unchecked(error) from error
         self._headers.update(_rate_headers(unit, limit, allowance))
         if not allowance.granted:
+            needed = f", and this call needs {amount} with its `max_tokens`" * (unit == "tokens")
             raise RateLimited(
-                f"Rate limit reached for the key `{self._name}`: {limit} {unit} a minute. "
+                f"Rate limit reached for the key `{self._name}`: {limit} {unit} a minute{needed}. "
                 f"Try again in {_duration(allowance.reset_seconds)}.",
                 retry_after=math.ceil(allowance.reset_seconds),
                 headers=self._headers,

@@ -1,15 +1,20 @@
 """Rates and holds in memory, which one event loop makes atomic; spend in the file as well."""
 
+import fcntl
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
+from agentpier.core.errors import StateUnavailable
 from agentpier.state.buckets import allowance
 from agentpier.state.interface import Allowance, Demand, Hold, Standing
-from agentpier.state.local.database import Database, insert
+from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.pump import Pump
 
 _WRITE_DELAY = 0.1
+_LOCK_NAME = "budgets.lock"
 _ADD_SPEND = """INSERT INTO spend VALUES {rows}
     ON CONFLICT DO UPDATE SET amount = amount + excluded.amount"""
 
@@ -36,16 +41,34 @@ class LocalRates:
 
 
 class LocalLedger:
+    """Another process on the same file cannot see these holds, so only one at a time holds money.
+
+    It keeps a lock from its first hold until all are released and their spend is saved.
+    """
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._held: Counter[str] = Counter()
-        self._spent: Counter[tuple[str, str | None]] = Counter()
+        self._spent: Counter[tuple[str, str]] = Counter()
         self._unsaved: Counter[tuple[str, str]] = Counter()
-        self._is_loaded = False
+        self._version: int | None = None
+        self._lock: int | None = None
+        self._asking = 0
         self.pump = Pump("Spend", self._write, _WRITE_DELAY)
 
     async def hold(self, account: str, demand: Demand) -> Hold:
-        before = await self.standing(account, demand.period)
+        self._asking += bool(demand.period)
+        try:
+            before = await self.standing(account, demand.period)
+        finally:
+            self._asking -= bool(demand.period)
+            self._unlock_soon()
+        if demand.period and self._lock is None:
+            raise StateUnavailable(
+                "Another gateway process is spending budgets from the same AP_DATA_DIR. "
+                "To run several at once, set AP_VALKEY_URL.",
+                retry_after=1,
+            )
         free = demand.limit - before.spent - before.held
         amount = 0
         if free >= (demand.enough if before.held else demand.least):
@@ -61,20 +84,53 @@ class LocalLedger:
 
     async def release(self, hold: Hold) -> None:
         self._held[hold.account] -= hold.amount
+        self._unlock_soon()
 
     async def standing(self, account: str, period: str | None) -> Standing:
         # Spend that cannot be saved would be forgotten by a restart, so budgets wait for the file.
-        if period and (self.pump.problem or not self._is_loaded):
+        if period and (self.pump.problem or self._lock is None):
             await self.pump.commit()
-        return Standing(self._spent[account, period], self._held[account])
+        return Standing(self._spent[account, period or ""], self._held[account])
+
+    def _unlock_soon(self) -> None:
+        if self._lock is not None:
+            self.pump.nudge()
 
     async def _write(self) -> None:
-        if not self._is_loaded:
-            sql = "SELECT account, period, amount FROM spend"
-            saved = await self._database.read(lambda db: db.execute(sql).fetchall())
-            self._spent.update({(account, period): amount for account, period, amount in saved})
-            self._is_loaded = True
+        if self._lock is None:
+            self._lock, saved = await self._database.read(self._catch_up)
+            if saved is not None:
+                self._spent = saved + self._unsaved
         if batch := self._unsaved.copy():
             rows = [(*cell, amount) for cell, amount in batch.items()]
             await self._database.write(lambda db: insert(db, _ADD_SPEND, rows))
             self._unsaved -= batch
+        if self._lock is not None and not (self._asking or self._unsaved or +self._held):
+            os.close(self._lock)
+            self._lock = None
+
+    def _catch_up(self, db: Connection) -> tuple[int | None, Counter[tuple[str, str]] | None]:
+        """The lock if it is wanted and free, and all spend if another process may have added."""
+        lock = _try_lock(self._database.path.with_name(_LOCK_NAME)) if self._asking else None
+        try:
+            if (version := scalar(db, "PRAGMA data_version")) == self._version:
+                return lock, None
+            rows = db.execute("SELECT account, period, amount FROM spend").fetchall()
+        except BaseException:
+            if lock is not None:
+                os.close(lock)
+            raise
+        self._version = version
+        return lock, Counter({(account, period): amount for account, period, amount in rows})
+
+
+def _try_lock(path: Path) -> int | None:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(descriptor)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return descriptor
