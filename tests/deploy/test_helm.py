@@ -54,12 +54,26 @@ def test_the_chart_passes_a_strict_lint(helm):
         ({"secrets": {"AP_API_KEY": "made-up"}}, "secrets.AP_VALKEY_URL"),
         ({"secrets": SECRETS, "existingSecret": "mine"}, "not both"),
         ({"secrets": SECRETS, "serviceMonitor": MONITORED | {"secretKey": "K"}}, "secrets.K"),
+        ({"secrets": SECRETS | {"AP_API_KEY": 123456789012}}, "AP_API_KEY"),
+        ({"secrets": SECRETS, "replicaCount": 5}, "replicaCount"),
+        ({"secrets": SECRETS, "shutdown": {"drainSeconds": "60s"}}, "drainSeconds"),
+        ({"secrets": SECRETS, "env": {"AP_DRAIN_SECONDS": 120}}, "shutdown.drainSeconds"),
+        ({"secrets": SECRETS, "env": {"AP_PORT": 9000}}, "service.port"),
+        ({"secrets": SECRETS, "files": {"prompts/a.md": "Hi"}}, "prompts/a.md"),
     ],
 )
 def test_values_that_cannot_work_are_refused(render, values, told):
     with pytest.raises(subprocess.CalledProcessError) as failure:
         render(**values)
     assert told in failure.value.stderr
+
+
+def test_an_existing_config_file_can_be_passed_as_it_is(helm, tmp_path):
+    text = "# Ours\nprofiles:\n  helper: {model: sonnet}\n"
+    (path := tmp_path / "agentpier.yaml").write_text(text)
+    only = ("--show-only", "templates/configmap.yaml")
+    rendered = helm("template", "team", f"--set-file=config={path}", *only, secrets=SECRETS)
+    assert yaml.safe_load(rendered)["data"] == {"agentpier.yaml": text}
 
 
 def test_selectors_and_secrets_name_what_exists(render):

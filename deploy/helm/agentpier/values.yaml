@@ -18,8 +18,9 @@ env:
   AP_LOG_FORMAT: json
 
 # agentpier.yaml, where ${NAME} reads a variable. A change is picked up without a restart.
-config: {}
-# Files beside it, such as Python tools and prompts, by name.
+# Write it here, or pass --set-file config=agentpier.yaml.
+config:
+# Files beside it, such as Python tools and prompts, by a name without a folder.
 files: {}
 
 shutdown:

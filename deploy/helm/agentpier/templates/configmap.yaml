@@ -3,4 +3,5 @@ kind: ConfigMap
 metadata:
   {{- include "agentpier.metadata" . | nindent 2 }}
 data:
-  {{- merge (dict "agentpier.yaml" (toYaml .Values.config)) .Values.files | toYaml | nindent 2 }}
+  {{- $config := kindIs "string" .Values.config | ternary .Values.config (.Values.config | default dict | toYaml) }}
+  {{- merge (dict "agentpier.yaml" $config) .Values.files | toYaml | nindent 2 }}

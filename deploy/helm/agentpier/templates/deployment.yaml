@@ -1,4 +1,10 @@
 {{- $shutdown := .Values.shutdown }}
+{{- $instead := dict "AP_DRAIN_SECONDS" "shutdown.drainSeconds" "AP_PORT" "service.port" "AP_VALKEY_URL" "secrets or existingSecret" }}
+{{- range $name, $_ := .Values.env }}
+{{- with get $instead $name }}
+{{- fail (printf "Use %s in place of env.%s." . $name) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

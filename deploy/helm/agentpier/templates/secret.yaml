@@ -15,6 +15,6 @@ metadata:
   {{- include "agentpier.metadata" . | nindent 2 }}
 data:
   {{- range $name, $value := .Values.secrets }}
-  {{ $name }}: {{ toString $value | b64enc | quote }}
+  {{ $name }}: {{ b64enc $value | quote }}
   {{- end }}
 {{- end }}
