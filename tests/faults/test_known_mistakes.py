@@ -1,15 +1,18 @@
 """Mistakes that gateways are known for, where only a whole gateway can show their absence."""
 
 import asyncio
+import gc
 import json
 
 import pytest
 
+from agentpier.core.run import Run
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import eventually, function, openai_env, user
+from tests.support.kitchen import results, start_kitchen, started
 from tests.support.mcp_server import ScriptedServer
 from tests.support.process import serving
-from tests.support.upstream import KEY, Call, Failure, Reply
+from tests.support.upstream import KEY, Call, Failure, Raw, Reply, sse
 from tests.support.wires import WIRES, config_for
 
 NO_NETWORK = """
@@ -26,11 +29,15 @@ print("The network is off.", file=sys.stderr, flush=True)
 """
 
 
+def frames_of(response):
+    lines = response.text.splitlines()
+    return [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+
+
 async def test_reasoning_chunks_carry_no_finish_reason(start, upstream):
     gateway = await start(env=openai_env(upstream))
     upstream.script(Reply("It is noon.", reasoning="Let me see."))
-    lines = (await gateway.post(stream=True)).text.splitlines()
-    choices = [json.loads(line[6:])["choices"][0] for line in lines if line.startswith("data: {")]
+    choices = [frame["choices"][0] for frame in frames_of(await gateway.post(stream=True))]
     assert any(choice["delta"].get("reasoning_content") for choice in choices)
     assert [choice["finish_reason"] for choice in choices] == [None] * (len(choices) - 1) + ["stop"]
 
@@ -139,3 +146,96 @@ async def test_no_key_or_request_header_reaches_an_answer_or_any_record(tmp_path
     shown = str([events, gateway.log, gateway.output, [(r.headers, r.text) for r in seen]])
     assert not [secret for secret in secrets if secret in shown + str(fake.paths)]
     assert secrets[2] not in str(fake.headers)
+
+
+async def test_an_anthropic_error_after_some_text_is_a_frame_and_no_other_answer_follows(
+    start, upstream
+):
+    begun = {"id": "msg_1", "model": "m", "content": [], "usage": {"input_tokens": 3}}
+    events = {
+        "message_start": {"message": begun},
+        "content_block_start": {"index": 0, "content_block": {"type": "text", "text": ""}},
+        "content_block_delta": {"index": 0, "delta": {"type": "text_delta", "text": "Half"}},
+        "error": {"error": {"type": "overloaded_error", "message": "Overloaded"}},
+    }
+    async with WIRES["anthropic"][0]() as fake:
+        config = config_for("anthropic", fake)
+        config["profiles"]["it"]["fallbacks"] = ["openai/gpt-4o"]
+        gateway = await start(config, openai_env(upstream))
+        fake.script(Raw(b"".join(sse({"type": k, **v}, k) for k, v in events.items())))
+        *chunks, last = frames_of(await gateway.post("it", stream=True))
+    assert "".join(c["choices"][0]["delta"].get("content") or "" for c in chunks) == "Half"
+    assert "Overloaded" in last["error"]["message"]
+    assert not any(chunk["choices"][0]["finish_reason"] for chunk in chunks)
+    assert (len(fake.requests), upstream.requests) == (1, [])
+    assert gateway.events_of("agent.conversation.end")[0]["outcome"] == "error"
+
+
+async def test_a_call_in_a_stream_that_just_ends_is_not_run(start, upstream):
+    gateway = await start_kitchen(start, upstream)
+    upstream.default = Reply("Well.", calls=[Call("write", '{"path":"a"}')], cut_after=4)
+    assert frames_of(await gateway.post("helper", stream=True))[-1]["error"]
+    assert started(gateway) == []
+
+
+async def test_pings_fill_a_silence_after_the_first_words_and_during_a_tool(start, upstream):
+    gateway = await start_kitchen(start, upstream, env={"AP_PING_INTERVAL": "0.05"})
+    upstream.script(
+        Reply("Napping.", calls=[Call("nap", {"seconds": 0.5})]), Reply("Wide awake.", pace=0.3)
+    )
+    text = (await gateway.post("helper", stream=True)).text
+    assert ": ping" in text[text.index("Napping.") : text.index("Wide")]
+    assert ": ping" in text[text.index("Wide") : text.index(" awake.")]
+
+
+async def test_a_loop_goes_on_from_one_tool_to_the_next_under_a_required_choice(start, upstream):
+    gateway = await start_kitchen(start, upstream)
+    steps = [Call("add", {"a": 1, "b": 2}), Call("write", {"path": "3"})]
+    upstream.script(*(Reply(calls=[call]) for call in steps), Reply("Done."))
+    answer = await gateway.chat("helper", stream=True, tool_choice="required")
+    assert [name for name, _ in started(gateway)] == ["add", "write"]
+    assert [body.get("tool_choice") == "required" for body in upstream.requests] == [1, 0, 0]
+    assert (answer.choices[0].message.tool_calls, answer.usage.total_tokens) == (None, 45)
+
+
+async def test_long_tool_names_that_differ_only_at_the_end_reach_their_own_tools(start, upstream):
+    names = [f"{'long_' * 14}{end}" for end in "ab"] + ["dotted.name"]
+    code = "import agentpier\n" + "".join(
+        f"@agentpier.tool(name={name!r})\ndef f{n}() -> str:\n    return {name!r}\n"
+        for n, name in enumerate(names)
+    )
+    gateway = await start_kitchen(start, upstream, files={"kit.py": code})
+    upstream.script(
+        lambda body: Reply(calls=[Call(tool["function"]["name"]) for tool in body["tools"]]),
+        Reply("Done."),
+    )
+    await gateway.chat("helper")
+    assert sorted(results(upstream.last)) == sorted(names)
+
+
+async def test_served_model_names_become_labels_only_up_to_a_cap(start, upstream):
+    gateway = await start(env=openai_env(upstream))
+    upstream.default = Reply("Fine.")
+
+    async def series_after(numbers):
+        for n in numbers:
+            assert (await gateway.post(f"openai/made-up-{n}", user=f"user-{n}")).is_success
+        return len(await gateway.samples("agentpier_runs_total"))
+
+    assert 1 < await series_after(range(300)) == await series_after(range(300, 320))
+
+
+async def test_streams_and_failures_with_large_prompts_leave_no_run_or_task(start, upstream):
+    gateway = await start(env=openai_env(upstream))
+    upstream.default = lambda body: Reply("Fine.") if body.get("stream") else Failure(400)
+
+    async def held_after(rounds):
+        for _ in range(rounds):
+            await asyncio.gather(gateway.post(stream=True), gateway.post(prompt="word " * 20_000))
+        await gateway.http.get("/usage")
+        gc.collect()
+        return sum(type(thing) is Run for thing in gc.get_objects()), len(asyncio.all_tasks())
+
+    (runs, tasks), (later_runs, later_tasks) = await held_after(5), await held_after(50)
+    assert later_runs <= runs + 2
+    assert later_tasks <= tasks + 4
