@@ -1,9 +1,11 @@
 import asyncio
 import os
+import threading
 
 import pytest
 
 from agentpier.core.errors import ConfigError
+from agentpier.engine import supervisor
 from tests.support.gateway import eventually, openai_env
 from tests.support.kitchen import config, results, start_kitchen
 from tests.support.mcp_server import ScriptedServer
@@ -61,6 +63,25 @@ async def test_a_bad_edit_keeps_the_last_good_runtime(start, upstream, caplog, t
     gateway.write_config(config(system_prompt="Mended"))
     await prompt_becomes(gateway, upstream, "Mended")
     assert (await gateway.http.get("/runtime")).json()["status"] == "ready"
+
+
+@pytest.mark.parametrize("is_given_up", [False, True])
+async def test_a_file_that_hangs_holds_up_no_later_edit(start, upstream, monkeypatch, is_given_up):
+    gateway = await start_kitchen(start, upstream)
+    kit, began, release = gateway.directory / "kit.py", threading.Event(), threading.Event()
+    monkeypatch.setattr(threading, "hang", lambda: began.set() or release.wait(), raising=False)
+    good = kit.read_text()
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(supervisor, "DRAFT_SECONDS", 0 if is_given_up else 600)
+            kit.write_text("import threading; threading.hang()")
+            await eventually(began.is_set)
+            if is_given_up:
+                await eventually(lambda: "did not load" in (gateway.engine.runtimes.error or ""))
+        kit.write_text(f"{good}\n@tool\ndef fresh(): ...")
+        await prompt_becomes(gateway, upstream, "fresh")
+    finally:
+        release.set()
 
 
 async def test_a_burst_of_changes_is_one_build(start):

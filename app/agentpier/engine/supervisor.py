@@ -13,11 +13,13 @@ from agentpier.engine.runtime import Runtime, Services
 from agentpier.engine.watch import POLL_SECONDS, Stamps
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.telemetry.bus import EventBus
+from agentpier.tools.modules import call_user
 
 log = logging.getLogger(__name__)
 
 MERGE_SECONDS = 0.025
 DISCOVERY_SECONDS = 15
+DRAFT_SECONDS = 120
 
 
 class Supervisor:
@@ -117,7 +119,7 @@ class Supervisor:
             self._is_settled.set()
 
     async def _build(self, stamps: Stamps) -> Runtime:
-        blueprint = await asyncio.to_thread(draft, self._ingredients, stamps.add)
+        blueprint = await self._draft(stamps)
         before, after = self.current.setup, blueprint.snapshot.setup
         # Some editors empty or remove a file while they save it, and that would drop every key.
         is_blank = after.config_path is None or after.config == Config()
@@ -126,6 +128,24 @@ class Supervisor:
         runtime = Runtime(blueprint, self._ingredients, self._services, self.current)
         await runtime.discover()
         return runtime
+
+    async def _draft(self, stamps: Stamps) -> Blueprint:
+        """A user's Python file may hang as it loads. That holds up no later edit, and no exit."""
+        task = asyncio.create_task(call_user(draft, self._ingredients, stamps.add))
+        deadline = time.monotonic() + DRAFT_SECONDS
+        try:
+            while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
+                if await asyncio.to_thread(stamps.have_changed):
+                    raise ConfigError("A file changed while it was being read.")
+                if time.monotonic() > deadline:
+                    raise ConfigError(
+                        f"The Python files did not load within {DRAFT_SECONDS:g} s. Look for code "
+                        "outside a function that waits, in a tool, gate or prompt file."
+                    )
+            blueprint: Blueprint = task.result()
+            return blueprint
+        finally:
+            task.cancel()
 
     def _swap(self, runtime: Runtime) -> None:
         previous = self.lease()

@@ -17,7 +17,7 @@ class Stamps:
             self._stamps.setdefault(path, _stamp(path))
 
     def have_changed(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.copy().items())
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
