@@ -83,13 +83,31 @@ async def test_a_chain_with_a_deleted_turn_is_refused_rather_than_cut(stored):
         await take_turn(stored, 3)
 
 
-async def test_input_that_is_too_deep_to_store_fails_nothing(stored, memory):
-    items = []
+async def test_input_that_cannot_be_stored_fails_nothing(stored, memory):
+    deep = []
     for _ in range(100_000):
-        items = [items]
-    _, turn = await stored.recall({"input": items})
-    await stored.save(id_of(0), turn, b"{}")
+        deep = [deep]
+    for value in (deep, 10**30):
+        part = {"type": "input_text", "text": "Hi", "cache_control": {"ttl": value}}
+        _, turn = await stored.recall({"input": [{"role": "user", "content": [part]}]})
+        await stored.save(id_of(0), turn, b"{}")
     assert not memory.entries
+
+
+async def test_only_what_a_later_turn_reads_is_stored(stored):
+    item = {"role": "assistant", "content": "Hi"}
+    _, turn = await stored.recall({"input": [item | {"parsed": 10**30}]})
+    await stored.save(id_of(0), turn, b'{"output": []}')
+    assert (await stored.recall({"previous_response_id": id_of(0)}))[0] == [item]
+
+
+async def test_many_references_are_read_a_few_at_a_time(stored, memory):
+    for number in range(70):
+        await take_turn(stored, number)
+    memory.reads = 0
+    await stored.recall(body := {"input": [reference(number) for number in range(70)]})
+    assert [item["content"] for item in body["input"]] == conversation(70)[1::2]
+    assert memory.reads == 3
 
 
 async def test_references_are_resolved_in_one_read(stored, memory):

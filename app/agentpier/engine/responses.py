@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from agentpier.core.errors import InvalidRequest, NotFound, StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.core.request import Caller
-from agentpier.formats.codec import encode
 from agentpier.formats.responses.output import response_id_of
+from agentpier.formats.responses.schema import InputItem
 from agentpier.state.interface import Values
 
 logger = logging.getLogger(__name__)
@@ -37,15 +37,17 @@ class Turn(Struct, omit_defaults=True):
 
 
 class _Record(Struct):
+    """In MessagePack, which copies a long text where JSON would scan it for what to escape."""
+
     turn: Turn
-    response: Raw
+    response: bytes
 
 
 class _Output(Struct):
     output: list[Json]
 
 
-_read_record = msgspec.json.Decoder(_Record).decode
+_read_record = msgspec.msgpack.Decoder(_Record).decode
 _read_output = msgspec.json.Decoder(_Output).decode
 
 
@@ -72,8 +74,8 @@ class StoredResponses:
         if not previous or not isinstance(previous, str):
             return [], turn
         chain = await self._chain(previous)
-        earlier = [item for link in chain for item in (*link.turn.items, *_output_of(link))]
-        latest = chain[-1].turn
+        earlier = [item for link in chain for item in link.items]
+        latest = chain[-1]
         if turn.began - latest.began > self._ttl / 2:
             # A conversation that is still going must not lose its start: this turn takes it over.
             turn.items = earlier + turn.items
@@ -84,16 +86,18 @@ class StoredResponses:
 
     async def save(self, id: str, turn: Turn, response: bytes) -> None:
         """The answer has been paid for, so the client gets it even if it cannot be stored."""
+        # Clients send much that is never read, such as the parsed copy of an answer.
+        turn.items = msgspec.convert(turn.items, list[InputItem])
         try:
-            record = encode(_Record(turn, Raw(response)))
+            record = msgspec.msgpack.encode(_Record(turn, response))
             await self._values.put(self._prefix + id, record, self._ttl)
-        except (StateUnavailable, RecursionError) as error:
+        except (StateUnavailable, RecursionError, OverflowError) as error:
             logger.warning("The response %s was not stored: %s", id, error)
 
     async def get(self, id: str) -> bytes:
         if (record := (await self._read([id]))[0]) is None:
             raise self._not_found(id)
-        return bytes(record.response)
+        return record.response
 
     async def delete(self, id: str) -> None:
         if len(id) > _MAX_ID_LENGTH or not await self._values.delete(self._prefix + id):
@@ -103,9 +107,13 @@ class StoredResponses:
         found = await self._values.get([self._prefix + id[:_MAX_ID_LENGTH] for id in ids])
         return [_read_record(data) if data else None for data in found]
 
-    async def _chain(self, last: str) -> list[_Record]:
-        """The conversation that ends in the response `last`, oldest first."""
-        chain: list[_Record] = []
+    async def _chain(self, last: str) -> list[Turn]:
+        """The turns up to the response `last`, oldest first, each with its output.
+
+        A response repeats its request's tools and instructions, so records are read a few at a
+        time and not kept.
+        """
+        chain: list[Turn] = []
         ids = [last]
         while ids:
             for id, record in zip(ids, await self._read(ids), strict=True):
@@ -116,8 +124,9 @@ class StoredResponses:
                         param="previous_response_id",
                         code="previous_response_not_found",
                     )
-                chain.append(record)
-            ids = chain[-1].turn.ancestors
+                record.turn.items += _output_of(record)
+                chain.append(record.turn)
+            ids = chain[-1].ancestors
         return chain[::-1]
 
     async def _resolve_references(self, items: list[Any]) -> None:
@@ -130,9 +139,11 @@ class StoredResponses:
                 f"`input` may refer to at most {_MAX_REFERENCES} items, and to each only once.",
                 param="input",
             )
-        sources = {source for id in wanted.values() if (source := response_id_of(id))}
-        records = filter(None, await self._read(list(sources)))
-        known = {item["id"]: item for record in records for item in _output_of(record)}
+        sources = list({source for id in wanted.values() if (source := response_id_of(id))})
+        known: dict[str, Json] = {}
+        for start in range(0, len(sources), _ANCESTORS):
+            records = filter(None, await self._read(sources[start : start + _ANCESTORS]))
+            known |= {item["id"]: item for record in records for item in _output_of(record)}
         for n, id in wanted.items():
             if id not in known:
                 raise NotFound(
@@ -148,7 +159,8 @@ class StoredResponses:
     def _missing(self, what: str, id: str) -> str:
         return (
             f"{what} `{id[:_MAX_ID_LENGTH]}` was not found. A response is kept for "
-            f"{self._ttl / 3600:.3g} hours, for the key that made it, unless `store` was false."
+            f"{self._ttl / 3600:.3g} hours, for the key that made it, unless `store` was false "
+            "or the store fills up."
         )
 
 

@@ -8,7 +8,7 @@ from agentpier.core.messages import Json
 from agentpier.formats.chat.schema import Count, Name
 
 
-class InputPart(Struct):
+class InputPart(Struct, omit_defaults=True):
     """`type` is `input_text`, `input_image`, `input_file`, `output_text` or `refusal`."""
 
     type: str
@@ -23,7 +23,7 @@ class InputPart(Struct):
     cache_control: Json | None = None
 
 
-class InputItem(Struct):
+class InputItem(Struct, omit_defaults=True):
     """`type` is `message`, `function_call`, `function_call_output`, `reasoning` or
     `item_reference`."""
 
