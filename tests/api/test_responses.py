@@ -10,7 +10,7 @@ from tests.support.fake_gemini import FakeGemini
 from tests.support.fake_ollama import FakeOllama
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.fake_responses import FakeResponses
-from tests.support.gateway import function, openai_env, user
+from tests.support.gateway import eventually, function, openai_env, user
 from tests.support.openai_spec import assert_valid
 from tests.support.upstream import KEY, Call, Failure, Reply
 
@@ -220,6 +220,38 @@ async def test_the_sdk_raises_when_a_stream_breaks(gw, upstream):
     with pytest.raises(openai.APIError, match="before it was finished") as caught:
         await respond(gw, "Hi", stream=True)
     assert caught.value.code == "upstream_incomplete"
+
+
+@pytest.mark.parametrize("store", [True, False])
+async def test_what_a_stopped_stream_gave_can_be_referred_to(gw, upstream, store):
+    upstream.script(Reply("word " * 500, pace=0.05), Reply("Fine"))
+    asked = {"model": "gpt-4o", "input": "Hi", "stream": True, "store": store}
+    async with await gw.openai.responses.create(**asked) as events:
+        id = (await anext(events)).response.id
+        async for event in events:
+            if event.type == "response.output_text.delta":
+                break
+    await eventually(lambda: gw.events_of("agent.conversation.end"))
+    read = await gw.http.get(f"/v1/responses/{id}")
+    assert read.status_code == (200 if store else 404)
+    if store:
+        assert_valid(read.json(), "Response")
+        assert read.json()["output"][0]["status"] == "incomplete"
+        await respond(gw, [*user("Hi"), {"id": event.item_id}, *user("Shorter")])
+        assert texts(upstream)[1].startswith("word")
+
+
+async def test_a_chain_goes_on_from_a_broken_stream_without_its_half_call(gw, upstream):
+    upstream.script(Reply("Looking", [Call("lookup", {"q": "a b c d"})], cut_after=4), Reply("Ok"))
+    body = {"model": "gpt-4o", "input": "Hi", "tools": [LOOKUP], "stream": True}
+    frames = (await gw.http.post("/v1/responses", json=body)).text
+    assert "response.function_call_arguments.delta" in frames
+    failed = json.loads(frames.rpartition("data: ")[2])["response"]
+    await respond(gw, "Again", previous_response_id=failed["id"])
+    assert upstream.last["messages"][1:] == [
+        {"role": "assistant", "content": "Looking"},
+        *user("Again"),
+    ]
 
 
 async def test_a_requests_own_mcp_server_is_refused_before_anything_is_sent(gw, upstream):

@@ -23,7 +23,12 @@ async def create_response(call: Call) -> None:
     async def save(run: Run) -> None:
         await stored.save(response_id(run), turn, encoder.finished(run))
 
-    await answer(call, request, encoder, None if body.get("store") is False else save)
+    is_stored = body.get("store") is not False
+    await answer(call, request, encoder, save if is_stored else None)
+    if is_stored and encoder.broken:
+        # A client that stops a stream keeps what it got, and refers to that in its next turn.
+        id, response = encoder.broken
+        await stored.save(id, turn, response)
 
 
 async def get_response(call: Call) -> None:

@@ -21,6 +21,8 @@ _FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
 
 class ResponsesEncoder:
     def __init__(self, settings: Json) -> None:
+        self.broken: tuple[str, bytes] | None = None
+        """The id and the response of a stream that failed, or whose client left."""
         self._settings = settings
         self._response = b""
         self._status = "in_progress"
@@ -66,8 +68,9 @@ class ResponsesEncoder:
         fields = {"code": error.code, "message": error.message, "param": error.param}
         stream.emit("error", fields | envelope(error))
         cause = {"code": _FAILURE_CODES.get(error.status, "server_error"), "message": error.message}
-        failed = self._snapshot(run, "failed", stream.items) | {"error": cause}
-        stream.emit("response.failed", {"response": failed})
+        failed = encode_line(self._snapshot(run, "failed", stream.so_far()) | {"error": cause})
+        self.broken = response_id(run), failed
+        stream.emit("response.failed", {"response": Raw(failed)})
         return stream.drain()
 
     def _open(self, run: Run) -> StreamedOutput:

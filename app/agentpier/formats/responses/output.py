@@ -110,6 +110,12 @@ class Output:
             self.on_close(self._open, self.items[-1])
             self._open = None
 
+    def so_far(self) -> list[Json]:
+        """The items of an answer that broke off. Half a call is of no use to anyone."""
+        if self._open is None or self._open.kind == "call":
+            return self.items
+        return [*self.items, self._open.json("incomplete")]
+
     def on_open(self, item: Item) -> None:
         """This and the next two are for a subclass that tells the client as things happen."""
 
