@@ -333,6 +333,8 @@ async def test_bad_input_is_a_400_that_names_the_field(gw):
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
         (saying({"type": "text"}), "content[0].text"),
         (saying({"type": "image", "source": "x"}), "content[0].source"),
+        (saying({"type": "image", "source": {"type": "base64"}}), "source.media_type"),
+        (saying({"type": "document", "source": {"type": "url"}}), "source.url"),
         (saying({"type": "tool_use", "id": "a", "name": "b", "input": {}}), "assistant"),
         (saying(result | {"content": [result]}), "content[0].content[0]"),
         (saying(result | {"content": [7]}), "content[0].content[0]"),

@@ -31,8 +31,10 @@ class Scene:
     def __init__(self, gateway, fake):
         self.gateway = gateway
         self.base_url = f"{gateway.url}/v1"
-        self._fake = fake
-        fake.script(
+        self.fake = fake
+
+    def script(self):
+        self.fake.script(
             Reply(calls=[Call("add", {"a": 1700, "b": 2543})], reasoning="The sum first."),
             Reply(calls=[Call("weather", {"city": "Oslo"})], reasoning="Then the sky."),
             _report("Oslo"),
@@ -48,8 +50,8 @@ class Scene:
     def check(self, reports):
         assert reports == [Report(city=city, total=4243) for city in ("Oslo", "Rome")]
         assert kitchen.started(self.gateway) == [("add", {"a": 1700, "b": 2543})]
-        assert [request["stream"] for request in self._fake.requests] == [True] * 5
-        sent = json.dumps(self._fake.last)
+        assert [request["stream"] for request in self.fake.requests] == [True] * 5
+        sent = json.dumps(self.fake.last)
         once = (*self.questions, "Snow in Oslo", "Snow in Rome", '"4243"')
         assert {text: sent.count(text) for text in once} == dict.fromkeys(once, 1)
         assert '"required": ["city", "total"]' in sent
@@ -66,12 +68,19 @@ def _report(city):
     return step
 
 
-@pytest.fixture(params=["openai", "anthropic"], ids="on-{}".format)
-async def scene(request, start, fakes):  # noqa: F811
+@pytest.fixture(params=["openai", "responses", "anthropic"], ids="on-{}".format)
+async def stage(request, start, fakes):  # noqa: F811
+    """The scene before its provider has a script."""
     target = TARGETS[request.param]
     fake = await fakes.serve(target)
     config = kitchen.config(model=target.model, tools=["kit.add"]) | {"providers": fakes.providers}
     return Scene(await start(config, files={"kit.py": kitchen.TOOLS}), fake)
+
+
+@pytest.fixture
+def scene(stage):
+    stage.script()
+    return stage
 
 
 @pytest.fixture

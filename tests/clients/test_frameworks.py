@@ -1,6 +1,10 @@
 """Agent frameworks, each on both of OpenAI's dialects."""
 
+import json
+
 import pytest
+
+from tests.support.upstream import Call, Reply
 
 either_dialect = pytest.mark.parametrize("dialect", ["chat", "responses"])
 
@@ -29,6 +33,39 @@ async def test_the_openai_agents_sdk(scene, installed, monkeypatch, dialect):
         else:
             history = result.to_input_list()
     scene.check(reports)
+
+
+@pytest.mark.parametrize("history", ["resent", "chained", "nested"])
+async def test_a_handoff_after_parallel_calls(stage, installed, history):
+    agents = installed("agents")
+    agents.set_tracing_disabled(True)
+    model = agents.OpenAIResponsesModel(stage.model, stage.gateway.openai)
+    agent = agents.Agent(
+        name="Reporter",
+        model=model,
+        tools=[agents.function_tool(stage.weather)],
+        handoffs=[agents.Agent(name="editor", model=model)],
+    )
+    calls = [Call("weather", {"city": city}) for city in ("Oslo", "Rome")]
+    stage.fake.script(
+        Reply("Looking.", [*calls, Call("add", {"a": 1, "b": 2})], "All at once."),
+        Reply(calls=[Call("transfer_to_editor")], reasoning="Over to them."),
+        Reply("Cold."),
+    )
+    result = agents.Runner.run_streamed(
+        agent,
+        "Check Oslo and Rome.",
+        auto_previous_response_id=history == "chained",
+        # The next agent then gets the conversation as one message from the assistant.
+        run_config=agents.RunConfig(nest_handoff_history=history == "nested"),
+    )
+    async for _ in result.stream_events():
+        pass
+    assert (result.last_agent.name, result.final_output) == ("editor", "Cold.")
+    sent = json.dumps(stage.fake.last)
+    assert (sent.count("Snow in Oslo"), sent.count("Snow in Rome")) == (1, 1)
+    # Anthropic binds thinking to the tools, which a handoff changes. We then resend without it.
+    stage.fake.refusals[:] = [text for text in stage.fake.refusals if "`signature`" not in text]
 
 
 # The SDK warns of its own `parsed` field whenever a parsed message is serialised.

@@ -71,6 +71,16 @@ async def test_openais_parse_helpers(start, upstream):
     assert chat.choices[0].message.parsed == response.output_parsed == Place(city="Oslo")
 
 
+async def test_anthropics_parse_helper(start, upstream):
+    gateway = await start(env=openai_env(upstream))
+    upstream.script(Reply('{"city": "Oslo"}'))
+    async with anthropic.AsyncAnthropic(base_url=gateway.url, api_key="any") as client:
+        message = await client.messages.parse(
+            model="gpt-4o", max_tokens=99, messages=user("?"), output_format=Place
+        )
+    assert message.parsed_output == Place(city="Oslo")
+
+
 async def test_anthropic(scene):
     history, reports = [], []
     tools = [{"name": "weather", "input_schema": Place.model_json_schema()}]

@@ -38,15 +38,24 @@ def test_a_models_items_become_one_turn():
     ]
 
 
+def test_a_last_message_from_the_assistant_is_no_prefill():
+    items = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "A draft."}]
+    assert [m.role for m in decoded(input=items).messages] == ["user", "assistant", "user"]
+
+
 def test_images_and_files_are_read():
     items = said(
         {"type": "input_image", "image_url": "https://example.com/a.png", "detail": "low"},
         {"type": "input_file", "file_data": "JVBERi0=", "filename": "a.pdf"},
+        {"type": "input_file", "file_data": "aGk=", "filename": "a.CSV"},
+        {"type": "input_file", "file_data": "aGk=", "filename": "NOTES"},
         {"type": "input_file", "file_url": "https://example.com/a.pdf"},
     )
     assert decoded(input=items).messages[0].content == [
         Image("https://example.com/a.png", "low"),
         File("data:application/pdf;base64,JVBERi0=", "a.pdf"),
+        File("data:text/csv;base64,aGk=", "a.CSV"),
+        File("data:text/plain;base64,aGk=", "NOTES"),
         File("https://example.com/a.pdf"),
     ]
 
@@ -92,6 +101,7 @@ def test_only_fields_that_we_do_not_serve_pass_through():
         ({"input": [{"type": "function_call_output", "output": ""}]}, "input[0].call_id"),
         ({"input": said({"type": "input_audio"})}, "input[0].content[0].type"),
         ({"input": said({"type": "input_image"})}, "input[0].content[0].image_url"),
+        ({"input": said({"type": "input_image", "file_id": "f"})}, "input[0].content[0].file_id"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         ({"temperature": 3}, "temperature"),
     ],

@@ -15,7 +15,7 @@ from agentpier.core.messages import (
 )
 from agentpier.formats.anthropic import schema
 from agentpier.formats.anthropic.names import FORMAT
-from agentpier.formats.codec import encode, validate
+from agentpier.formats.codec import encode, required, validate
 from agentpier.formats.media import data_url
 
 _PLACES = {
@@ -69,7 +69,7 @@ def _block(raw: Json, role: str, at: str) -> Block:
         case "redacted_thinking":
             block = Reasoning("", native=whole(raw))
         case "image" | "document":
-            block = _media(validate(raw, schema.MediaBlock, at), whole(raw))
+            block = _media(validate(raw, schema.MediaBlock, at), whole(raw), at)
         case "search_result":
             found = validate(raw, schema.SearchResultBlock, at)
             lines = (found.title, found.source, *(passage.text for passage in found.content))
@@ -91,12 +91,14 @@ def _result(raw: Json, at: str) -> ToolResult:
     )
 
 
-def _media(media: schema.MediaBlock, native: Native | None) -> Block:
+def _media(media: schema.MediaBlock, native: Native | None, at: str) -> Block:
     source = media.source
     if source.type == "text":
         return Text(source.data, native=native)
     if source.type not in ("base64", "url"):
         return Opaque(native=native)
+    for name in ("url",) if source.type == "url" else ("media_type", "data"):
+        required(getattr(source, name) or None, f"{at}.source.{name}")
     url = source.url or data_url(source.media_type, source.data)
     if media.type == "image":
         return Image(url, native=native)

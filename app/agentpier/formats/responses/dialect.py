@@ -59,6 +59,10 @@ def _messages(asked: schema.ResponsesRequest, earlier: Sequence[Json]) -> list[M
         add_items(messages, asked.input)
     if not messages:
         raise InvalidRequest("`input` must be a text or a list of items.", param="input")
+    if messages[-1].role == "assistant" and not messages[-1].calls:
+        # Here it asks for a new turn, as after a handoff. Other APIs would go on writing that
+        # message, or refuse it.
+        messages.append(Message("user", [Text("Continue.")]))
     return messages
 
 

@@ -1,6 +1,8 @@
 """Reads a client's input items as messages."""
 
 from collections.abc import Iterable
+from mimetypes import types_map
+from pathlib import PurePath
 
 from agentpier.core.errors import Unsupported
 from agentpier.core.messages import (
@@ -79,6 +81,12 @@ def _content(content: str | list[InputPart] | None, at: str) -> list[Block]:
     return [_block(part, f"{at}[{n}]") for n, part in enumerate(required(content, at))]
 
 
+def _media_type(filename: str | None, base64: str) -> str:
+    if base64.startswith("JVBER"):  # %PDF
+        return "application/pdf"
+    return types_map.get(PurePath(filename or "").suffix.lower(), "text/plain")
+
+
 def _block(part: InputPart, at: str) -> Block:
     cache = part.cache_control
     match part.type:
@@ -87,12 +95,17 @@ def _block(part: InputPart, at: str) -> Block:
         case "refusal":
             return Refusal(required(part.refusal, f"{at}.refusal"))
         case "input_image":
+            if part.file_id and not part.image_url:
+                raise Unsupported(
+                    "An image cannot be named by `file_id`. Send a data URL in `image_url`.",
+                    param=f"{at}.file_id",
+                )
             url = required(part.image_url or None, f"{at}.image_url")
             return Image(url, part.detail, cache=cache)
         case "input_file":
             data = part.file_data
             if data and data[:5].lower() != "data:":
-                data = data_url("application/pdf", data)  # The spec also allows bare base64.
+                data = data_url(_media_type(part.filename, data), data)  # Bare base64 is allowed.
             required(data or part.file_url or part.file_id or None, f"{at}.file_data")
             return File(data or part.file_url or None, part.filename, part.file_id, cache=cache)
     raise Unsupported(
