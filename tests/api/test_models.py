@@ -1,5 +1,7 @@
 import asyncio
 
+import anthropic
+
 from tests.support.fake_ollama import FakeOllama
 from tests.support.gateway import eventually, openai_env
 from tests.support.outside import free_port
@@ -21,6 +23,16 @@ async def test_the_list_has_profiles_tiers_and_each_providers_models(start, upst
     assert list(found) == ["helper", "auto", "opus", "sonnet", "haiku", "gpt-4o", "openai/odd-one"]
     assert found["helper"].context_length == 128_000
     assert (await gateway.openai.models.retrieve("openai/odd-one")).owned_by == "openai"
+
+
+async def test_anthropics_sdk_gets_the_list_in_its_own_shape(start, upstream):
+    gateway = await start({"profiles": {"helper": {"model": "gpt-4o"}}}, openai_env(upstream))
+    async with anthropic.AsyncAnthropic(base_url=gateway.url, api_key="any") as client:
+        listed = [model async for model in client.models.list()]
+        one = await client.models.retrieve("helper")
+    assert listed[0] == one
+    assert (one.type, one.display_name, one.max_input_tokens) == ("model", "helper", 128_000)
+    assert one.created_at.year == 1970
 
 
 async def test_a_provider_that_hangs_does_not_delay_the_list(start):

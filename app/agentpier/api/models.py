@@ -4,9 +4,12 @@ from fastapi import APIRouter, Request, Response
 
 from agentpier.api.dependencies import AnyCall, json_response
 from agentpier.core.errors import ModelNotFound
+from agentpier.core.messages import Json
 from agentpier.engine.listing import ModelListing, describe
 
 router = APIRouter(tags=["models"])
+
+_ANTHROPIC_CLIENT = "anthropic-version"
 
 
 @router.get("/v1/models")
@@ -14,13 +17,29 @@ async def list_models(call: AnyCall, request: Request) -> Response:
     """Profiles, tiers, and the models of Ollama and the providers, as far as the key allows."""
     listing: ModelListing = request.app.state.listing
     entries = await listing.entries(call.engine.runtime, call.caller)
+    if _ANTHROPIC_CLIENT in call.headers:
+        first, last = (entries[0]["id"], entries[-1]["id"]) if entries else (None, None)
+        data = [_for_anthropic(entry) for entry in entries]
+        return json_response({"data": data, "has_more": False, "first_id": first, "last_id": last})
     return json_response({"object": "list", "data": entries})
 
 
 @router.get("/v1/models/{id:path}")
 async def get_model(call: AnyCall, id: str) -> Response:
+    """Describe any name that a request could use, listed or not, if the key allows it."""
     runtime = call.engine.runtime
     route = await runtime.route(id)
     if not runtime.keys.allows(call.caller, id, route):
         raise ModelNotFound(f"The key `{call.caller.name}` has no model `{id}`.", param="model")
-    return json_response(describe(id, route, runtime))
+    entry = describe(id, route, runtime)
+    return json_response(_for_anthropic(entry) if _ANTHROPIC_CLIENT in call.headers else entry)
+
+
+def _for_anthropic(entry: Json) -> Json:
+    return {
+        "type": "model",
+        "id": entry["id"],
+        "display_name": entry["id"],
+        "created_at": "1970-01-01T00:00:00Z",
+        "max_input_tokens": entry.get("context_length"),
+    }
