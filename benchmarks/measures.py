@@ -13,7 +13,7 @@ from benchmarks.load import Answer, Call, closed_loop, once, open_loop
 from benchmarks.processes import GATEWAY_CORE, LOAD_CORE, BenchmarkError, Process
 from benchmarks.script import Script
 from benchmarks.subscribers import Subscriber
-from benchmarks.work import LARGE, SMALL, Dialect, Json, asking, word_times
+from benchmarks.work import CHAT, LARGE, SMALL, Dialect, Json, asking, word_times
 
 RATE = 1000
 PACED = Script(chunks=100, gap=0.01)
@@ -105,13 +105,17 @@ def dialect_cpu(*dialects: Dialect) -> Measure:
     def prepare(bench: Bench, name: str) -> Round:
         running = bench.running(name)
         client = running.client()
-        calls = [client.plain(SMALL), *(running.warm(client.plain(SMALL, d)) for d in dialects)]
+        calls = [
+            (client.plain(SMALL, d), client.plain(LARGE, d), client.frames(PACED, d))
+            for d in (CHAT, *dialects)
+        ]
+        loads = [[running.warm(call) for call in load] for load in zip(*calls, strict=True)]
 
-        def measure() -> list[Figure]:
-            chat, *others = (_cpu(running.process, call, bench.seconds)[0] for call in calls)
+        def compare(load: list[Call]) -> list[Figure]:
+            chat, *others = (_cpu(running.process, call, bench.seconds)[0] for call in load)
             return [_increase(other, chat) for other in others]
 
-        return measure
+        return lambda: [figure for load in loads for figure in compare(load)]
 
     return prepare
 

@@ -78,7 +78,11 @@ TRIALS = {
     ),
     "dialects": Trial(
         measures.dialect_cpu(RESPONSES, MESSAGES),
-        [Row("Responses against chat", "% more CPU"), Row("Messages against chat", "% more CPU")],
+        [
+            Row(f"{dialect} against chat, {load}", "% more CPU", under=30)
+            for load in ("small request", "200 KB prompt", "stream of 100 chunks")
+            for dialect in ("Responses", "Messages")
+        ],
         (OURS,),
     ),
     "tool": Trial(

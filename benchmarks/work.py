@@ -107,6 +107,16 @@ class Client:
             raise BenchmarkError(f"Only {tokens} tokens of the prompt reached the upstream.")
         return call
 
+    def frames(self, script: Script, dialect: Dialect) -> Call:
+        """A stream in any dialect. Responses repeats the text in its closing events."""
+
+        def is_whole(answer: bytes) -> bool:
+            return dialect.last_frame in answer and answer.count(WORD.encode()) >= script.chunks
+
+        call = self.call(dialect.path, dialect.body(asking(script)) | {"stream": True}, is_whole)
+        once(call)
+        return call
+
     def stream(self, script: Script) -> Call:
         def is_whole(answer: bytes) -> bool:
             has_ended = answer.rstrip().endswith(CHAT.last_frame)

@@ -36,6 +36,12 @@ def test_a_fixed_rate_sends_every_request(gateway, dialect):
     assert len(open_loop(Client(gateway.port, {}).plain(SMALL, dialect), 0.1, rate=100)) == 10
 
 
+@pytest.mark.parametrize("dialect", [RESPONSES, MESSAGES])
+def test_a_stream_is_timed_in_each_dialect(gateway, dialect):
+    call = Client(gateway.port, {}).frames(Script(chunks=5), dialect)
+    assert dialect.last_frame in once(call).body
+
+
 def test_each_word_of_a_stream_has_its_times(gateway):
     times = word_times(once(Client(gateway.port, {}).stream(Script(chunks=5, gap=0.002))))
     assert [sent <= arrived for sent, arrived in times] == [True] * 5
