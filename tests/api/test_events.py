@@ -1,7 +1,10 @@
 import asyncio
+import json
+
+import pytest
 
 from agentpier.core.events import MessageChunk
-from agentpier.telemetry.bus import RING_FRAMES, EventBus
+from agentpier.telemetry.bus import RING_BYTES, EventBus
 from tests.support.gateway import eventually, openai_env
 from tests.support.upstream import Failure, Reply
 
@@ -70,11 +73,14 @@ async def test_a_key_sees_only_its_own_runs(start):
 async def test_a_reader_that_falls_behind_is_told_how_much_it_missed():
     bus = EventBus()
     batches = bus.follow()
-    for number in range(RING_FRAMES + 7):
-        bus.publish(MessageChunk(str(number)))
-    (_, notice), (_, first), *_ = await asyncio.wait_for(anext(batches), 5)
-    assert notice.type == "events.dropped" and b'"count":7' in notice.data
-    assert b'"delta":"7"' in first.data
+    published = 2 * RING_BYTES // 10_000
+    for number in range(published):
+        bus.publish(MessageChunk(f"{number:10000}"))
+    (_, notice), *kept = await asyncio.wait_for(anext(batches), 5)
+    assert notice.type == "events.dropped"
+    numbers = [int(json.loads(frame.data)["delta"]) for _, frame in kept]
+    assert numbers == list(range(json.loads(notice.data)["count"], published))
+    assert sum(len(frame.data) for _, frame in kept) == pytest.approx(RING_BYTES, rel=0.05)
     await batches.aclose()
 
 

@@ -8,7 +8,7 @@ SYNTHETIC = {"synthetic": True}
 """The `meta` of an event that was inferred rather than observed."""
 
 
-class Event(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
+class Event(Struct, kw_only=True, omit_defaults=True, tag_field="type", gc=False):
     time: float = 0.0
     """Seconds since the Unix epoch."""
     run_id: str | None = None

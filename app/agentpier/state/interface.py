@@ -185,7 +185,7 @@ class History(Protocol):
         """Days in order; any other grouping with the costliest first."""
 
 
-class Frame(Struct, array_like=True):
+class Frame(Struct, array_like=True, gc=False):
     """An event as JSON in `data`, beside what subscribers filter by."""
 
     type: str

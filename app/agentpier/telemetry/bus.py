@@ -7,9 +7,11 @@ it falls off the end, and is told how many events it missed.
 import asyncio
 import logging
 import time
+from bisect import bisect
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from itertools import count, islice, takewhile
+from functools import cache
+from itertools import count
 
 from agentpier.core.events import Event, EventsDropped
 from agentpier.formats.codec import encode_line
@@ -17,8 +19,9 @@ from agentpier.state.interface import Frame, Relay
 
 log = logging.getLogger(__name__)
 
-RING_FRAMES = 20_000
-RING_BYTES = 8 * 1024 * 1024
+RING_BYTES = 4 * 1024 * 1024
+_PAGE_BYTES = 128 * 1024
+"""The ring makes room a page at a time, which is far cheaper than a frame at a time."""
 _BATCH_FRAMES = 2000
 _BATCH_SECONDS = 0.02
 """A busy subscriber is woken this often, not once for each event."""
@@ -33,9 +36,11 @@ class EventBus:
         self._relay: Relay | None = None
         # Counting from the clock keeps ids growing across a restart.
         self._positions = count(time.time_ns() // 1000)
-        self._ring: deque[tuple[int, Frame]] = deque()
-        self._bytes = 0
-        self._total = 0
+        self._ring: list[tuple[int, Frame]] = []
+        self._pages: deque[tuple[int, int]] = deque()
+        """For each full page, the total of frames at its end, and its size."""
+        self._page_bytes = 0
+        self._evicted = 0
         self._last_evicted = 0
         self._arrival: asyncio.Event | None = None
 
@@ -60,7 +65,9 @@ class EventBus:
                 listener(event)
             except Exception:
                 log.exception("An event listener failed.")
-        frame = frame_of(event, owner)
+        frame = Frame(
+            _type_of(type(event)), event.run_id, event.trace_id, owner, encode_line(event)
+        )
         if self._relay is None:
             self._append(next(self._positions), frame)
         else:
@@ -70,42 +77,49 @@ class EventBus:
         """Batches of what is published from now on, or of all that came after an id."""
         if after is None:
             return self._follow(self._total)
-        newer = sum(1 for _ in takewhile(lambda entry: entry[0] > after, reversed(self._ring)))
+        older = bisect(self._ring, after, key=lambda entry: entry[0])
         # Ids need not be consecutive, so for older gaps only this much is sure.
-        missed = min(self._last_evicted - after, self._total - len(self._ring))
-        return self._follow(self._total - newer - max(missed, 0))
+        missed = min(self._last_evicted - after, self._evicted)
+        return self._follow(self._evicted + older - max(missed, 0))
+
+    @property
+    def _total(self) -> int:
+        return self._evicted + len(self._ring)
 
     async def _follow(self, seen: int) -> AsyncIterator[list[Entry]]:
         while True:
             if seen == self._total:
                 self._arrival = self._arrival or asyncio.Event()
                 await self._arrival.wait()
-            seen, batch = self._read(seen)
+            start = max(seen - self._evicted, 0)
+            batch: list[Entry] = [*self._ring[start : start + _BATCH_FRAMES]]
+            missed, seen = self._evicted - seen, self._evicted + start + len(batch)
+            if missed > 0:
+                notice = EventsDropped(missed, time=time.time())
+                batch.insert(0, (None, Frame(notice.type, None, None, None, encode_line(notice))))
             yield batch
             await asyncio.sleep(_BATCH_SECONDS if len(batch) < _BATCH_FRAMES else 0)
 
-    def _read(self, seen: int) -> tuple[int, list[Entry]]:
-        unread = self._total - seen
-        if (missed := unread - len(self._ring)) > 0:
-            seen, entries = self._read(seen + missed)
-            return seen, [(None, frame_of(EventsDropped(missed, time=time.time()))), *entries]
-        newest_first = islice(reversed(self._ring), max(unread - _BATCH_FRAMES, 0), unread)
-        entries = [*newest_first]
-        entries.reverse()
-        return seen + len(entries), entries
-
     def _append(self, position: int, frame: Frame) -> None:
-        ring = self._ring
-        ring.append((position, frame))
-        self._total += 1
-        self._bytes += len(frame.data)
-        while len(ring) > RING_FRAMES or (self._bytes > RING_BYTES and len(ring) > 1):
-            self._last_evicted, evicted = ring.popleft()
-            self._bytes -= len(evicted.data)
+        self._ring.append((position, frame))
+        self._page_bytes += len(frame.data)
+        if self._page_bytes > _PAGE_BYTES:
+            self._turn_page()
         if self._arrival is not None:
             self._arrival.set()
             self._arrival = None
 
+    def _turn_page(self) -> None:
+        pages = self._pages
+        pages.append((self._total, self._page_bytes))
+        self._page_bytes = 0
+        while len(pages) > 1 and sum(size for _, size in pages) > RING_BYTES:
+            frames = pages.popleft()[0] - self._evicted
+            self._last_evicted = self._ring[frames - 1][0]
+            self._evicted += frames
+            del self._ring[:frames]
 
-def frame_of(event: Event, owner: str | None = None) -> Frame:
-    return Frame(event.type, event.run_id, event.trace_id, owner, encode_line(event))
+
+@cache
+def _type_of(kind: type[Event]) -> str:
+    return str(kind.__struct_config__.tag)
