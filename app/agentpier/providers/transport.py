@@ -24,6 +24,7 @@ from agentpier.providers.spec import Endpoint
 
 Failure = Callable[[int, bytes], UpstreamError]
 
+_BURST_BYTES = 16 * 1024
 _CONNECT_SECONDS = 10
 _LAST_BYTES_SECONDS = 0.1
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -117,7 +118,7 @@ class Transport:
             response = await (self._session or self._open()).request(
                 method,
                 url,
-                data=data,
+                data=data and aiohttp.BytesPayload(data),
                 headers={**ours, **headers, **endpoint.headers},
                 proxy=endpoint.proxy,
                 ssl=tls_context(endpoint.ca_file) if endpoint.ca_file else True,
@@ -167,7 +168,7 @@ def _url(base_url: str, path: str) -> URL:
 async def _relay(response: aiohttp.ClientResponse, decoder: Decoder, write: Write) -> None:
     frames = decoder.framing()
     while not decoder.done:
-        data = await read_some(response)
+        data = await read_some(response, _BURST_BYTES)
         parts: list[Part] = []
         try:
             # At the end, a last frame may lack its blank line.
@@ -178,6 +179,8 @@ async def _relay(response: aiohttp.ClientResponse, decoder: Decoder, write: Writ
                 await write(parts)
         if not data:
             return
+        if len(data) == _BURST_BYTES:
+            await asyncio.sleep(0)  # More is waiting, so nothing else would let other runs in.
     if not response.content.at_eof():
         # The connection can be used again only once its closing chunk has been read.
         with suppress(TimeoutError, UpstreamError):
@@ -207,9 +210,9 @@ def _fail_if_cut(response: aiohttp.ClientResponse) -> None:
     body.on_eof(check)
 
 
-async def read_some(response: aiohttp.ClientResponse) -> bytes:
+async def read_some(response: aiohttp.ClientResponse, at_most: int = 0) -> bytes:
     try:
-        return await response.content.readany()
+        return await (response.content.read(at_most) if at_most else response.content.readany())
     except _NETWORK_ERRORS as error:
         raise UpstreamError(
             "The connection broke before the answer was finished.", code="upstream_incomplete"
