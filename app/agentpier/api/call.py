@@ -14,6 +14,8 @@ from agentpier.engine.engine import Engine
 from agentpier.formats.codec import encode, read_object
 
 SCOPE_KEY = "agentpier.call"
+HAS_ARRIVED = "agentpier.has_arrived"
+"""Our own server puts this in the scope of a request that is whole, and so needs no timer."""
 Envelope = Callable[[AgentpierError], Json]
 Headers = list[tuple[bytes, bytes]]
 
@@ -50,21 +52,11 @@ class Call:
     async def json(self) -> Json:
         """The body as an object. One that is too large or too slow is refused unread."""
         settings = self.engine.runtime.setup.settings
-        limit = settings.max_body_mb * 1024 * 1024
-        declared = self.headers.get("content-length", "")
-        if declared.isdecimal() and int(declared) > limit:
-            raise _too_large(settings.max_body_mb)
-        pieces, size, has_more = [], 0, True
+        if HAS_ARRIVED in self.scope:
+            return read_object(await self._body(settings.max_body_mb))
         try:
             async with asyncio.timeout(settings.body_timeout):
-                while has_more:
-                    message = await self.receive()
-                    if message["type"] == "http.disconnect":
-                        raise RunAborted("The client went away.")
-                    pieces.append(message.get("body", b""))
-                    has_more = message.get("more_body", False)
-                    if (size := size + len(pieces[-1])) > limit:
-                        raise _too_large(settings.max_body_mb)
+                return read_object(await self._body(settings.max_body_mb))
         except TimeoutError:
             raise InvalidRequest(
                 f"The body did not arrive within {settings.body_timeout:g} s.",
@@ -72,7 +64,22 @@ class Call:
                 code="request_timeout",
                 headers={"connection": "close"},
             ) from None
-        return read_object(b"".join(pieces))
+
+    async def _body(self, megabytes: float) -> bytes:
+        limit = megabytes * 1024 * 1024
+        declared = self.headers.get("content-length", "")
+        size = int(declared) if declared.isdecimal() else 0
+        pieces, received = [], 0
+        while max(size, received) <= limit:
+            message = await self.receive()
+            if message["type"] == "http.disconnect":
+                raise RunAborted("The client went away.")
+            pieces.append(message.get("body", b""))
+            received += len(pieces[-1])
+            if received <= limit and not message.get("more_body"):
+                return b"".join(pieces)
+        text = f"The body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB)."
+        raise InvalidRequest(text, status=413, code="request_too_large")
 
     async def respond(self, body: bytes, status: int = 200, headers: Headers | None = None) -> None:
         ours = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
@@ -98,8 +105,3 @@ def header_text(text: str) -> str:
 
 def encode_headers(headers: Mapping[str, str]) -> Headers:
     return [(name.encode(), header_text(value).encode()) for name, value in headers.items()]
-
-
-def _too_large(megabytes: float) -> InvalidRequest:
-    message = f"The body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB)."
-    return InvalidRequest(message, status=413, code="request_too_large")

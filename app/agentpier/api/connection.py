@@ -7,6 +7,7 @@ from typing import Any, cast
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from agentpier.api.call import HAS_ARRIVED
 from agentpier.api.cork import Cork
 
 MAX_HEAD_BYTES = 64 * 1024
@@ -65,6 +66,10 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        cast(dict[str, object], self.scope)[HAS_ARRIVED] = True
+        super().on_message_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()

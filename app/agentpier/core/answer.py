@@ -84,23 +84,20 @@ class Choice:
 
 
 class Answer:
-    __slots__ = ("choices", "usage")
+    __slots__ = ("choices", "first", "usage")
 
     def __init__(self, parts: Iterable[Part] = ()) -> None:
-        self.choices = {0: Choice()}
+        self.first = Choice()
+        self.choices = {0: self.first}
         self.usage: Usage | None = None
-        self.add(parts)
-
-    @property
-    def first(self) -> Choice:
-        return self.choices[0]
+        if parts:
+            self.add(parts)
 
     def add(self, parts: Iterable[Part]) -> None:
         for part in parts:
             if type(part) is Usage:
                 self.usage = part
-                continue
-            index: int = getattr(part, "choice", 0)
-            if index not in self.choices:
-                self.choices[index] = Choice()
-            self.choices[index].add(part)
+            elif index := getattr(part, "choice", 0):
+                self.choices.setdefault(index, Choice()).add(part)
+            else:
+                self.first.add(part)

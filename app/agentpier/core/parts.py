@@ -5,6 +5,7 @@ client holds back its upstream, and timeouts and cancellation are plain asyncio 
 """
 
 from collections.abc import Awaitable, Callable
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -96,8 +97,9 @@ class Usage(Struct):
 
     def __post_init__(self) -> None:
         """One absurd figure from a provider would spoil every sum that it enters."""
-        for name in _COUNTS:
-            if not 0 <= (count := getattr(self, name)) <= _MOST:
+        counts = _counts_of(self)
+        if min(counts) < 0 or max(counts) > _MOST:
+            for name, count in zip(_COUNTS, counts, strict=True):
                 setattr(self, name, min(max(count, 0), _MOST))
         if self.cost_usd is not None and not 0 <= self.cost_usd < _MOST:
             self.cost_usd = None
@@ -118,6 +120,7 @@ class Usage(Struct):
 
 
 _COUNTS = [name for name in Usage.__struct_fields__ if name.endswith("_tokens")]
+_counts_of = attrgetter(*_COUNTS)
 _MOST = 10**9
 
 

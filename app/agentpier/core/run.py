@@ -17,18 +17,19 @@ from agentpier.core.request import Caller, Request
 
 Outcome = Literal["running", "success", "error", "cancelled"]
 
+MAX_NAME_CHARS = 256
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-")
 
 
-class Span(Struct, frozen=True):
+class Span(Struct, frozen=True, gc=False):
     id: str
     parent_id: str | None = None
 
     def child(self) -> "Span":
-        return Span(random.randbytes(8).hex(), self.id)
+        return Span(random.getrandbits(64).to_bytes(8).hex(), self.id)
 
 
-class RunSummary(Struct, kw_only=True, omit_defaults=True):
+class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     """A run without its content, as history keeps it."""
 
     id: str
@@ -82,6 +83,7 @@ class Run:
     first_token_seconds: float | None = None
     duration_seconds: float | None = None
     _has_unpriced_call = False
+    _summary: RunSummary | None = None
 
     def __init__(
         self, request: Request, caller: Caller, publish: Callable[[Event, str], None]
@@ -118,9 +120,9 @@ class Run:
         event.span_id = span.id
         event.parent_span_id = span.parent_id
         event.runner_source = self.source
-        if type(event) in self.inferred:
+        if (kind := type(event)) in self.inferred:
             event.meta = SYNTHETIC
-        if type(event) is not MessageChunk and type(event) is not ReasoningChunk:
+        if kind is not MessageChunk and kind is not ReasoningChunk:
             self.events.append(event)
         self._publish(event, self.caller.name)
         for listener in self.listeners:
@@ -135,20 +137,24 @@ class Run:
             self.cost_usd = (self.cost_usd or 0.0) + cost_usd
 
     def summary(self) -> RunSummary:
-        usage = self.usage
-        return RunSummary(
+        """Names that a caller chooses are cut to a bound. A finished run's is made once."""
+        if self._summary is not None and self._summary.outcome != "running":
+            return self._summary
+        usage, user = self.usage, self.request.params.get("user")
+        conversation = self.request.hints.conversation_id
+        self._summary = RunSummary(
             id=self.id,
             trace_id=self.trace_id,
             started=self.started,
             outcome=self.outcome,
             key=self.caller.name,
-            model=self.request.model,
+            model=self.request.model[:MAX_NAME_CHARS],
             route=self.route,
             runner_source=self.source,
             provider=self.provider,
-            served_model=self.model,
-            user=self.request.params.get("user"),
-            conversation_id=self.request.hints.conversation_id,
+            served_model=self.model and self.model[:MAX_NAME_CHARS],
+            user=None if user is None else str(user)[:MAX_NAME_CHARS],
+            conversation_id=conversation and conversation[:MAX_NAME_CHARS],
             duration_ms=milliseconds(self.duration_seconds),
             first_token_ms=milliseconds(self.first_token_seconds),
             iterations=self.iterations,
@@ -159,6 +165,7 @@ class Run:
             finish_reason=self.finish_reason,
             error_code=self.error.code if self.error else None,
         )
+        return self._summary
 
 
 class Output(Protocol):

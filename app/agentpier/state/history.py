@@ -106,7 +106,7 @@ class BufferedHistory:
         return usage.rows(query.group_by, await self._archive.usage(query))
 
     def _own_page(self, query: RunQuery) -> list[RunSummary]:
-        runs = [records.summarise(run) for run in self._running()]
+        runs = [run.summary() for run in self._running()]
         runs += [record.summary for record in self._pending.values()]
         return _latest([run for run in runs if records.matches(query, run)], query)
 

@@ -11,7 +11,6 @@ from agentpier.core.run import Run, RunSummary
 from agentpier.formats.codec import encode
 from agentpier.state.interface import RunQuery
 
-MAX_NAME_CHARS = 256
 MAX_DETAIL_BYTES = 4 << 20
 WITHHELD = "[not stored]"
 END = ":"
@@ -55,22 +54,9 @@ class Record(Struct, gc=False):
         return len(self.head) + len(self.detail)
 
 
-def summarise(run: Run) -> RunSummary:
-    """The summary, with the names that a caller chooses cut to a bound."""
-    summary = run.summary()
-    summary.model = summary.model[:MAX_NAME_CHARS]
-    if summary.served_model:
-        summary.served_model = summary.served_model[:MAX_NAME_CHARS]
-    if summary.user is not None:
-        summary.user = str(summary.user)[:MAX_NAME_CHARS]
-    if summary.conversation_id:
-        summary.conversation_id = summary.conversation_id[:MAX_NAME_CHARS]
-    return summary
-
-
 def record(run: Run, content: bool, names: set[str]) -> Record:
     """`names` collects the model names that have facets of their own even when not served."""
-    summary = summarise(run)
+    summary = run.summary()
     model = summary.model
     if len(names) < _OWN_FACETS:
         names.add(model)

@@ -12,7 +12,6 @@ from msgspec import Struct, to_builtins
 
 from agentpier.core.run import Run, RunSummary
 from agentpier.formats.codec import encode_line
-from agentpier.state.records import summarise
 
 MAX_WAITING = 20_000
 _BATCH_SECONDS = 0.1
@@ -37,7 +36,7 @@ class Log(logging.Handler):
         self._writing = threading.Lock()
 
     def add_run(self, run: Run) -> None:
-        self._add(summarise(run))
+        self._add(run.summary())
 
     def emit(self, record: logging.LogRecord) -> None:
         # A file's name can hold lone surrogates, and one of those would cost the whole batch.

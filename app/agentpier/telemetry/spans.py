@@ -25,9 +25,8 @@ from agentpier.core.messages import (
     ToolResult,
     text_of,
 )
-from agentpier.core.run import Run
+from agentpier.core.run import MAX_NAME_CHARS, Run
 from agentpier.formats.codec import encode, present
-from agentpier.state.records import MAX_NAME_CHARS, summarise
 
 MAX_CONTENT_CHARS = 100_000
 
@@ -92,7 +91,7 @@ def spans_of(run: Run, resource: Resource, has_content: bool) -> Iterator[trace.
 
 
 def _whole(run: Run, has_content: bool) -> _Draft:
-    summary = summarise(run)
+    summary = run.summary()
     draft = _Draft(f"invoke_agent {summary.model}", run.started, run.events[-1].time)
     draft.attributes = {
         "gen_ai.operation.name": "invoke_agent",
