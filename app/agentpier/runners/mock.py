@@ -19,6 +19,8 @@ from agentpier.formats.decoder import Calls
 from agentpier.runners.agent import AgentRunner
 
 ANYTHING = "*"
+_DEMO_IS = "I am Agentpier's demo: a script, not a model."
+_DEMO_ADVICE = "Set a provider key or start Ollama for real answers."
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,10 @@ class MockCall:
 @dataclass(frozen=True)
 class _Response:
     content: str
-    tool_calls: Sequence[Mapping[str, Any]]
-    reasoning: str
-    delay: float
-    error: Exception | None
+    tool_calls: Sequence[Mapping[str, Any]] = ()
+    reasoning: str = ""
+    delay: float = 0
+    error: Exception | None = None
 
 
 class MockRunner:
@@ -74,34 +76,54 @@ class MockRunner:
 
     async def complete(self, call: ModelCall, write: Write) -> None:
         request = call.request
-        response = self._match(_prompt(request))
+        response = self._match(request)
         await asyncio.sleep(response.delay)
         if response.error is not None:
             raise response.error
-        results = [b for b in request.messages[-1].content if type(b) is ToolResult]
-        parts: list[Part] = []
-        if response.reasoning and not results:
-            parts.append(ReasoningDelta(response.reasoning))
-        calls, said = Calls(), Message("assistant", [])
-        for key, scripted in enumerate(() if results else response.tool_calls):
-            arguments = encode(scripted.get("arguments", {})).decode()
-            parts += [calls.start(key, None, scripted["name"]), calls.extend(key, arguments)]
-            said.content.append(ToolCall("", scripted["name"], arguments))
-        if not calls:
-            found = "\n".join(text_of(result.content) for result in results)
-            said.content.append(Text(response.content.replace("{results}", found)))
-            parts += map(TextDelta, re.findall(r"\S+\s*|\s+", said.text))
-        usage = Usage(estimate_prompt(request), estimate_tokens([said]), cost_usd=0.0)
-        await write([*parts, *calls.finish("stop"), usage])
+        said = [Message("assistant", []) for _ in range(request.params.get("n", 1))]
+        parts = [part for n, own in enumerate(said) for part in _play(response, request, n, own)]
+        usage = Usage(estimate_prompt(request), estimate_tokens(said), cost_usd=0.0)
+        await write([*parts, usage])
 
-    def _match(self, prompt: str) -> _Response:
-        triggers = (t for t in self._responses if t != ANYTHING and t in prompt.lower())
+    def _match(self, request: Request) -> _Response:
+        prompt = _prompt(request).lower()
+        triggers = (t for t in self._responses if t != ANYTHING and t in prompt)
         if (trigger := next(triggers, ANYTHING)) not in self._responses:
             raise InvalidRequest(
                 "The mock has no response for this prompt. Add one, or a `*`, with `add_response`.",
                 code="mock_no_response",
             )
         return self._responses[trigger]
+
+
+def _play(response: _Response, request: Request, choice: int, said: Message) -> list[Part]:
+    """One choice's parts. What they say is added to `said`, to be counted."""
+    results = [b for b in request.messages[-1].content if type(b) is ToolResult]
+    parts: list[Part] = []
+    if response.reasoning and not results:
+        parts.append(ReasoningDelta(response.reasoning, choice))
+    calls, may_call = Calls(choice), not results and request.tool_choice != "none"
+    for key, scripted in enumerate(response.tool_calls if may_call else ()):
+        arguments = scripted.get("arguments", {})
+        text = arguments if isinstance(arguments, str) else encode(arguments).decode()
+        parts += [calls.start(key, None, scripted["name"]), calls.extend(key, text)]
+        said.content.append(ToolCall("", scripted["name"], text))
+    if not calls:
+        found = "\n".join(text_of(result.content) for result in results)
+        said.content.append(Text(response.content.replace("{results}", found)))
+        parts += [TextDelta(word, choice) for word in re.findall(r"\S+\s*|\s+", said.text)]
+    return [*parts, *calls.finish("stop")]
+
+
+class _Demo(MockRunner):
+    def _match(self, request: Request) -> _Response:
+        if request.tool_choice == "none" or all(tool.name != "now" for tool in request.tools):
+            return _Response(f"{_DEMO_IS} {_DEMO_ADVICE}")
+        return _Response(
+            f"{_DEMO_IS} I called the real tool `clock.now` on the server, and it said:\n\n"
+            f"{{results}}\n\n{_DEMO_ADVICE}",
+            tool_calls=[{"name": "now", "arguments": {"timezone": "UTC"}}],
+        )
 
 
 def stock_mock() -> MockRunner:
@@ -111,12 +133,7 @@ def stock_mock() -> MockRunner:
 
 
 def demo_mock() -> MockRunner:
-    return MockRunner(model="demo", keep_history=False).add_response(
-        ANYTHING,
-        "I am Agentpier's demo: a script, not a model. I called the real tool `clock.now` on the "
-        "server, and it said:\n\n{results}\n\nSet a provider key or start Ollama for real answers.",
-        tool_calls=[{"name": "now", "arguments": {"timezone": "UTC"}}],
-    )
+    return _Demo(model="demo", keep_history=False)
 
 
 def _prompt(request: Request) -> str:
