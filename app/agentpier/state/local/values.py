@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -14,6 +14,8 @@ MAX_PENDING_BYTES = 64 << 20
 _ENTRY_OVERHEAD = 300
 _BATCH_ENTRIES = 4096
 _WRITE_DELAY = 0.2
+_STATEMENT_BYTES = 256 << 10
+"""SQLite copies all the values of a statement before it stores the first."""
 
 Entry = tuple[str, float, bool, bytes]
 """A key, its expiry, whether it was claimed, and its value. To delete is to expire."""
@@ -85,7 +87,8 @@ class LocalValues:
 
     async def _store(self, batch: list[Entry]) -> None:
         def job(db: Connection) -> int:
-            insert(db, "REPLACE INTO entries VALUES {rows}", batch)
+            for rows in _statements(batch):
+                insert(db, "REPLACE INTO entries VALUES {rows}", rows)
             expired = "SELECT rowid FROM entries WHERE expires <= ? LIMIT ?"
             sql = f"DELETE FROM entries WHERE rowid IN ({expired})"
             return db.execute(sql, (time.time(), _BATCH_ENTRIES)).rowcount
@@ -95,3 +98,12 @@ class LocalValues:
         for entry in batch:
             if self._pending.get(entry[0]) is entry:
                 self._forget(entry[0])
+
+
+def _statements(batch: list[Entry]) -> Iterator[list[Entry]]:
+    start = size = 0
+    for index, entry in enumerate(batch):
+        if (size := size + len(entry[3])) > _STATEMENT_BYTES:
+            yield batch[start:index]
+            start, size = index, len(entry[3])
+    yield batch[start:]
