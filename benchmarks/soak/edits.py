@@ -42,7 +42,7 @@ def _config(server: ScriptedServer, edition: int) -> dict[str, Any]:
 
 async def edits(directory: Path, scale: float, report: Report) -> None:
     """100 config edits, while streams that call an MCP tool never pause."""
-    total, server = round(EDITS * scale), ScriptedServer(directory)
+    total, server = max(round(EDITS * scale), 1), ScriptedServer(directory)
     async with FakeOpenAI(key=KEY) as fake:
         fake.default = _model
         async with target(agentpier(Site(directory, fake.url), _config(server, 0))) as gateway:

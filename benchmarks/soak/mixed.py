@@ -19,6 +19,8 @@ from tests.support.upstream import Failure, Raw, Reply
 REQUESTS = 200_000
 STAGES = 8
 CLIENTS = 32
+_SMALLEST_STAGE = 2000
+"""The event ring and the store's caches must be full by half-way, or they look like a leak."""
 
 _TOOLS = '''
 import asyncio, agentpier
@@ -89,8 +91,8 @@ class Holdings:
 
 
 async def mixed(directory: Path, scale: float, report: Report) -> None:
-    """200,000 requests, a third of which fail or are abandoned."""
-    stage = round(REQUESTS * scale / STAGES)
+    """200,000 requests, over a quarter of which fail or are abandoned."""
+    stage = max(round(REQUESTS * scale / STAGES), _SMALLEST_STAGE)
     with upstream(directory / "upstream") as provider:
         async with FakeOpenAI(key=KEY) as troubled:
             troubled.default = lambda body: _TROUBLES[body["messages"][-1]["content"]]

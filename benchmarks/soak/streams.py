@@ -45,13 +45,14 @@ class Holding(FakeOpenAI):
 
 async def streams(directory: Path, scale: float, report: Report) -> None:
     """5,000 streams are open at once, each with words of its own."""
-    count = round(STREAMS * scale)
+    count = max(round(STREAMS * scale), _WAVE)
     async with Holding() as fake:
         variables = {"AP_MAX_CONCURRENT_RUNS": str(count)}
         async with target(agentpier(Site(directory, fake.url), None, variables)) as gateway:
             _allow_open_files(2 * count + 100)
             fake.go.set()
             await gateway.streamed_text("gpt-4o", "first")
+            await gateway.runs_in_flight()  # Its route is loaded on first use, and is no stream's.
             fake.go.clear()
             fake.held, idle = 0, gateway.memory()
 
