@@ -83,13 +83,6 @@ async def test_events_are_the_agents_with_the_inferred_ones_marked(serve, claude
     assert not claude.refusals and blocks(claude.last, "thinking")
 
 
-async def test_the_cost_is_the_one_in_claude_codes_result(serve, claude):
-    gateway = await serve(config={"prices": {"claude-haiku-4-5": {"input": 9, "output": 9}}})
-    claude.script(Reply("ok"))
-    await gateway.chat("c")
-    assert gateway.events_of("agent.message.complete")[0]["cost_usd"] == pytest.approx(35e-6)
-
-
 @both
 async def test_all_client_calls_are_handed_back_and_their_results_arrive(serve, claude, stream):
     gateway = await serve()

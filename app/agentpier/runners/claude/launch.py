@@ -49,7 +49,6 @@ _VARIABLES = {
     "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": "1000000",
 }
 _WITHOUT_A_WORKSPACE = {
-    "DISABLE_AUTO_COMPACT": "1",
     "CLAUDE_CODE_DISABLE_ENVIRONMENT_INFO": "1",
     "CLAUDE_CODE_DISABLE_CURRENT_DATE": "1",
 }
@@ -74,6 +73,7 @@ class Launch:
     environment: Mapping[str, str]
     workspace: Path | None
     """With one, Claude Code has its own system prompt, and works there."""
+    may_compact: bool
     turn_timeout: float
 
     def prepare(self, scratch: Path) -> Command:
@@ -108,6 +108,7 @@ class Launch:
         ours, endpoint = self.environment, self.endpoint
         variables = {name: ours[name] for name in _INHERITED if name in ours} | _VARIABLES
         variables |= {} if self.workspace else _WITHOUT_A_WORKSPACE
+        variables |= {} if self.may_compact else {"DISABLE_AUTO_COMPACT": "1"}
         for name in ("HOME", "CLAUDE_CONFIG_DIR", "TMPDIR", "CLAUDE_CODE_TMPDIR"):
             variables[name] = str(scratch)
         if self._secret is None:

@@ -11,14 +11,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from agentpier.config.schema import Config
 from agentpier.config.setup import Setup
 from agentpier.core.context import RunContext
 from agentpier.core.events import IterationEnd, IterationStart, LlmEnd, LlmStart
 from agentpier.core.messages import ToolCall, ToolResult
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Write
-from agentpier.core.request import Request, Tool
+from agentpier.core.request import Request
 from agentpier.core.run import Span
+from agentpier.providers import catalogue
 from agentpier.providers.provider import Provider, ProviderModel
 from agentpier.providers.spec import Endpoint
 from agentpier.runners.agent import AgentRunner
@@ -27,6 +29,7 @@ from agentpier.runners.claude.calls import Calls
 from agentpier.runners.claude.launch import Launch
 from agentpier.runners.claude.session import Session
 from agentpier.runners.claude.slots import Slots
+from agentpier.runners.claude.spending import UNMETERED, PaddedMeter
 from agentpier.tools.claude import CLAUDE_CODE
 
 
@@ -45,8 +48,12 @@ class ClaudeRunner:
         # We do not see Claude Code's requests leave, and the first waits for it to start.
         context.run.inferred = (IterationStart, IterationEnd, LlmStart, LlmEnd)
         async with self.slots.take(self.setup.settings, context.limits.turn_timeout):
-            child = _Child(self, request, context)
+            key = self.setup.config.keys.get(context.run.caller.name)
+            has_budget = key is not None and key.budget_usd is not None
+            child = _Child(self, request, context, has_budget=has_budget)
             inner = replace(context, models=[child], executor=context.executor and child)
+            if has_budget and context.meter:
+                inner.meter = PaddedMeter(context.meter, has_own_prompt=bool(self.workspace))
             try:
                 await AgentRunner().run(request, inner)
             finally:
@@ -56,17 +63,22 @@ class ClaudeRunner:
 class _Child(ProviderModel):
     """The model and the executor of one run, both by way of its Claude Code process."""
 
-    def __init__(self, runner: ClaudeRunner, request: Request, context: RunContext) -> None:
+    def __init__(
+        self, runner: ClaudeRunner, request: Request, context: RunContext, *, has_budget: bool
+    ) -> None:
         super().__init__(runner.provider, runner.model, CLAUDE_CODE)
         self._runner = runner
         self._context = context
         self._client_tools = {tool.name for tool in request.tools}
         self._session: Session | None = None
-
-    @property
-    def tools(self) -> Sequence[Tool]:
-        assert self._context.executor
-        return self._context.executor.tools
+        listed = catalogue.describe(runner.provider.spec, runner.model.name, Config())
+        self._has_own_price = runner.model.rates != listed.rates
+        # A budget allows no model call that cannot be reserved first.
+        self._may_compact = bool(runner.workspace) and not has_budget
+        offered = context.executor.tools if context.executor else ()
+        withheld = {t.name for t in offered if has_budget and t.wire and t.name in UNMETERED}
+        context.run.dropped.update(f"claude.{name}" for name in withheld)
+        self.tools = [tool for tool in offered if tool.name not in withheld]
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
         assert self._session
@@ -100,8 +112,9 @@ class _Child(ProviderModel):
                 uses_login=runner.uses_login,
                 environment=runner.setup.environment,
                 workspace=runner.workspace,
+                may_compact=self._may_compact,
                 turn_timeout=context.limits.turn_timeout,
             )
             calls = Calls(brief, context.executor, self._client_tools, context.run.span)
             session = self._session = Session(launch, turns[-1], calls, context.run)
-        await session.read_turn(self.info, write)
+        await session.read_turn(self.info, write, has_own_price=self._has_own_price)

@@ -26,11 +26,13 @@ from agentpier.formats.codec import encode
 from agentpier.runners.claude.calls import Calls
 from agentpier.runners.claude.launch import SERVER, Launch
 from agentpier.runners.claude.process import Process
+from agentpier.runners.claude.spending import total_cost
 from agentpier.runners.claude.translation import failure_of, notice_of, results_of
 
 log = logging.getLogger(__name__)
 
-_ORDINARY_STOPS = (None, "end_turn", "stop_sequence", "tool_use")
+# The stop reasons after which Claude Code waits or ends, given what the turn holds.
+_RESTFUL = {"text": ("end_turn", "stop_sequence"), "tool_use": ("end_turn", "tool_use")}
 
 
 class Session:
@@ -42,12 +44,13 @@ class Session:
         calls.on_runaway = self.stop
         self._run = run
         self._priced = 0.0
+        self._restful: set[str] = set()
         self._inbox: asyncio.Queue[Json | ResultMessage | Exception | None] = asyncio.Queue()
         self._process: Process | None = None
         self._is_stopped = False
         self._task = asyncio.create_task(self._live(prompt), name="agentpier-claude")
 
-    async def read_turn(self, model: ModelInfo, write: Write) -> None:
+    async def read_turn(self, model: ModelInfo, write: Write, *, has_own_price: bool) -> None:
         """Write the parts of the next model call. Unless it calls tools, that is the last."""
         decoder, turn = AnthropicDecoder(), Answer()
         while not decoder.done and isinstance(event := await self._next(), dict):
@@ -63,10 +66,9 @@ class Session:
             self._priced += (turn.usage and model.cost(turn.usage)) or 0
         elif decoder.done and isinstance(result := await self._next(), ResultMessage):
             self._check_count(result)
-            if turn.usage and result.total_cost_usd is not None:
-                # The total includes subagents and compaction, which no turn of ours shows.
-                rest = max(result.total_cost_usd - self._priced, 0)
-                parts.append(replace(turn.usage, cost_usd=rest))
+            total = total_cost(result, model, has_own_price=has_own_price)
+            if turn.usage and total is not None:
+                parts.append(replace(turn.usage, cost_usd=max(total - self._priced, 0)))
         else:
             self.stop()
         await write(parts)
@@ -133,10 +135,10 @@ class Session:
             await process.close()
 
     def _take(self, message: Message) -> bool:
-        """False when Claude Code would go on unasked, as it does at the token limit."""
+        """False when Claude Code would call the model again with no hook before it."""
         if isinstance(message, StreamEvent) and message.parent_tool_use_id is None:
             self._inbox.put_nowait(message.event)
-            return message.event.get("delta", {}).get("stop_reason") in _ORDINARY_STOPS
+            return self._will_rest(message.event)
         if isinstance(message, ResultMessage):
             self._inbox.put_nowait(message)
         elif notice := notice_of(message):
@@ -144,6 +146,17 @@ class Session:
         for result in results_of(message):
             self.calls.observe(result)
         return True
+
+    def _will_rest(self, event: Json) -> bool:
+        """It asks again by itself at the token limit, and after a turn that shows nothing."""
+        block = event.get("content_block") or event.get("delta") or {}
+        if event["type"] == "message_start":
+            self._restful.clear()
+        elif block.get("type") == "tool_use":
+            self._restful.update(_RESTFUL["tool_use"])
+        elif block.get("text", "").strip():
+            self._restful.update(_RESTFUL["text"])
+        return (reason := block.get("stop_reason")) is None or reason in self._restful
 
 
 async def _once(message: Json) -> AsyncIterator[Json]:
