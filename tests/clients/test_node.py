@@ -12,7 +12,7 @@ HERE = Path(__file__).parent / "node"
 
 
 @pytest.mark.parametrize(
-    "client", ["openaiChat", "openaiResponses", "vercelChat", "vercelResponses"]
+    "client", ["openaiChat", "openaiResponses", "vercelChat", "vercelResponses", "vercelUnstored"]
 )
 async def test_a_node_client(scene, tmp_path, client):
     if not (HERE / "node_modules").is_dir():
@@ -30,5 +30,7 @@ async def test_a_node_client(scene, tmp_path, client):
         if process.returncode is None:
             process.kill()
             await process.wait()
-    assert (process.returncode, errors.decode()) == (0, "")
+    # With nothing stored, Vercel's SDK drops plain reasoning. The gateway restores what is needed.
+    complaints = [line for line in errors.decode().splitlines() if "store is false" not in line]
+    assert (process.returncode, complaints) == (0, [])
     scene.check([scene.Report(**fields) for fields in json.loads(output)])

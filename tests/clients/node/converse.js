@@ -45,12 +45,14 @@ const clients = {
 
   vercelChat: (history) => vercel(createOpenAI(connection).chat(model), history),
   vercelResponses: (history) => vercel(createOpenAI(connection)(model), history),
+  vercelUnstored: (history) => vercel(createOpenAI(connection)(model), history, { store: false }),
 };
 
-async function vercel(model, history) {
+async function vercel(model, history, openai = {}) {
   const result = streamText({
     model,
     messages: history,
+    providerOptions: { openai },
     tools: { weather: tool({ inputSchema: Place, execute: weather }) },
     output: Output.object({ schema: Report }),
     stopWhen: stepCountIs(5),
