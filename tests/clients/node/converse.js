@@ -11,6 +11,9 @@ const Place = z.object({ city: z.string() });
 const Report = z.object({ city: z.string(), total: z.number() });
 const weather = ({ city }) => `Snow in ${city}`;
 
+// Its own logger also writes to stdout, which is for the answers.
+globalThis.AI_SDK_LOG_WARNINGS = ({ warnings }) => warnings.forEach((w) => console.warn(JSON.stringify(w)));
+
 // Each of these answers the last question in `history`, and adds its turns to it.
 const clients = {
   async openaiChat(history) {
