@@ -11,12 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentpier.core.errors import ConfigError
-from agentpier.core.messages import Message, Text
+from agentpier.core.messages import Message, Native, Text
 from agentpier.core.models import ModelInfo, Rates
 from agentpier.core.parts import Usage
 from agentpier.core.request import Request
 from agentpier.engine import quota
-from agentpier.engine.quote import Quote, to_nanos
+from agentpier.engine.quote import Quote, to_nanos, unpriced_extra
+from agentpier.providers import catalogue
+from agentpier.providers.prices import priced
 from tests.support.gateway import eventually, openai_env, running, user
 from tests.support.upstream import Failure, Reply
 from tests.support.valkey import ValkeyServer
@@ -202,6 +204,17 @@ async def test_a_dearer_service_is_not_sold_to_a_budget_at_the_usual_price(team_
     assert (error.code, error.param, upstream.requests) == ("model_not_priced", "service_tier", [])
     await team.raw(service_tier="flex")
     await team.raw(service_tier="priority", key="free-key")
+
+
+@pytest.mark.parametrize("place", ["native", "options"])
+def test_a_dearer_service_with_a_listed_price_is_reserved_at_that_price(place):
+    model = priced("gpt-5.4", {}, catalogue.entry("gpt-5.4"))
+    extras = {"service_tier": "priority"}
+    fields = {place: Native("chat", extras) if place == "native" else extras}
+    request = Request(model="gpt-5.4", messages=[], params={"max_tokens": 1000}, **fields)
+    assert unpriced_extra(model, request) is None
+    cost = model.cost(Usage(0, 1000, service_tier="priority"))
+    assert to_nanos(model.cost(Usage(0, 1000))) < to_nanos(cost) <= Quote(model, request).most
 
 
 @pytest.mark.parametrize("server", ["local"], indirect=True)

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from datetime import datetime
 
 import pytest
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from agentpier.config.schema import Config
 from agentpier.core.parts import Usage
 from agentpier.providers import catalogue
+from agentpier.providers.prices import priced
 from agentpier.providers.spec import ProviderSpec
 from agentpier.providers.vendors import COMPATIBLE, GATEWAY, VENDORS
 from tests.support.anthropic_frames import stream as anthropic_stream
@@ -298,3 +300,20 @@ def test_the_catalogue_is_small_and_quick_to_load(tmp_path):
     assert models > 1000
     assert cpu_seconds < 0.1
     assert peak_megabytes < 15
+
+
+@pytest.mark.parametrize(
+    ("moment", "share"),
+    [
+        ("2027-01-04T02:00Z", 1),  # A Monday.
+        ("2027-01-04T00:59Z", 0.5),
+        ("2027-01-04T23:59Z", 0.5),
+        ("2027-01-03T02:00Z", 0.5),
+    ],
+)
+def test_off_peak_hours_have_their_own_rates(monkeypatch, moment, share):
+    now = datetime.fromisoformat(moment).utctimetuple()
+    monkeypatch.setattr("time.gmtime", lambda: now)
+    entry = catalogue.entry("deepseek-flash")
+    cost = priced("deepseek-flash", {}, entry).cost(Usage(1000))
+    assert cost == pytest.approx(1000 * entry["input_cost_per_token"] * share)

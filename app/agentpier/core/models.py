@@ -1,15 +1,19 @@
 """A model: what is known about it, and how the agent loop calls it."""
 
 import math
+import time
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 from msgspec import Struct, json
 
-from agentpier.core.messages import File, Image, Message, ToolCall, ToolResult
+from agentpier.core.messages import File, Image, Json, Message, ToolCall, ToolResult
 from agentpier.core.parts import Medium, Usage, Write
 from agentpier.core.request import Request
 
+OFF_PEAK = "off-peak"
+
+_WEEK_MINUTES = 7 * 24 * 60
 _CHARS_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_ATTACHMENT = 1000
@@ -52,18 +56,29 @@ class ModelInfo(Struct, frozen=True):
     """For each service tier that has prices of its own, such as `flex`."""
     factors: tuple[tuple[str, str, float], ...] = ()
     """A field of the provider's own usage, a value, and what that multiplies the price by."""
+    off_peak: tuple[range, ...] = ()
+    """When the tier `OFF_PEAK` applies, in minutes from Monday's start in UTC."""
 
     def supports(self, feature: str) -> bool | None:
         """Whether the model has a feature, or None when nobody knows."""
         return self.facts.get(f"supports_{feature}")
 
+    def factor(self, fields: Json) -> float:
+        return math.prod(by for name, value, by in self.factors if fields.get(name) == value)
+
     def cost(self, usage: Usage) -> float | None:
-        told = usage.native.fields if usage.native else {}
-        factor = math.prod(by for name, value, by in self.factors if told.get(name) == value)
-        for threshold, rates in self.tier_rates.get(usage.service_tier or "", self.rates):
+        factor = self.factor(usage.native.fields) if self.factors and usage.native else 1
+        tier = OFF_PEAK if self.off_peak and _is_now(self.off_peak) else usage.service_tier
+        for threshold, rates in self.tier_rates.get(tier or "", self.rates):
             if usage.input_tokens > threshold or not threshold:
                 return rates.cost(usage) * factor
         return None
+
+
+def _is_now(windows: tuple[range, ...]) -> bool:
+    now = time.gmtime()
+    minute = (now.tm_wday * 24 + now.tm_hour) * 60 + now.tm_min
+    return any(minute in window or minute + _WEEK_MINUTES in window for window in windows)
 
 
 class ModelCall(Struct):

@@ -14,12 +14,10 @@ from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Usage
 from agentpier.core.request import Request
 from agentpier.core.run import Run
-from agentpier.engine.quote import Quote, to_nanos, to_usd
+from agentpier.engine.quote import Quote, to_nanos, to_usd, unpriced_extra
 from agentpier.state.interface import Allowance, Demand, Hold, State
 
 _DAY = 86_400
-_DEARER_SERVICE = {"service_tier": "priority", "speed": "fast"}
-"""Fields with which a caller buys the same tokens at a higher price than the catalogue's."""
 
 
 class Quotas:
@@ -130,15 +128,13 @@ class Lease:
                 code="model_not_priced",
                 param="model",
             )
-        asked = request.native.fields if request.native else {}
-        for field, value in _DEARER_SERVICE.items():
-            if asked.get(field) == value:
-                raise Forbidden(
-                    f"The key `{self._name}` has a budget, and the price of `{field}: {value}` is "
-                    f"not known. Leave `{field}` out.",
-                    code="model_not_priced",
-                    param=field,
-                )
+        if field := unpriced_extra(model, request):
+            raise Forbidden(
+                f"The key `{self._name}` has a budget, and the price of this `{field}` is not "
+                f"known for `{model.name}`. Leave `{field}` out.",
+                code="model_not_priced",
+                param=field,
+            )
         quote = Quote(model, request)
         if not quote.most:
             return None

@@ -2,14 +2,15 @@
 
 import math
 
-from agentpier.core.messages import Image, ToolResult
-from agentpier.core.models import ModelInfo
+from agentpier.core.messages import Image, Json, ToolResult
+from agentpier.core.models import ModelInfo, Rates
 from agentpier.core.request import Request
 from agentpier.formats.codec import encode
 
 _NANOS = 10**9
 _MAX_NANOS = 2**53  # What Valkey's scripts can count exactly: nine million dollars.
 
+_DEARER_TIERS = ("priority", "fast", "ultrafast")
 _TOKENS_PER_IMAGE = 5000
 _TOKENS_FOR_TOOL_USE = 600  # Providers add instructions of their own when there are tools.
 _SHORTEST_ANSWER = 16  # The Responses API refuses a lower limit.
@@ -43,11 +44,12 @@ class Quote:
         )
         tokens = _prompt_bound(request, len(prompt))
         tokens = min(tokens, model.facts.get("max_input_tokens") or tokens)
-        tiers = [rates for above, rates in model.rates if above < tokens]
-        caches_long = b'"1h"' in prompt
-        rate = max(max(r.input, r.cache_write, r.cache_write_1h * caches_long) for r in tiers)
-        self._prompt = tokens * rate * _NANOS
-        self._token = max(r.output for r in tiers) * (request.params.get("n") or 1) * _NANOS
+        extras = _extras(request)
+        schedule = (*model.rates, *model.tier_rates.get(str(extras.get("service_tier")), ()))
+        steps = [rates for above, rates in schedule if above < tokens]
+        nanos = max(model.factor(extras), 1) * _NANOS
+        self._prompt = tokens * max(_dearest_input(rates, prompt) for rates in steps) * nanos
+        self._token = max(map(_dearest_output, steps)) * (request.params.get("n") or 1) * nanos
 
         limit = model.facts.get("max_output_tokens")
         # A server may refuse a `max_tokens` beyond a limit that we don't know, so ask for little.
@@ -69,6 +71,29 @@ class Quote:
         return math.ceil(
             min(self._prompt + min(answer_tokens, _MAX_NANOS) * self._token, _MAX_NANOS)
         )
+
+
+def unpriced_extra(model: ModelInfo, request: Request) -> str | None:
+    """The field, if any, that buys a dearer service whose price for this model is not known."""
+    asked = _extras(request)
+    if (tier := asked.get("service_tier")) in _DEARER_TIERS and tier not in model.tier_rates:
+        return "service_tier"
+    return "speed" if asked.get("speed") == "fast" and model.factor(asked) == 1 else None
+
+
+def _extras(request: Request) -> Json:
+    return request.options | (request.native.fields if request.native else {})
+
+
+def _dearest_input(rates: Rates, prompt: bytes) -> float:
+    audio = rates.media.get("audio_input", 0) if b"audio" in prompt else 0
+    long_cache = rates.cache_write_1h if b'"1h"' in prompt else 0
+    return max(rates.input + max(audio, 0), rates.cache_write, long_cache)
+
+
+def _dearest_output(rates: Rates) -> float:
+    media = rates.media
+    return rates.output + max(media.get("audio_output", 0), media.get("image_output", 0), 0)
 
 
 def _prompt_bound(request: Request, encoded_bytes: int) -> int:

@@ -10,24 +10,13 @@ from typing import Any
 
 import msgspec
 
-from agentpier.config.schema import Config, Price
+from agentpier.config.schema import Config
 from agentpier.core.messages import Json
-from agentpier.core.models import ModelInfo, Rates, Schedule
+from agentpier.core.models import ModelInfo
+from agentpier.providers.prices import FREE, own_rates, priced
 from agentpier.providers.spec import ProviderSpec
 from agentpier.providers.vendors import VENDORS
 
-_FREE = ((0, Rates(0, 0, 0, 0, 0)),)
-_INPUT = "input_cost_per_token"
-_LONG_PROMPT = re.compile(rf"{_INPUT}(_above_(\d+)k_tokens)")
-_SERVICE_TIERS = {
-    "flex": "_flex",
-    "balanced": "_balanced",
-    "priority": "_priority",
-    "fast": "_priority",
-    "ultrafast": "_ultrafast",
-}
-# Anthropic prices its fast mode, and inference that stays in the US, as multiples.
-_FACTORS = (("speed", "fast"), ("inference_geo", "us"))
 # A model that is newer than the catalogue behaves like the newest of its family.
 _NEWEST = {
     re.compile(r"claude-(?!.*haiku)(?![123]\b)"): VENDORS["anthropic"].tiers[1],
@@ -111,8 +100,8 @@ def describe(provider: ProviderSpec, model: str, config: Config) -> ModelInfo:
     for key in reversed(keys):
         facts = facts | config.capabilities.get(key, {})
     if price or provider.is_local:
-        return ModelInfo(model, facts, _own_rates(price) if price else _FREE)
-    return _priced(model, facts, prices)
+        return ModelInfo(model, facts, own_rates(price) if price else FREE)
+    return priced(model, facts, prices)
 
 
 def _like_newest(model: str) -> Json:
@@ -123,59 +112,3 @@ def _like_newest(model: str) -> Json:
 
 def _is_particular(fact: str) -> bool:
     return "cost" in fact or fact in ("max_input_tokens", "deprecation_date")
-
-
-def _own_rates(price: Price) -> Schedule:
-    read = price.input if price.cache_read is None else price.cache_read
-    write = price.input if price.cache_write is None else price.cache_write
-    input, output, read, write = (usd / 1e6 for usd in (price.input, price.output, read, write))
-    return ((0, Rates(input, output, read, write, write)),)
-
-
-def _priced(model: str, facts: Json, prices: Json) -> ModelInfo:
-    tiers = {
-        tier: _listed_rates(prices, suffix)
-        for tier, suffix in _SERVICE_TIERS.items()
-        if _INPUT + suffix in prices
-    }
-    special = prices.get("provider_specific_entry", {})
-    factors = tuple((name, value, special[value]) for name, value in _FACTORS if value in special)
-    return ModelInfo(model, facts, _listed_rates(prices), tiers, factors)
-
-
-def _listed_rates(prices: Json, tier: str = "") -> Schedule:
-    if steps := [step for step in prices.get("tiered_pricing", ()) if "range" in step]:
-        ranges = {int(step["range"][0]): _rates(step, "", tier) for step in steps}
-        return tuple((size, ranges[size]) for size in sorted(ranges, reverse=True))
-    if _INPUT not in prices:
-        return ()
-    sizes = {0: ""} | {int(m[2]) * 1000: m[1] for m in map(_LONG_PROMPT.fullmatch, prices) if m}
-    return tuple((n, _rates(prices, sizes[n], tier)) for n in sorted(sizes, reverse=True))
-
-
-def _rates(prices: Json, size: str, tier: str) -> Rates:
-    def scale(name: str) -> float | None:
-        return prices.get(name + tier, 0) / prices[name] if prices.get(name) else None
-
-    def rate(name: str, default: float) -> float:
-        # A rate that a tier leaves out is the standard one, scaled as the tier's others are.
-        standard = prices.get(name + size) or prices.get(name) or 0
-        scaled = standard * (scale(name) or scale(_INPUT) or 1)
-        return float(prices.get(name + size + tier) or scaled or default)
-
-    input, output = rate(_INPUT, 0), rate("output_cost_per_token", 0)
-    read = rate("cache_read_input_token_cost", input)
-    write = rate("cache_creation_input_token_cost", input)
-    return Rates(
-        input=input,
-        output=output,
-        cache_read=read,
-        cache_write=write,
-        cache_write_1h=rate("cache_creation_input_token_cost_above_1hr", write),
-        media={
-            "audio_input": rate("input_cost_per_audio_token", input) - input,
-            "audio_cached": rate("cache_read_input_audio_token_cost", read) - read,
-            "audio_output": rate("output_cost_per_audio_token", output) - output,
-            "image_output": rate("output_cost_per_image_token", output) - output,
-        },
-    )
