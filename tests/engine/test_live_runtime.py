@@ -206,3 +206,12 @@ async def test_the_status_follows_what_can_be_served(start, upstream):
 async def test_a_profiles_mistakes_are_config_errors(start, profile, message):
     with pytest.raises(ConfigError, match=message):
         await start({"profiles": {"p": profile}})
+
+
+@pytest.mark.parametrize(("text", "status"), [("keys:", 401), ("{}", 401), ("", 200)])
+async def test_the_last_key_can_be_removed_but_not_by_a_blank_file(start, text, status):
+    gateway = await start({"keys": {"only": {"key": "k"}}}, {"AP_API_KEY": "admin"})
+    gateway.engine.runtime.setup.config_path.write_text(text)
+    await gateway.engine.rebuild()
+    response = await gateway.http.get("/runs", headers={"authorization": "Bearer k"})
+    assert response.status_code == status

@@ -119,8 +119,11 @@ def variables_in(path: Path) -> list[str]:
     return [name.upper() for is_escaped, name, _ in found if not is_escaped]
 
 
-def read_config(path: Path, environment: Environment) -> Config:
-    data = _expand(parse_yaml(read_text(path), path), environment, path, ())
+def read_config(path: Path, environment: Environment) -> Config | None:
+    """None for a file that holds nothing, or only comments."""
+    if (document := parse_yaml(read_text(path), path)) is None:
+        return None
+    data = _expand(document, environment, path, ())
     try:
         return Config.model_validate(data, context={"base": path.parent})
     except ValidationError as error:

@@ -17,6 +17,8 @@ class Setup:
     config: Config
     directory: Path
     config_path: Path | None = None
+    is_blank: bool = False
+    """The config file is missing, or holds nothing."""
 
     @property
     def data_dir(self) -> Path:
@@ -45,8 +47,8 @@ class Sources:
         settings = Settings.read(environment, **self.overrides)
         path = find_config(settings.config, self.directory)
         watch([path] if path else [])
-        config = read_config(path, environment) if path else Config()
-        return Setup(environment, settings, config, self.directory, path)
+        config = read_config(path, environment) if path else None
+        return Setup(environment, settings, config or Config(), self.directory, path, not config)
 
 
 def _usual_files(directory: Path) -> list[Path]:

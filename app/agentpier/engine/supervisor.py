@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 
-from agentpier.config.schema import Config
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders
 from agentpier.core.events import RuntimeState
 from agentpier.engine.blueprint import Blueprint, Ingredients, draft
@@ -122,9 +121,11 @@ class Supervisor:
         blueprint = await self._draft(stamps)
         before, after = self.current.setup, blueprint.snapshot.setup
         # Some editors empty or remove a file while they save it, and that would drop every key.
-        is_blank = after.config_path is None or after.config == Config()
-        if is_blank and before.config_path and before.config != Config():
-            raise ConfigError(f"{before.config_path} is empty or gone. Restart to do without it.")
+        if after.is_blank and before.config.model_fields_set:
+            raise ConfigError(
+                f"{before.config_path} is empty or gone. To do without its settings, restart, or "
+                "write `{}` in it."
+            )
         runtime = Runtime(blueprint, self._ingredients, self._services, self.current)
         await runtime.discover()
         return runtime
