@@ -110,7 +110,6 @@ async def test_only_the_calls_that_need_approval_wait(start, upstream):
         ({"decision": "deny", "reason": "Not today."}, "Not today.", False),
         ({"decision": "approve", "arguments": {"path": "other"}}, "wrote other", True),
         ({"decision": "approve", "arguments": {"path": "secret"}}, "not allowed", False),
-        ({"decision": "approve", "arguments": {}}, "'path' is a required", False),
     ],
 )
 async def test_an_approver_can_deny_or_edit(start, upstream, answer, told, runs):
@@ -121,11 +120,12 @@ async def test_an_approver_can_deny_or_edit(start, upstream, answer, told, runs)
     assert told in results(upstream.last)[0] and bool(started(gateway)) == runs
 
 
-async def test_a_misspelt_decision_is_refused_and_settles_nothing(start, upstream):
+@pytest.mark.parametrize("field", ["args", "arguments"])
+async def test_a_misspelt_decision_or_an_invalid_edit_settles_nothing(start, upstream, field):
     gateway = await start_kitchen(start, upstream, approve=["kit.*"])
     request, address = await held(gateway, upstream)
-    response = await gateway.http.post(address, json={"decision": "approve", "args": {}})
-    assert (response.status_code, response.json()["error"]["param"]) == (400, "args")
+    response = await gateway.http.post(address, json={"decision": "approve", field: {}})
+    assert (response.status_code, response.json()["error"]["param"]) == (400, field)
     assert (await gateway.http.get("/approvals")).json()["data"]
     request.cancel()
 

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from agentpier.api.call import Call
 from agentpier.api.dependencies import ApproverCall, documented_body, json_response
-from agentpier.core.errors import Conflict, NotFound
+from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.messages import Json
 from agentpier.formats.codec import validate
 from agentpier.state.interface import Approval, Decision
@@ -33,11 +33,18 @@ async def list_approvals(call: ApproverCall) -> Response:
 async def decide(call: ApproverCall, id: str) -> Response:
     """Approve, edit or deny a call. Of several decisions, exactly one wins."""
     answer = validate(await call.json(), Answer)
-    if all(approval.id != id for approval in await _waiting(call)):
+    approval = next((each for each in await _waiting(call) if each.id == id), None)
+    if approval is None:
         raise NotFound(
             "No such call is waiting. It may have been decided, or have timed out.",
             code="approval_not_found",
         )
+    if answer.decision == "approve" and answer.arguments is not None:
+        from agentpier.tools.arguments import checker  # Only a runtime with tools has imported it.
+
+        if problem := checker(approval.parameters)(answer.arguments):
+            message = f"The call still waits, because these arguments are invalid: {problem}"
+            raise InvalidRequest(message, param="arguments")
     decision = Decision(
         decision=answer.decision,
         reason=answer.reason,

@@ -89,6 +89,8 @@ class Approval(Struct, kw_only=True, omit_defaults=True):
     tool_name: str
     tool: str
     arguments: Json
+    parameters: Json | None = None
+    """The JSON Schema that edited arguments must meet."""
     created_at: float
     expires_at: float
 

@@ -40,6 +40,7 @@ class ApprovalGate:
             tool_name=call.name,
             tool=call.tool,
             arguments=call.arguments,
+            parameters=call.parameters,
             created_at=now,
             expires_at=now + self.timeout,
         )

@@ -74,7 +74,9 @@ class ToolExecutor:
             return reject("schema", "Its arguments are not a valid JSON object.")
         if problem := item.check(arguments):
             return reject("schema", f"Its arguments are invalid: {problem}")
-        call = GatedCall(asked.id, asked.name, item.name, arguments, self.context, emit)
+        call = GatedCall(
+            asked.id, asked.name, item.name, arguments, self.context, emit, item.tool.parameters
+        )
         gate, verdict = await self._pass_gates(call, item)
         if not verdict.is_allowed:
             return reject(gate, verdict.reason or "It was refused.")

@@ -28,6 +28,8 @@ class GatedCall:
     arguments: Json
     context: ToolContext
     emit: Callable[[Event], None]
+    parameters: Json | None = None
+    """The tool's JSON Schema."""
 
 
 @dataclass(frozen=True)
