@@ -142,6 +142,7 @@ async def test_a_full_disk_loses_nothing_once_there_is_room_again(state):
             state.history.add(run)
         await eventually(lambda: state.problem)
         assert (await state.history.page(RunQuery())).data[0].id == runs[-1].id
+        assert (await state.history.usage(UsageQuery()))[0].runs == 4000
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     await eventually(lambda: state.problem is None)

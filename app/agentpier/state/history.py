@@ -103,7 +103,11 @@ class BufferedHistory:
     async def usage(self, query: UsageQuery) -> list[UsageRow]:
         await self._peers.ask("flush", {})
         await self._flush({})
-        return usage.rows(query.group_by, await self._archive.usage(query))
+        groups = dict(await self._archive.usage(query))
+        if self.pump.problem:
+            waiting = usage.Tally().cells(record.summary for record in self._pending.values())
+            usage.add_cells(groups, waiting, query)
+        return usage.rows(query.group_by, groups.items())
 
     def _own_page(self, query: RunQuery) -> list[RunSummary]:
         runs = [run.summary() for run in self._running()]

@@ -66,6 +66,16 @@ def days(query: UsageQuery) -> tuple[int, int]:
     return int((query.since or 0) // DAY), last
 
 
+def add_cells(groups: dict[str | int, Sums], cells: dict[Cell, Sums], query: UsageQuery) -> None:
+    """Add each cell that a query covers to its group."""
+    first, last = days(query)
+    for (dimension, day, key, name), sums in cells.items():
+        is_covered = first <= day <= last and query.key in (None, key)
+        if is_covered and dimension == dimension_for(query.group_by):
+            group = day if query.group_by == "day" else key if query.group_by == "key" else name
+            groups[group] = plus(groups.get(group), sums)
+
+
 def rows(grouping: Grouping, groups: Iterable[tuple[str | int, Sums]]) -> list[UsageRow]:
     found = []
     for group, (runs, errors, read, written, cost, priced, unpriced) in groups:

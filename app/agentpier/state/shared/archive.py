@@ -155,11 +155,9 @@ class SharedArchive:
             *_, day, dimension = hash.decode().split(":")
             if dimension != usage.dimension_for(query.group_by):
                 continue
-            for (key, name), sums in _decode_cells(await self._link.run(_USAGE, hash)):
-                if query.key in (None, key):
-                    group = int(day) if query.group_by == "day" else name
-                    group = key if query.group_by == "key" else group
-                    groups[group] = usage.plus(groups.get(group), sums)
+            stored = _decode_cells(await self._link.run(_USAGE, hash))
+            cells = {(dimension, int(day), key, name): sums for (key, name), sums in stored}
+            usage.add_cells(groups, cells, query)
         return list(groups.items())
 
 
