@@ -1,9 +1,11 @@
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from agentpier.core.events import MessageChunk
+from agentpier.state.interface import Frame
 from agentpier.telemetry.bus import RING_BYTES, EventBus
 from tests.support.gateway import eventually, openai_env
 from tests.support.upstream import Failure, Reply
@@ -89,10 +91,12 @@ async def test_metrics_carry_the_runner_source(start, upstream):
     upstream.script(Reply("ok"))
     await gateway.chat("gpt-4o")
     labels = {"runner_source": "env-openai", "provider": "openai", "model": "gpt-4o"}
-    runs = await gateway.samples("agentpier_runs_total")
-    assert runs == [(labels | {"route": "family", "outcome": "success"}, 1)]
+    assert await gateway.samples("agentpier_runs_total", zeros=True) == [
+        (labels | {"route": "family", "outcome": outcome}, count)
+        for outcome, count in [("success", 1), ("error", 0), ("cancelled", 0)]
+    ]
     assert (labels | {"direction": "output"}, 5) in await gateway.samples("agentpier_tokens_total")
-    assert await gateway.samples("agentpier_runs_in_flight") == [
+    assert await gateway.samples("agentpier_runs_in_flight", zeros=True) == [
         ({"runner_source": "env-openai"}, 0)
     ]
 
@@ -109,3 +113,13 @@ async def test_no_caller_can_multiply_the_series(start, upstream):
         return (await gateway.http.get("/metrics")).text.count("\n")
 
     assert await lines_after(range(2)) == await lines_after(range(2, 30))
+
+
+async def test_a_replica_that_lags_repeats_nothing_that_was_seen_on_another():
+    bus, sinks = EventBus(), []
+    bus.connect(SimpleNamespace(listen=sinks.append))
+    batches = bus.follow(after=20)
+    for id in (10, 20, 30):
+        sinks[0](id, Frame("agent.message.start", None, None, None, b"{}"))
+    assert [id for id, _ in await anext(batches)] == [30]
+    await batches.aclose()

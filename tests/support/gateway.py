@@ -79,10 +79,11 @@ class Gateway:
         body = {"model": model, "messages": user(prompt), **fields}
         return await self.http.post("/v1/chat/completions", json=body, headers=headers)
 
-    async def samples(self, name):
+    async def samples(self, name, *, zeros=False):
         """A metric's samples, as pairs of labels and value."""
         families = text_string_to_metric_families((await self.http.get("/metrics")).text)
-        return [(s.labels, s.value) for f in families for s in f.samples if s.name == name]
+        found = [(s.labels, s.value) for f in families for s in f.samples if s.name == name]
+        return [(labels, value) for labels, value in found if value or zeros]
 
     @asynccontextmanager
     async def subscribe(self, headers=None, **params):

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from functools import cache
 from itertools import count
+from operator import itemgetter
 
 from agentpier.core.events import Event, EventsDropped
 from agentpier.formats.codec import encode_line
@@ -28,6 +29,7 @@ _BATCH_SECONDS = 0.02
 
 Entry = tuple[int | None, Frame]
 """A frame with its id for `Last-Event-ID`. A notice to one subscriber has none."""
+_id = itemgetter(0)
 
 
 class EventBus:
@@ -76,22 +78,23 @@ class EventBus:
     def follow(self, after: int | None = None) -> AsyncIterator[list[Entry]]:
         """Batches of what is published from now on, or of all that came after an id."""
         if after is None:
-            return self._follow(self._total)
-        older = bisect(self._ring, after, key=lambda entry: entry[0])
+            return self._follow(self._total, 0)
+        older = bisect(self._ring, after, key=_id)
         # Ids need not be consecutive, so for older gaps only this much is sure.
         missed = min(self._last_evicted - after, self._evicted)
-        return self._follow(self._evicted + older - max(missed, 0))
+        # Another replica may have given out ids that have yet to arrive here.
+        return self._follow(self._evicted + older - max(missed, 0), after if self._relay else 0)
 
     @property
     def _total(self) -> int:
         return self._evicted + len(self._ring)
 
-    async def _follow(self, seen: int) -> AsyncIterator[list[Entry]]:
+    async def _follow(self, seen: int, after: int) -> AsyncIterator[list[Entry]]:
         while True:
             if seen == self._total:
                 self._arrival = self._arrival or asyncio.Event()
                 await self._arrival.wait()
-            start = max(seen - self._evicted, 0)
+            start = max(seen - self._evicted, bisect(self._ring, after, key=_id))
             batch: list[Entry] = [*self._ring[start : start + _BATCH_FRAMES]]
             missed, seen = self._evicted - seen, self._evicted + start + len(batch)
             if missed > 0:

@@ -37,13 +37,19 @@ class _Numbers(Collector):
         name: str,
         help: str,
         labels: Labels,
+        outcomes: Labels = (),
     ) -> None:
+        """`outcomes` are the values of the last label, which all appear as soon as one does."""
+        self._outcomes = outcomes
         self.values: defaultdict[Labels, float] = defaultdict(float)
         self._family = partial(kind, f"agentpier_{name}", help, labels=("runner_source", *labels))
 
     def collect(self) -> Iterator[Metric]:
         family = self._family()
-        for labels, value in self.values.copy().items():  # A scrape runs in a thread.
+        counted = self.values.copy()  # A scrape runs in a thread.
+        # `rate()` cannot see a series' first count, and that would hide the first errors.
+        zeros = {(*labels[:-1], outcome): 0.0 for labels in counted for outcome in self._outcomes}
+        for labels, value in (zeros | counted).items():
             family.add_metric(labels, value)
         yield family
 
@@ -90,18 +96,19 @@ class Metrics:
             "agentpier_state_up", "Whether the store can be read and written.", registry=registry
         ).set_function(lambda: not has_store_problem())
 
-        def counter(name: str, help: str, *labels: str) -> dict[Labels, float]:
-            registry.register(numbers := _Numbers(CounterMetricFamily, name, help, labels))
+        def counter(name: str, help: str, *labels: str, ends: Labels = ()) -> dict[Labels, float]:
+            labels = (*labels, "outcome") if ends else labels
+            registry.register(numbers := _Numbers(CounterMetricFamily, name, help, labels, ends))
             return numbers.values
 
-        model = ("provider", "model")
-        self._runs = counter("runs", "Finished runs.", "route", *model, "outcome")
+        model, ends = ("provider", "model"), ("success", "error")
+        self._runs = counter("runs", "Finished runs.", "route", *model, ends=(*ends, "cancelled"))
         self._tokens = counter("tokens", "Tokens, in and out.", *model, "direction")
         self._cached = counter("cached_tokens", "Input tokens that were cached.", *model)
         self._cost = counter("cost_usd", "Spend on calls with a known price.", *model)
-        self._calls = counter("llm_calls", "Model calls.", *model, "outcome")
+        self._calls = counter("llm_calls", "Model calls.", *model, ends=ends)
         self._retries = counter("llm_retries", "Retries and fallbacks, by their target.", *model)
-        self._tools = counter("tool_calls", "Calls of server tools.", "tool", "outcome")
+        self._tools = counter("tool_calls", "Server tool calls.", "tool", ends=(*ends, "rejected"))
         self._duration = _Durations("run_duration", "From a request to its end.")
         self._first_token = _Durations("time_to_first_token", "Until a model first answers.")
         self._tool_duration = _Durations("tool_duration", "A tool's own time.", "tool")

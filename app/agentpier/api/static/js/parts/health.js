@@ -25,6 +25,8 @@ export function warnings(runtime) {
     status === "no-providers" && firstSteps(error),
     status in TROUBLE && notice(...TROUBLE[status], error),
     store?.problem && notice("bad", "The store is failing", store.problem),
+    runtime?.warnings?.length > 0 &&
+      notice("warn", "Some rules apply to nothing", runtime.warnings.join("\n")),
   ];
 }
 
