@@ -61,6 +61,8 @@ class Access:
             await self._app(scope, receive, send)
         except Exception as error:
             await call.fail(as_error(error), self._envelope(path))
+        finally:
+            del scope[SCOPE_KEY]  # Or the two would be a cycle, and wait for the collector.
 
 
 async def issue_ticket(call: Call) -> str:
