@@ -11,9 +11,9 @@ from agentpier.cli.survey import snapshot_of
 from agentpier.cli.variables import without_secrets
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError, UpstreamError
+from agentpier.providers.pool import tls_context
 from agentpier.providers.redaction import Redactor
 from agentpier.providers.spec import Endpoint
-from agentpier.providers.transport import tls_context
 from agentpier.providers.vendors import TIERS
 from agentpier.providers.wires.openai import bearer
 from agentpier.routing import ladder

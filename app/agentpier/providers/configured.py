@@ -14,8 +14,8 @@ from agentpier.config.setup import Setup
 from agentpier.core.addresses import is_loopback
 from agentpier.core.errors import ConfigError
 from agentpier.providers.ollama_host import ollama_url
+from agentpier.providers.pool import tls_context
 from agentpier.providers.spec import Endpoint, ProviderSpec
-from agentpier.providers.transport import tls_context
 from agentpier.providers.vendors import COMPATIBLE, GATEWAY, VENDORS, Vendor
 
 GATEWAY_NAME = "gateway"

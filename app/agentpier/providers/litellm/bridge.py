@@ -8,14 +8,14 @@ bytes in our hands, its providers fail, proxy and hang up like all the others.
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 
-import aiohttp
 import httpx
 from yarl import URL
 
 from agentpier.core.errors import UpstreamError
 from agentpier.formats.gemini.failures import gemini_error
+from agentpier.providers.pool import Response
 from agentpier.providers.spec import Endpoint
-from agentpier.providers.transport import Transport, read_some
+from agentpier.providers.transport import Transport
 
 _current: ContextVar["Exchange | None"] = ContextVar("exchange", default=None)
 
@@ -37,7 +37,7 @@ class Exchange:
         self._transport = transport
         self._endpoint = endpoint
         self._via = via
-        self._responses: list[aiohttp.ClientResponse] = []
+        self._responses: list[Response] = []
 
     def __enter__(self) -> "Exchange":
         self._token = _current.set(self)
@@ -56,7 +56,7 @@ class Exchange:
                 request.method,
                 URL(str(request.url), encoded=True),  # AWS signs the path as it is spelled.
                 _relayed(request.headers),
-                await request.aread() or None,
+                await request.aread(),
                 gemini_error,  # It reads the usual envelopes, and Vertex AI's details besides.
                 self._via,
             )
@@ -65,22 +65,22 @@ class Exchange:
             raise
         self._responses.append(response)
         # litellm would blame the caller for a web page that it cannot parse.
-        if response.content_type == "text/html":
+        if response.headers.get("content-type", "").startswith("text/html"):
             message = "It answered with an HTML page: check the base URL."
             self.failure = UpstreamError(message, code="upstream_bad_response")
             raise self.failure
-        headers = _relayed(httpx.Headers(list(response.raw_headers)))
+        headers = _relayed(httpx.Headers(response.raw_headers))
         return httpx.Response(response.status, headers=headers, stream=_Body(self, response))
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, exchange: Exchange, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, exchange: Exchange, response: Response) -> None:
         self._exchange = exchange
         self._response = response
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            while data := await read_some(self._response):
+            while data := await self._response.read_some():
                 yield data
         except UpstreamError as error:
             self._exchange.failure = error

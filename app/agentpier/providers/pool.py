@@ -1,0 +1,157 @@
+"""Requests over aiohttp's pooled connections, without its session.
+
+The connector does DNS, TLS, proxies and keep-alive, and aiohttp's parser reads the answer. The
+session adds cookies, redirects and a task for each body, all unwanted, for a seventh more CPU.
+"""
+
+import asyncio
+import ssl
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from yarl import URL
+
+from agentpier.core.errors import UpstreamError
+from agentpier.formats.framing import check_size
+from agentpier.providers.spec import Endpoint
+
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
+_NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+
+class Response:
+    """Read it, then release it. A connection with anything left over is closed, not reused."""
+
+    def __init__(
+        self, connection: Connection, head: RawResponseMessage, body: aiohttp.StreamReader
+    ) -> None:
+        self.status = head.code
+        self.headers = head.headers
+        self.raw_headers = head.raw_headers
+        self.body = body
+        self._connection = connection
+        self._closed = None if body.is_eof() else self._watch()
+
+    async def read_some(self, at_most: int = 0) -> bytes:
+        try:
+            return await (self.body.read(at_most) if at_most else self.body.readany())
+        except _NETWORK_ERRORS as error:
+            raise UpstreamError(
+                "The connection broke before the answer was finished.", code="upstream_incomplete"
+            ) from error
+
+    async def read_all(self) -> bytes:
+        pieces, size = [], 0
+        while not self.body.at_eof():
+            pieces.append(await self.read_some())
+            size += len(pieces[-1])
+            check_size(size)
+        return b"".join(pieces)
+
+    def release(self) -> None:
+        if self._closed is not None:
+            self._closed.remove_done_callback(self._fail_if_cut)
+        _drop_unsent(self._connection)
+        self._connection.release()
+
+    def _watch(self) -> "asyncio.Future[None] | None":
+        """On a malformed chunk aiohttp closes the socket, but leaves the body's reader waiting."""
+        if (closed := _protocol_of(self._connection).closed) is None:
+            self._fail_if_cut()
+        else:
+            # The future lasts as long as the socket, and a reset that nobody reads is logged.
+            closed.remove_done_callback(asyncio.Future.exception)
+            closed.add_done_callback(asyncio.Future.exception)
+            closed.add_done_callback(self._fail_if_cut)
+        return closed
+
+    def _fail_if_cut(self, _: object = None) -> None:
+        if not (self.body.is_eof() or self.body.exception()):
+            self.body.set_exception(aiohttp.ClientPayloadError("The body is malformed."))
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._connector = aiohttp.TCPConnector(limit=0)
+        self._target = lru_cache(maxsize=1024)(self._describe)
+
+    async def aclose(self) -> None:
+        await self._connector.close()
+
+    async def send(
+        self, endpoint: Endpoint, method: str, url: URL, headers: Mapping[str, str], data: bytes
+    ) -> Response:
+        try:
+            target, path = self._target(url, endpoint.proxy, endpoint.ca_file)
+            connection = await self._connector.connect(target, [], _TIMEOUT)
+            try:
+                fields = target.headers.copy()
+                fields.update(headers)
+                if method != "GET":
+                    fields["content-length"] = str(len(data))
+                protocol = _protocol_of(connection)
+                protocol.set_response_params(read_until_eof=True)
+                writer = StreamWriter(protocol, self._loop)
+                await writer.write_headers(f"{method} {path} HTTP/1.1", fields)
+                await writer.write(data, drain=False)  # A refusal may come before it is all read.
+                head, body = await protocol.read()
+                while head.code < 200:
+                    head, body = await protocol.read()
+            except BaseException:
+                _drop_unsent(connection)
+                connection.close()
+                raise
+        except _NETWORK_ERRORS as error:
+            raise UpstreamError(
+                f"No answer from {url.origin()}: {_cause(error)}. Check that it is running and "
+                "that the address is right.",
+                code="upstream_unreachable",
+            ) from error
+        return Response(connection, head, body)
+
+    def _describe(
+        self, url: URL, proxy: str | None, ca_file: Path | None
+    ) -> tuple[aiohttp.ClientRequest, str]:
+        """A request that is never sent, by which the connector knows where to connect."""
+        target = aiohttp.ClientRequest(
+            "GET",
+            url,
+            loop=self._loop,
+            proxy=URL(proxy) if proxy else None,
+            ssl=tls_context(ca_file) if ca_file else True,
+        )
+        is_relayed = proxy and not target.is_ssl()
+        return target, str(url.with_user(None)) if is_relayed else url.raw_path_qs
+
+
+@cache
+def tls_context(ca_file: Path) -> ssl.SSLContext:
+    """The system's authorities and a private one. The runtime's build calls this off the loop."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(ca_file)
+    return context
+
+
+def _protocol_of(connection: Connection) -> ResponseHandler:
+    protocol = connection.protocol
+    assert protocol is not None
+    return protocol
+
+
+def _drop_unsent(connection: Connection) -> None:
+    """Closing would wait for a peer that may never read, and reuse would garble the next call."""
+    if (transport := connection.transport) and transport.get_write_buffer_size():
+        transport.abort()
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
+        # Its own text holds the URL, which for a proxy may hold a password.
+        return " ".join(error.message.split())
+    return str(getattr(error, "os_error", error)) or type(error).__name__
