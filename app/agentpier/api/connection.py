@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
@@ -68,7 +68,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        cast(dict[str, object], self.scope)[HAS_ARRIVED] = True
+        self.scope[HAS_ARRIVED] = True  # type: ignore[typeddict-unknown-key]
         super().on_message_complete()
 
     def pause_writing(self) -> None:
@@ -82,7 +82,7 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._serving = cycle
-        cycle.transport = cast(asyncio.Transport, Cork(self.transport))
+        cycle.transport = Cork(self.transport)  # type: ignore[assignment]
         super()._start_asgi_task(cycle, app)
 
     def _expect_reading(self, unsent_before: int | None) -> None:

@@ -26,7 +26,7 @@ def _lower(value: object) -> object:
 
 
 def _one_or_many(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, (list, tuple)) else [value]
 
 
 def _resolve_path(path: Path, info: ValidationInfo) -> Path:
@@ -155,7 +155,7 @@ class InlineSkill(Section):
 # Errors leave out a step in brackets, as they do pydantic's own names for a union's branches.
 SkillEntry = Annotated[
     Annotated[FilePath, Tag("[path]")] | Annotated[InlineSkill, Tag("[inline]")],
-    Discriminator(lambda entry: "[path]" if isinstance(entry, str | Path) else "[inline]"),
+    Discriminator(lambda entry: "[path]" if isinstance(entry, (str, Path)) else "[inline]"),
 ]
 
 

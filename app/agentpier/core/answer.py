@@ -62,12 +62,14 @@ class Choice:
             self._begin(Opaque(native=part.native))
 
     def message(self, origin: str | None = None) -> Message:
+        content = []
         for block, pieces in self._blocks:
+            content.append(block)
             if type(block) is ToolCall:
                 block.arguments = "".join(pieces)
             elif isinstance(block, _Prose):
                 block.text = "".join(pieces)
-        return Message("assistant", [block for block, _ in self._blocks], origin=origin)
+        return Message("assistant", content, origin=origin)
 
     def _begin(self, block: Block) -> list[str]:
         pieces: list[str] = []

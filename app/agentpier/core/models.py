@@ -120,7 +120,7 @@ def estimate_tokens(messages: list[Message]) -> int:
         tokens += _TOKENS_PER_MESSAGE
         for outer in message.content:
             for block in outer.content if type(outer) is ToolResult else (outer,):
-                if isinstance(block, Image | File):
+                if isinstance(block, (Image, File)):
                     tokens += _TOKENS_PER_ATTACHMENT
                 elif type(block) is ToolCall:
                     chars += len(block.name) + len(block.arguments)

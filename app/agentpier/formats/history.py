@@ -69,7 +69,7 @@ def attachments_of(message: Message) -> list[Block]:
     """The images and files in a `tool` message, for formats that take them only from the user."""
     blocks: list[Block] = []
     for result in _results([message]):
-        if found := [block for block in result.content if isinstance(block, Image | File)]:
+        if found := [block for block in result.content if isinstance(block, (Image, File))]:
             blocks += [Text("Attached to the tool result above:"), *found]
     return blocks
 
@@ -117,5 +117,5 @@ def _as_user_text(results: list[ToolResult]) -> Message:
 
 
 def _without_foreign(message: Message) -> Message:
-    kept = [block for block in message.content if not isinstance(block, Reasoning | Opaque)]
+    kept = [block for block in message.content if not isinstance(block, (Reasoning, Opaque))]
     return Message(message.role, [replace(block, native=None) for block in kept], message.name)

@@ -151,7 +151,7 @@ def _drop_unsent(connection: Connection) -> None:
 
 
 def _cause(error: BaseException) -> str:
-    if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
+    if isinstance(error, (aiohttp.ClientResponseError, HttpProcessingError)):
         # Its own text holds the URL, which for a proxy may hold a password.
         return " ".join(error.message.split())
     return str(getattr(error, "os_error", error)) or type(error).__name__

@@ -106,8 +106,9 @@ class Failover:
                 f"`{model.info.name}` did not finish within {seconds:g} s. "
                 "Raise the profile's `turn_timeout`, or ask for less."
             ) from error
-        if not all(choice.finish for choice in self._relay.turn.choices.values()):
-            raise ended_early()
+        for choice in self._relay.turn.choices.values():
+            if not choice.finish:
+                raise ended_early()
 
     def _account(
         self, model: Model, request: Request, message: Message, end: LlmEnd, was_refused: bool

@@ -62,10 +62,11 @@ class Relay:
                     shown.append(self._with_own_id(part) if type(part) is CallStart else part)
             elif type(part) is not Usage and type(part) is not Finish:
                 shown.append(part)
-        if not self._has_answered and any(type(part) is not Usage for part in parts):
+        if not self._has_answered and (shown or any(type(p) is not Usage for p in parts)):
             self._has_answered = self._run.was_served = True
             self._run.first_token_seconds = self._run.elapsed
-            await self._context.write([])
+            if not shown:
+                await self._context.write([])
         if shown:
             self.has_spoken = True
             await self._context.write(shown)
@@ -87,7 +88,7 @@ class Relay:
         await self._context.write([*parts, *ends, *filter(None, [run.usage])])
 
     def _show_prose(self, part: Part, shown: list[Part]) -> None:
-        if isinstance(part, TextDelta | ReasoningDelta) and part.text and not part.choice:
+        if isinstance(part, (TextDelta, ReasoningDelta)) and part.text and not part.choice:
             if (kind := type(part)) not in self._kinds_in_turn:
                 if kind is ReasoningDelta:
                     self._run.emit(ThinkingStart(), self._span)

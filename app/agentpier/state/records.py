@@ -48,10 +48,7 @@ class Record(Struct, gc=False):
     """The summary as JSON."""
     detail: str
     """The events and any content as JSON, less the ids that every event repeats."""
-
-    @property
-    def size(self) -> int:
-        return len(self.head) + len(self.detail)
+    size: int
 
 
 def record(run: Run, content: bool, names: set[str]) -> Record:
@@ -65,7 +62,8 @@ def record(run: Run, content: bool, names: set[str]) -> Record:
     # Twice as fast as `replace`, which searches once to count and once to copy.
     detail = _STAMP_MARK.join(_detail(run, content).decode().split(_stamp(run.id, run.trace_id)))
     facet = (summary.key, summary.runner_source, summary.outcome, model)
-    return Record(summary, position(run.started, run.id), facet, encode(summary).decode(), detail)
+    head, place = encode(summary).decode(), position(run.started, run.id)
+    return Record(summary, place, facet, head, detail, len(head) + len(detail))
 
 
 def expand(head: str, detail: str) -> Json:

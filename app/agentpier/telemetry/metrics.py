@@ -26,6 +26,7 @@ Labels = tuple[str, ...]
 
 MAX_NAMES = 200
 OTHER = "other"
+_COUNTED = frozenset({LlmEnd, LlmRetry, ToolEnd, ToolRejected})
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
 _BOUNDS = (*map(str, _SECONDS), "+Inf")
 
@@ -125,7 +126,7 @@ class Metrics:
     def finish(self, run: Run) -> None:
         source = run.source
         self._in_flight[source,] -= 1
-        for event in run.events:
+        for event in [event for event in run.events if type(event) in _COUNTED]:
             if type(event) is LlmEnd:
                 self._count_call(source, event)
             elif type(event) is LlmRetry:

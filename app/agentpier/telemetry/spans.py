@@ -112,7 +112,7 @@ def _whole(run: Run, has_content: bool) -> _Draft:
     }
     for name in _PARAMS:
         value = run.request.params.get(name)
-        if isinstance(value, int | float) and abs(value) < 2**63:
+        if isinstance(value, (int, float)) and abs(value) < 2**63:
             draft.attributes[f"gen_ai.request.{name}"] = value
     if has_content:
         draft.attributes["gen_ai.input.messages"] = _messages(run.request.messages)

@@ -134,7 +134,7 @@ class FunctionGate:
 
 def _texts(value: Any) -> Iterator[str]:
     """Every scalar within a value; a list also as one line, the way that a command reads."""
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)
         if isinstance(value, list):

@@ -128,10 +128,10 @@ def _adapt(function: Callable[..., Any], signature: Signature) -> Callable[..., 
 
 
 def _blocks(result: object) -> list[Text | Image]:
-    items = result if isinstance(result, list | tuple) else [result]
-    if not any(isinstance(item, Text | Image) for item in items):
+    items = result if isinstance(result, (list, tuple)) else [result]
+    if not any(isinstance(item, (Text, Image)) for item in items):
         items = [result]
-    return [item if isinstance(item, Text | Image) else Text(_text(item)) for item in items]
+    return [item if isinstance(item, (Text, Image)) else Text(_text(item)) for item in items]
 
 
 def _text(value: object) -> str:

@@ -85,7 +85,7 @@ def _result(raw: Json, at: str) -> ToolResult:
     blocks = read_content(raw.get("content"), "tool", f"{at}.content")
     return ToolResult(
         result.tool_use_id,
-        [block for block in blocks if isinstance(block, Text | Image | File | Opaque)],
+        [block for block in blocks if isinstance(block, (Text, Image, File, Opaque))],
         bool(result.is_error),
         native=unknown(raw, result.__struct_fields__),
     )

@@ -132,7 +132,7 @@ class _BlockStream:
             if type(block) is ToolCall:
                 self._start("call", _block(block) | {"input": {}})
                 self._delta({"type": "input_json_delta", "partial_json": block.arguments})
-            elif isinstance(block, Text | Refusal | Reasoning):
+            elif isinstance(block, (Text, Refusal, Reasoning)):
                 kind = "thinking" if type(block) is Reasoning else "text"
                 self._write(kind, block.text)
                 self._end(kind, fields_of(block.native, FORMAT))
@@ -201,7 +201,7 @@ def _block(block: Block) -> Json:
     if type(block) is ToolCall:
         input = arguments_of(block)
         return {"type": "tool_use", "id": block.id, "name": block.name, "input": input, **fields}
-    if isinstance(block, Text | Refusal) and block.text:
+    if isinstance(block, (Text, Refusal)) and block.text:
         return {"type": "text", "text": block.text, **fields}
     if type(block) is Reasoning and (block.text or fields.get("signature")):
         return {"type": "thinking", "thinking": block.text, "signature": "", **fields}

@@ -37,12 +37,12 @@ _FAILED = ("error", "insufficient_system_resource")
 _TICKS_PER_USD = 10**10
 
 
-class _Function(Struct):
+class _Function(Struct, gc=False):
     name: str | None = None
     arguments: str | Json | None = None
 
 
-class _Call(Struct):
+class _Call(Struct, gc=False):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
@@ -50,14 +50,14 @@ class _Call(Struct):
     provider_specific_fields: Json | None = None
 
 
-class _Chunk(Struct):
+class _Chunk(Struct, gc=False):
     """Mistral's `content` can be a list of these."""
 
     text: str = ""
     thinking: list["_Chunk"] = []
 
 
-class _Delta(Struct):
+class _Delta(Struct, gc=False):
     content: str | list[_Chunk] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
@@ -71,12 +71,12 @@ class _Delta(Struct):
     images: list[Json] | None = None
 
 
-class _Logprobs(Struct):
+class _Logprobs(Struct, gc=False):
     content: list[Json] | None = None
     refusal: list[Json] | None = None
 
 
-class _Choice(Struct):
+class _Choice(Struct, gc=False):
     index: int = 0
     delta: _Delta | None = None
     message: _Delta | None = None
@@ -86,11 +86,11 @@ class _Choice(Struct):
     error: Any = None
 
 
-class _CostDetails(Struct):
+class _CostDetails(Struct, gc=False):
     upstream_inference_cost: float | None = None
 
 
-class _Usage(Struct):
+class _Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
@@ -103,11 +103,11 @@ class _Usage(Struct):
     cost_in_usd_ticks: float | None = None
 
 
-class _Groq(Struct):
+class _Groq(Struct, gc=False):
     usage: _Usage | None = None
 
 
-class _Completion(Struct):
+class _Completion(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     x_groq: _Groq | None = None

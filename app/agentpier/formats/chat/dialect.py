@@ -84,7 +84,7 @@ def _message(message: schema.ChatMessage, raw: Json, index: int) -> Message:
         content = _assistant_content(message, content)
     elif message.role == "tool":
         call_id = required(message.tool_call_id, f"messages[{index}].tool_call_id")
-        blocks = [b for b in content if isinstance(b, Text | Image | File | Opaque)]
+        blocks = [b for b in content if isinstance(b, (Text, Image, File, Opaque))]
         cache = next((block.cache for block in blocks if block.cache), None)
         for block in blocks:
             block.cache = None

@@ -77,7 +77,7 @@ def _model_parts(message: Message) -> list[Json]:
             signature = own.get("thoughtSignature", stand_in)
             parts.append(present(functionCall=call, thoughtSignature=signature))
             stand_in = None
-        elif isinstance(block, Text | Refusal):
+        elif isinstance(block, (Text, Refusal)):
             if block.text or own:
                 parts.append({"text": block.text, **own})
         elif own:

@@ -122,7 +122,7 @@ def _message(message: Message) -> Json:
     texts, thoughts, images, calls = [], [], [], []
     is_answer = message.role == "assistant"
     for block in message.content:
-        if isinstance(block, Text | Refusal):
+        if isinstance(block, (Text, Refusal)):
             texts.append(block.text)
         elif type(block) is Reasoning:
             thoughts.append(block.text)

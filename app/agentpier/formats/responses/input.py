@@ -53,7 +53,7 @@ def _message(item: InputItem, at: str) -> Message:
         case "function_call_output":
             call_id = required(item.call_id, f"{at}.call_id")
             blocks = _content(item.output, f"{at}.output")
-            output = [block for block in blocks if isinstance(block, Text | Image | File)]
+            output = [block for block in blocks if isinstance(block, (Text, Image, File))]
             return Message("tool", [ToolResult(call_id, [*output])])
         case "reasoning":
             return _reasoning(item)

@@ -170,5 +170,5 @@ def _parts_of(choice: Choice) -> Iterator[Part]:
         elif type(block) is ToolCall:
             yield CallStart(0, block.id, block.name)
             yield CallDelta(0, block.arguments)
-        if block.native and isinstance(block, Text | Reasoning):
+        if block.native and isinstance(block, (Text, Reasoning)):
             yield BlockEnd("text" if type(block) is Text else "reasoning", block.native)

@@ -191,7 +191,7 @@ def _output_items(blocks: list[Block]) -> Iterator[Json]:
                 "name": block.name,
                 "arguments": block.arguments or "{}",
             }
-        elif isinstance(block, Text | Refusal) and block.text:
+        elif isinstance(block, (Text, Refusal)) and block.text:
             part = {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
             yield present(
                 type="message",
@@ -201,7 +201,7 @@ def _output_items(blocks: list[Block]) -> Iterator[Json]:
                 status="completed",
                 content=[part],
             )
-        elif isinstance(block, Reasoning | Opaque) and own:
+        elif isinstance(block, (Reasoning, Opaque)) and own:
             yield own
 
 
@@ -230,7 +230,7 @@ def _content(blocks: Iterable[Block]) -> str | list[Json]:
 
 
 def _part(block: Block) -> Json:
-    if isinstance(block, Text | Refusal):
+    if isinstance(block, (Text, Refusal)):
         return {"type": "input_text", "text": block.text}
     if type(block) is Image:
         return {"type": "input_image", "image_url": block.url, "detail": block.detail or "auto"}

@@ -51,7 +51,7 @@ def translate(error: Exception, exchange: Exchange, *, stream: bool) -> Agentpie
     message = str(getattr(shown, "message", shown)).partition("Traceback (most recent")[0]
     message = _CLASS_NAME.sub("", message).strip() or type(shown).__name__
     is_local = not exchange.has_sent and not any(
-        isinstance(cause, OSError | httpx.TransportError) for cause in _causes(error)
+        isinstance(cause, (OSError, httpx.TransportError)) for cause in _causes(error)
     )
     # Whatever litellm did not expect, such as an image that it cannot read, it calls this.
     if status is None or isinstance(shown, litellm.APIConnectionError):

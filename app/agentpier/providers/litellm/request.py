@@ -141,4 +141,4 @@ def _is_inline(block: Block) -> bool:
         return fields_of(block.native, FORMAT).get("type") == "input_audio"
     if type(block) is File and block.file_id:
         return False
-    return not isinstance(block, Image | File) or (block.url or "").startswith("data:")
+    return not isinstance(block, (Image, File)) or (block.url or "").startswith("data:")

@@ -99,7 +99,7 @@ class Line:
                 await connection.connect()  # type: ignore[no-untyped-call]
                 await session(connection)
             except Exception as error:
-                if not isinstance(error, ValkeyError | OSError):
+                if not isinstance(error, (ValkeyError, OSError)):
                     log.exception("A connection to Valkey failed.")
                 self._lose(
                     f"Valkey (AP_VALKEY_URL) is unavailable: {str(error).rstrip('.')}. "
