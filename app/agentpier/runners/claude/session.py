@@ -81,7 +81,11 @@ class Session:
 
     async def aclose(self) -> None:
         self.stop()
-        await asyncio.wait([self._task])
+        try:
+            await asyncio.wait([self._task])
+        except asyncio.CancelledError:
+            await self.aclose()  # A shutdown cancels again, and must not outrun the clean-up.
+            raise
 
     async def _next(self) -> Json | ResultMessage | None:
         item = await self._inbox.get()
