@@ -45,6 +45,12 @@ async def test_init_neither_overwrites_nor_hides_a_config(cli, name):
     assert [path.read_text() for path in cli.directory.rglob("*.yaml")] == ["# mine"]
 
 
+async def test_init_makes_a_folder_that_is_named_as_one(cli):
+    ended = await cli("init", "my app/")
+    assert (cli.directory / "my app" / "agentpier.yaml").read_text() == STARTER
+    assert "--config 'my app/agentpier.yaml'" in ended.out
+
+
 async def test_resolve_explains_a_profile_and_starts_nothing(cli):
     cli.env |= {"GROQ_API_KEY": "made-up", "OPENAI_API_KEY": "made-up"}
     fast = {"provider": "groq", "model": "haiku", "fallbacks": ["gpt-4o"], "tools": ["s.*"]}

@@ -2,36 +2,40 @@
 
 import importlib
 import json
+import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from queue import SimpleQueue
 
 import typer
 
-from agentpier.cli import terminal
+from agentpier.cli import prompts, terminal
 from agentpier.cli.preflight import preflight
 from agentpier.cli.session import Session
 from agentpier.config.setup import Sources
 from agentpier.core import events
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders
-from agentpier.core.messages import Json
+from agentpier.core.messages import Json, Message, ToolResult, text_of
+from agentpier.core.run import Run
 from agentpier.engine.library import RunResult
+
+_HELP = "/new starts over; /exit or Ctrl-D leaves."
 
 
 def run(
     sources: Sources,
-    prompt: str | None,
+    words: list[str],
     model: str,
     *,
     system: str | None,
     approved: Sequence[str],
     as_json: bool,
 ) -> None:
-    if prompt == "-" or (prompt is None and not sys.stdin.isatty()):
-        prompt = sys.stdin.read()
+    prompt = prompts.given(words)
     if not (prompt or "").strip() and (as_json or prompt is not None):
         raise ConfigError("The prompt is empty. Give it as an argument, or on standard input.")
     preflight(sources, [model])
@@ -61,17 +65,24 @@ class Chat:
         self.session.submit(self.session.agent.engine.runtime.route(self.model)).result()
         with suppress(ImportError):
             importlib.import_module("readline")  # Gives `input` editing and history.
-        terminal.note(f"Chatting with {self.model}. /new starts over; /exit or Ctrl-D leaves.")
-        while (line := _next_line()) not in ("/exit", "/quit"):
+        self.session.agent.engine.observers.append(self._remember)
+        terminal.note(f"Chatting with {self.model}. {_HELP}")
+        while True:
+            line = None
             try:
+                if (line := prompts.next_typed()) in (None, "/exit", "/quit"):
+                    return
                 if line == "/new":
                     self._said.clear()
+                    terminal.note("Starting over.")
+                elif line and re.fullmatch(r"/[a-z?]+", line):
+                    terminal.note(_HELP)
                 elif line:
                     self.answer(line)
             except AgentpierError as error:
                 terminal.complain(error)
             except KeyboardInterrupt:
-                terminal.note("\nStopped.")
+                terminal.note("\nStopped." if line else f"\n{_HELP}")
 
     def answer(self, prompt: str) -> None:
         # Bytes that are not UTF-8 arrive as surrogates, which JSON cannot carry.
@@ -92,12 +103,15 @@ class Chat:
             running.cancel()
             self._end_line()
         result = running.result()
-        if result.text:
-            self._said += [asked, {"role": "assistant", "content": result.text}]
         if self.as_json:
             terminal.show_json(vars(result) | {"tool_calls": calls})
         else:
             terminal.note(_summary(result, time.monotonic() - started))
+
+    def _remember(self, run: Run) -> None:
+        """A run that failed or was stopped counts too, as far as it got: its tools did run."""
+        if turns := list(_as_chat(run.transcript)):
+            self._said += [{"role": "user", "content": run.request.messages[-1].text}, *turns]
 
     def _show(self, event: events.Event) -> None:
         match event:
@@ -130,7 +144,7 @@ class Chat:
             arguments = json.dumps(request.arguments, ensure_ascii=False, indent=2)
             terminal.note(f"{request.tool} needs approval within {seconds:.0f} s:", "yellow")
             terminal.note(arguments, "yellow")
-            is_approved = terminal.ask("Run it? [y/N]").lower() in ("y", "yes")
+            is_approved = terminal.confirm("Run it?")
             if not self.session.decide(request, is_approved).result():
                 terminal.warn("That came too late: the call had already been denied.")
 
@@ -146,12 +160,26 @@ class Chat:
             typer.echo()
 
 
-def _next_line() -> str:
-    try:
-        return input("> ").strip()
-    except EOFError:
-        typer.echo()
-        return "/exit"
+def _as_chat(transcript: list[Message]) -> Iterator[Json]:
+    """As a client would send it back. Calls that got no result are left out."""
+    for turn, following in pairwise([*transcript, Message("user", [])]):
+        if turn.role != "assistant":
+            continue
+        if results := [block for block in following.content if type(block) is ToolResult]:
+            calls = [
+                {
+                    "id": c.id,
+                    "type": "function",
+                    "function": {"name": c.name, "arguments": c.arguments},
+                }
+                for c in turn.calls
+            ]
+            yield {"role": "assistant", "content": turn.text or None, "tool_calls": calls}
+            for result in results:
+                text = text_of(result.content)
+                yield {"role": "tool", "tool_call_id": result.call_id, "content": text}
+        elif turn.text:
+            yield {"role": "assistant", "content": turn.text}
 
 
 def _name(event: events.ToolEvent) -> str:

@@ -11,6 +11,7 @@ import msgspec
 import typer
 
 from agentpier.cli import terminal
+from agentpier.cli.preflight import unused_fallbacks
 from agentpier.cli.survey import ingredients_of, look_for_login
 from agentpier.cli.variables import misspelt, without_secrets
 from agentpier.config.file import DEFAULT_PATHS
@@ -173,6 +174,9 @@ def _route(name: str, snapshot: Snapshot, offered: Mapping[str, list[str]]) -> l
     if profile and route.runner == "agent" and len(route.targets) <= len(profile.fallbacks):
         fix = f"Set up that fallback's provider, or take it out of {where}.fallbacks."
         findings.append(Finding("warning", subject, f"{route.reason}.", fix))
+    if problem := unused_fallbacks(name, snapshot):
+        fix = "Remove them, or use the `agent` runner with an API key."
+        findings.append(Finding("warning", subject, problem, fix))
     first = route.targets[0]
     return findings or [Finding("ok", subject, f"{first.model} at {first.provider}.")]
 

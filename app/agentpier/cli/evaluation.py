@@ -126,8 +126,9 @@ def _show(trials: list[Trial], totals: list[Json]) -> None:
         terminal.show(f"FAIL {trial.case} ({trial.model})")
         for line in (*trial.failures, *([f"It said: {trial.answer}"] if trial.answer else [])):
             terminal.show(f"     {terminal.one_line(line, 300)}")
-    figures = (Column(title, justify="right") for title in ("passed", "median time", "cost"))
-    table = Table(Column("model", overflow="fold"), *figures, box=box.SIMPLE_HEAD)
+    titles = ("passed", "median time", "cost")
+    figures = (Column(title, justify="right", overflow="fold") for title in titles)
+    table = Table(Column("model", overflow="fold"), *figures, box=box.SIMPLE_HEAD, pad_edge=False)
     for total in totals:
         table.add_row(
             terminal.printable(total["model"]),

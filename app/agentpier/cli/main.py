@@ -105,7 +105,9 @@ def playground(
 
 @app.command()
 def run(
-    prompt: Annotated[str | None, Argument(help="What to ask; - reads standard input.")] = None,
+    prompt: Annotated[
+        list[str] | None, Argument(help="What to ask. What is piped in follows it.")
+    ] = None,
     model: Annotated[
         str, Option("--model", "-m", metavar="NAME", help="A model, tier or profile.")
     ] = "auto",
@@ -125,7 +127,7 @@ def run(
     from agentpier.cli import chat
 
     sources = _sources(config, demo)
-    chat.run(sources, prompt, model, system=system, approved=approve or (), as_json=as_json)
+    chat.run(sources, prompt or [], model, system=system, approved=approve or (), as_json=as_json)
 
 
 @app.command("eval")
@@ -168,7 +170,9 @@ def evaluate(
 
 @app.command()
 def init(
-    path: Annotated[Path | None, Argument(help="Where. [default: agentpier.yaml]")] = None,
+    path: Annotated[
+        str | None, Argument(help="A file or a folder. [default: agentpier.yaml]")
+    ] = None,
 ) -> None:
     """Write a starter config. It never overwrites a file."""
     from agentpier.cli import starter

@@ -7,13 +7,14 @@ import typer
 
 from agentpier.cli import terminal
 from agentpier.cli.survey import discover, snapshot_of
-from agentpier.cli.variables import save
+from agentpier.cli.variables import check_values, save
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
 from agentpier.engine import supervisor
 from agentpier.routing import ladder
 from agentpier.routing.preflight import Preflight, check, declared
-from agentpier.routing.route import Snapshot
+from agentpier.routing.resolver import resolve
+from agentpier.routing.route import CLAUDE_RUNNERS, Snapshot
 
 Answers = dict[str, str | None]
 
@@ -45,6 +46,18 @@ def preflight(sources: Sources, names: Sequence[str] = ()) -> None:
     # A name that was asked for gets its own error when it runs.
     for gap in () if names else _gaps(found, snapshot):
         terminal.warn(gap)
+    for name in found.usable:
+        if problem := unused_fallbacks(name, snapshot):
+            terminal.warn(problem)
+
+
+def unused_fallbacks(name: str, snapshot: Snapshot) -> str | None:
+    """A profile can come to a Claude runner without naming it, when a login is all there is."""
+    route = resolve(name, snapshot)
+    profile = snapshot.setup.config.profiles.get(route.profile or "")
+    if profile and profile.fallbacks and route.runner in CLAUDE_RUNNERS and name == route.profile:
+        return f"profiles.{name}.fallbacks is not used: the `{route.runner}` runner has none."
+    return None
 
 
 def _look(sources: Sources, names: Sequence[str]) -> tuple[Snapshot, Preflight]:
@@ -104,7 +117,7 @@ def _offer(sources: Sources) -> bool:
     questions: dict[str, Callable[[], Answers]] = {
         "1": lambda: _key("ANTHROPIC_API_KEY"),
         "2": lambda: _key("OPENAI_API_KEY"),
-        "3": _gateway,
+        "3": lambda: _gateway(sources),
     }
     while True:
         typer.echo(_MENU, err=True)
@@ -123,7 +136,7 @@ def _offer(sources: Sources) -> bool:
 
 def _choose(question: str, choices: Sequence[str]) -> str:
     while (answer := terminal.ask(question).lower()) not in choices:
-        pass
+        terminal.note(f"Type one of {', '.join(filter(None, choices))}. Ctrl-C leaves.")
     return answer
 
 
@@ -132,9 +145,10 @@ def _key(name: str) -> Answers:
     return {name: key} if key else {}
 
 
-def _gateway() -> Answers:
+def _gateway(sources: Sources) -> Answers:
     if not (url := terminal.ask("Base URL, such as http://localhost:4000/v1")):
         return {}
+    check_values(sources, {"AP_GATEWAY_BASE_URL": url})  # Before the secrets are typed in vain.
     kind = _choose("Auth: bearer, basic or none [bearer]", ("", "bearer", "basic", "none"))
     key = terminal.ask("Key", hidden=True) if kind in ("", "bearer") else None
     user = terminal.ask("User") if kind == "basic" else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import threading
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future
@@ -18,12 +19,15 @@ from agentpier.tools.menu import matches
 
 T = TypeVar("T")
 
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 class Session:
     def __init__(self, sources: Sources, approved: Sequence[str]) -> None:
         self.agent = Agent(Engine(sources))
         self._approved = approved
         self._log = Log()
+        self._is_leaving = False
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = self._runner.get_loop()
         self._is_over = asyncio.Event()
@@ -32,6 +36,9 @@ class Session:
     def __enter__(self) -> Self:
         logging.basicConfig(handlers=[self._log], level=logging.WARNING, format="%(message)s")
         supervisor.log.setLevel(logging.ERROR)  # It warns about `auto`, which may go unused.
+        for ending in _ENDINGS:
+            if signal.getsignal(ending) == signal.SIG_DFL:  # Under `nohup` it is not.
+                signal.signal(ending, self._leave)
         self._thread.start()
         try:
             self.submit(self.agent.engine.start()).result()
@@ -41,8 +48,11 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._is_leaving = True
         self._loop.call_soon_threadsafe(self._is_over.set)
         self._thread.join()
+        # It writes from a thread, and starting one while Python shuts down would hang.
+        logging.getLogger().removeHandler(self._log)
         self._log.flush()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -64,6 +74,12 @@ class Session:
         is_approved = self.is_approved(request)
         reason = f"Nobody can be asked, and `--approve {request.tool}` was not given."
         self.decide(request, is_approved, None if is_approved else reason)
+
+    def _leave(self, number: int, _: object) -> None:
+        """By way of `__exit__`, or Claude Code and its commands would go on without us."""
+        if not self._is_leaving:
+            self._is_leaving = True
+            raise SystemExit(128 + number)
 
     def _live(self) -> None:
         with self._runner:

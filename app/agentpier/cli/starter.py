@@ -1,5 +1,7 @@
 """`init`."""
 
+import os
+import shlex
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,11 +10,11 @@ from agentpier.config.file import DEFAULT_PATHS, find_config
 from agentpier.core.errors import ConfigError
 
 
-def write_starter(path: Path | None) -> None:
+def write_starter(named: str | None) -> None:
     # A new file at the first usual place would hide one at the second.
-    existing = None if path else find_config(None, Path())
-    path = existing or path or DEFAULT_PATHS[0]
-    path = path / DEFAULT_PATHS[0] if path.is_dir() else path
+    path = Path(named or ".")
+    if path.is_dir() or (named or "").endswith(("/", os.sep)):
+        path = find_config(None, path) or path / DEFAULT_PATHS[0]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
@@ -23,6 +25,6 @@ def write_starter(path: Path | None) -> None:
         ) from None
     except OSError as error:
         raise ConfigError(f"{path} cannot be written: {error.strerror}.") from error
-    flag = "" if path in DEFAULT_PATHS else f" --config {path}"
+    flag = "" if path in DEFAULT_PATHS else f" --config {shlex.quote(str(path))}"
     terminal.show(f"Wrote {path}. Check it with `agentpier doctor{flag}`.")
     terminal.show(f'Then try it: agentpier run{flag} -m assistant "What time is it?"')

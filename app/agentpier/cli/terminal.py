@@ -75,3 +75,12 @@ def ask(question: str, *, hidden: bool = False) -> str:
         return input().strip()
     except EOFError:
         raise KeyboardInterrupt from None
+
+
+def confirm(question: str) -> bool:
+    """Only an answer to the question counts: what was typed before it is thrown away."""
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    return ask(f"{question} [y/N]").lower() in ("y", "yes")

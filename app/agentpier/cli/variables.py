@@ -90,7 +90,7 @@ def set_variable(sources: Sources, name: str, value: str | None) -> None:
             terminal.warn(f"Agentpier does not read {name}. Did you mean {near[0]}?")
     if value is None and terminal.is_terminal():
         value = terminal.ask(name, hidden=_is_secret(name) or name.endswith(("_URL", "_PROXY")))
-    value = (sys.stdin.read() if value is None else value).strip()
+    value = (sys.stdin.read() if value is None and sys.stdin else value or "").strip()
     if not value:
         raise ConfigError(f"No value was given. `agentpier config unset {name}` removes one.")
     save(sources, {name: value})
@@ -107,15 +107,18 @@ def unset_variable(sources: Sources, name: str) -> None:
     _warn_if_broken(sources)
 
 
-def save(sources: Sources, changes: Mapping[str, str | None]) -> None:
+def check_values(sources: Sources, values: dict[str, str]) -> None:
     """Values are checked by themselves, so that one can mend a setup that is broken elsewhere."""
-    values = {name: value for name, value in changes.items() if value}
     # Half of the pair has to be saved before the other half can be.
     stand_ins = dict.fromkeys(_BASIC_PAIR, "-") if values.keys() <= set(_BASIC_PAIR) else {}
     alone = Environment(stand_ins | values)
     every_vendor = Config(providers=dict.fromkeys(VENDORS, ProviderConfig()))
     configured_providers(Setup(alone, Settings.read(alone), every_vendor, sources.directory))
 
+
+def save(sources: Sources, changes: Mapping[str, str | None]) -> None:
+    values = {name: value for name, value in changes.items() if value}
+    check_values(sources, values)
     path = sources.directory / ".env"
     write_variables(path, changes)
     terminal.note(f"Saved {', '.join(values)} in {path}.", "green")
