@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
@@ -17,6 +17,7 @@ from agentpier.cli.variables import misspelt, without_secrets
 from agentpier.config.file import DEFAULT_PATHS
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders, UpstreamAuthError
+from agentpier.core.request import Tool
 from agentpier.engine.blueprint import Blueprint, draft
 from agentpier.providers import catalogue
 from agentpier.providers.provider import Provider
@@ -28,8 +29,7 @@ from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Snapshot, Target
 from agentpier.state.stores import open_state
 from agentpier.tools.mcp.pool import McpPool
-from agentpier.tools.menu import matches
-from agentpier.tools.toolkit import named_toolsets
+from agentpier.tools.rules import idle_rules
 
 Level = Literal["ok", "warning", "error"]
 
@@ -218,7 +218,7 @@ async def _tools(blueprint: Blueprint) -> list[Finding]:
     toolkit, setup, pool = blueprint.toolkit, blueprint.snapshot.setup, McpPool()
     servers = {n: pool.acquire(n, c, setup.environment) for n, c in toolkit.mcp_servers.items()}
     findings: list[Finding] = []
-    tools: dict[str, list[str]] = {}
+    tools: dict[str, Sequence[Tool] | None] = dict.fromkeys(toolkit.toolsets | servers)
     toolsets = {**toolkit.toolsets, **servers}
     try:
         listings = [toolset.list_tools() for toolset in toolsets.values()]
@@ -231,27 +231,13 @@ async def _tools(blueprint: Blueprint) -> list[Finding]:
             fix = fix if name in servers else "Correct that, and run this again."
             findings.append(Finding("error", f"toolset {name}", str(answer), fix))
             continue
-        tools[name] = [f"{name}.{tool.name}" for tool in answer]
+        tools[name] = answer
         if name in servers:
             findings.append(Finding("ok", f"toolset {name}", f"{_count(answer, 'tool')}."))
-    return [*findings, *_idle_patterns(setup, tools)]
-
-
-def _idle_patterns(setup: Setup, tools: Mapping[str, list[str]]) -> Iterator[Finding]:
-    """A misspelt `approve` or `deny` pattern guards nothing, and nothing else would say so."""
-    for name, profile in setup.config.profiles.items():
-        denied = [rule.tool for rule in profile.deny]
-        for key, patterns in {
-            "tools": profile.tools,
-            "deny": denied,
-            "approve": profile.approve,
-        }.items():
-            for pattern in patterns:
-                near = [t for toolset in named_toolsets(tools, [pattern]) for t in tools[toolset]]
-                if near and not any(matches(tool, [pattern]) for tool in near):
-                    fix = f"Use one of {terminal.one_line(', '.join(near), 300)}"
-                    subject = f"profiles.{name}.{key}"
-                    yield Finding("warning", subject, f"`{pattern}` matches no tool.", fix)
+    for _rule, problem in idle_rules(setup.config.profiles, tools):
+        subject, _, text = problem.partition(": ")
+        findings.append(Finding("warning", subject, text, "Correct it, or take it out."))
+    return findings
 
 
 def _count(things: Sized, noun: str) -> str:

@@ -51,7 +51,6 @@ class Session:
         self._is_leaving = True
         self._loop.call_soon_threadsafe(self._is_over.set)
         self._thread.join()
-        # It writes from a thread, and starting one while Python shuts down would hang.
         logging.getLogger().removeHandler(self._log)
         self._log.flush()
 

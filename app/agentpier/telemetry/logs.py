@@ -58,7 +58,9 @@ class Log(logging.Handler):
             self._waiting.append(entry)
         else:
             self._dropped += 1
-        if self._timer is None:
+        if sys.is_finalizing():
+            self.flush()  # No thread can start any more.
+        elif self._timer is None:
             self._timer = threading.Timer(_BATCH_SECONDS, self._drain)
             self._timer.daemon = True
             self._timer.start()

@@ -27,8 +27,6 @@ from agentpier.tools.rules import idle_rules, named_toolsets, rules_of
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
 from agentpier.tools.toolset import Toolset
 
-__all__ = ["Offer", "Toolkit", "named_toolsets", "source_files"]
-
 _NEEDS = {
     "files": " It needs `workspace:`.",
     "skills": " It needs at least one skill.",
