@@ -177,3 +177,9 @@ def test_a_full_request_is_valid_by_the_spec():
         params={"reasoning_effort": "low", "max_tokens": 99},
     )
     assert_valid(body, "CreateResponse")
+
+
+@pytest.mark.parametrize(("url", "is_needed"), [("https://a.test/b.pdf", True), ("data:,", False)])
+def test_a_file_by_its_address_needs_responses(url, is_needed):
+    request = Request(messages=[Message("user", [File(url)])])
+    assert needs_responses(ModelInfo("gpt-4o"), request) == is_needed

@@ -44,6 +44,10 @@ def needs_responses(model: ModelInfo, request: Request) -> bool:
     facts = model.facts
     if facts.get("mode") == "responses" or facts.get("supported_endpoints") == ["/v1/responses"]:
         return True
+    for message in request.messages:
+        for block in message.content:
+            if type(block) is File and _is_address(block.url or ""):
+                return True  # Chat completions take only a file's content.
     if not model.supports("reasoning"):
         return False
     asked = fields_of(request.verbatim, FORMAT), fields_of(request.native, FORMAT), request.options
@@ -229,6 +233,10 @@ def _content(blocks: Iterable[Block]) -> str | list[Json]:
     return parts or ""
 
 
+def _is_address(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
 def _part(block: Block) -> Json:
     if isinstance(block, (Text, Refusal)):
         return {"type": "input_text", "text": block.text}
@@ -237,7 +245,7 @@ def _part(block: Block) -> Json:
     if type(block) is File:
         if block.url is None:
             return {"type": "input_file", "file_id": block.file_id}
-        if block.url.lower().startswith(("http://", "https://")):
+        if _is_address(block.url):
             return {"type": "input_file", "file_url": block.url}
         name = block.filename or "document.pdf"
         return {"type": "input_file", "file_data": block.url, "filename": name}
