@@ -8,8 +8,9 @@ import anthropic
 import openai
 import pytest
 
+from agentpier.core.effort import LARGE_COUNT
 from tests.support import kitchen
-from tests.support.gateway import user
+from tests.support.gateway import openai_env, user
 from tests.support.targets import ONE_PER_WIRE, TARGETS, fakes  # noqa: F401
 from tests.support.upstream import Call, Failure, Reply
 
@@ -228,3 +229,18 @@ async def test_each_sdk_raises_on_a_refusal_and_on_a_broken_stream(gateway, dial
                 await dialect(gateway, stream=True).say(wire, "Hi")
             with pytest.raises((openai.APIError, anthropic.APIError), match="ended before"):
                 await dialect(gateway, stream=True).say(wire, "Hi")
+
+
+async def test_a_request_large_enough_for_a_thread_arrives_whole(start, upstream):
+    gateway = await start(env=openai_env(upstream))
+    texts = [f"{number:200}" for number in range(LARGE_COUNT + 1)]
+    messages = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+    for path, field in [
+        ("chat/completions", "messages"),
+        ("responses", "input"),
+        ("messages", "messages"),
+    ]:
+        upstream.script(Reply("ok"))
+        body = {"model": "gpt-4o", field: messages, "max_tokens": 16}
+        assert (await gateway.http.post(f"/v1/{path}", json=body)).status_code == 200
+        assert upstream.last["messages"] == messages

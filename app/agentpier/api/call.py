@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
 
+from agentpier.core.effort import LARGE_BYTES
 from agentpier.core.errors import AgentpierError, InvalidRequest, RunAborted
 from agentpier.core.messages import Json
 from agentpier.core.request import Caller, Hints
@@ -28,6 +29,8 @@ class Call:
 
     caller: Caller
     key_digest: str | None = None
+    is_large = False
+    """Known once the body has been read."""
 
     def __init__(self, engine: Engine, scope: Scope, receive: Receive, send: Send) -> None:
         self.engine = engine
@@ -77,6 +80,7 @@ class Call:
             pieces.append(message.get("body", b""))
             received += len(pieces[-1])
             if received <= limit and not message.get("more_body"):
+                self.is_large = received > LARGE_BYTES
                 return b"".join(pieces)
         text = f"The body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB)."
         raise InvalidRequest(text, status=413, code="request_too_large")

@@ -3,6 +3,7 @@
 from agentpier.api.call import Call, encode_headers
 from agentpier.api.exchange import Exchange, answer, run_headers
 from agentpier.api.plain import PlainRoute
+from agentpier.core.effort import LARGE_BYTES, aside
 from agentpier.formats import embeddings
 from agentpier.formats.chat.dialect import ChatDialect
 from agentpier.formats.chat.schema import ChatCompletion, ChatRequest
@@ -13,7 +14,8 @@ _DIALECT = ChatDialect()
 
 async def chat_completions(call: Call) -> None:
     """Answer a conversation, running the profile's tools on the server."""
-    await answer(call, *_DIALECT.decode(await call.json(), call.headers))
+    body = await call.json()
+    await answer(call, *await aside(call.is_large, _DIALECT.decode, body, call.headers))
 
 
 async def create_embeddings(call: Call) -> None:
@@ -22,7 +24,9 @@ async def create_embeddings(call: Call) -> None:
     asked.hints = call.hints
     runner = EmbeddingRunner(asked)
     run = await Exchange(call).carry(runner.request(), runner)
-    body = embeddings.encode_answer(runner.result, run.model or asked.model, as_base64=as_base64)
+    result, model = runner.result, run.model or asked.model
+    is_large = sum(map(len, result.vectors)) > LARGE_BYTES
+    body = await aside(is_large, embeddings.encode_answer, result, model, as_base64=as_base64)
     await call.respond(body, headers=encode_headers(run_headers(run)))
 
 

@@ -68,7 +68,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self.scope[HAS_ARRIVED] = True  # type: ignore[typeddict-unknown-key]
+        self.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
         super().on_message_complete()
 
     def pause_writing(self) -> None:

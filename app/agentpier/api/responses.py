@@ -3,6 +3,7 @@
 from agentpier.api.call import Call
 from agentpier.api.exchange import answer
 from agentpier.api.plain import PlainRoute
+from agentpier.core.effort import LARGE_COUNT, aside
 from agentpier.core.errors import Unsupported
 from agentpier.core.run import Run
 from agentpier.engine.responses import StoredResponses
@@ -18,7 +19,8 @@ async def create_response(call: Call) -> None:
     """Answer a conversation in OpenAI's Responses dialect, with any model or profile."""
     body, stored = await call.json(), _stored(call)
     earlier, turn = await stored.recall(body)
-    request, encoder = _DIALECT.decode(body, call.headers, earlier)
+    is_large = call.is_large or len(earlier) > LARGE_COUNT
+    request, encoder = await aside(is_large, _DIALECT.decode, body, call.headers, earlier)
 
     async def save(run: Run) -> None:
         await stored.save(response_id(run), turn, encoder.finished(run))

@@ -134,6 +134,8 @@ def serve(sources: Sources, on_ready: Callable[[str, Engine], None]) -> None:
             gc.freeze()
             # Rare passes save CPU, but failed runs leave cycles that only a full pass frees.
             gc.set_threshold(20_000, 20, 1)
+            # Beside a busy thread, the loop waits this long after each of its system calls.
+            sys.setswitchinterval(0.001)
             await server.serve([listener])
 
         # Uvicorn listens only while it serves; a signal during start-up must not orphan a child.

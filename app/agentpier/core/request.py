@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from agentpier.core.effort import LARGE_COUNT
 from agentpier.core.messages import Json, Message, Native
 
 PARAMS = frozenset({
@@ -70,6 +71,10 @@ class Request(Struct, kw_only=True):
     keeps_format: str | None = None
     """The format whose signatures this client gets and sends back by itself."""
     hints: Hints = field(default_factory=Hints)
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.messages) + len(self.tools) > LARGE_COUNT
 
 
 class EmbeddingRequest(Struct, kw_only=True):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from agentpier.core.errors import InvalidRequest, UpstreamError
 from agentpier.core.messages import Json, Native
@@ -38,11 +38,13 @@ class _Usage(Struct):
 
 
 class _Answer(Struct):
-    data: list[_Item]
+    data: list[Raw]
+    """Vectors are read and written one at a time: a single call would hold the GIL for all."""
     usage: _Usage | None = None
 
 
 _ANSWER = msgspec.json.Decoder(_Answer)
+_ITEM = msgspec.json.Decoder(_Item)
 
 
 def pack(vector: Sequence[float]) -> bytes:
@@ -75,7 +77,9 @@ def decode_request(body: Json) -> tuple[EmbeddingRequest, bool]:
 
 def encode_answer(embeddings: Embeddings, model: str, *, as_base64: bool) -> bytes:
     data = [
-        {"object": "embedding", "index": index, "embedding": _vector(vector, as_base64)}
+        Raw(
+            encode({"object": "embedding", "index": index, "embedding": _vector(vector, as_base64)})
+        )
         for index, vector in enumerate(embeddings.vectors)
     ]
     tokens = embeddings.input_tokens or 0
@@ -92,8 +96,9 @@ def encode_request(request: EmbeddingRequest, model: str) -> Json:
 
 def decode_answer(body: bytes) -> Embeddings:
     answer = read_upstream(body, _ANSWER)
-    items = sorted(answer.data, key=lambda item: item.index)
-    vectors = [v if isinstance(v := item.embedding, bytes) else pack(v) for item in items]
+    items = (read_upstream(bytes(raw), _ITEM) for raw in answer.data)
+    placed = [(i.index, v if isinstance(v := i.embedding, bytes) else pack(v)) for i in items]
+    vectors = [vector for _, vector in sorted(placed, key=lambda pair: pair[0])]
     usage = answer.usage or _Usage()
     return Embeddings(vectors, usage.prompt_tokens or usage.total_tokens)
 

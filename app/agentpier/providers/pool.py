@@ -20,6 +20,8 @@ from agentpier.core.errors import UpstreamError
 from agentpier.formats.framing import check_size
 from agentpier.providers.spec import Endpoint
 
+_COPIED_BYTES = 64 * 1024
+"""A body up to this size is joined to its head, which saves a write."""
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -99,6 +101,8 @@ class Pool:
                 protocol.set_response_params(read_until_eof=True)
                 writer = StreamWriter(protocol, self._loop)
                 await writer.write_headers(f"{method} {path} HTTP/1.1", fields)
+                if len(data) > _COPIED_BYTES:
+                    writer.send_headers()
                 await writer.write(data, drain=False)  # A refusal may come before it is all read.
                 head, body = await protocol.read()
                 while head.code < 200:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from agentpier.core.effort import aside
 from agentpier.core.errors import AgentpierError, Unsupported, UpstreamAuthError, UpstreamError
 from agentpier.core.messages import Image
 from agentpier.core.models import ModelCall, ModelInfo
@@ -100,7 +101,7 @@ class ProviderModel:
 
         async def work(endpoint: Endpoint) -> None:
             info = await wire.inspect(self.info, endpoint)
-            self._fit(call, info)
+            await aside(call.request.is_large, self._fit, call, info)
             await wire.complete(call, info, endpoint, write)
 
         await self.host.attempt(self.info.name, call, work)
@@ -108,7 +109,7 @@ class ProviderModel:
     async def count_tokens(self, request: Request) -> int:
         wire = await self.host.wire(self.wire)
         call = ModelCall(request, set(), set())
-        self._fit(call, self.info)
+        await aside(request.is_large, self._fit, call, self.info)
         return await self.host.attempt(
             self.info.name, call, lambda endpoint: wire.count_tokens(call, self.info, endpoint)
         )

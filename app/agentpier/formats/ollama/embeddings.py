@@ -12,11 +12,12 @@ from agentpier.formats.ollama.request import with_options
 
 
 class _Answer(msgspec.Struct):
-    embeddings: list[list[float]]
+    embeddings: list[msgspec.Raw]
     prompt_eval_count: int | None = None
 
 
 _ANSWER = msgspec.json.Decoder(_Answer)
+_VECTOR = msgspec.json.Decoder(list[float])
 
 
 def encode_request(request: EmbeddingRequest, model: str) -> Json:
@@ -34,7 +35,8 @@ def encode_request(request: EmbeddingRequest, model: str) -> Json:
 
 def decode_answer(body: bytes, dimensions: int | None) -> Embeddings:
     answer = read_upstream(body, _ANSWER)
+    vectors = [pack(read_upstream(bytes(raw), _VECTOR)) for raw in answer.embeddings]
     # Asked for more than the model has, Ollama gives what it has.
-    if dimensions and answer.embeddings and (most := len(answer.embeddings[0])) < dimensions:
+    if dimensions and vectors and (most := len(vectors[0]) // 4) < dimensions:
         raise InvalidRequest(f"This model has only {most} dimensions.", param="dimensions")
-    return Embeddings([pack(vector) for vector in answer.embeddings], answer.prompt_eval_count)
+    return Embeddings(vectors, answer.prompt_eval_count)

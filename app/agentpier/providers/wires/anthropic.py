@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from agentpier.core.effort import aside
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
@@ -46,7 +47,7 @@ class AnthropicWire(Wire):
         self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
     ) -> None:
         request = call.request
-        body = encode_request(request, model, call.dropped)
+        body = await aside(request.is_large, encode_request, request, model, call.dropped)
         headers = _headers(endpoint, body)
 
         def send() -> Awaitable[None]:

@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from agentpier.core.effort import LARGE_BYTES, aside
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
@@ -39,7 +40,7 @@ class GoogleWire(Wire):
             endpoint,
             _path(model, "streamGenerateContent?alt=sse" if request.stream else "generateContent"),
             _headers(endpoint),
-            encode_request(request, model, call.dropped),
+            await aside(request.is_large, encode_request, request, model, call.dropped),
             GeminiDecoder(),
             write,
             stream=request.stream,
@@ -55,7 +56,12 @@ class GoogleWire(Wire):
             answer = await self.transport.fetch(
                 endpoint, path, headers, body, failure=gemini_error, via=request.hints.via
             )
-            batch = decode_batch(answer, is_shortened=request.dimensions is not None)
+            batch = await aside(
+                len(answer) > LARGE_BYTES,
+                decode_batch,
+                answer,
+                is_shortened=request.dimensions is not None,
+            )
             vectors += batch.vectors
             tokens += batch.input_tokens or 0
         return Embeddings(vectors, tokens or None)

@@ -9,6 +9,7 @@ from copy import deepcopy
 
 from msgspec.structs import replace
 
+from agentpier.core.effort import aside
 from agentpier.core.errors import AgentpierError, ConfigError, InvalidRequest
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo
@@ -44,7 +45,10 @@ class LitellmWire(Wire):
     ) -> AsyncGenerator[list[Part], None]:
         request, name = call.request, self._name()
         settings = self._settings(model, endpoint)
-        body = encode_body(request, model, name, self.provider.vendor.quirks, call.dropped)
+        quirks = self.provider.vendor.quirks
+        body = await aside(
+            request.is_large, encode_body, request, model, name, quirks, call.dropped
+        )
         with self._exchange(endpoint, request.hints.via, stream=request.stream):
             call.dropped |= await asyncio.to_thread(fit, body, name, model.name, settings)
             # litellm edits what it is given, and schemas and options outlive this request.
@@ -59,7 +63,9 @@ class LitellmWire(Wire):
         body = embeddings.encode_request(replace(request, native=None), model.name)
         with self._exchange(endpoint, request.hints.via, stream=False):
             answer = await litellm.aembedding(**body | self._settings(model, endpoint))
-            return embeddings.decode_answer(encode(answer.model_dump(warnings=False)))
+            return await asyncio.to_thread(
+                lambda: embeddings.decode_answer(encode(answer.model_dump(warnings=False)))
+            )
 
     def _name(self) -> str:
         """litellm's name for this provider."""

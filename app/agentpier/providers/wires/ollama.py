@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from agentpier.core.effort import LARGE_BYTES, aside
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
@@ -57,7 +58,7 @@ class OllamaWire(Wire):
                 via=request.hints.via,
             )
 
-        body = encode_request(request, model, call.dropped)
+        body = await aside(request.is_large, encode_request, request, model, call.dropped)
         answer = min(request.params.get("max_tokens", _USUAL_ANSWER_TOKENS), _LONG_ANSWER_TOKENS)
         await self._fit(send, body, estimate_prompt(request) + answer, model, endpoint)
 
@@ -68,7 +69,8 @@ class OllamaWire(Wire):
         send = partial(self._post, endpoint, "/api/embed", via=request.hints.via)
         model = await self.inspect(model, endpoint)
         answer = await self._fit(send, body, 0, model, endpoint)
-        return embeddings.decode_answer(answer, request.dimensions)
+        is_large = len(answer) > LARGE_BYTES
+        return await aside(is_large, embeddings.decode_answer, answer, request.dimensions)
 
     async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
         facts, expiry = self._facts.get(_key(model, endpoint), ({}, 0))

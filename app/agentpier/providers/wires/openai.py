@@ -2,6 +2,7 @@
 
 import msgspec
 
+from agentpier.core.effort import LARGE_BYTES, aside
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
@@ -33,7 +34,14 @@ class OpenAIWire(Wire):
         self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
     ) -> None:
         request = call.request
-        body = encode_request(request, model, self.provider.vendor.quirks, call.dropped)
+        body = await aside(
+            request.is_large,
+            encode_request,
+            request,
+            model,
+            self.provider.vendor.quirks,
+            call.dropped,
+        )
         await self.transport.complete(
             endpoint,
             "/chat/completions",
@@ -52,7 +60,7 @@ class OpenAIWire(Wire):
         answer = await self.transport.fetch(
             endpoint, "/embeddings", bearer(endpoint), body, via=request.hints.via
         )
-        return embeddings.decode_answer(answer)
+        return await aside(len(answer) > LARGE_BYTES, embeddings.decode_answer, answer)
 
     async def list_models(self, endpoint: Endpoint) -> list[str]:
         answer = await self.transport.fetch(endpoint, "/models", bearer(endpoint))

@@ -1,5 +1,6 @@
 """OpenAI's Responses API. Embeddings and the model list are where chat completions has them."""
 
+from agentpier.core.effort import aside
 from agentpier.core.errors import UpstreamError
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Part, Write
@@ -14,7 +15,14 @@ class ResponsesWire(OpenAIWire):
         self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
     ) -> None:
         request = call.request
-        body = encode_request(request, model, self.provider.vendor.quirks, call.dropped)
+        body = await aside(
+            request.is_large,
+            encode_request,
+            request,
+            model,
+            self.provider.vendor.quirks,
+            call.dropped,
+        )
         stop, wants_json = request.params.get("stop", ()), request.response_format is not None
         has_answered = False
 
