@@ -147,6 +147,8 @@ def memory(bench: Bench, name: str) -> Round:
     client = running.client()
     for call in (client.plain(LARGE), client.stream(PACED), client.plain(SMALL)):
         running.warm(call)
+    if name == "agentpier":  # It loads FastAPI for its other routes, as a scrape would have it do.
+        once(client.get("/metrics", lambda answer: b"agentpier_runs_total" in answer))
     return lambda: [Figure(running.process.memory_bytes() / 1e6)]
 
 

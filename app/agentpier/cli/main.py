@@ -1,5 +1,6 @@
 """The `agentpier` command. Each command imports its work when it runs, so `--help` is quick."""
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # Not every console has emoji.
+        gc.set_threshold(20_000)  # Imports make many objects and little garbage.
         try:
             return super().invoke(ctx)
         except AgentpierError as error:

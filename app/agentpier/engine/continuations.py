@@ -27,7 +27,7 @@ async def store(values: Values, run: Run, ttl: float, upstream_ids: dict[str, st
     assert ticket
     data = msgspec.json.encode(Continuation(run.transcript, upstream_ids))
     if ticket.holds_server_calls:
-        await values.claim(_key(run, ticket), data, ttl)
+        await values.secure(_key(run, ticket), data, ttl)
     else:
         with suppress(StateUnavailable):  # Only reasoning is at stake, and its loss is reported.
             await values.put(_key(run, ticket), data, ttl)

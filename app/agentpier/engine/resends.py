@@ -33,11 +33,10 @@ class ResendGuard:
                 return
             ttl = KEYED_MARK_SECONDS if run.request.hints.idempotency_key else MARK_SECONDS
             key, mark = self._key(), run.id.encode()
-            if not await self._values.claim(key, mark, ttl):
-                if self._is_marked_resend:
-                    raise _refusal("in another run")
-                # The same words, asked anew on purpose.
-                await self._values.put(key, mark, ttl)
+            if not self._is_marked_resend:  # The same words may be asked anew on purpose.
+                await self._values.secure(key, mark, ttl)
+            elif not await self._values.claim(key, mark, ttl):
+                raise _refusal("in another run")
             run.tool_has_started = True
 
     def _key(self) -> str:

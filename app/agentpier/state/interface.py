@@ -17,8 +17,11 @@ class Values(Protocol):
 
     async def put(self, key: str, value: bytes, ttl: float) -> None: ...
 
+    async def secure(self, key: str, value: bytes, ttl: float) -> None:
+        """Put, so that neither a crash nor a full store loses it."""
+
     async def claim(self, key: str, value: bytes, ttl: float) -> bool:
-        """Put, unless the key is taken. Of several claims at once, exactly one succeeds."""
+        """Secure, unless the key is taken. Of several claims at once, exactly one succeeds."""
 
     async def delete(self, key: str) -> bool: ...
 

@@ -134,5 +134,5 @@ def _give_back(db: Connection, max_bytes: int) -> bool:
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
     if not scalar(db, sql, max_bytes):
         return False
-    db.executescript("PRAGMA incremental_vacuum(2000)")
+    db.executescript("PRAGMA incremental_vacuum(500)")
     return True

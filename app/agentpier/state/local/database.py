@@ -15,12 +15,13 @@ from agentpier.state.local.migrations import MIGRATIONS
 T = TypeVar("T")
 Connection = sqlite3.Connection
 
+# Each page is written by itself, so large ones take a fifth off the cost of storing a long prompt.
+_NEW_FILE_PRAGMAS = ("page_size = 16384", "auto_vacuum = INCREMENTAL")
 _PRAGMAS = (
-    "auto_vacuum = INCREMENTAL",
     "journal_mode = WAL",
     "synchronous = NORMAL",
     "journal_size_limit = 16777216",
-    "wal_autocheckpoint = 4000",
+    "wal_autocheckpoint = 1000",
     "secure_delete = FAST",
     "recursive_triggers = ON",  # Or REPLACE would skip the delete trigger.
     "temp_store = MEMORY",
@@ -89,7 +90,7 @@ class Database:
         connection = sqlite3.connect(self.path, timeout=2, isolation_level=None)
         try:
             is_current = self._version(connection) == len(MIGRATIONS)
-            for pragma in _PRAGMAS[is_current:]:  # The first one writes, and is for a new file.
+            for pragma in _PRAGMAS if is_current else _NEW_FILE_PRAGMAS + _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
             if not is_current:
                 self._migrate(connection)

@@ -18,7 +18,7 @@ _STATEMENT_BYTES = 256 << 10
 """SQLite copies all the values of a statement before it stores the first."""
 
 Entry = tuple[str, float, bool, bytes]
-"""A key, its expiry, whether it was claimed, and its value. To delete is to expire."""
+"""A key, its expiry, whether it was secured, and its value. To delete is to expire."""
 
 
 class LocalValues:
@@ -46,6 +46,11 @@ class LocalValues:
     async def put(self, key: str, value: bytes, ttl: float) -> None:
         self._keep((key, time.time() + ttl, False, value))
         if self._pending_bytes > MAX_PENDING_BYTES / 2 and not self.pump.problem:
+            await self.pump.flush()
+
+    async def secure(self, key: str, value: bytes, ttl: float) -> None:
+        self._keep((key, time.time() + ttl, True, value))
+        if not self.pump.problem:
             await self.pump.flush()
 
     async def claim(self, key: str, value: bytes, ttl: float) -> bool:

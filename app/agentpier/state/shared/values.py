@@ -18,6 +18,8 @@ class SharedValues:
     async def put(self, key: str, value: bytes, ttl: float) -> None:
         await self._link.call("SET", _VALUE + key, value, "PX", _millis(ttl))
 
+    secure = put
+
     async def claim(self, key: str, value: bytes, ttl: float) -> bool:
         return bool(await self._link.call("SET", _VALUE + key, value, "PX", _millis(ttl), "NX"))
 
