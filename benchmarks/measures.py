@@ -143,13 +143,18 @@ def tool_round(bench: Bench, name: str) -> Round:
 
 
 def memory(bench: Bench, name: str) -> Round:
-    running = bench.running(name)
-    client = running.client()
-    for call in (client.plain(LARGE), client.stream(PACED), client.plain(SMALL)):
-        running.warm(call)
-    if name == "agentpier":  # It loads FastAPI for its other routes, as a scrape would have it do.
-        once(client.get("/metrics", lambda answer: b"agentpier_runs_total" in answer))
-    return lambda: [Figure(running.process.memory_bytes() / 1e6)]
+    """In a new process, so that each gateway has had the same load."""
+
+    def measure() -> list[Figure]:
+        with bench.fresh(name) as running:
+            client = running.client()
+            if name == "agentpier":  # The first scrape loads the routes that need FastAPI.
+                once(client.get("/metrics", lambda answer: b"agentpier_runs" in answer))
+            for call in (client.plain(LARGE), client.stream(PACED), client.plain(SMALL)):
+                closed_loop(call, bench.seconds)
+            return [Figure(running.process.memory_bytes() / 1e6)]
+
+    return measure
 
 
 def start_up(bench: Bench, name: str) -> Round:
