@@ -11,7 +11,7 @@ from agentpier.providers.pool import Pool
 from agentpier.providers.spec import Endpoint
 
 DIRECT = Endpoint(base_url="")
-MORE_THAN_A_SOCKET_HOLDS = b"x" * (32 << 20)
+MORE_THAN_A_SOCKET_HOLDS = "x" * (32 << 20)
 
 
 def answer(body, *fields, status=b"200 OK"):
@@ -41,8 +41,8 @@ async def server(reply):
         await asyncio.sleep(0)
 
 
-async def fetch(pool, url, method="GET", data=b"", endpoint=DIRECT, headers=None):
-    response = await pool.send(endpoint, method, url, headers or {}, data)
+async def fetch(pool, url, method="GET", body=None, endpoint=DIRECT, headers=None):
+    response = await pool.send(endpoint, method, url, headers or {}, body)
     try:
         return response.status, await response.read_all()
     finally:

@@ -14,9 +14,11 @@ import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from multidict import CIMultiDict
 from yarl import URL
 
 from agentpier.core.errors import UpstreamError
+from agentpier.formats.codec import encode
 from agentpier.formats.framing import check_size
 from agentpier.providers.spec import Endpoint
 
@@ -87,26 +89,21 @@ class Pool:
         await self._connector.close()
 
     async def send(
-        self, endpoint: Endpoint, method: str, url: URL, headers: Mapping[str, str], data: bytes
+        self, endpoint: Endpoint, method: str, url: URL, headers: Mapping[str, str], body: object
     ) -> Response:
+        """`body` is None, or goes as JSON. Its bytes are not kept while the answer is awaited."""
         try:
             target, path = self._target(url, endpoint.proxy, endpoint.ca_file)
             connection = await self._connector.connect(target, [], _TIMEOUT)
             try:
                 fields = target.headers.copy()
                 fields.update(headers)
-                if method != "GET":
-                    fields["content-length"] = str(len(data))
                 protocol = _protocol_of(connection)
                 protocol.set_response_params(read_until_eof=True)
-                writer = StreamWriter(protocol, self._loop)
-                await writer.write_headers(f"{method} {path} HTTP/1.1", fields)
-                if len(data) > _COPIED_BYTES:
-                    writer.send_headers()
-                await writer.write(data, drain=False)  # A refusal may come before it is all read.
-                head, body = await protocol.read()
+                await self._write(protocol, f"{method} {path} HTTP/1.1", fields, body)
+                head, content = await protocol.read()
                 while head.code < 200:
-                    head, body = await protocol.read()
+                    head, content = await protocol.read()
             except BaseException:
                 _drop_unsent(connection)
                 connection.close()
@@ -117,7 +114,19 @@ class Pool:
                 "that the address is right.",
                 code="upstream_unreachable",
             ) from error
-        return Response(connection, head, body)
+        return Response(connection, head, content)
+
+    async def _write(
+        self, protocol: ResponseHandler, line: str, fields: CIMultiDict[str], body: object
+    ) -> None:
+        writer, data = StreamWriter(protocol, self._loop), b""
+        if body is not None:
+            data = encode(body)
+            fields["content-length"] = str(len(data))
+        await writer.write_headers(line, fields)
+        if len(data) > _COPIED_BYTES:
+            writer.send_headers()
+        await writer.write(data, drain=False)  # A refusal may come before it has all been read.
 
     def _describe(
         self, url: URL, proxy: str | None, ca_file: Path | None

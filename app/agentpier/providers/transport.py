@@ -13,7 +13,6 @@ from yarl import URL
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.parts import Part, Write
-from agentpier.formats.codec import encode
 from agentpier.formats.decoder import Decoder
 from agentpier.formats.failures import upstream_error
 from agentpier.providers.pool import Pool, Response
@@ -51,9 +50,8 @@ class Transport:
         via: str | None = None,
     ) -> None:
         """Post one model call, and write its answer as it arrives."""
-        url, data = _url(endpoint.base_url, path), encode(body)
-        response = await self.request(endpoint, "POST", url, headers, data, decoder.failure, via)
-        del data  # A stream may last for minutes.
+        url = _url(endpoint.base_url, path)
+        response = await self.request(endpoint, "POST", url, headers, body, decoder.failure, via)
         parts: list[Part] = []
         try:
             # Some servers answer a request for a stream with plain JSON, or with a web page.
@@ -79,9 +77,8 @@ class Transport:
         via: str | None = None,
     ) -> bytes:
         """Post `body`, or get if there is none, and return the whole answer."""
-        method, data = ("GET", b"") if body is None else ("POST", encode(body))
-        url = _url(endpoint.base_url, path)
-        response = await self.request(endpoint, method, url, headers, data, failure, via)
+        method, url = "GET" if body is None else "POST", _url(endpoint.base_url, path)
+        response = await self.request(endpoint, method, url, headers, body, failure, via)
         try:
             return await response.read_all()
         finally:
@@ -93,7 +90,7 @@ class Transport:
         method: str,
         url: URL,
         headers: Mapping[str, str],
-        data: bytes,
+        body: object,
         failure: Failure,
         via: str | None,
     ) -> Response:
@@ -102,7 +99,7 @@ class Transport:
         ours = {"content-type": "application/json", "via": f"{via}, {hop}" if via else hop}
         pool = self._pool = self._pool or Pool()
         fields = {**ours, **headers, **endpoint.headers}
-        response = await pool.send(endpoint, method, url, fields, data)
+        response = await pool.send(endpoint, method, url, fields, body)
         # Not even a redirect is followed: it would carry the key to another host.
         if response.status < 300:
             return response

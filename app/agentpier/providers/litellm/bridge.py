@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextvars import ContextVar
 
 import httpx
+from msgspec import Raw
 from yarl import URL
 
 from agentpier.core.errors import UpstreamError
@@ -56,7 +57,7 @@ class Exchange:
                 request.method,
                 URL(str(request.url), encoded=True),  # AWS signs the path as it is spelled.
                 _relayed(request.headers),
-                await request.aread(),
+                None if request.method == "GET" else Raw(await request.aread()),
                 gemini_error,  # It reads the usual envelopes, and Vertex AI's details besides.
                 self._via,
             )

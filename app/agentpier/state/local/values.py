@@ -45,7 +45,7 @@ class LocalValues:
 
     async def put(self, key: str, value: bytes, ttl: float) -> None:
         self._keep((key, time.time() + ttl, False, value))
-        if self._pending_bytes > MAX_PENDING_BYTES / 2 and not self.pump.problem:
+        if self._pending_bytes > MAX_PENDING_BYTES / 8 and not self.pump.problem:
             await self.pump.flush()
 
     async def secure(self, key: str, value: bytes, ttl: float) -> None:
