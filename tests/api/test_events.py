@@ -96,7 +96,7 @@ async def test_metrics_carry_the_runner_source(start, upstream):
         for outcome, count in [("success", 1), ("error", 0), ("cancelled", 0)]
     ]
     assert (labels | {"direction": "output"}, 5) in await gateway.samples("agentpier_tokens_total")
-    assert await gateway.samples("agentpier_runs_in_flight", zeros=True) == [
+    assert await gateway.samples("agentpier_runs_in_flight") == [
         ({"runner_source": "env-openai"}, 0)
     ]
 

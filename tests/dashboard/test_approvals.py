@@ -95,7 +95,8 @@ async def test_a_run_in_a_hidden_tab_holds_no_stream_and_catches_up(shop, upstre
     await expect(page.get_by_text("Refunded 5 on 1")).to_be_visible()
 
 
-async def test_odd_arguments_are_readable_and_can_be_edited(shop, upstream, page):
+async def test_odd_arguments_are_readable_and_can_be_edited(shop, upstream, page, tolerated):
+    tolerated.append("400")
     profile = {"model": "gpt-4o", "tools": ["shop.*"], "approve": ["shop.*"]}
     gw = await shop(profiles={"shop": profile})
     upstream.script(Reply(calls=[Call("echo", {"text": "a\nb\\nc\u3164\U000e0100"})]), Reply("."))
@@ -109,4 +110,7 @@ async def test_odd_arguments_are_readable_and_can_be_edited(shop, upstream, page
     async with page.expect_request("**/approvals/*") as sent:
         await page.get_by_role("button", name="Approve").click()
     assert (await sent.value).post_data_json["arguments"] == {"text": "x", "constructor": "y"}
+    await expect(page.locator(".approval")).to_contain_text("The call still waits")
+    await page.get_by_label("Arguments").fill('{"text": "x"}')
+    await page.get_by_role("button", name="Approve").click()
     await answer

@@ -220,7 +220,7 @@ async def test_served_model_names_become_labels_only_up_to_a_cap(start, upstream
     async def series_after(numbers):
         for n in numbers:
             assert (await gateway.post(f"openai/made-up-{n}", user=f"user-{n}")).is_success
-        return len(await gateway.samples("agentpier_runs_total"))
+        return len(await gateway.samples("agentpier_runs_total", zeros=True))
 
     assert 1 < await series_after(range(300)) == await series_after(range(300, 320))
 

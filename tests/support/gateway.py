@@ -80,10 +80,12 @@ class Gateway:
         return await self.http.post("/v1/chat/completions", json=body, headers=headers)
 
     async def samples(self, name, *, zeros=False):
-        """A metric's samples, as pairs of labels and value."""
+        """A metric's samples, as pairs of labels and value. `zeros` keeps outcomes not yet seen."""
         families = text_string_to_metric_families((await self.http.get("/metrics")).text)
         found = [(s.labels, s.value) for f in families for s in f.samples if s.name == name]
-        return [(labels, value) for labels, value in found if value or zeros]
+        return [
+            (labels, value) for labels, value in found if value or zeros or "outcome" not in labels
+        ]
 
     @asynccontextmanager
     async def subscribe(self, headers=None, **params):
