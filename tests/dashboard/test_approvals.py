@@ -96,7 +96,7 @@ async def test_a_run_in_a_hidden_tab_holds_no_stream_and_catches_up(shop, upstre
 
 
 async def test_odd_arguments_are_readable_and_can_be_edited(shop, upstream, page, tolerated):
-    tolerated.append("400")
+    tolerated.append("status of 400")
     profile = {"model": "gpt-4o", "tools": ["shop.*"], "approve": ["shop.*"]}
     gw = await shop(profiles={"shop": profile})
     upstream.script(Reply(calls=[Call("echo", {"text": "a\nb\\nc\u3164\U000e0100"})]), Reply("."))

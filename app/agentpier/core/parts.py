@@ -101,6 +101,8 @@ class Usage(Struct):
         if min(counts) < 0 or max(counts) > _MOST:
             for name, count in zip(_COUNTS, counts, strict=True):
                 setattr(self, name, min(max(count, 0), _MOST))
+        if self.media:
+            self.media = {medium: min(max(n, 0), _MOST) for medium, n in self.media.items()}
         if self.cost_usd is not None and not 0 <= self.cost_usd < _MOST:
             self.cost_usd = None
 
