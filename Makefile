@@ -14,8 +14,9 @@ help: ## List these commands. Most take ARGS="…".
 
 install: .venv/runtime.stamp ## Install .venv/bin/agentpier.
 
+# .venv/bin comes last on PATH, so that an MCP server can start with `uvx` where uv is not installed.
 demo: .venv/runtime.stamp ## Serve, with a scripted model if there is no provider.
-	@$(BIN)/agentpier serve --demo $(ARGS)
+	@PATH="$$PATH:$(CURDIR)/$(BIN)" $(BIN)/agentpier serve --demo $(ARGS)
 
 test: .venv/dev.stamp ## Run the tests. Those that need a missing program skip.
 	$(BIN)/pytest -n 2 $(ARGS)
