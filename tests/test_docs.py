@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from agentpier.config.schema import Config, KeyConfig, Profile
+from agentpier.config.schema import Config, KeyConfig, McpServerConfig, Profile, ProviderConfig
 from agentpier.config.settings import Settings
 from agentpier.config.setup import Sources
 from tests.support.gateway import openai_env
@@ -69,8 +69,16 @@ async def test_the_tools_page_works_as_one_project(start, upstream):
 def test_every_setting_and_key_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     names = [f"AP_{name.upper()}" for name in Settings.model_fields]
-    names += [*Config.model_fields, *Profile.model_fields, *KeyConfig.model_fields]
-    assert [name for name in names if name not in text] == []
+    for section in (Config, Profile, KeyConfig, ProviderConfig, McpServerConfig):
+        names += section.model_fields
+    assert [name for name in names if not re.search(rf"`{name}`|\b{name}:", text)] == []
+
+
+def test_every_error_code_and_header_is_documented():
+    source = "".join(path.read_text() for path in (ROOT / "app").rglob("*.py"))
+    names = re.findall(r'\bcode ?= ?"(\w+)"', source) + re.findall(r"x-agentpier-[\w-]+", source)
+    reference = (ROOT / "docs/http.md").read_text()
+    assert names and {name for name in names if name not in reference} == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
