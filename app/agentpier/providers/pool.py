@@ -7,7 +7,7 @@ session adds cookies, redirects and a task for each body, all unwanted, for a se
 import asyncio
 import ssl
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import aiohttp
@@ -19,7 +19,7 @@ from yarl import URL
 
 from agentpier.core.errors import UpstreamError
 from agentpier.formats.codec import encode
-from agentpier.formats.framing import check_size
+from agentpier.formats.framing import MAX_FRAME_BYTES, check_size
 from agentpier.providers.spec import Endpoint
 
 _COPIED_BYTES = 64 * 1024
@@ -28,18 +28,43 @@ _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
+class _Protocol(ResponseHandler):
+    """Sees that a body's reader gets a true ending when the socket closes."""
+
+    body: aiohttp.StreamReader | None = None
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        body, self.body = self._payload or self.body, None
+        if body is not None and self.transport is not None:
+            # TLS reports a close even while reading is paused for a slow reader. aiohttp would
+            # then drop what it has yet to parse, and call a whole answer cut.
+            limit = body.total_bytes + MAX_FRAME_BYTES
+            body.set_read_chunk_size(MAX_FRAME_BYTES // 2)
+            while self._reading_paused and body.total_bytes < limit:
+                self.resume_reading()
+        super().connection_lost(exc)
+        # On a malformed chunk aiohttp closes the socket, but leaves the reader waiting.
+        if body is not None and not (body.is_eof() or body.exception()):
+            body.set_exception(aiohttp.ClientPayloadError("The body is malformed."))
+
+
 class Response:
     """Read it, then release it. A connection with anything left over is closed, not reused."""
 
     def __init__(
-        self, connection: Connection, head: RawResponseMessage, body: aiohttp.StreamReader
+        self,
+        connection: Connection,
+        head: RawResponseMessage,
+        body: aiohttp.StreamReader,
+        was_request_large: bool,
     ) -> None:
         self.status = head.code
         self.headers = head.headers
         self.raw_headers = head.raw_headers
         self.body = body
         self._connection = connection
-        self._closed = None if body.is_eof() else self._watch()
+        # A TLS transport does not count what waits in the socket's transport below it.
+        self._may_have_unsent = was_request_large and head.code >= 300
 
     async def read_some(self, at_most: int = 0) -> bytes:
         try:
@@ -58,31 +83,18 @@ class Response:
         return b"".join(pieces)
 
     def release(self) -> None:
-        if self._closed is not None:
-            self._closed.remove_done_callback(self._fail_if_cut)
-        _drop_unsent(self._connection)
+        # Closing would wait for a peer that may never read, and reuse would garble the next call.
+        transport = self._connection.transport
+        if transport and (self._may_have_unsent or transport.get_write_buffer_size()):
+            _abort(self._connection)
         self._connection.release()
-
-    def _watch(self) -> "asyncio.Future[None] | None":
-        """On a malformed chunk aiohttp closes the socket, but leaves the body's reader waiting."""
-        if (closed := _protocol_of(self._connection).closed) is None:
-            self._fail_if_cut()
-        else:
-            # The future lasts as long as the socket, and a reset that nobody reads is logged.
-            closed.remove_done_callback(asyncio.Future.exception)
-            closed.add_done_callback(asyncio.Future.exception)
-            closed.add_done_callback(self._fail_if_cut)
-        return closed
-
-    def _fail_if_cut(self, _: object = None) -> None:
-        if not (self.body.is_eof() or self.body.exception()):
-            self.body.set_exception(aiohttp.ClientPayloadError("The body is malformed."))
 
 
 class Pool:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._connector = aiohttp.TCPConnector(limit=0)
+        self._connector._factory = partial(_Protocol, loop=self._loop)  # type: ignore[assignment]
         self._target = lru_cache(maxsize=1024)(self._describe)
 
     async def aclose(self) -> None:
@@ -100,13 +112,13 @@ class Pool:
                 fields.update(headers)
                 protocol = _protocol_of(connection)
                 protocol.set_response_params(read_until_eof=True)
-                await self._write(protocol, f"{method} {path} HTTP/1.1", fields, body)
+                is_large = await self._write(protocol, f"{method} {path} HTTP/1.1", fields, body)
                 head, content = await protocol.read()
                 while head.code < 200:
                     head, content = await protocol.read()
+                protocol.body = content
             except BaseException:
-                _drop_unsent(connection)
-                connection.close()
+                _abort(connection)
                 raise
         except _NETWORK_ERRORS as error:
             raise UpstreamError(
@@ -114,19 +126,21 @@ class Pool:
                 "that the address is right.",
                 code="upstream_unreachable",
             ) from error
-        return Response(connection, head, content)
+        return Response(connection, head, content, is_large)
 
     async def _write(
         self, protocol: ResponseHandler, line: str, fields: CIMultiDict[str], body: object
-    ) -> None:
+    ) -> bool:
+        """Returns whether the body was large."""
         writer, data = StreamWriter(protocol, self._loop), b""
         if body is not None:
             data = encode(body)
             fields["content-length"] = str(len(data))
         await writer.write_headers(line, fields)
-        if len(data) > _COPIED_BYTES:
+        if is_large := len(data) > _COPIED_BYTES:
             writer.send_headers()
         await writer.write(data, drain=False)  # A refusal may come before it has all been read.
+        return is_large
 
     def _describe(
         self, url: URL, proxy: str | None, ca_file: Path | None
@@ -151,16 +165,15 @@ def tls_context(ca_file: Path) -> ssl.SSLContext:
     return context
 
 
-def _protocol_of(connection: Connection) -> ResponseHandler:
+def _protocol_of(connection: Connection) -> _Protocol:
     protocol = connection.protocol
-    assert protocol is not None
+    assert isinstance(protocol, _Protocol)
     return protocol
 
 
-def _drop_unsent(connection: Connection) -> None:
-    """Closing would wait for a peer that may never read, and reuse would garble the next call."""
-    if (transport := connection.transport) and transport.get_write_buffer_size():
-        transport.abort()
+def _abort(connection: Connection) -> None:
+    _protocol_of(connection).abort()
+    connection.close()
 
 
 def _cause(error: BaseException) -> str:
