@@ -123,3 +123,13 @@ async def test_a_replica_that_lags_repeats_nothing_that_was_seen_on_another():
         sinks[0](id, Frame("agent.message.start", None, None, None, b"{}"))
     assert [id for id, _ in await anext(batches)] == [30]
     await batches.aclose()
+
+
+async def test_a_subscriber_goes_on_when_another_engine_joins_its_bus():
+    bus = EventBus()
+    waiting = asyncio.ensure_future(anext(bus.follow()))
+    await asyncio.sleep(0)
+    bus.connect(None)
+    bus.publish(MessageChunk("Hi"))
+    ((_, frame),) = await asyncio.wait_for(waiting, 5)
+    assert frame.type == "agent.message.chunk"

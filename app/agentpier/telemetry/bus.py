@@ -57,7 +57,10 @@ class EventBus:
 
     def connect(self, relay: Relay | None) -> None:
         """Take the ring's order, and the other replicas' events, from a shared store."""
-        self._relay, self._arrival = relay, None
+        self._relay = relay
+        if self._arrival is not None:  # It may belong to an earlier event loop.
+            self._arrival.set()
+            self._arrival = None
         if relay is not None:
             relay.listen(self._append)
 
