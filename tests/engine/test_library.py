@@ -198,3 +198,17 @@ async def test_the_app_can_be_mounted_in_another():
         assert response.json()["choices"][0]["message"]["content"] == "Mounted"
         assert (await client.get("/readyz")).json() == {"status": "ready"}
     await gateway.state.engine.aclose()
+
+
+async def test_an_addition_costs_one_build():
+    mock = MockRunner()
+    mock.add_response("*", "Hello.")
+    async with create_runner(runner=mock).runner as agent:
+        runtimes = agent.engine.runtimes
+        agent.add_tools(double)
+        await agent.run("Hi")
+        assert runtimes.builds == 2
+        agent.add_prompt("Be brief.")
+        await eventually(lambda: runtimes.builds == 3)
+        await agent.run("Hi")
+        assert runtimes.builds == 3

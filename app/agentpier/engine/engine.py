@@ -60,7 +60,6 @@ class Engine:
         self._transport = Transport()
         self._life: asyncio.Task[None] | None = None
         self._has_started: asyncio.Future[None]
-        self._has_new_contribution = False
 
     @property
     def runtime(self) -> Runtime:
@@ -90,12 +89,20 @@ class Engine:
         self.runtimes.invalidate()
         await self.runtimes.settled()
 
+    async def catch_up(self) -> bool:
+        """Start, and build in what code has added. False if that build failed."""
+        await self.start()
+        if self.runtime.toolkit.contributed is self.contributions.version:
+            return True
+        await self.rebuild()
+        return self.runtimes.status != "error"
+
     async def run(
         self, request: Request, caller: Caller, output: Output, runner: Runner | None = None
     ) -> Run:
         """Admit, resolve, run and settle one request. Cancelling the task aborts the run."""
-        if self._has_new_contribution or not self.is_started:
-            await self._catch_up()
+        if not self.is_started or self.runtimes.tried is not self.contributions.version:
+            await self.catch_up()
         self._admit(request)
         run = Run(request, caller, self.bus.publish)
         output.open(run)
@@ -201,18 +208,7 @@ class Engine:
         self.runtimes = Supervisor(self.ingredients, services, self.bus, self._on_swap)
         await self.runtimes.start(blueprint, stamps)
 
-    async def _catch_up(self) -> None:
-        """Code that has just added a tool expects its next run to have it."""
-        was_started = self._life is not None and not self._life.done()
-        if not was_started:
-            self._has_new_contribution = False
-        await self.start()
-        if self._has_new_contribution:
-            await self.rebuild()
-            self._has_new_contribution = False
-
     def _on_contribution(self) -> None:
-        self._has_new_contribution = True
         if self.is_started and self._life is not None:
             self._life.get_loop().call_soon_threadsafe(self.runtimes.invalidate)
 

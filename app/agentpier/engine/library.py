@@ -98,7 +98,9 @@ class Agent:
         request, _ = ChatDialect().decode({"messages": messages, **fields}, {})
         request = replace(request, hints=Hints(conversation_id=conversation_id))
         output = Collector(on_event)
-        await self._require_additions()
+        # The last good runtime may lack a gate that code has just added, so must not stand in.
+        if not await self.engine.catch_up():
+            raise ConfigError(self.engine.runtimes.error or "The rebuild failed.")
         run = await self.engine.run(request, ADMIN, output)
         message, usage = output.answer.first.message(), run.usage
         return RunResult(
@@ -126,14 +128,6 @@ class Agent:
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
-
-    async def _require_additions(self) -> None:
-        """The last good runtime may lack a gate that code has just added, so must not stand in."""
-        engine = self.engine
-        if engine.is_started and engine.runtime.toolkit.contributed != engine.contributions.version:
-            await engine.rebuild()
-            if engine.runtimes.status == "error":
-                raise ConfigError(engine.runtimes.error or "The rebuild failed.")
 
 
 class Selection(NamedTuple):

@@ -23,6 +23,8 @@ DRAFT_SECONDS = 120
 
 class Supervisor:
     current: Runtime
+    tried: object
+    """The version of the contributions at the last build, even if that failed."""
 
     def __init__(
         self,
@@ -46,6 +48,7 @@ class Supervisor:
 
     async def start(self, blueprint: Blueprint, stamps: Stamps) -> None:
         self._stamps, self.builds = stamps, 1
+        self.tried = blueprint.toolkit.contributed
         self.current = Runtime(blueprint, self._ingredients, self._services, None)
         await self.current.discover()
         self._report()
@@ -99,7 +102,7 @@ class Supervisor:
             await asyncio.sleep(MERGE_SECONDS)
             self._is_wanted.clear()
             self._announce("loading", None)
-            stamps = Stamps()
+            stamps, version = Stamps(), self._ingredients.contributions.version
             try:
                 result: Runtime | Exception = await self._build(stamps)
             except Exception as error:
@@ -110,7 +113,7 @@ class Supervisor:
                 if isinstance(result, Runtime):
                     self._retire(result)
                 continue
-            self._stamps = stamps
+            self._stamps, self.tried = stamps, version
             if isinstance(result, Runtime):
                 self._swap(result)
             else:
