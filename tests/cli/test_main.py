@@ -1,7 +1,9 @@
 import json
+import os
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -79,3 +81,24 @@ async def test_playground_opens_the_chat_and_stops_on_ctrl_c(cli, upstream):
     await screen.expect(f"Agentpier is listening on {url}")
     screen.press("\x03")
     assert await screen.exit_code() == 0
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="Only Linux has it.")
+@pytest.mark.parametrize("args", [("run", "--demo", "-m", "demo", "Hi"), ("config",), ("--help",)])
+async def test_a_full_disk_is_one_line(cli, args):
+    with Path("/dev/full").open("w") as full:
+        process = await cli.spawn(*args, stdout=full)
+    _, err = await process.communicate(b"")
+    assert (process.returncode, b"Traceback" in err) == (1, False)
+    assert err.endswith(b"error: [Errno 28] No space left on device\n")
+
+
+@pytest.mark.parametrize(("is_pipe", "code"), [(True, 1), (False, 0)])
+async def test_output_that_nobody_reads_is_no_error(cli, is_pipe, code):
+    reading, writing = os.pipe()
+    os.close(reading)
+    options = {"stdout": writing} if is_pipe else {"preexec_fn": lambda: os.close(1)}
+    process = await cli.spawn("run", "--demo", "-m", "demo", "Hi", **options)
+    os.close(writing)
+    _, err = await process.communicate(b"")
+    assert (process.returncode, b"Error" in err, b"error" in err) == (code, False, False)

@@ -2,7 +2,9 @@
 
 import gc
 import io
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,6 +20,16 @@ if TYPE_CHECKING:
 
 
 class _Commands(TyperGroup):
+    def main(self, *args: Any, **options: Any) -> Any:
+        sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 - it was closed
+        try:
+            return super().main(*args, **options)
+        except OSError as error:  # Such as a full disk. Typer sees to a closed pipe.
+            with suppress(OSError):
+                sys.stdout.close()  # Or Python would fail to flush it again as it exits.
+            terminal.complain(error)
+            sys.exit(1)
+
     def invoke(self, ctx: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # Not every console has emoji.
