@@ -5,17 +5,15 @@ from agentpier.api.exchange import Exchange, answer, run_headers
 from agentpier.api.plain import PlainRoute
 from agentpier.core.effort import LARGE_BYTES, aside
 from agentpier.formats import embeddings
-from agentpier.formats.chat.dialect import ChatDialect
+from agentpier.formats.chat import dialect
 from agentpier.formats.chat.schema import ChatCompletion, ChatRequest
 from agentpier.runners.embedding import EmbeddingRunner
-
-_DIALECT = ChatDialect()
 
 
 async def chat_completions(call: Call) -> None:
     """Answer a conversation, running the profile's tools on the server."""
     body = await call.json()
-    await answer(call, *await aside(call.is_large, _DIALECT.decode, body, call.headers))
+    await answer(call, *await aside(call.is_large, dialect.decode, body, call.headers))
 
 
 async def create_embeddings(call: Call) -> None:

@@ -13,13 +13,14 @@ from agentpier.api import chat, messages, probes, responses
 from agentpier.api.access import Access
 from agentpier.api.call import Envelope
 from agentpier.engine.engine import Engine
+from agentpier.formats.anthropic.encoder import envelope as anthropic_envelope
 from agentpier.formats.chat.encoder import envelope
 
 PLAIN_ROUTES = [*chat.routes, *responses.routes, *messages.routes, *probes.routes]
 
 
 def envelope_for(path: str) -> Envelope:
-    return messages.envelope if path.startswith("/v1/messages") else envelope
+    return anthropic_envelope if path.startswith("/v1/messages") else envelope
 
 
 class Front:

@@ -8,11 +8,9 @@ from agentpier.core.errors import Unsupported
 from agentpier.core.run import Run
 from agentpier.engine.responses import StoredResponses
 from agentpier.formats.codec import encode
-from agentpier.formats.responses.dialect import ResponsesDialect
+from agentpier.formats.responses import dialect
 from agentpier.formats.responses.output import response_id
 from agentpier.formats.responses.schema import ResponsesRequest
-
-_DIALECT = ResponsesDialect()
 
 
 async def create_response(call: Call) -> None:
@@ -20,7 +18,7 @@ async def create_response(call: Call) -> None:
     body, stored = await call.json(), _stored(call)
     earlier, turn = await stored.recall(body)
     is_large = call.is_large or len(earlier) > LARGE_COUNT
-    request, encoder = await aside(is_large, _DIALECT.decode, body, call.headers, earlier)
+    request, encoder = await aside(is_large, dialect.decode, body, call.headers, earlier)
 
     async def save(run: Run) -> None:
         await stored.save(response_id(run), turn, encoder.finished(run))

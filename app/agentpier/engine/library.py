@@ -22,7 +22,7 @@ from agentpier.core.run import Run
 from agentpier.engine.blueprint import Ingredients, first_snapshot
 from agentpier.engine.discovery import LoginProbe, look_for_ollama_once
 from agentpier.engine.engine import Engine
-from agentpier.formats.chat.dialect import ChatDialect
+from agentpier.formats.chat import dialect
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Route
 from agentpier.telemetry.bus import EventBus
@@ -95,7 +95,7 @@ class Agent:
     ) -> RunResult:
         """Run to the end. `fields` are those of a chat completion, such as `model`."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else [*prompt]
-        request, _ = ChatDialect().decode({"messages": messages, **fields}, {})
+        request, _ = dialect.decode({"messages": messages, **fields}, {})
         request = replace(request, hints=Hints(conversation_id=conversation_id))
         output = Collector(on_event)
         # The last good runtime may lack a gate that code has just added, so must not stand in.

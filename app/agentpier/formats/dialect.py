@@ -1,13 +1,10 @@
 """An inbound dialect is only a decoder and an encoder around the engine."""
 
-from collections.abc import Mapping
 from typing import Protocol
 
 from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError
-from agentpier.core.messages import Json
 from agentpier.core.parts import Part
-from agentpier.core.request import Request
 from agentpier.core.run import Run
 
 
@@ -23,10 +20,3 @@ class Encoder(Protocol):
 
     def error(self, run: Run, error: AgentpierError) -> bytes:
         """The frame that ends a stream which failed after its status was sent."""
-
-
-class Dialect(Protocol):
-    def decode(self, body: Json, headers: Mapping[str, str]) -> tuple[Request, Encoder]:
-        """Raise `InvalidRequest`, naming the field, for anything malformed."""
-
-    def envelope(self, error: AgentpierError) -> Json: ...

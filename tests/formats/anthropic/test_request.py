@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.models import ModelInfo
-from agentpier.formats.anthropic.dialect import MessagesDialect
+from agentpier.formats.anthropic import dialect as messages_dialect
 from agentpier.formats.anthropic.request import encode_request
 from agentpier.formats.anthropic.strict import strict_schema
-from agentpier.formats.chat.dialect import ChatDialect
+from agentpier.formats.chat import dialect as chat_dialect
 from agentpier.formats.history import repair
 from agentpier.providers.catalogue import entry
 from tests.support.fake_anthropic import FIELDS, FakeAnthropic
@@ -55,7 +55,7 @@ def translated(dialect, body, model):
 @given(st.lists(MESSAGE, max_size=8), CONTENT, TUNING, MODELS)
 def test_any_chat_history_becomes_a_request_that_anthropic_takes(messages, last, tuning, model):
     body = {"messages": [*messages, {"role": "user", "content": last}], **tuning}
-    sent = translated(ChatDialect(), body, model)
+    sent = translated(chat_dialect, body, model)
     FakeAnthropic(key=None).check(SimpleNamespace(headers={"anthropic-version": "1"}), sent)
 
 
@@ -83,7 +83,7 @@ FIELD = st.sampled_from(["thinking", "output_config", "metadata", "system", "ant
 @given(st.lists(TURN, max_size=3), st.dictionaries(FIELD, JUNK, max_size=2), MODELS)
 def test_a_strange_messages_body_is_refused_or_passed_on(turns, fields, model):
     with suppress(InvalidRequest):
-        sent = translated(MessagesDialect(), {"messages": turns, **fields}, model)
+        sent = translated(messages_dialect, {"messages": turns, **fields}, model)
         assert sent["messages"]
         assert "anthropic-beta" not in sent
 

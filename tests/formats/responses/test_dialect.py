@@ -7,14 +7,13 @@ from hypothesis import strategies as st
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import File, Image, Reasoning, Text, ToolCall, ToolResult
 from agentpier.core.request import ForcedTool, JsonFormat
-from agentpier.formats.responses import schema
-from agentpier.formats.responses.dialect import ResponsesDialect
+from agentpier.formats.responses import dialect, schema
 
 TOOLS = [{"type": "function", "name": "a"}, {"type": "function", "name": "b"}]
 
 
 def decoded(**body):
-    return ResponsesDialect().decode({"input": "Hi"} | body, {})[0]
+    return dialect.decode({"input": "Hi"} | body, {})[0]
 
 
 def said(*parts):

@@ -21,8 +21,8 @@ from agentpier.core.parts import (
 )
 from agentpier.core.request import ADMIN
 from agentpier.core.run import Run
+from agentpier.formats.responses import dialect
 from agentpier.formats.responses.decoder import ResponsesDecoder
-from agentpier.formats.responses.dialect import ResponsesDialect
 from tests.support.decoding import decode
 from tests.support.openai_spec import assert_valid
 
@@ -50,7 +50,7 @@ EVERYTHING = [
 
 
 def begin(run=None):
-    request, encoder = ResponsesDialect().decode(BODY, {})
+    request, encoder = dialect.decode(BODY, {})
     return run or Run(request, ADMIN, lambda *_: None), encoder
 
 
@@ -108,7 +108,7 @@ def test_encrypted_reasoning_comes_back_tagged_with_its_provider():
     run, encoder = begin()
     run.provider = "openai"
     output = json.loads(encoder.whole(run, Answer(EVERYTHING)))["output"]
-    [turn] = ResponsesDialect().decode({"input": output}, {})[0].messages
+    [turn] = dialect.decode({"input": output}, {})[0].messages
     assert turn.origin == "openai"
     assert [block.native.fields["encrypted_content"] for block in turn.content[:2]] == ["a", "b"]
 

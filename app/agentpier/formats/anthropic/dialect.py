@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from hashlib import sha256
 
-from agentpier.core.errors import AgentpierError, InvalidRequest, Unsupported
+from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import Block, Json, Message, Native, ToolResult
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
 from agentpier.formats.anthropic import schema
 from agentpier.formats.anthropic.blocks import read_content, unknown, whole
-from agentpier.formats.anthropic.encoder import MessagesEncoder, envelope
+from agentpier.formats.anthropic.encoder import MessagesEncoder
 from agentpier.formats.anthropic.names import BETA, FORMAT
 from agentpier.formats.anthropic.thinking import BUDGETS
 from agentpier.formats.codec import present, validate
@@ -20,26 +20,22 @@ _MAX_USER_CHARS = 64
 _BETAS = re.compile(r"[\w.,\- ]+", re.ASCII)
 
 
-class MessagesDialect:
-    def decode(self, body: Json, headers: Mapping[str, str]) -> tuple[Request, MessagesEncoder]:
-        asked = validate(body, schema.MessagesRequest)
-        format = (asked.output_config and asked.output_config.format) or asked.output_format
-        request = Request(
-            model=asked.model or "auto",
-            messages=_messages(body),
-            stream=bool(asked.stream),
-            tools=[_tool(t, body["tools"][n], n) for n, t in enumerate(asked.tools or ())],
-            tool_choice=_tool_choice(asked.tool_choice) if asked.tool_choice else None,
-            response_format=JsonFormat(format.schema) if format else None,
-            params=_params(asked),
-            native=_with_betas(unknown(body, _KNOWN), headers.get(BETA)),
-            keeps_format=FORMAT,
-            verbatim=Native(FORMAT, {name: body[name] for name in _VERBATIM if body.get(name)}),
-        )
-        return request, MessagesEncoder()
-
-    def envelope(self, error: AgentpierError) -> Json:
-        return envelope(error)
+def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, MessagesEncoder]:
+    asked = validate(body, schema.MessagesRequest)
+    format = (asked.output_config and asked.output_config.format) or asked.output_format
+    request = Request(
+        model=asked.model or "auto",
+        messages=_messages(body),
+        stream=bool(asked.stream),
+        tools=[_tool(t, body["tools"][n], n) for n, t in enumerate(asked.tools or ())],
+        tool_choice=_tool_choice(asked.tool_choice) if asked.tool_choice else None,
+        response_format=JsonFormat(format.schema) if format else None,
+        params=_params(asked),
+        native=_with_betas(unknown(body, _KNOWN), headers.get(BETA)),
+        keeps_format=FORMAT,
+        verbatim=Native(FORMAT, {name: body[name] for name in _VERBATIM if body.get(name)}),
+    )
+    return request, MessagesEncoder()
 
 
 def _with_betas(native: Native | None, betas: str | None) -> Native | None:

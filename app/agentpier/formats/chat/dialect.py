@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agentpier.core.errors import AgentpierError, Unsupported
+from agentpier.core.errors import Unsupported
 from agentpier.core.messages import (
     Block,
     File,
@@ -19,7 +19,7 @@ from agentpier.core.messages import (
 )
 from agentpier.core.request import PARAMS, ForcedTool, JsonFormat, Request, Tool, ToolChoice
 from agentpier.formats.chat import schema
-from agentpier.formats.chat.encoder import ChatEncoder, envelope
+from agentpier.formats.chat.encoder import ChatEncoder
 from agentpier.formats.chat.quirks import FORMAT
 from agentpier.formats.codec import encode, required, validate
 
@@ -30,27 +30,23 @@ _MESSAGE_FIELDS = frozenset(schema.ChatMessage.__struct_fields__) | {
 }  # fmt: skip
 
 
-class ChatDialect:
-    def decode(self, body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder]:
-        chat = validate(body, schema.ChatRequest)
-        if body.get("functions"):
-            raise Unsupported("`functions` is deprecated: send `tools`.", param="functions")
-        tools, tool_choice = _tools(chat)
-        pairs = enumerate(zip(chat.messages, body["messages"], strict=True))
-        request = Request(
-            model=chat.model or "auto",
-            messages=[_message(message, raw, index) for index, (message, raw) in pairs],
-            stream=bool(chat.stream),
-            tools=tools,
-            tool_choice=tool_choice,
-            response_format=_response_format(chat.response_format),
-            params=params_of(body),
-            native=_unknown(body, _REQUEST_FIELDS),
-        )
-        return request, ChatEncoder(bool(chat.stream_options and chat.stream_options.include_usage))
-
-    def envelope(self, error: AgentpierError) -> Json:
-        return envelope(error)
+def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder]:
+    chat = validate(body, schema.ChatRequest)
+    if body.get("functions"):
+        raise Unsupported("`functions` is deprecated: send `tools`.", param="functions")
+    tools, tool_choice = _tools(chat)
+    pairs = enumerate(zip(chat.messages, body["messages"], strict=True))
+    request = Request(
+        model=chat.model or "auto",
+        messages=[_message(message, raw, index) for index, (message, raw) in pairs],
+        stream=bool(chat.stream),
+        tools=tools,
+        tool_choice=tool_choice,
+        response_format=_response_format(chat.response_format),
+        params=params_of(body),
+        native=_unknown(body, _REQUEST_FIELDS),
+    )
+    return request, ChatEncoder(bool(chat.stream_options and chat.stream_options.include_usage))
 
 
 def params_of(body: Json) -> Json:

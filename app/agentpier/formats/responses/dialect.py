@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from agentpier.core.errors import AgentpierError, InvalidRequest, Unsupported
+from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import Json, Message, Native, Text
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
-from agentpier.formats.chat.encoder import envelope
 from agentpier.formats.codec import present, required, validate
 from agentpier.formats.responses import FORMAT, schema
 from agentpier.formats.responses.encoder import ResponsesEncoder
@@ -19,34 +18,30 @@ _NOT_SERVED = {
 }
 
 
-class ResponsesDialect:
-    def decode(
-        self, body: Json, headers: Mapping[str, str], earlier: Sequence[Json] = ()
-    ) -> tuple[Request, ResponsesEncoder]:
-        """`earlier` are the items behind `previous_response_id`. References are resolved by now."""
-        for name, advice in _NOT_SERVED.items():
-            if body.get(name):
-                raise Unsupported(f"`{name}` is not served. {advice}", param=name)
-        asked = validate(body, schema.ResponsesRequest)
-        tools = [_tool(tool, f"tools[{n}]") for n, tool in enumerate(asked.tools or ())]
-        offered, tool_choice = _choose(tools, asked.tool_choice)
-        summary = asked.reasoning and asked.reasoning.summary
-        request = Request(
-            model=asked.model or "auto",
-            messages=_messages(asked, earlier),
-            stream=bool(asked.stream),
-            tools=offered,
-            tool_choice=tool_choice,
-            response_format=_response_format(asked.text.format if asked.text else None),
-            params=_params(asked),
-            native=_remaining(asked, body),
-            # Other APIs show what reasoning they can without being asked.
-            verbatim=Native(FORMAT, {"reasoning": {"summary": summary}}) if summary else None,
-        )
-        return request, ResponsesEncoder(_echo(asked, body, tools))
-
-    def envelope(self, error: AgentpierError) -> Json:
-        return envelope(error)
+def decode(
+    body: Json, headers: Mapping[str, str], earlier: Sequence[Json] = ()
+) -> tuple[Request, ResponsesEncoder]:
+    """`earlier` are the items behind `previous_response_id`. References are resolved by now."""
+    for name, advice in _NOT_SERVED.items():
+        if body.get(name):
+            raise Unsupported(f"`{name}` is not served. {advice}", param=name)
+    asked = validate(body, schema.ResponsesRequest)
+    tools = [_tool(tool, f"tools[{n}]") for n, tool in enumerate(asked.tools or ())]
+    offered, tool_choice = _choose(tools, asked.tool_choice)
+    summary = asked.reasoning and asked.reasoning.summary
+    request = Request(
+        model=asked.model or "auto",
+        messages=_messages(asked, earlier),
+        stream=bool(asked.stream),
+        tools=offered,
+        tool_choice=tool_choice,
+        response_format=_response_format(asked.text.format if asked.text else None),
+        params=_params(asked),
+        native=_remaining(asked, body),
+        # Other APIs show what reasoning they can without being asked.
+        verbatim=Native(FORMAT, {"reasoning": {"summary": summary}}) if summary else None,
+    )
+    return request, ResponsesEncoder(_echo(asked, body, tools))
 
 
 def _messages(asked: schema.ResponsesRequest, earlier: Sequence[Json]) -> list[Message]:
