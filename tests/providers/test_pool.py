@@ -154,3 +154,11 @@ async def test_a_header_cannot_start_another():
         with pytest.raises(ValueError, match="header injection"):
             await fetch(pool, url, headers={"a": "b\r\nc: d"})
         assert not any(heads)
+
+
+async def test_what_a_server_says_unasked_is_nobodys_answer():
+    async with server(answer(b"hi")) as (pool, url, _, connections):
+        await fetch(pool, url)
+        connections[0].write(answer(b"idle", status=b"408 Request Timeout"))
+        await asyncio.sleep(0.1)
+        assert [await fetch(pool, url) for _ in range(2)] == [(200, b"hi")] * 2

@@ -107,10 +107,12 @@ class Pool:
         try:
             target, path = self._target(url, endpoint.proxy, endpoint.ca_file)
             connection = await self._connector.connect(target, [], _TIMEOUT)
+            while (protocol := _protocol_of(connection))._buffer:  # It spoke unasked, while idle.
+                _abort(connection)
+                connection = await self._connector.connect(target, [], _TIMEOUT)
             try:
                 fields = target.headers.copy()
                 fields.update(headers)
-                protocol = _protocol_of(connection)
                 protocol.set_response_params(read_until_eof=True)
                 is_large = await self._write(protocol, f"{method} {path} HTTP/1.1", fields, body)
                 head, content = await protocol.read()
