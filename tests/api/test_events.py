@@ -133,3 +133,14 @@ async def test_a_subscriber_goes_on_when_another_engine_joins_its_bus():
     bus.publish(MessageChunk("Hi"))
     ((_, frame),) = await asyncio.wait_for(waiting, 5)
     assert frame.type == "agent.message.chunk"
+
+
+async def test_gaps_between_a_shared_stores_ids_are_not_counted_as_events():
+    bus, sinks = EventBus(), []
+    bus.connect(SimpleNamespace(listen=sinks.append))
+    for n in range(1, 101):
+        sinks[0](n * 25_000, Frame("agent.message.chunk", None, None, None, bytes(200_000)))
+    batches = bus.follow(after=70 * 25_000)
+    (_, notice), (first, _), *_ = await anext(batches)
+    assert json.loads(notice.data)["count"] == first // 25_000 - 71
+    await batches.aclose()

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 RING_BYTES = 4 * 1024 * 1024
 _PAGE_BYTES = 128 * 1024
 """The ring makes room a page at a time, which is far cheaper than a frame at a time."""
+_PAGES_REMEMBERED = 4096
 _BATCH_FRAMES = 2000
 _BATCH_SECONDS = 0.02
 """A busy subscriber is woken this often, not once for each event."""
@@ -43,7 +44,8 @@ class EventBus:
         """For each full page, the total of frames at its end, and its size."""
         self._page_bytes = 0
         self._evicted = 0
-        self._last_evicted = 0
+        self._gone = deque([(0, 0)], maxlen=_PAGES_REMEMBERED)
+        """For each evicted page, its last id and the total of frames at its end."""
         self._arrival: asyncio.Event | None = None
 
     def subscribe(self, listener: Callable[[Event], None]) -> Callable[[], None]:
@@ -83,8 +85,9 @@ class EventBus:
         if after is None:
             return self._follow(self._total, 0)
         older = bisect(self._ring, after, key=_id)
-        # Ids need not be consecutive, so for older gaps only this much is sure.
-        missed = min(self._last_evicted - after, self._evicted)
+        # A shared store's ids have gaps, so there this may be up to a page too many.
+        seen = max((total for id, total in self._gone if id <= after), default=0)
+        missed = min(self._gone[-1][0] - after, self._evicted - seen)
         # Another replica may have given out ids that have yet to arrive here.
         return self._follow(self._evicted + older - max(missed, 0), after if self._relay else 0)
 
@@ -121,8 +124,8 @@ class EventBus:
         self._page_bytes = 0
         while len(pages) > 1 and sum(size for _, size in pages) > RING_BYTES:
             frames = pages.popleft()[0] - self._evicted
-            self._last_evicted = self._ring[frames - 1][0]
             self._evicted += frames
+            self._gone.append((self._ring[frames - 1][0], self._evicted))
             del self._ring[:frames]
 
 
