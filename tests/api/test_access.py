@@ -69,6 +69,8 @@ async def test_a_keyless_server_checks_host_and_origin(start, headers, status):
     response = await (await start(env=env)).http.get("/runtime", headers=headers)
     assert response.status_code == status
     is_listed = headers.get("origin") == "https://app.test"
+    exposed = response.headers.get("access-control-expose-headers", "")
+    assert not is_listed or ("x-should-retry" in exposed and "x-ratelimit-reset-tokens" in exposed)
     assert ("access-control-allow-origin" in response.headers) == is_listed
 
 

@@ -21,8 +21,13 @@ STATIC_PREFIX = "/static/"
 TICKET_SECONDS = 60
 
 _EXPOSED_HEADERS = [
-    f"x-agentpier-{name}"
-    for name in ("run-id", "runner-source", "provider", "model", "dropped-params")
+    *(f"x-agentpier-{name}" for name in ("run-id", "runner-source", "provider", "model")),
+    *("x-agentpier-dropped-params", "x-agentpier-max-tokens", "x-should-retry", "retry-after"),
+    *(
+        f"x-ratelimit-{figure}-{unit}"
+        for figure in ("limit", "remaining", "reset")
+        for unit in ("requests", "tokens")
+    ),
 ]
 
 
