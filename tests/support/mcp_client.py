@@ -1,7 +1,8 @@
 """Short ways to drive an MCP toolset and to watch its processes."""
 
 import asyncio
-import subprocess
+
+import psutil
 
 from agentpier.core.messages import text_of
 from agentpier.core.request import Caller
@@ -21,9 +22,11 @@ async def until(condition, timeout=60):
 
 
 def process_state(pid):
-    """The letter that `ps` shows (`Z` if it has exited unreaped), or "" once it is gone."""
-    listed = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return listed.stdout.strip()[:1]
+    """The first letter of its status (`Z` if it has exited unreaped), or "" once it is gone."""
+    try:
+        return psutil.Process(int(pid)).status()[0].upper()
+    except psutil.NoSuchProcess:
+        return ""
 
 
 def shell(script, **config):
