@@ -100,6 +100,8 @@ class Answer:
             if type(part) is Usage:
                 self.usage = part
             elif index := getattr(part, "choice", 0):
-                self.choices.setdefault(index, Choice()).add(part)
+                if index not in self.choices:
+                    self.choices[index] = Choice()
+                self.choices[index].add(part)
             else:
                 self.first.add(part)

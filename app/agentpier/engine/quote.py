@@ -48,7 +48,7 @@ class Quote:
         schedule = (*model.rates, *model.tier_rates.get(str(extras.get("service_tier")), ()))
         steps = [rates for above, rates in schedule if above < tokens]
         nanos = max(model.factor(extras), 1) * _NANOS
-        self._prompt = tokens * max(_dearest_input(rates, prompt) for rates in steps) * nanos
+        self._prompt = tokens * _dearest_input(steps, prompt) * nanos
         self._token = max(map(_dearest_output, steps)) * (request.params.get("n") or 1) * nanos
 
         limit = model.facts.get("max_output_tokens")
@@ -85,10 +85,13 @@ def _extras(request: Request) -> Json:
     return request.options | (request.native.fields if request.native else {})
 
 
-def _dearest_input(rates: Rates, prompt: bytes) -> float:
-    audio = rates.media.get("audio_input", 0) if b"audio" in prompt else 0
-    long_cache = rates.cache_write_1h if b'"1h"' in prompt else 0
-    return max(rates.input + max(audio, 0), rates.cache_write, long_cache)
+def _dearest_input(steps: list[Rates], prompt: bytes) -> float:
+    prices = [max(rates.input, rates.cache_write) for rates in steps]
+    if b"audio" in prompt:
+        prices += [rates.input + rates.media.get("audio_input", 0) for rates in steps]
+    if b'"1h"' in prompt:
+        prices += [rates.cache_write_1h for rates in steps]
+    return max(prices)
 
 
 def _dearest_output(rates: Rates) -> float:
