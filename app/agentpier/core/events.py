@@ -1,5 +1,6 @@
 """Everything that can happen in a run. A field that is None is left out of the JSON."""
 
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -20,7 +21,12 @@ class Event(Struct, kw_only=True, omit_defaults=True, tag_field="type", gc=False
 
     @property
     def type(self) -> str:
-        return str(self.__struct_config__.tag)
+        return tag_of(self.__class__)
+
+
+@cache
+def tag_of(kind: type[Event]) -> str:
+    return str(kind.__struct_config__.tag)
 
 
 class ConversationStart(Event, tag="agent.conversation.start"):

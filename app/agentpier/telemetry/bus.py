@@ -10,11 +10,10 @@ import time
 from bisect import bisect
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from functools import cache
 from itertools import count
 from operator import itemgetter
 
-from agentpier.core.events import Event, EventsDropped
+from agentpier.core.events import Event, EventsDropped, tag_of
 from agentpier.formats.codec import encode_line
 from agentpier.state.interface import Frame, Relay
 
@@ -72,9 +71,7 @@ class EventBus:
                 listener(event)
             except Exception:
                 log.exception("An event listener failed.")
-        frame = Frame(
-            _type_of(type(event)), event.run_id, event.trace_id, owner, encode_line(event)
-        )
+        frame = Frame(tag_of(type(event)), event.run_id, event.trace_id, owner, encode_line(event))
         if self._relay is None:
             self._append(next(self._positions), frame)
         else:
@@ -127,8 +124,3 @@ class EventBus:
             self._evicted += frames
             self._gone.append((self._ring[frames - 1][0], self._evicted))
             del self._ring[:frames]
-
-
-@cache
-def _type_of(kind: type[Event]) -> str:
-    return str(kind.__struct_config__.tag)
