@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         TokenBudgetExceeded,
         TurnTimeout,
     )
-    from agentpier.engine.library import RunResult, create_runner
+    from agentpier.library import RunResult, create_runner
     from agentpier.runners.mock import MockRunner
     from agentpier.telemetry.bus import EventBus
     from agentpier.tools.gates import GatedCall, Verdict, gate
@@ -31,7 +31,7 @@ __all__ = [
 # Lightest first: a name is imported on first use, which keeps `agentpier --help` quick.
 _HOMES = (
     "core.errors", "tools.toolset", "tools.python", "tools.gates", "telemetry.bus",
-    "runners.mock", "engine.library", "api.app",
+    "runners.mock", "library", "api.app",
 )  # fmt: skip
 
 

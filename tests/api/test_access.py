@@ -6,7 +6,7 @@ import pytest
 
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
-from agentpier.engine.engine import Engine
+from agentpier.runs.engine import Engine
 from tests.support.gateway import eventually, openai_env
 from tests.support.outside import clean_environment
 from tests.support.upstream import Reply

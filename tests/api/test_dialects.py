@@ -8,7 +8,7 @@ import anthropic
 import openai
 import pytest
 
-from agentpier.core.effort import LARGE_COUNT
+from agentpier.core.threads import LARGE_COUNT
 from tests.support import kitchen
 from tests.support.gateway import openai_env, user
 from tests.support.targets import ONE_PER_WIRE, TARGETS, fakes  # noqa: F401

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 from agentpier import MockRunner
 from agentpier.core.request import ADMIN, Request
 from agentpier.core.run import Run
-from agentpier.engine import outcome
+from agentpier.runs import lifecycle as outcome
 from tests.support.upstream import Call, Failure, Reply
 
 WATCH_FOR_STALLS = """() => {

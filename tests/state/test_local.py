@@ -26,7 +26,7 @@ async def main():
     for n in range(10**6):
         state.history.add(finished_run())
         if n % 20 == 0:
-            await state.values.secure(f"claim-{n}", b"1", 600)
+            await state.values.put_durably(f"claim-{n}", b"1", 600)
             print(n, flush=True)
 
 asyncio.run(main())

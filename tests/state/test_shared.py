@@ -8,7 +8,7 @@ import pytest
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError, StateUnavailable
 from agentpier.state.interface import Demand, Frame, RunQuery, Standing, UsageQuery
-from agentpier.state.shared import limits, link, relay
+from agentpier.state.shared import client, limits, relay
 from agentpier.state.stores import open_state
 from tests.support.gateway import eventually
 from tests.support.state import Deployment, finished_run
@@ -160,7 +160,7 @@ async def test_starting_while_it_is_down_works_and_nothing_written_is_lost(deplo
 
 
 async def test_writes_whose_answers_were_lost_count_once(deployment, server, monkeypatch):
-    monkeypatch.setattr(link, "TIMEOUT", 1.5)
+    monkeypatch.setattr(client, "TIMEOUT", 1.5)
     state = await deployment.open()
     heard = heard_by(state)
     server.freeze()
@@ -169,7 +169,9 @@ async def test_writes_whose_answers_were_lost_count_once(deployment, server, mon
     state.relay.send(frame("once"))
     with pytest.raises(StateUnavailable):
         await asyncio.gather(
-            state.ledger.pump.flush(), state.history.pump.flush(), state.ledger.hold("a", Demand(9))
+            state.ledger.writer.flush(),
+            state.history.writer.flush(),
+            state.ledger.hold("a", Demand(9)),
         )
     server.thaw()
     await healthy(state)
@@ -205,7 +207,7 @@ async def test_a_live_replicas_holds_return_and_a_dead_ones_expire(deployment, s
 async def test_a_server_that_forgot_everything_grants_nothing_twice(deployment, server):
     first, second = await deployment.pair()
     first.ledger.spend("a", ["total"], 5)
-    await first.ledger.pump.flush()
+    await first.ledger.writer.flush()
     await first.ledger.hold("a", Demand(10, 3, 3, 3, "total"))
     server.kill()
     first.ledger.spend("a", ["total"], 2)

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agentpier.api.server import Server, listen
 from agentpier.config.setup import Sources
-from agentpier.engine.engine import Engine
+from agentpier.runs.engine import Engine
 from tests.support.outside import clean_environment
 from tests.support.upstream import KEY
 

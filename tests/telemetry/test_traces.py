@@ -283,5 +283,5 @@ async def test_a_bad_variable_is_named_and_the_server_starts(traced, caplog, nam
 
 
 def test_opentelemetry_is_not_imported_until_it_is_needed(tmp_path):
-    script = "import sys, agentpier.engine.engine; exit('opentelemetry.sdk' in sys.modules)"
+    script = "import sys, agentpier.runs.engine; exit('opentelemetry.sdk' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], env=clean_environment(tmp_path), check=True)

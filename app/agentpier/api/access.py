@@ -11,9 +11,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agentpier.api.call import SCOPE_KEY, Call, Envelope
 from agentpier.core.addresses import ip_of, is_loopback
 from agentpier.core.errors import Forbidden, Unauthorized
-from agentpier.engine.engine import Engine
-from agentpier.engine.keys import digest
-from agentpier.engine.outcome import as_error
+from agentpier.runs.engine import Engine
+from agentpier.runs.lifecycle import as_error
+from agentpier.runtime.keys import digest
 
 PROBES = ("/healthz", "/readyz")
 OPEN_PATHS = frozenset({*PROBES, "/", "/docs", "/openapi.json"})
@@ -74,7 +74,9 @@ async def issue_ticket(call: Call) -> str:
     """A stand-in for the key that only opens `/events`, since EventSource sends no headers."""
     ticket = secrets.token_urlsafe(24)
     key = f"ticket:{digest(ticket)}"
-    await call.engine.state.values.put(key, (call.key_digest or "").encode(), TICKET_SECONDS)
+    await call.engine.state.values.put(
+        key, (call.key_digest or "").encode(), TICKET_SECONDS, call.caller.name
+    )
     return ticket
 
 

@@ -15,9 +15,9 @@ from agentpier.api.access import Access
 from agentpier.api.front import PLAIN_ROUTES, envelope_for
 from agentpier.api.openapi import document
 from agentpier.core.errors import InvalidRequest
-from agentpier.engine.engine import Engine
-from agentpier.engine.library import Options, create_engine
-from agentpier.engine.listing import ModelListing
+from agentpier.library import Options, create_engine
+from agentpier.runs.engine import Engine
+from agentpier.runtime.model_list import ModelListing
 
 
 def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> FastAPI:

@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
 
-from agentpier.core.effort import LARGE_BYTES
 from agentpier.core.errors import AgentpierError, InvalidRequest, RunAborted
 from agentpier.core.messages import Json
 from agentpier.core.request import Caller, Hints
-from agentpier.engine.engine import Engine
+from agentpier.core.threads import LARGE_BYTES
 from agentpier.formats.codec import encode, read_object
+from agentpier.runs.engine import Engine
 
 SCOPE_KEY = "agentpier.call"
 HAS_ARRIVED = "agentpier.has_arrived"

@@ -1,9 +1,9 @@
 """`/v1/chat/completions` and `/v1/embeddings`."""
 
 from agentpier.api.call import Call, encode_headers
-from agentpier.api.exchange import Exchange, answer, run_headers
 from agentpier.api.plain import PlainRoute
-from agentpier.core.effort import LARGE_BYTES, aside
+from agentpier.api.viewer import Viewer, answer, run_headers
+from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.chat import dialect
 from agentpier.formats.chat.schema import ChatCompletion, ChatRequest
@@ -13,7 +13,7 @@ from agentpier.runners.embedding import EmbeddingRunner
 async def chat_completions(call: Call) -> None:
     """Answer a conversation, running the profile's tools on the server."""
     body = await call.json()
-    await answer(call, *await aside(call.is_large, dialect.decode, body, call.headers))
+    await answer(call, *await in_thread_if(call.is_large, dialect.decode, body, call.headers))
 
 
 async def create_embeddings(call: Call) -> None:
@@ -21,10 +21,12 @@ async def create_embeddings(call: Call) -> None:
     asked, as_base64 = embeddings.decode_request(await call.json())
     asked.hints = call.hints
     runner = EmbeddingRunner(asked)
-    run = await Exchange(call).carry(runner.request(), runner)
+    run = await Viewer(call).carry(runner.request(), runner)
     result, model = runner.result, run.model or asked.model
     is_large = sum(map(len, result.vectors)) > LARGE_BYTES
-    body = await aside(is_large, embeddings.encode_answer, result, model, as_base64=as_base64)
+    body = await in_thread_if(
+        is_large, embeddings.encode_answer, result, model, as_base64=as_base64
+    )
     await call.respond(body, headers=encode_headers(run_headers(run)))
 
 

@@ -12,9 +12,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agentpier.api import chat, messages, probes, responses
 from agentpier.api.access import Access
 from agentpier.api.call import Envelope
-from agentpier.engine.engine import Engine
 from agentpier.formats.anthropic.encoder import envelope as anthropic_envelope
 from agentpier.formats.chat.encoder import envelope
+from agentpier.runs.engine import Engine
 
 PLAIN_ROUTES = [*chat.routes, *responses.routes, *messages.routes, *probes.routes]
 

@@ -102,7 +102,7 @@ async def get_balance(call: AnyCall, key: str | None = None) -> Response:
         raise NotFound(
             "There is no such key, or it is not yours.", code="key_not_found", param="key"
         )
-    return json_response(await call.engine.quotas.balance(name, limits))
+    return json_response(await call.engine.key_limits.balance(name, limits))
 
 
 async def _find(call: Call, run_id: str) -> Json:

@@ -1,9 +1,9 @@
 """`/v1/messages`: Anthropic's dialect."""
 
 from agentpier.api.call import Call
-from agentpier.api.exchange import answer
 from agentpier.api.plain import PlainRoute
-from agentpier.core.effort import aside
+from agentpier.api.viewer import answer
+from agentpier.core.threads import in_thread_if
 from agentpier.formats.anthropic import dialect
 from agentpier.formats.anthropic.schema import MessagesRequest
 from agentpier.formats.codec import encode
@@ -12,13 +12,13 @@ from agentpier.formats.codec import encode
 async def create_message(call: Call) -> None:
     """Answer a conversation in Anthropic's dialect, with any model or profile."""
     body = await call.json()
-    await answer(call, *await aside(call.is_large, dialect.decode, body, call.headers))
+    await answer(call, *await in_thread_if(call.is_large, dialect.decode, body, call.headers))
 
 
 async def count_message_tokens(call: Call) -> None:
     """Count a prompt's tokens: exactly where the upstream is Anthropic, else roughly."""
     body = await call.json()
-    request, _ = await aside(call.is_large, dialect.decode, body, call.headers)
+    request, _ = await in_thread_if(call.is_large, dialect.decode, body, call.headers)
     request.hints = call.hints
     tokens = await call.engine.count_tokens(request, call.caller)
     await call.respond(encode({"input_tokens": tokens}))

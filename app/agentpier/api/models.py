@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from agentpier.api.dependencies import AnyCall, json_response
 from agentpier.core.errors import ModelNotFound
 from agentpier.core.messages import Json
-from agentpier.engine.listing import ModelListing, describe
+from agentpier.runtime.model_list import ModelListing, describe
 
 router = APIRouter(tags=["models"])
 

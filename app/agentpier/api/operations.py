@@ -15,10 +15,10 @@ from agentpier.api.dependencies import (
     json_response,
 )
 from agentpier.core.errors import ConfigError
-from agentpier.engine.engine import Engine
-from agentpier.engine.report import explain, report
 from agentpier.formats.codec import validate
 from agentpier.routing.resolver import AUTO
+from agentpier.runs.engine import Engine
+from agentpier.runs.report import explain, report
 
 router = APIRouter(tags=["operations"])
 
@@ -63,11 +63,11 @@ async def set_model(call: AdminCall) -> Response:
     engine, model = call.engine, validate(await call.json(), ActiveModel).model
     if model is not None:
         await engine.runtime.route(model)
-    previous, engine.ingredients.active_model = engine.ingredients.active_model, model
+    previous, engine.inputs.active_model = engine.inputs.active_model, model
     try:
         return await _rebuilt(engine)
     except ConfigError:
-        engine.ingredients.active_model = previous
+        engine.inputs.active_model = previous
         raise
 
 

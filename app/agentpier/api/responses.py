@@ -1,16 +1,16 @@
 """`/v1/responses`: OpenAI's Responses dialect."""
 
 from agentpier.api.call import Call
-from agentpier.api.exchange import answer
 from agentpier.api.plain import PlainRoute
-from agentpier.core.effort import LARGE_COUNT, aside
+from agentpier.api.viewer import answer
 from agentpier.core.errors import Unsupported
 from agentpier.core.run import Run
-from agentpier.engine.responses import StoredResponses
+from agentpier.core.threads import LARGE_COUNT, in_thread_if
 from agentpier.formats.codec import encode
 from agentpier.formats.responses import dialect
 from agentpier.formats.responses.output import response_id
 from agentpier.formats.responses.schema import ResponsesRequest
+from agentpier.runs.stored_responses import StoredResponses
 
 
 async def create_response(call: Call) -> None:
@@ -18,7 +18,7 @@ async def create_response(call: Call) -> None:
     body, stored = await call.json(), _stored(call)
     earlier, turn = await stored.recall(body)
     is_large = call.is_large or len(earlier) > LARGE_COUNT
-    request, encoder = await aside(is_large, dialect.decode, body, call.headers, earlier)
+    request, encoder = await in_thread_if(is_large, dialect.decode, body, call.headers, earlier)
 
     async def save(run: Run) -> None:
         await stored.save(response_id(run), turn, encoder.finished(run))

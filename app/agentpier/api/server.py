@@ -19,7 +19,7 @@ from agentpier.api.connection import Connection
 from agentpier.api.front import Front
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
-from agentpier.engine.engine import Engine
+from agentpier.runs.engine import Engine
 from agentpier.telemetry.logs import Log
 
 _LAST_FRAMES_SECONDS = 2

@@ -19,7 +19,7 @@ from agentpier.config.file import describe, parse_yaml
 from agentpier.config.schema import Names, OneOrMany, Section
 from agentpier.core.errors import ConfigError
 from agentpier.core.messages import Json
-from agentpier.tools.menu import matches
+from agentpier.tools.tool_list import matches
 
 
 def _check_schema(schema: Json) -> Json:

@@ -14,14 +14,14 @@ from queue import SimpleQueue
 import typer
 
 from agentpier.cli import prompts, terminal
+from agentpier.cli.engine_thread import EngineThread
 from agentpier.cli.preflight import preflight
-from agentpier.cli.session import Session
 from agentpier.config.setup import Sources
 from agentpier.core import events
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders
 from agentpier.core.messages import Json, Message, ToolResult, text_of
 from agentpier.core.run import Run
-from agentpier.engine.library import RunResult
+from agentpier.library import RunResult
 
 _HELP = "/new starts over; /exit or Ctrl-D leaves."
 
@@ -39,7 +39,7 @@ def run(
     if not (prompt or "").strip() and (as_json or prompt is not None):
         raise ConfigError("The prompt is empty. Give it as an argument, or on standard input.")
     preflight(sources, [model])
-    with Session(sources, approved) as session:
+    with EngineThread(sources, approved) as session:
         opening = [{"role": "system", "content": system}] if system else []
         chat = Chat(session, model, opening, as_json)
         try:
@@ -53,7 +53,7 @@ def run(
 
 @dataclass
 class Chat:
-    session: Session
+    session: EngineThread
     model: str
     opening: list[Json]
     as_json: bool

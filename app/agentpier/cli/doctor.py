@@ -11,14 +11,13 @@ import msgspec
 import typer
 
 from agentpier.cli import terminal
+from agentpier.cli.offline import inputs_of, look_for_login
 from agentpier.cli.preflight import unused_fallbacks
-from agentpier.cli.survey import ingredients_of, look_for_login
 from agentpier.cli.variables import misspelt, without_secrets
 from agentpier.config.file import DEFAULT_PATHS
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders, UpstreamAuthError
 from agentpier.core.request import Tool
-from agentpier.engine.blueprint import Blueprint, draft
 from agentpier.providers import catalogue
 from agentpier.providers.provider import Provider
 from agentpier.providers.spec import Endpoint, ProviderSpec
@@ -27,6 +26,7 @@ from agentpier.providers.vendors import TIERS
 from agentpier.routing.preflight import absent_provider, check, declared
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Snapshot, Target
+from agentpier.runtime.loading import LoadedSetup, load_setup
 from agentpier.state.stores import open_state
 from agentpier.tools.mcp.pool import McpPool
 from agentpier.tools.rules import idle_rules
@@ -66,12 +66,12 @@ def _all_findings(sources: Sources) -> Iterator[Finding]:
         for name, nearest in misspelt(sources).items():
             yield Finding("warning", name, "This is not a setting.", f"Rename it to {nearest}.")
         settings = sources.read().settings
-        ingredients = replace(ingredients_of(sources), listening=(settings.host, settings.port))
-        blueprint = draft(ingredients, lambda _: None)
+        inputs = replace(inputs_of(sources), listening=(settings.host, settings.port))
+        loaded = load_setup(inputs, lambda _: None)
     except ConfigError as error:
         yield Finding("error", "config", error.message, "Correct that, and run this again.")
         return
-    setup = blueprint.snapshot.setup
+    setup = loaded.snapshot.setup
     yield Finding("ok", "config", str(setup.config_path or "No file, and none is needed."))
     for path in () if setup.config_path else DEFAULT_PATHS:
         if (stray := setup.directory / path.with_suffix(".yml")).is_file():
@@ -81,7 +81,7 @@ def _all_findings(sources: Sources) -> Iterator[Finding]:
         yield Finding("warning", ".env", "Other users can read it.", f"Run `chmod 600 {dotenv}`.")
 
     async def from_outside() -> tuple[list[Finding], ...]:
-        return await asyncio.gather(_store(setup), _models(blueprint.snapshot), _tools(blueprint))
+        return await asyncio.gather(_store(setup), _models(loaded.snapshot), _tools(loaded))
 
     for findings in asyncio.run(from_outside()):
         yield from findings
@@ -214,8 +214,8 @@ def _fault(
     return None
 
 
-async def _tools(blueprint: Blueprint) -> list[Finding]:
-    toolkit, setup, pool = blueprint.toolkit, blueprint.snapshot.setup, McpPool()
+async def _tools(loaded: LoadedSetup) -> list[Finding]:
+    toolkit, setup, pool = loaded.toolkit, loaded.snapshot.setup, McpPool()
     servers = {n: pool.acquire(n, c, setup.environment) for n, c in toolkit.mcp_servers.items()}
     findings: list[Finding] = []
     tools: dict[str, Sequence[Tool] | None] = dict.fromkeys(toolkit.toolsets | servers)

@@ -13,8 +13,8 @@ from rich.table import Column, Table
 
 from agentpier.cli import terminal
 from agentpier.cli.cases import Case, read_suite
+from agentpier.cli.engine_thread import EngineThread
 from agentpier.cli.preflight import preflight
-from agentpier.cli.session import Session
 from agentpier.config.setup import Sources
 from agentpier.core.errors import AgentpierError
 from agentpier.core.events import Event, InputRequest, LlmEnd, ToolIntent
@@ -51,7 +51,7 @@ def evaluate(
     screen = terminal.console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
-    with Session(sources, approved) as session, bar:
+    with EngineThread(sources, approved) as session, bar:
         task = bar.add_task("Running", total=len(pairs))
         running = session.submit(_try_all(session, pairs, concurrency, lambda: bar.advance(task)))
         try:
@@ -69,7 +69,10 @@ def evaluate(
 
 
 async def _try_all(
-    session: Session, pairs: list[tuple[str, Case]], concurrency: int, on_done: Callable[[], None]
+    session: EngineThread,
+    pairs: list[tuple[str, Case]],
+    concurrency: int,
+    on_done: Callable[[], None],
 ) -> list[Trial]:
     places = asyncio.Semaphore(concurrency)
 
@@ -82,7 +85,7 @@ async def _try_all(
     return await asyncio.gather(*(in_turn(*pair) for pair in pairs))
 
 
-async def _try(session: Session, model: str, case: Case) -> Trial:
+async def _try(session: EngineThread, model: str, case: Case) -> Trial:
     trial = Trial(model, case.name or terminal.one_line(case.prompt, 50))
 
     def on_event(event: Event) -> None:

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 import typer
 
 from agentpier.cli import terminal
-from agentpier.cli.survey import discover, snapshot_of
+from agentpier.cli.offline import discover, snapshot_of
 from agentpier.cli.variables import check_values, save
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
-from agentpier.engine import supervisor
 from agentpier.routing import ladder
 from agentpier.routing.preflight import Preflight, check, declared
 from agentpier.routing.resolver import resolve
 from agentpier.routing.route import CLAUDE_RUNNERS, Snapshot
+from agentpier.runtime import supervisor
 
 Answers = dict[str, str | None]
 

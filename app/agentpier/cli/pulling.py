@@ -7,7 +7,7 @@ import ollama
 from rich import progress
 
 from agentpier.cli import terminal
-from agentpier.cli.survey import snapshot_of
+from agentpier.cli.offline import snapshot_of
 from agentpier.cli.variables import without_secrets
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError, UpstreamError

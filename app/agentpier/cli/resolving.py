@@ -1,11 +1,11 @@
 """`resolve`."""
 
 from agentpier.cli import terminal
-from agentpier.cli.survey import discover, snapshot_of
+from agentpier.cli.offline import discover, snapshot_of
 from agentpier.cli.variables import without_secrets
 from agentpier.config.setup import Sources
-from agentpier.engine.report import explain
 from agentpier.routing.resolver import resolve
+from agentpier.runs.report import explain
 
 
 def show_route(sources: Sources, name: str, *, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from agentpier.api import server
 from agentpier.cli import terminal
 from agentpier.cli.preflight import preflight
 from agentpier.config.setup import Sources
-from agentpier.engine.engine import Engine
+from agentpier.runs.engine import Engine
 
 _DEMO_BODY = '{"model": "auto", "messages": [{"role": "user", "content": "What time is it?"}]}'
 

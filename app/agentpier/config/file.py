@@ -18,6 +18,7 @@ DEFAULT_PATHS = (Path("agentpier.yaml"), Path("config/agentpier.yaml"))
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _FREE_FORM = ("params", "options", "capabilities")
+_BY_CALLER = ("mcpservers", "workspace")
 _SLIPS = (
     ("\t", "has a tab: indent with spaces."),
     ("\xa0", "has a no-break space, as text copied from a web page does: type a plain one."),
@@ -116,7 +117,7 @@ def _keep_as_text(root: yaml.Node, free_form: Collection[str]) -> None:
 def variables_in(path: Path) -> list[str]:
     """The names of the variables that a config file expands."""
     found = _VARIABLE.findall(repr(parse_yaml(read_text(path), path)))
-    return [name.upper() for is_escaped, name, _ in found if not is_escaped]
+    return [name.upper() for is_escaped, name, _ in found if not is_escaped and name != "caller"]
 
 
 def read_config(path: Path, environment: Environment) -> Config | None:
@@ -148,6 +149,8 @@ def _expand(value: Any, environment: Environment, path: Path, keys: tuple[str, .
 
     def substitute(match: re.Match[str]) -> str:
         is_escaped, name, default = match.groups()
+        if name == "caller" and keys and re.sub(r"[-_\s]", "", keys[0]).lower() in _BY_CALLER:
+            return match[0]  # Each run fills it in: see `config/caller.py`.
         if is_escaped:
             return match[0][1:]
         if (found := environment.get(name, default)) is None:

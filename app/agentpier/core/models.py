@@ -19,7 +19,7 @@ _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_ATTACHMENT = 1000
 
 
-class Rates(Struct, frozen=True):
+class TokenPrices(Struct, frozen=True):
     """USD for one token of each kind."""
 
     input: float
@@ -43,7 +43,7 @@ class Rates(Struct, frozen=True):
         )
 
 
-Schedule = tuple[tuple[int, Rates], ...]
+Schedule = tuple[tuple[int, TokenPrices], ...]
 """Prices, each with the prompt size above which it applies, largest first."""
 
 

@@ -4,9 +4,9 @@ Parts are pushed in batches through a `Write` rather than pulled from a generato
 client holds back its upstream, and timeouts and cancellation are plain asyncio in one task.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from operator import attrgetter
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -147,6 +147,20 @@ Part = (
 )
 
 Write = Callable[[list[Part]], Awaitable[None]]
+"""Await the result before the next write, unless it is `WRITTEN`."""
+
+
+class _Written:
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+WRITTEN = _Written()
+"""What a `Write` returns when it has nothing to wait for.
+
+So a socket's callback can pass a chunk all the way to the client, and wake a task only when the
+client is slow.
+"""
 
 
 class Embeddings(Struct):

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from agentpier.core.effort import LARGE_COUNT
 from agentpier.core.messages import Json, Message, Native
+from agentpier.core.threads import LARGE_COUNT
 
 PARAMS = frozenset({
     "temperature", "top_p", "top_k", "max_tokens", "stop", "seed", "n", "logprobs",

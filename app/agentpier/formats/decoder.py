@@ -40,7 +40,7 @@ def ended_early() -> UpstreamError:
     return UpstreamError("The answer ended before it was finished.", code="upstream_incomplete")
 
 
-class Calls:
+class CallNumbering:
     """Numbers one choice's tool calls from 0 and gives each an id of its own.
 
     A `key` is whatever the upstream uses to say which call a fragment belongs to.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from agentpier.config.schema import Price
 from agentpier.core.messages import Json
-from agentpier.core.models import OFF_PEAK, ModelInfo, Rates, Schedule
+from agentpier.core.models import OFF_PEAK, ModelInfo, Schedule, TokenPrices
 
-FREE = ((0, Rates(0, 0, 0, 0, 0)),)
+FREE = ((0, TokenPrices(0, 0, 0, 0, 0)),)
 _INPUT = "input_cost_per_token"
 _LONG_PROMPT = re.compile(rf"{_INPUT}(_above_(\d+)k_tokens)")
 _SERVICE_TIERS = {
@@ -26,7 +26,7 @@ def own_rates(price: Price) -> Schedule:
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input if price.cache_write is None else price.cache_write
     input, output, read, write = (usd / 1e6 for usd in (price.input, price.output, read, write))
-    return ((0, Rates(input, output, read, write, write)),)
+    return ((0, TokenPrices(input, output, read, write, write)),)
 
 
 def priced(model: str, facts: Json, prices: Json) -> ModelInfo:
@@ -64,7 +64,7 @@ def _listed_rates(prices: Json, tier: str = "") -> Schedule:
     return tuple((n, _rates(prices, sizes[n], tier)) for n in sorted(sizes, reverse=True))
 
 
-def _rates(prices: Json, size: str, tier: str) -> Rates:
+def _rates(prices: Json, size: str, tier: str) -> TokenPrices:
     def scale(name: str) -> float | None:
         return prices.get(name + tier, 0) / prices[name] if prices.get(name) else None
 
@@ -77,7 +77,7 @@ def _rates(prices: Json, size: str, tier: str) -> Rates:
     input, output = rate(_INPUT, 0), rate("output_cost_per_token", 0)
     read = rate("cache_read_input_token_cost", input)
     write = rate("cache_creation_input_token_cost", input)
-    return Rates(
+    return TokenPrices(
         input=input,
         output=output,
         cache_read=read,

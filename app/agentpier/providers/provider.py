@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from agentpier.core.effort import aside
 from agentpier.core.errors import AgentpierError, Unsupported, UpstreamAuthError, UpstreamError
 from agentpier.core.messages import Image
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.threads import in_thread_if
 from agentpier.formats.history import repair, without_result_images
 from agentpier.formats.responses.request import needs_responses
 from agentpier.providers.balancer import Balancer
@@ -101,7 +101,7 @@ class ProviderModel:
 
         async def work(endpoint: Endpoint) -> None:
             info = await wire.inspect(self.info, endpoint)
-            await aside(call.request.is_large, self._fit, call, info)
+            await in_thread_if(call.request.is_large, self._fit, call, info)
             await wire.complete(call, info, endpoint, write)
 
         await self.host.attempt(self.info.name, call, work)
@@ -109,7 +109,7 @@ class ProviderModel:
     async def count_tokens(self, request: Request) -> int:
         wire = await self.host.wire(self.wire)
         call = ModelCall(request, set(), set())
-        await aside(request.is_large, self._fit, call, self.info)
+        await in_thread_if(request.is_large, self._fit, call, self.info)
         return await self.host.attempt(
             self.info.name, call, lambda endpoint: wire.count_tokens(call, self.info, endpoint)
         )

@@ -6,16 +6,16 @@ from agentpier.core.context import RunContext
 from agentpier.core.events import IterationEnd, IterationStart
 from agentpier.core.messages import Message
 from agentpier.core.request import Request, ToolChoice
+from agentpier.runners.answer_writer import AnswerWriter
 from agentpier.runners.failover import Failover
 from agentpier.runners.guards import check_another_turn
-from agentpier.runners.relay import Relay
 
 
 class AgentRunner:
     async def run(self, request: Request, context: RunContext) -> None:
         run, executor = context.run, context.executor
-        relay = Relay(request, context)
-        failover = Failover(context, relay)
+        writer = AnswerWriter(request, context)
+        failover = Failover(context, writer)
         client_tools = {tool.name for tool in request.tools}
         if executor is not None:
             request = replace(request, tools=[*request.tools, *executor.tools])
@@ -31,7 +31,7 @@ class AgentRunner:
             calls = turn.calls
             theirs = [call for call in calls if executor is None or call.name in client_tools]
             ours = [call for call in calls if executor and call.name not in client_tools]
-            finish = relay.turn.first.finish
+            finish = writer.turn.first.finish
             if finish and finish.reason in ("length", "content_filter"):
                 ours = []  # They may be cut off.
             has_more = bool(ours) and not theirs
@@ -42,7 +42,7 @@ class AgentRunner:
                 run.transcript.append(Message("tool", list(await executor.execute(ours, span))))
             run.emit(IterationEnd(run.iterations, len(calls), has_more), span)
             if not has_more:
-                return await relay.finish(theirs)
+                return await writer.finish(theirs)
 
             request = replace(
                 request,

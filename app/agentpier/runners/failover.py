@@ -15,7 +15,7 @@ from agentpier.core.parts import Usage
 from agentpier.core.request import Request
 from agentpier.core.run import Span, milliseconds
 from agentpier.formats.decoder import ended_early
-from agentpier.runners.relay import Relay
+from agentpier.runners.answer_writer import AnswerWriter
 
 FIRST_DELAY = 0.25
 LONGEST_WAIT = 5.0
@@ -25,9 +25,9 @@ LONGEST_WAIT = 5.0
 class Failover:
     """Once a run has moved to a fallback, it stays there."""
 
-    def __init__(self, context: RunContext, relay: Relay) -> None:
+    def __init__(self, context: RunContext, writer: AnswerWriter) -> None:
         self._context = context
-        self._relay = relay
+        self._writer = writer
         self._position = 0
 
     async def call(self, request: Request, span: Span) -> Message:
@@ -43,7 +43,7 @@ class Failover:
             except (UpstreamError, TurnTimeout) as error:
                 is_transient = isinstance(error, TurnTimeout) or error.retryable
                 is_keys_fault = call.has_spare and isinstance(error, UpstreamAuthError)
-                if self._relay.has_spoken or not (is_transient or is_keys_fault):
+                if self._writer.has_spoken or not (is_transient or is_keys_fault):
                     raise
                 delay = _delay(error, retries)
                 if call.has_spare:
@@ -65,7 +65,7 @@ class Failover:
                 await asyncio.sleep(delay)
 
     async def _attempt(self, model: Model, call: ModelCall, span: Span) -> Message:
-        context, relay = self._context, self._relay
+        context, writer = self._context, self._writer
         run = context.run
         # Options are spelled for one provider; a meter may lower this call's `max_tokens`.
         options = call.request.options if model.provider == context.models[0].provider else {}
@@ -75,7 +75,7 @@ class Failover:
 
         run.provider, run.model = model.provider, model.info.name
         run.emit(LlmStart(run.provider, run.model), span)
-        relay.begin(span)
+        writer.begin(span)
         end = LlmEnd(run.provider, run.model)
         started = time.perf_counter()
         was_refused = False
@@ -88,7 +88,7 @@ class Failover:
             raise
         finally:
             end.duration_ms = milliseconds(time.perf_counter() - started)
-            message = relay.turn.first.message(origin=model.provider)
+            message = writer.turn.first.message(origin=model.provider)
             usage = self._account(model, request, message, end, was_refused)
             run.emit(end, span)
             if settle is not None:
@@ -100,13 +100,13 @@ class Failover:
         call.deadline = asyncio.get_running_loop().time() + seconds
         try:
             async with asyncio.timeout_at(call.deadline):
-                await model.complete(call, self._relay.write)
+                await model.complete(call, self._writer.write)
         except TimeoutError as error:
             raise TurnTimeout(
                 f"`{model.info.name}` did not finish within {seconds:g} s. "
                 "Raise the profile's `turn_timeout`, or ask for less."
             ) from error
-        for choice in self._relay.turn.choices.values():
+        for choice in self._writer.turn.choices.values():
             if not choice.finish:
                 raise ended_early()
 
@@ -114,7 +114,7 @@ class Failover:
         self, model: Model, request: Request, message: Message, end: LlmEnd, was_refused: bool
     ) -> Usage | None:
         """Record the call on the run and its event, and return what the key should pay for."""
-        run, turn = self._context.run, self._relay.turn
+        run, turn = self._context.run, self._writer.turn
         usage = turn.usage
         if end.error is None:
             assert turn.first.finish

@@ -15,7 +15,7 @@ from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt, estimat
 from agentpier.core.parts import Part, ReasoningDelta, TextDelta, Usage, Write
 from agentpier.core.request import Request
 from agentpier.formats.codec import encode
-from agentpier.formats.decoder import Calls
+from agentpier.formats.decoder import CallNumbering
 from agentpier.runners.agent import AgentRunner
 
 ANYTHING = "*"
@@ -102,7 +102,7 @@ def _play(response: _Response, request: Request, choice: int, said: Message) -> 
     parts: list[Part] = []
     if response.reasoning and not results:
         parts.append(ReasoningDelta(response.reasoning, choice))
-    calls, may_call = Calls(choice), not results and request.tool_choice != "none"
+    calls, may_call = CallNumbering(choice), not results and request.tool_choice != "none"
     for key, scripted in enumerate(response.tool_calls if may_call else ()):
         arguments = scripted.get("arguments", {})
         text = arguments if isinstance(arguments, str) else encode(arguments).decode()

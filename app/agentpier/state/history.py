@@ -14,9 +14,9 @@ from agentpier.config.schema import HistoryConfig
 from agentpier.core.messages import Json
 from agentpier.core.run import Run, RunSummary
 from agentpier.state import records, usage
+from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.interface import RunPage, RunQuery, UsageQuery, UsageRow
 from agentpier.state.peers import Peers
-from agentpier.state.pump import Pump
 from agentpier.state.records import Record
 
 log = logging.getLogger(__name__)
@@ -57,13 +57,13 @@ class BufferedHistory:
         self._dropped = 0
         self._batch: tuple[list[Record], dict[usage.Cell, usage.Sums]] | None = None
         self._tally = usage.Tally()
-        self.pump = Pump("History", self._write, _WRITE_DELAY)
-        self.pump.nudge()
+        self.writer = BatchWriter("History", self._write, _WRITE_DELAY)
+        self.writer.nudge()
         peers.answerers.update(page=self._answer_page, run=self._answer_run, flush=self._flush)
 
     def configure(self, config: HistoryConfig) -> None:
         self._config = config
-        self.pump.nudge()
+        self.writer.nudge()
 
     def listen(self, running: Callable[[], Iterable[Run]]) -> None:
         self._running = running
@@ -79,7 +79,7 @@ class BufferedHistory:
             return
         self._pending[run.id] = record
         self._pending_bytes += record.size
-        self.pump.nudge()
+        self.writer.nudge()
 
     async def page(self, query: RunQuery) -> RunPage:
         # Read in the order that a run moves, so that none is missed and its latest state wins.
@@ -104,7 +104,7 @@ class BufferedHistory:
         await self._peers.ask("flush", {})
         await self._flush({})
         groups = dict(await self._archive.usage(query))
-        if self.pump.problem:
+        if self.writer.problem:
             waiting = usage.Tally().cells(record.summary for record in self._pending.values())
             usage.add_cells(groups, waiting, query)
         return usage.rows(query.group_by, groups.items())
@@ -129,7 +129,7 @@ class BufferedHistory:
 
     async def _flush(self, question: Json) -> None:
         if self._pending:
-            await self.pump.flush()
+            await self.writer.flush()
 
     async def _write(self) -> None:
         before = time.time() - self._config.max_age_days * usage.DAY
@@ -146,7 +146,7 @@ class BufferedHistory:
         for _ in range(_PRUNE_ROUNDS):
             if not await self._archive.prune(before, max_bytes):
                 return
-        self.pump.nudge()
+        self.writer.nudge()
 
     async def _store_pending(self) -> None:
         due = len(self._pending)

@@ -11,16 +11,19 @@ from agentpier.core.run import Outcome, Run, RunSummary
 
 
 class Values(Protocol):
-    """Bytes that expire: continuations, stored responses, marks against resends, tickets."""
+    """Bytes that expire: continuations, stored responses, marks against resends, tickets.
+
+    `owner` is the name of the key that a value is stored for.
+    """
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
 
-    async def put(self, key: str, value: bytes, ttl: float) -> None: ...
+    async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None: ...
 
-    async def secure(self, key: str, value: bytes, ttl: float) -> None:
+    async def put_durably(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
         """Put, so that neither a crash nor a full store loses it."""
 
-    async def claim(self, key: str, value: bytes, ttl: float) -> bool:
+    async def claim(self, key: str, value: bytes, ttl: float, owner: str = "") -> bool:
         """Secure, unless the key is taken. Of several claims at once, exactly one succeeds."""
 
     async def delete(self, key: str) -> bool: ...
@@ -33,7 +36,7 @@ class Allowance(Struct, frozen=True):
     """If refused, how long until it would be granted; else until the limit is whole again."""
 
 
-class Rates(Protocol):
+class RateLimits(Protocol):
     """Token buckets that hold one minute's allowance and refill evenly."""
 
     async def take(self, name: str, amount: int, per_minute: int) -> Allowance: ...
@@ -200,7 +203,7 @@ class Frame(Struct, array_like=True, gc=False):
     data: bytes
 
 
-class Relay(Protocol):
+class EventRelay(Protocol):
     """Every replica's events, in one order."""
 
     def send(self, frame: Frame) -> None:
@@ -219,7 +222,7 @@ class State(Protocol):
     def values(self) -> Values: ...
 
     @property
-    def rates(self) -> Rates: ...
+    def rates(self) -> RateLimits: ...
 
     @property
     def approvals(self) -> Approvals: ...
@@ -234,7 +237,7 @@ class State(Protocol):
     def history(self) -> History: ...
 
     @property
-    def relay(self) -> Relay | None:
+    def relay(self) -> EventRelay | None:
         """None when there are no other replicas."""
 
     @property

@@ -15,7 +15,7 @@ from operator import itemgetter
 
 from agentpier.core.events import Event, EventsDropped, tag_of
 from agentpier.formats.codec import encode_line
-from agentpier.state.interface import Frame, Relay
+from agentpier.state.interface import EventRelay, Frame
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _id = itemgetter(0)
 class EventBus:
     def __init__(self) -> None:
         self._listeners: list[Callable[[Event], None]] = []
-        self._relay: Relay | None = None
+        self._relay: EventRelay | None = None
         # Counting from the clock keeps ids growing across a restart.
         self._positions = count(time.time_ns() // 1000)
         self._ring: list[tuple[int, Frame]] = []
@@ -56,7 +56,7 @@ class EventBus:
 
         return unsubscribe
 
-    def connect(self, relay: Relay | None) -> None:
+    def connect(self, relay: EventRelay | None) -> None:
         """Take the ring's order, and the other replicas' events, from a shared store."""
         self._relay = relay
         if self._arrival is not None:  # It may belong to an earlier event loop.

@@ -13,7 +13,7 @@ from agentpier.core.events import GateDecision, InputRequest
 from agentpier.formats.codec import encode
 from agentpier.state.interface import Approval, Approvals
 from agentpier.tools.gates import GatedCall, Verdict
-from agentpier.tools.menu import matches
+from agentpier.tools.tool_list import matches
 
 log = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ class ClaudeToolset:
         self._searches = FunctionToolset(_searches(workspace) if workspace else [])
         self._tools: list[Tool] = []
 
-    async def list_tools(self) -> Sequence[Tool]:
+    async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
         if self._workspace is None:
             raise ToolsetUnavailable(
                 "Claude Code's tools need a folder to work in. Add `workspace:` to the config."

@@ -23,7 +23,7 @@ from agentpier.core.request import Tool
 from agentpier.core.run import Run, Span, milliseconds
 from agentpier.formats.codec import read_object
 from agentpier.tools.gates import Gate, GatedCall, Verdict
-from agentpier.tools.menu import Item, Menu
+from agentpier.tools.tool_list import ServerTool, ToolList
 from agentpier.tools.toolset import ToolContext, ToolError
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ _FREE_PROGRESS_REPORTS = 100
 @dataclass
 class ToolExecutor:
     run: Run
-    menu: Menu
+    tool_list: ToolList
     context: ToolContext
     safety: Gate
     gates: Sequence[Gate]
@@ -47,7 +47,7 @@ class ToolExecutor:
 
     @property
     def tools(self) -> Sequence[Tool]:
-        return self.menu.tools
+        return self.tool_list.tools
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
         try:
@@ -59,7 +59,7 @@ class ToolExecutor:
 
     async def _execute(self, asked: ToolCall, span: Span) -> ToolResult:
         emit = partial(self.run.emit, span=span)
-        item = self.menu.items.get(asked.name)
+        item = self.tool_list.items.get(asked.name)
         names = (asked.id, asked.name, item.name if item else None)
         arguments = _parse(asked.arguments)
         emit(ToolIntent(*names, asked.arguments if arguments is None else arguments))
@@ -88,7 +88,7 @@ class ToolExecutor:
         result.content.append(Text(f"[A reviewer changed the arguments to {verdict.arguments}.]"))
         return result
 
-    async def _pass_gates(self, call: GatedCall, item: Item) -> tuple[str, Verdict]:
+    async def _pass_gates(self, call: GatedCall, item: ServerTool) -> tuple[str, Verdict]:
         """The gate that had the last word, and the final verdict. Each decision is audited."""
         last, is_audited = "audit", False
         # Safety comes last too: arguments may have been edited, and rules added, meanwhile.
@@ -108,7 +108,7 @@ class ToolExecutor:
             _audit(last, call, Verdict.allow())
         return last, Verdict.edit(call.arguments)
 
-    async def _perform(self, call: GatedCall, item: Item) -> ToolResult:
+    async def _perform(self, call: GatedCall, item: ServerTool) -> ToolResult:
         names = (call.id, call.name, call.tool)
         call.emit(ToolStart(*names, call.arguments))
         progress = _Progress(call)
@@ -127,7 +127,7 @@ class ToolExecutor:
             call.emit(end)
 
     async def _call(
-        self, item: Item, arguments: Json, context: ToolContext
+        self, item: ServerTool, arguments: Json, context: ToolContext
     ) -> tuple[list[Text | Image], bool]:
         timeout = asyncio.timeout(self.timeout)
         try:

@@ -10,9 +10,9 @@ from typing import Any, Protocol, TypeVar
 from agentpier.config.schema import DenyRule
 from agentpier.core.events import Event
 from agentpier.core.messages import Json
-from agentpier.state.interface import Rates
-from agentpier.tools.menu import matches
+from agentpier.state.interface import RateLimits
 from agentpier.tools.modules import call_user
+from agentpier.tools.tool_list import matches
 from agentpier.tools.toolset import ToolContext
 
 _MARK = "__agentpier_gate__"
@@ -96,7 +96,7 @@ class SafetyGate:
 
 @dataclass(frozen=True)
 class RateGate:
-    rates: Rates
+    rates: RateLimits
     profile: str
     per_minute: Mapping[str, int]
     name = "rate_limit"

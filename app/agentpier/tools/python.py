@@ -68,7 +68,7 @@ class FunctionToolset:
             description = mark.description or signature.description
             self.tools.append(Tool(name, description, signature.schema))
 
-    async def list_tools(self) -> Sequence[Tool]:
+    async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
         return self.tools
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agentpier.config.schema import Profile
 from agentpier.core.request import Tool
-from agentpier.tools.menu import matches
+from agentpier.tools.tool_list import matches
 
 _NAMES_SHOWN = 10
 

@@ -12,20 +12,20 @@ from typing import Any
 from agentpier.config.schema import Config, McpServerConfig, Profile
 from agentpier.config.setup import Setup
 from agentpier.core.errors import ConfigError
-from agentpier.core.request import Tool
+from agentpier.core.request import Caller, Tool
 from agentpier.tools.claude import CLAUDE_CODE, ClaudeToolset
 from agentpier.tools.clock import CLOCK
 from agentpier.tools.contributions import Contributions, McpServer, Prompt, Tools
 from agentpier.tools.files.toolset import files_toolset
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.gates import FunctionGate, is_gate
-from agentpier.tools.menu import Item, Menu, matches
 from agentpier.tools.modules import Load, load_module
 from agentpier.tools.prompts import PromptSource, load_prompt, prompt_files
 from agentpier.tools.python import FunctionToolset, load_tools
 from agentpier.tools.rules import idle_rules, named_toolsets, rules_of
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
-from agentpier.tools.toolset import Toolset
+from agentpier.tools.tool_list import ServerTool, ToolList, matches
+from agentpier.tools.toolset import ToolContext, Toolset
 
 _NEEDS = {
     "files": " It needs `workspace:`.",
@@ -95,11 +95,16 @@ class Toolkit:
         is_foreign = runner != CLAUDE_CODE and type(self.toolsets.get("claude")) is ClaudeToolset
         return [name for name in self.names if not (is_foreign and name == "claude")]
 
+    async def workspace_of(self, caller: Caller) -> Workspace | None:
+        return self.workspace
+
     def prompt(self, profile_name: str | None) -> list[PromptSource]:
         return [*self._prompts.get(profile_name or "", ()), *self._added_prompts]
 
-    def skills_prompt(self, menu: Menu) -> str:
-        has_skills = any(i.toolset_name == "skills" and i.is_listed for i in menu.items.values())
+    def skills_prompt(self, tool_list: ToolList) -> str:
+        has_skills = any(
+            i.toolset_name == "skills" and i.is_listed for i in tool_list.items.values()
+        )
         return skills_prompt(self._skills) if has_skills else ""
 
     def _add(self, name: str, toolset: Toolset) -> None:
@@ -133,28 +138,30 @@ class Toolkit:
                 raise ConfigError(f"{at}: {problem}")
 
 
-class Offer:
-    """One profile's menu, made again only when a toolset's list has changed."""
+class ProfileTools:
+    """One profile's tool list, made again only when a toolset's list has changed."""
 
     def __init__(self, toolkit: Toolkit, profile: Profile, runner: str) -> None:
         self._profile = profile
         names = named_toolsets(toolkit.names_for(runner), profile.tools)
         self._toolsets = {name: toolkit.toolsets[name] for name in names}
         self._listings: list[Sequence[Tool]] = []
-        self._menu = Menu([])
+        self._tool_list = ToolList([])
 
-    async def menu(self) -> Menu:
-        listings = [await toolset.list_tools() for toolset in self._toolsets.values()]
+    async def tool_list(self, context: ToolContext | None = None) -> ToolList:
+        listings = [await toolset.list_tools(context) for toolset in self._toolsets.values()]
         if [*map(id, listings)] != [*map(id, self._listings)]:
             denied = [rule.tool for rule in self._profile.deny if rule.matches is None]
             items = [
-                Item(name, toolset, tool, is_listed=not matches(f"{name}.{tool.name}", denied))
+                ServerTool(
+                    name, toolset, tool, is_listed=not matches(f"{name}.{tool.name}", denied)
+                )
                 for (name, toolset), tools in zip(self._toolsets.items(), listings, strict=True)
                 for tool in tools
                 if matches(f"{name}.{tool.name}", self._profile.tools)
             ]
-            self._listings, self._menu = listings, Menu(items)
-        return self._menu
+            self._listings, self._tool_list = listings, ToolList(items)
+        return self._tool_list
 
 
 def _trusted_files(config: Config, servers: Iterable[McpServerConfig]) -> list[Path]:

@@ -25,6 +25,8 @@ class ToolContext:
     files: "Workspace | None" = None
     """The workspace, without the files that the gateway hides."""
     on_progress: Callable[[str | None, float | None, float | None], None] | None = None
+    user: str | None = None
+    """The request's `user` field: the caller's own name for its end user."""
 
     def progress(
         self, message: str | None = None, done: float | None = None, total: float | None = None
@@ -35,8 +37,11 @@ class ToolContext:
 
 
 class Toolset(Protocol):
-    async def list_tools(self) -> Sequence[Tool]:
-        """The tools, as the same object until they change. Raises `ToolsetUnavailable`."""
+    async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
+        """The tools, as the same object until they change. Raises `ToolsetUnavailable`.
+
+        Without a `context` they are wanted for a report, not for a run.
+        """
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         """Run one tool, whose arguments fit its schema. Cancelling this stops the tool."""

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from agentpier.runners.claude.calls import Calls
+from agentpier.runners.claude.hooks import Hooks
 from tests.support.claude import results, sessions, tool_names
 from tests.support.gateway import eventually, function
 from tests.support.upstream import KEY, Call, Reply
@@ -129,7 +129,7 @@ async def test_a_hook_that_raises_lets_nothing_run(coder, claude, monkeypatch):
     async def broken(*_):
         raise OSError
 
-    monkeypatch.setattr(Calls, "_before_call", broken)
+    monkeypatch.setattr(Hooks, "_before_call", broken)
     gateway = await coder(tools=["claude.*"])
     claude.script(Reply(calls=[TOUCH, Call("Read", {"file_path": ".env"})]), Reply("ok"))
     await gateway.chat("c")

@@ -10,8 +10,8 @@ import pytest
 from agentpier.config.schema import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.tools.mcp import connection
-from agentpier.tools.mcp.link import MAX_MESSAGE_BYTES
 from agentpier.tools.mcp.pool import McpPool
+from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES
 from agentpier.tools.toolset import ToolError
 from tests.support.mcp_client import call, process_state, shell, until
 from tests.support.mcp_server import ScriptedServer

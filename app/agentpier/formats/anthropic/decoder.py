@@ -10,7 +10,7 @@ from agentpier.core.messages import Json, Native, ToolCall
 from agentpier.core.parts import BlockEnd, OpaquePart, Part, ReasoningDelta, TextDelta, Usage
 from agentpier.formats.anthropic.names import ERROR_TYPES, FINISH_REASONS, FORMAT
 from agentpier.formats.codec import arguments_of, encode, present, read_upstream
-from agentpier.formats.decoder import Calls, Decoder, ended_early
+from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ class _Block(Struct):
 
 class AnthropicDecoder(Decoder):
     def __init__(self) -> None:
-        self._calls = Calls()
+        self._calls = CallNumbering()
         self._open: dict[int, _Block] = {}
         self._usage: Json = {}
         self._ending: Json = {}

@@ -21,7 +21,7 @@ from agentpier.core.parts import (
 )
 from agentpier.formats.chat.quirks import FORMAT, MESSAGE_EXTRAS, SIGNED_REASONING
 from agentpier.formats.codec import encode, present, read_upstream
-from agentpier.formats.decoder import Calls, Decoder, ended_early
+from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
 
 _FINISH_REASONS: dict[str, FinishReason] = {
@@ -160,7 +160,7 @@ class ChatDecoder(Decoder):
 class _ChoiceDecoder:
     def __init__(self, index: int) -> None:
         self._index = index
-        self._calls = Calls(index)
+        self._calls = CallNumbering(index)
         self._open: dict[int | None, tuple[Hashable, str | None]] = {}
         self._placeholders: list[Hashable] = []
         self._signed: dict[str, list[Json]] = {}

@@ -19,7 +19,7 @@ from agentpier.core.parts import (
 )
 from agentpier.formats.chat.quirks import MESSAGE_EXTRAS
 from agentpier.formats.codec import encode, present, read_upstream
-from agentpier.formats.decoder import Calls, Decoder, ended_early
+from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini.failures import gemini_error
 from agentpier.formats.media import data_url
@@ -157,7 +157,7 @@ class GeminiDecoder(Decoder):
 class _CandidateDecoder:
     def __init__(self, index: int) -> None:
         self._index = index
-        self._calls = Calls(index)
+        self._calls = CallNumbering(index)
         self._reason: FinishReason | None = None
         self._kind: Literal["text", "reasoning"] = "text"
         self._signature: str | None = None

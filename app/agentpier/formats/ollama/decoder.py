@@ -11,7 +11,7 @@ from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Part, ReasoningDelta, TextDelta, Usage
 from agentpier.core.request import Request
 from agentpier.formats.codec import encode, read_upstream
-from agentpier.formats.decoder import Calls, Decoder, ended_early
+from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
 from agentpier.formats.framing import Lines
 from agentpier.formats.ollama.failures import ollama_error
@@ -71,7 +71,7 @@ class OllamaDecoder(Decoder):
         # Holding text back costs nothing when the answer comes whole.
         might_reason = not request.stream and model.supports("reasoning") is not False
         self._tags = ThinkTags(may_be_open=might_reason or bool(model.facts.get("always_reasons")))
-        self._calls = Calls()
+        self._calls = CallNumbering()
         self._held: list[str] = []
         self._logprobs: list[Json] = []
         self._has_text = False

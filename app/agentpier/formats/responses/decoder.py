@@ -20,7 +20,7 @@ from agentpier.core.parts import (
     Usage,
 )
 from agentpier.formats.codec import present, read_upstream
-from agentpier.formats.decoder import Calls, Decoder, ended_early
+from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
 from agentpier.formats.responses import FORMAT
 from agentpier.formats.responses.stops import Stops
@@ -103,7 +103,7 @@ class ResponsesDecoder(Decoder):
         sequences = [sequence for sequence in stop if sequence]
         self._stops = Stops(sequences) if sequences else None
         self._wants_json = wants_json
-        self._calls = Calls()
+        self._calls = CallNumbering()
         # Some servers send an item's content only at its end, so we note which have had deltas.
         # Calls are noted apart: Ollama gives one the index of the message before it.
         self._streamed: set[int] = set()

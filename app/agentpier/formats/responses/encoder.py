@@ -12,7 +12,7 @@ from agentpier.core.run import Run
 from agentpier.formats.chat.encoder import envelope
 from agentpier.formats.codec import encode_line
 from agentpier.formats.responses.events import StreamedOutput
-from agentpier.formats.responses.output import Output, response_id
+from agentpier.formats.responses.output import OutputItems, response_id
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # A failed response has one of a fixed list of codes; the `error` event before it has ours.
@@ -32,7 +32,7 @@ class ResponsesEncoder:
 
     def whole(self, run: Run, answer: Answer) -> bytes:
         self._finish, self._usage = answer.first.finish, answer.usage
-        output = Output(run)
+        output = OutputItems(run)
         output.add_choice(answer.first)
         self._conclude(run, output)
         return self._response
@@ -80,7 +80,7 @@ class ResponsesEncoder:
         stream.emit("response.in_progress", opening)
         return stream
 
-    def _conclude(self, run: Run, output: Output) -> None:
+    def _conclude(self, run: Run, output: OutputItems) -> None:
         cause = _INCOMPLETE.get(self._finish.reason) if self._finish else None
         status = self._status = "incomplete" if cause else "completed"
         output.close(status)

@@ -5,7 +5,7 @@ from agentpier.core.messages import Json
 from agentpier.core.parts import CallDelta, CallStart, Part
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode_line
-from agentpier.formats.responses.output import Item, Output
+from agentpier.formats.responses.output import Item, OutputItems
 
 _CONTENT_EVENTS = {
     "text": "response.output_text",
@@ -16,7 +16,7 @@ _CONTENT_EVENTS = {
 _CONTENT_FIELDS = {"text": "text", "refusal": "refusal", "reasoning": "text", "call": "arguments"}
 
 
-class StreamedOutput(Output):
+class StreamedOutput(OutputItems):
     """Clients expect one item to end before the next begins, but upstreams interleave calls.
 
     So the first call is streamed as it comes, and whatever else follows it waits for the end.

@@ -76,7 +76,7 @@ class Item(Struct):
         return {"id": self.id, **own, **self.fields, "status": status}
 
 
-class Output:
+class OutputItems:
     """Takes parts in which each call's arguments directly follow its start."""
 
     def __init__(self, run: Run) -> None:

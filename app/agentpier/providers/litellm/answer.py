@@ -13,7 +13,7 @@ from agentpier.formats.chat.decoder import ChatDecoder
 from agentpier.formats.codec import encode
 from agentpier.formats.decoder import ended_early
 from agentpier.formats.failures import upstream_error
-from agentpier.providers.litellm.bridge import Exchange
+from agentpier.providers.litellm.bridge import BridgedCall
 from agentpier.providers.litellm.library import FAILED, litellm
 
 _CLASS_NAME = re.compile(r"^(litellm\.\w+: )+")
@@ -40,17 +40,17 @@ async def batches(answer: Any, *, stream: bool) -> AsyncGenerator[list[Part], No
     yield parts
 
 
-def translate(error: Exception, exchange: Exchange, *, stream: bool) -> AgentpierError:
-    if exchange.failure:
-        return exchange.failure
-    if stream and exchange.is_drained:
+def translate(error: Exception, bridged: BridgedCall, *, stream: bool) -> AgentpierError:
+    if bridged.failure:
+        return bridged.failure
+    if stream and bridged.is_drained:
         return ended_early()
     # What is left, litellm itself refused or could not read, or it came inside a stream.
     shown = getattr(error, "original_exception", None) or error
     status = getattr(shown, "status_code", None)
     message = str(getattr(shown, "message", shown)).partition("Traceback (most recent")[0]
     message = _CLASS_NAME.sub("", message).strip() or type(shown).__name__
-    is_local = not exchange.has_sent and not any(
+    is_local = not bridged.has_sent and not any(
         isinstance(cause, (OSError, httpx.TransportError)) for cause in _causes(error)
     )
     # Whatever litellm did not expect, such as an image that it cannot read, it calls this.

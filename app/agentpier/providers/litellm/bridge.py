@@ -18,7 +18,7 @@ from agentpier.providers.pool import Response
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.transport import Transport
 
-_current: ContextVar["Exchange | None"] = ContextVar("exchange", default=None)
+_current: ContextVar["BridgedCall | None"] = ContextVar("exchange", default=None)
 
 # aiohttp frames, compresses and decompresses the bodies itself.
 _NOT_RELAYED = frozenset(
@@ -26,7 +26,7 @@ _NOT_RELAYED = frozenset(
 )
 
 
-class Exchange:
+class BridgedCall:
     """The requests of one litellm call. Leaving the `with` block hangs up on all of them."""
 
     def __init__(self, transport: Transport, endpoint: Endpoint, via: str | None) -> None:
@@ -40,7 +40,7 @@ class Exchange:
         self._via = via
         self._responses: list[Response] = []
 
-    def __enter__(self) -> "Exchange":
+    def __enter__(self) -> "BridgedCall":
         self._token = _current.set(self)
         return self
 
@@ -75,8 +75,8 @@ class Exchange:
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, exchange: Exchange, response: Response) -> None:
-        self._exchange = exchange
+    def __init__(self, bridged: BridgedCall, response: Response) -> None:
+        self._bridged = bridged
         self._response = response
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -84,9 +84,9 @@ class _Body(httpx.AsyncByteStream):
             while data := await self._response.read_some():
                 yield data
         except UpstreamError as error:
-            self._exchange.failure = error
+            self._bridged.failure = error
             raise
-        self._exchange.is_drained = True
+        self._bridged.is_drained = True
 
 
 class Bridge(httpx.AsyncBaseTransport):
@@ -96,8 +96,8 @@ class Bridge(httpx.AsyncBaseTransport):
         self._usual = usual
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if exchange := _current.get():
-            return await exchange.send(request)
+        if bridged := _current.get():
+            return await bridged.send(request)
         return await self._usual.handle_async_request(request)
 
     async def aclose(self) -> None:

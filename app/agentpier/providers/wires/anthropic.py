@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import msgspec
 
-from agentpier.core.effort import aside
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
 from agentpier.core.parts import Write
+from agentpier.core.threads import in_thread_if
 from agentpier.formats.anthropic.decoder import AnthropicDecoder
 from agentpier.formats.anthropic.names import BETA
 from agentpier.formats.anthropic.request import encode_count, encode_request
@@ -47,7 +47,7 @@ class AnthropicWire(Wire):
         self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
     ) -> None:
         request = call.request
-        body = await aside(request.is_large, encode_request, request, model, call.dropped)
+        body = await in_thread_if(request.is_large, encode_request, request, model, call.dropped)
         headers = _headers(endpoint, body)
 
         def send() -> Awaitable[None]:

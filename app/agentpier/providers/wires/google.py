@@ -4,10 +4,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from agentpier.core.effort import LARGE_BYTES, aside
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
+from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.codec import read_upstream
 from agentpier.formats.gemini.decoder import GeminiDecoder
 from agentpier.formats.gemini.embeddings import decode_batch, encode_batches
@@ -40,7 +40,7 @@ class GoogleWire(Wire):
             endpoint,
             _path(model, "streamGenerateContent?alt=sse" if request.stream else "generateContent"),
             _headers(endpoint),
-            await aside(request.is_large, encode_request, request, model, call.dropped),
+            await in_thread_if(request.is_large, encode_request, request, model, call.dropped),
             GeminiDecoder(),
             write,
             stream=request.stream,
@@ -56,7 +56,7 @@ class GoogleWire(Wire):
             answer = await self.transport.fetch(
                 endpoint, path, headers, body, failure=gemini_error, via=request.hints.via
             )
-            batch = await aside(
+            batch = await in_thread_if(
                 len(answer) > LARGE_BYTES,
                 decode_batch,
                 answer,

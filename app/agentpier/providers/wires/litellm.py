@@ -9,16 +9,16 @@ from copy import deepcopy
 
 from msgspec.structs import replace
 
-from agentpier.core.effort import aside
 from agentpier.core.errors import AgentpierError, ConfigError, InvalidRequest
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Part, Write
 from agentpier.core.request import EmbeddingRequest
+from agentpier.core.threads import in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.codec import encode, present
 from agentpier.providers.litellm.answer import batches, translate
-from agentpier.providers.litellm.bridge import Exchange
+from agentpier.providers.litellm.bridge import BridgedCall
 from agentpier.providers.litellm.library import litellm
 from agentpier.providers.litellm.params import fit
 from agentpier.providers.litellm.request import encode_body
@@ -46,10 +46,10 @@ class LitellmWire(Wire):
         request, name = call.request, self._name()
         settings = self._settings(model, endpoint)
         quirks = self.provider.vendor.quirks
-        body = await aside(
+        body = await in_thread_if(
             request.is_large, encode_body, request, model, name, quirks, call.dropped
         )
-        with self._exchange(endpoint, request.hints.via, stream=request.stream):
+        with self._bridged(endpoint, request.hints.via, stream=request.stream):
             call.dropped |= await asyncio.to_thread(fit, body, name, model.name, settings)
             # litellm edits what it is given, and schemas and options outlive this request.
             answer = await litellm.acompletion(**deepcopy(request.options | body | settings))
@@ -61,7 +61,7 @@ class LitellmWire(Wire):
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
         body = embeddings.encode_request(replace(request, native=None), model.name)
-        with self._exchange(endpoint, request.hints.via, stream=False):
+        with self._bridged(endpoint, request.hints.via, stream=False):
             answer = await litellm.aembedding(**body | self._settings(model, endpoint))
             return await asyncio.to_thread(
                 lambda: embeddings.decode_answer(encode(answer.model_dump(warnings=False)))
@@ -90,12 +90,12 @@ class LitellmWire(Wire):
         return options | own | _FIXED | {"model": f"{self._name()}/{model.name}"}
 
     @contextmanager
-    def _exchange(self, endpoint: Endpoint, via: str | None, *, stream: bool) -> Iterator[None]:
-        with Exchange(self.transport, endpoint, via) as exchange:
+    def _bridged(self, endpoint: Endpoint, via: str | None, *, stream: bool) -> Iterator[None]:
+        with BridgedCall(self.transport, endpoint, via) as bridged:
             try:
                 yield
             except AgentpierError:
                 raise
             except Exception as error:
                 # litellm's own error is left out of the chain: it may quote a credential.
-                raise translate(error, exchange, stream=stream) from None
+                raise translate(error, bridged, stream=stream) from None

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from agentpier.core.effort import LARGE_BYTES, aside
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
+from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.ollama import embeddings
 from agentpier.formats.ollama.decoder import OllamaDecoder
 from agentpier.formats.ollama.failures import ContextOverflow, ollama_error
@@ -58,7 +58,7 @@ class OllamaWire(Wire):
                 via=request.hints.via,
             )
 
-        body = await aside(request.is_large, encode_request, request, model, call.dropped)
+        body = await in_thread_if(request.is_large, encode_request, request, model, call.dropped)
         answer = min(request.params.get("max_tokens", _USUAL_ANSWER_TOKENS), _LONG_ANSWER_TOKENS)
         await self._fit(send, body, estimate_prompt(request) + answer, model, endpoint)
 
@@ -70,7 +70,7 @@ class OllamaWire(Wire):
         model = await self.inspect(model, endpoint)
         answer = await self._fit(send, body, 0, model, endpoint)
         is_large = len(answer) > LARGE_BYTES
-        return await aside(is_large, embeddings.decode_answer, answer, request.dimensions)
+        return await in_thread_if(is_large, embeddings.decode_answer, answer, request.dimensions)
 
     async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
         facts, expiry = self._facts.get(_key(model, endpoint), ({}, 0))

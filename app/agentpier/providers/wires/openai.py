@@ -2,10 +2,10 @@
 
 import msgspec
 
-from agentpier.core.effort import LARGE_BYTES, aside
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
+from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.chat.decoder import ChatDecoder
 from agentpier.formats.chat.request import encode_request
@@ -34,7 +34,7 @@ class OpenAIWire(Wire):
         self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
     ) -> None:
         request = call.request
-        body = await aside(
+        body = await in_thread_if(
             request.is_large,
             encode_request,
             request,
@@ -60,7 +60,7 @@ class OpenAIWire(Wire):
         answer = await self.transport.fetch(
             endpoint, "/embeddings", bearer(endpoint), body, via=request.hints.via
         )
-        return await aside(len(answer) > LARGE_BYTES, embeddings.decode_answer, answer)
+        return await in_thread_if(len(answer) > LARGE_BYTES, embeddings.decode_answer, answer)
 
     async def list_models(self, endpoint: Endpoint) -> list[str]:
         answer = await self.transport.fetch(endpoint, "/models", bearer(endpoint))

@@ -1,9 +1,9 @@
 """OpenAI's Responses API. Embeddings and the model list are where chat completions has them."""
 
-from agentpier.core.effort import aside
 from agentpier.core.errors import UpstreamError
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Part, Write
+from agentpier.core.threads import in_thread_if
 from agentpier.formats.responses.decoder import ResponsesDecoder
 from agentpier.formats.responses.request import encode_request, withdraw
 from agentpier.providers.spec import Endpoint
@@ -15,7 +15,7 @@ class ResponsesWire(OpenAIWire):
         self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
     ) -> None:
         request = call.request
-        body = await aside(
+        body = await in_thread_if(
             request.is_large,
             encode_request,
             request,

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from agentpier.core.messages import Json
 from agentpier.formats.codec import encode, present
 from agentpier.providers.spec import Endpoint
-from agentpier.runners.claude.brief import Brief, transcript
 from agentpier.runners.claude.login import TOKEN, bundled_executable
+from agentpier.runners.claude.start_options import StartOptions, transcript
 
 SERVER = "agentpier"
 """The MCP server, inside this process, through which Claude Code gets our tools."""
@@ -66,7 +66,7 @@ class Command:
 
 @dataclass(frozen=True)
 class Launch:
-    brief: Brief
+    options: StartOptions
     history: list[Json]
     endpoint: Endpoint
     uses_login: bool
@@ -78,18 +78,18 @@ class Launch:
 
     def prepare(self, scratch: Path) -> Command:
         """Write the files. `scratch` stands in for Claude Code's home and temporary folders."""
-        brief = self.brief
-        (system := scratch / "system.txt").write_text(brief.system, encoding="utf-8")
+        options = self.options
+        (system := scratch / "system.txt").write_text(options.system, encoding="utf-8")
         arguments = [
             str(bundled_executable()),
             *_ARGUMENTS,
-            f"--model={brief.model}",
-            f"--tools={','.join(brief.native_tools)}",
+            f"--model={options.model}",
+            f"--tools={','.join(options.native_tools)}",
             f"--{'append-' if self.workspace else ''}system-prompt-file={system}",
         ]
-        if brief.effort:
-            arguments.append(f"--effort={brief.effort}")
-        if entries := transcript(self.history, brief.model):
+        if options.effort:
+            arguments.append(f"--effort={options.effort}")
+        if entries := transcript(self.history, options.model):
             path = scratch / "history.jsonl"
             path.write_bytes(b"".join(encode(entry) + b"\n" for entry in entries))
             # Without the second, a call that ends the history gets a result that is not ours.
@@ -119,7 +119,7 @@ class Launch:
         return variables | present(
             ANTHROPIC_BASE_URL=endpoint.base_url,
             ANTHROPIC_CUSTOM_HEADERS="\n".join(map(": ".join, endpoint.headers.items())),
-            CLAUDE_CODE_EXTRA_BODY=self.brief.extra_body,
+            CLAUDE_CODE_EXTRA_BODY=self.options.extra_body,
             # Our own timeout comes first.
             API_TIMEOUT_MS=str(min(int(self.turn_timeout + 5) * 1000, 2**31 - 1)),
             HTTPS_PROXY=endpoint.proxy or ours.get("HTTPS_PROXY"),

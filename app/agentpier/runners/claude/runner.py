@@ -24,12 +24,12 @@ from agentpier.providers import catalogue
 from agentpier.providers.provider import Provider, ProviderModel
 from agentpier.providers.spec import Endpoint
 from agentpier.runners.agent import AgentRunner
-from agentpier.runners.claude.brief import split
-from agentpier.runners.claude.calls import Calls
+from agentpier.runners.claude.hooks import Hooks
 from agentpier.runners.claude.launch import Launch
 from agentpier.runners.claude.session import Session
 from agentpier.runners.claude.slots import Slots
 from agentpier.runners.claude.spending import UNMETERED, PaddedMeter
+from agentpier.runners.claude.start_options import split
 from agentpier.tools.claude import CLAUDE_CODE
 
 
@@ -100,13 +100,13 @@ class _Child(ProviderModel):
     async def _turn(self, call: ModelCall, write: Write, endpoint: Endpoint) -> None:
         """A process goes on while it would send what we would. Otherwise a new one takes over."""
         runner, context, session = self._runner, self._context, self._session
-        brief, turns = split(call.request, self.info, call.dropped)
+        options, turns = split(call.request, self.info, call.dropped)
         via = ", ".join(filter(None, [call.request.hints.via, f"1.1 {runner.mark}"]))
         endpoint = replace(endpoint, headers={**endpoint.headers, "via": via})
-        if not (session and session.launch.brief == brief and await session.calls.resume()):
+        if not (session and session.launch.options == options and await session.calls.resume()):
             await self.aclose()
             launch = Launch(
-                brief=brief,
+                options=options,
                 history=turns[:-1],
                 endpoint=endpoint,
                 uses_login=runner.uses_login,
@@ -115,6 +115,6 @@ class _Child(ProviderModel):
                 may_compact=self._may_compact,
                 turn_timeout=context.limits.turn_timeout,
             )
-            calls = Calls(brief, context.executor, self._client_tools, context.run.span)
+            calls = Hooks(options, context.executor, self._client_tools, context.run.span)
             session = self._session = Session(launch, turns[-1], calls, context.run)
         await session.read_turn(self.info, write, has_own_price=self._has_own_price)

@@ -23,7 +23,7 @@ from agentpier.core.parts import Part, Write
 from agentpier.core.run import Run
 from agentpier.formats.anthropic.decoder import AnthropicDecoder
 from agentpier.formats.codec import encode
-from agentpier.runners.claude.calls import Calls
+from agentpier.runners.claude.hooks import Hooks
 from agentpier.runners.claude.launch import SERVER, Launch
 from agentpier.runners.claude.process import Process
 from agentpier.runners.claude.spending import total_cost
@@ -38,7 +38,7 @@ _RESTFUL = {"text": ("end_turn", "stop_sequence"), "tool_use": ("end_turn", "too
 class Session:
     """The SDK's client must be opened, read and closed by one task, so it has its own."""
 
-    def __init__(self, launch: Launch, prompt: Json, calls: Calls, run: Run) -> None:
+    def __init__(self, launch: Launch, prompt: Json, calls: Hooks, run: Run) -> None:
         self.launch = launch
         self.calls = calls
         calls.on_runaway = self.stop
@@ -119,13 +119,13 @@ class Session:
                 await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
 
     async def _converse(self, process: Process, prompt: Json) -> None:
-        options = ClaudeAgentOptions(
+        sdk_options = ClaudeAgentOptions(
             # Otherwise `@/some/path` in a prompt sends that file upstream, and `/commands` run.
             verbatim_prompts=True,
             hooks=self.calls.hooks(),
             mcp_servers={SERVER: {"type": "sdk", "name": SERVER, "instance": self.calls.server()}},
         )
-        client = ClaudeSDKClient(options, process)
+        client = ClaudeSDKClient(sdk_options, process)
         try:
             await client.connect()
             await client.query(_once({"type": "user", "message": prompt}))

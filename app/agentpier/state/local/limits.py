@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agentpier.core.errors import StateUnavailable
+from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.buckets import allowance
 from agentpier.state.interface import Allowance, Demand, Hold, Standing
 from agentpier.state.local.database import Connection, Database, insert, scalar
-from agentpier.state.pump import Pump
 
 _WRITE_DELAY = 0.1
 _LOCK_NAME = "budgets.lock"
@@ -54,7 +54,7 @@ class LocalLedger:
         self._version: int | None = None
         self._lock: int | None = None
         self._asking = 0
-        self.pump = Pump("Spend", self._write, _WRITE_DELAY)
+        self.writer = BatchWriter("Spend", self._write, _WRITE_DELAY)
 
     async def hold(self, account: str, demand: Demand) -> Hold:
         self._asking += bool(demand.period)
@@ -80,7 +80,7 @@ class LocalLedger:
         for period in periods:
             self._spent[account, period] += amount
             self._unsaved[account, period] += amount
-        self.pump.nudge()
+        self.writer.nudge()
 
     async def release(self, hold: Hold) -> None:
         self._held[hold.account] -= hold.amount
@@ -88,13 +88,13 @@ class LocalLedger:
 
     async def standing(self, account: str, period: str | None) -> Standing:
         # Spend that cannot be saved would be forgotten by a restart, so budgets wait for the file.
-        if period and (self.pump.problem or self._lock is None):
-            await self.pump.commit()
+        if period and (self.writer.problem or self._lock is None):
+            await self.writer.commit()
         return Standing(self._spent[account, period or ""], self._held[account])
 
     def _unlock_soon(self) -> None:
         if self._lock is not None:
-            self.pump.nudge()
+            self.writer.nudge()
 
     async def _write(self) -> None:
         if self._lock is None:

@@ -20,39 +20,39 @@ FILE_NAME = "state.db"
 class LocalState:
     relay = None
 
-    def __init__(self, writer: Database, config: HistoryConfig) -> None:
+    def __init__(self, database: Database, config: HistoryConfig) -> None:
         # Reports get a connection of their own, so that no request waits behind one.
-        reader = Database(writer.path)
+        reader = Database(database.path)
         peers = Peers()
         self.deployment_id = secrets.token_hex(8)
-        self.values = LocalValues(writer)
+        self.values = LocalValues(database)
         self.rates = LocalRates()
-        self.ledger = LocalLedger(writer)
+        self.ledger = LocalLedger(database)
         self.approvals = PeerApprovals(peers)
         self.cancels = PeerCancels(peers)
-        self.history = BufferedHistory(LocalArchive(writer, reader), peers, config)
-        self._pumps = (self.ledger.pump, self.values.pump, self.history.pump)
-        self._databases = [reader, writer]
+        self.history = BufferedHistory(LocalArchive(database, reader), peers, config)
+        self._writers = (self.ledger.writer, self.values.writer, self.history.writer)
+        self._databases = [reader, database]
 
     @classmethod
     async def open(cls, directory: Path, config: HistoryConfig) -> Self:
-        writer = Database(directory / FILE_NAME)
+        database = Database(directory / FILE_NAME)
         try:
             with suppress(StateUnavailable):
-                await writer.read(lambda db: None)
+                await database.read(lambda db: None)
         except BaseException:
-            await writer.aclose()
+            await database.aclose()
             raise
-        state = cls(writer, config)
-        await state.ledger.pump.flush()
+        state = cls(database, config)
+        await state.ledger.writer.flush()
         return state
 
     @property
     def problem(self) -> str | None:
-        return next((pump.problem for pump in self._pumps if pump.problem), None)
+        return next((writer.problem for writer in self._writers if writer.problem), None)
 
     async def aclose(self) -> None:
-        for pump in self._pumps:
-            await pump.aclose()
+        for writer in self._writers:
+            await writer.aclose()
         while self._databases:
             await self._databases.pop(0).aclose()

@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import islice
 
 from agentpier.core.errors import StateUnavailable
+from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.local.database import Connection, Database, insert, scalar
-from agentpier.state.pump import Pump
 
 MAX_PENDING_BYTES = 64 << 20
 _ENTRY_OVERHEAD = 300
@@ -29,7 +29,7 @@ class LocalValues:
         self._pending: OrderedDict[str, Entry] = OrderedDict()
         self._pending_bytes = 0
         self._changing: set[str] = set()
-        self.pump = Pump("Stored turns", self._write, _WRITE_DELAY)
+        self.writer = BatchWriter("Stored turns", self._write, _WRITE_DELAY)
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         now = time.time()
@@ -43,17 +43,17 @@ class LocalValues:
                 )
         return [found.get(key) for key in keys]
 
-    async def put(self, key: str, value: bytes, ttl: float) -> None:
+    async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
         self._keep((key, time.time() + ttl, False, value))
-        if self._pending_bytes > MAX_PENDING_BYTES / 8 and not self.pump.problem:
-            await self.pump.flush()
+        if self._pending_bytes > MAX_PENDING_BYTES / 8 and not self.writer.problem:
+            await self.writer.flush()
 
-    async def secure(self, key: str, value: bytes, ttl: float) -> None:
+    async def put_durably(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
         self._keep((key, time.time() + ttl, True, value))
-        if not self.pump.problem:
-            await self.pump.flush()
+        if not self.writer.problem:
+            await self.writer.flush()
 
-    async def claim(self, key: str, value: bytes, ttl: float) -> bool:
+    async def claim(self, key: str, value: bytes, ttl: float, owner: str = "") -> bool:
         return await self._swap((key, time.time() + ttl, True, value), if_present=False)
 
     async def delete(self, key: str) -> bool:
@@ -70,8 +70,8 @@ class LocalValues:
             self._keep(entry)
         finally:
             self._changing.remove(key)
-        if not self.pump.problem:
-            await self.pump.flush()
+        if not self.writer.problem:
+            await self.writer.flush()
         return True
 
     def _keep(self, entry: Entry) -> None:
@@ -79,9 +79,9 @@ class LocalValues:
             self._forget(entry[0])
         self._pending[entry[0]] = entry
         self._pending_bytes += len(entry[3]) + _ENTRY_OVERHEAD
-        while self.pump.problem and self._pending_bytes > MAX_PENDING_BYTES:
+        while self.writer.problem and self._pending_bytes > MAX_PENDING_BYTES:
             self._forget(next(iter(self._pending)))
-        self.pump.nudge()
+        self.writer.nudge()
 
     def _forget(self, key: str) -> None:
         self._pending_bytes -= len(self._pending.pop(key)[3]) + _ENTRY_OVERHEAD
@@ -99,7 +99,7 @@ class LocalValues:
             return db.execute(sql, (time.time(), _BATCH_ENTRIES)).rowcount
 
         if await self._database.write(job) == _BATCH_ENTRIES:
-            self.pump.nudge()
+            self.writer.nudge()
         for entry in batch:
             if self._pending.get(entry[0]) is entry:
                 self._forget(entry[0])

@@ -13,7 +13,7 @@ from agentpier.formats.codec import encode
 from agentpier.state import records, usage
 from agentpier.state.interface import RunQuery, UsageQuery
 from agentpier.state.records import Record
-from agentpier.state.shared.link import PREFIX, Link
+from agentpier.state.shared.client import PREFIX, Client
 
 _RUN_OVERHEAD = 700  # Keys, index entries and the allocator's rounding.
 
@@ -115,8 +115,8 @@ _decode_cells = json.Decoder(list[tuple[tuple[str, str], usage.Sums]]).decode
 
 
 class SharedArchive:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self._id = secrets.token_hex(8)
 
     async def store(self, batch: list[Record], cells: dict[usage.Cell, usage.Sums]) -> None:
@@ -126,36 +126,38 @@ class SharedArchive:
             for r in batch
         ]
         sums = [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in cells.items()]
-        await self._link.run(_STORE, msgpack.encode((runs, sums)), self._id)
+        await self._client.run(_STORE, msgpack.encode((runs, sums)), self._id)
 
     async def prune(self, before: float, max_bytes: int) -> bool:
         first_day = int(before // usage.DAY)
-        return bool(await self._link.run(_PRUNE, records.position(before), first_day, max_bytes))
+        return bool(await self._client.run(_PRUNE, records.position(before), first_day, max_bytes))
 
     async def page(self, query: RunQuery, count: int) -> list[RunSummary]:
         indexes = ["runs"]
         if any(part is not None for part in (query.key, query.source, query.outcome, query.model)):
-            facets = await self._link.run(_FACETS)
+            facets = await self._client.run(_FACETS)
             indexes = [
                 f"runs:{encode(facet).decode()}"
                 for facet in json.decode(facets, type=list[records.Facet])
                 if _covers(facet, query)
             ]
         model = [] if query.model is None else [query.model]
-        heads = await self._link.run(_PAGE, encode(indexes), *records.bounds(query), count, *model)
+        heads = await self._client.run(
+            _PAGE, encode(indexes), *records.bounds(query), count, *model
+        )
         return json.decode(heads, type=list[RunSummary])
 
     async def get(self, run_id: str) -> tuple[str, str] | None:
-        head, detail = await self._link.call("HMGET", f"{PREFIX}run:{run_id}", "head", "detail")
+        head, detail = await self._client.call("HMGET", f"{PREFIX}run:{run_id}", "head", "detail")
         return (head.decode(), detail.decode()) if head else None
 
     async def usage(self, query: UsageQuery) -> list[tuple[str | int, usage.Sums]]:
         groups: dict[str | int, usage.Sums] = {}
-        for hash in await self._link.call("ZRANGEBYSCORE", f"{PREFIX}usage", *usage.days(query)):
+        for hash in await self._client.call("ZRANGEBYSCORE", f"{PREFIX}usage", *usage.days(query)):
             *_, day, dimension = hash.decode().split(":")
             if dimension != usage.dimension_for(query.group_by):
                 continue
-            stored = _decode_cells(await self._link.run(_USAGE, hash))
+            stored = _decode_cells(await self._client.run(_USAGE, hash))
             cells = {(dimension, int(day), key, name): sums for (key, name), sums in stored}
             usage.add_cells(groups, cells, query)
         return list(groups.items())

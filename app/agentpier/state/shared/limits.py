@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from agentpier.formats.codec import encode
+from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.buckets import allowance
 from agentpier.state.interface import Allowance, Demand, Hold, Standing
-from agentpier.state.pump import Pump
-from agentpier.state.shared.link import Link
+from agentpier.state.shared.client import Client
 
 HOLD_SECONDS = 20.0
 """How long a hold outlives its replica. A live one renews it four times as often."""
@@ -94,15 +94,15 @@ end
 
 
 class SharedRates:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, client: Client) -> None:
+        self._client = client
 
     async def take(self, name: str, amount: int, per_minute: int) -> Allowance:
-        granted, used = await self._link.run(_TAKE, name, amount, per_minute, "take")
+        granted, used = await self._client.run(_TAKE, name, amount, per_minute, "take")
         return allowance(bool(granted), float(used), amount, per_minute)
 
     async def adjust(self, name: str, amount: int, per_minute: int) -> None:
-        await self._link.run(_TAKE, name, amount, per_minute, "adjust")
+        await self._client.run(_TAKE, name, amount, per_minute, "adjust")
 
 
 class SharedLedger:
@@ -111,8 +111,8 @@ class SharedLedger:
     It may come back having forgotten, so each replica then repeats its holds and the sums it saw.
     """
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self._id = secrets.token_hex(8)
         self._holds: dict[str, Hold] = {}
         self._unsaved: Counter[tuple[str, str]] = Counter()
@@ -123,22 +123,24 @@ class SharedLedger:
         self._seen: dict[tuple[str, str], int] = {}
         self._must_remind = False
         self._regrouped_at = -math.inf
-        self.pump = Pump("Spend", self._write, _WRITE_DELAY, idle=HOLD_SECONDS / 4)
-        link.on_return = self._regroup
+        self.writer = BatchWriter("Spend", self._write, _WRITE_DELAY, idle=HOLD_SECONDS / 4)
+        client.on_return = self._regroup
 
     async def hold(self, account: str, demand: Demand) -> Hold:
-        self._link.line.check()
+        self._client.line.check()
         if (wait := self._regrouped_at - time.monotonic()) > 0:
             await asyncio.sleep(wait)
-        if self.pump.problem:
-            await self.pump.commit()
+        if self.writer.problem:
+            await self.writer.commit()
         id = secrets.token_hex(8)
         terms = (HOLD_SECONDS, demand.limit, demand.least, demand.enough, demand.most)
         try:
-            amount, *before = await self._link.run(_HOLD, account, demand.period or "", id, *terms)
+            amount, *before = await self._client.run(
+                _HOLD, account, demand.period or "", id, *terms
+            )
         except BaseException:  # It may have been granted all the same.
             self._released.append((account, id))
-            self.pump.nudge()
+            self.writer.nudge()
             raise
         hold = Hold(id, account, amount, Standing(*before))
         if demand.period:
@@ -150,26 +152,26 @@ class SharedLedger:
     def spend(self, account: str, periods: Iterable[str], amount: int) -> None:
         for period in periods:
             self._unsaved[account, period] += amount
-        self.pump.nudge()
+        self.writer.nudge()
 
     async def release(self, hold: Hold) -> None:
         if self._holds.pop(hold.id, None):
             self._released.append((hold.account, hold.id))
-            await self.pump.flush()
+            await self.writer.flush()
 
     async def standing(self, account: str, period: str | None) -> Standing:
-        await self.pump.commit()
-        return Standing(*await self._link.run(_STANDING, account, period or ""))
+        await self.writer.commit()
+        return Standing(*await self._client.run(_STANDING, account, period or ""))
 
     def _regroup(self) -> None:
         self._must_remind, self._renewed_at = True, -math.inf
         self._regrouped_at = time.monotonic() + _REGROUP_SECONDS
-        self.pump.nudge()
+        self.writer.nudge()
 
     async def _write(self) -> None:
         if self._must_remind:
             sums = [(*cell, str(amount)) for cell, amount in self._seen.items()]
-            await self._link.run(_REMIND, encode(sums))
+            await self._client.run(_REMIND, encode(sums))
             self._must_remind = False
         if self._batch:
             await self._send(self._batch)
@@ -187,7 +189,7 @@ class SharedLedger:
     async def _send(self, batch: bytes) -> None:
         """A batch whose answer is lost goes again; its serial stops it from counting twice."""
         self._batch = batch
-        totals = await self._link.run(_SETTLE, batch, self._id, self._serial, HOLD_SECONDS)
+        totals = await self._client.run(_SETTLE, batch, self._id, self._serial, HOLD_SECONDS)
         self._batch = None
         for account, period, total in totals:
             self._seen[account.decode(), period.decode()] = int(total)

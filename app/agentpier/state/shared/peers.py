@@ -12,7 +12,15 @@ from agentpier.core.errors import StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.formats.codec import encode
 from agentpier.state.peers import Peers
-from agentpier.state.shared.link import HEARTBEAT, PREFIX, Address, Connection, Line, Link, exchange
+from agentpier.state.shared.client import (
+    HEARTBEAT,
+    PREFIX,
+    Address,
+    Client,
+    Connection,
+    Line,
+    exchange,
+)
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +37,9 @@ class _Message(Struct):
 
 
 class SharedPeers(Peers):
-    def __init__(self, address: Address, link: Link) -> None:
+    def __init__(self, address: Address, client: Client) -> None:
         super().__init__()
-        self._link = link
+        self._client = client
         # Channels belong to the whole server, unlike keys, so they carry the database's number.
         self._everyone = f"{PREFIX}{address.database}:replicas"
         self._own = f"{self._everyone}:{secrets.token_hex(8)}"
@@ -40,7 +48,7 @@ class SharedPeers(Peers):
         self.line = Line(address, self._listen)
 
     def check(self) -> None:
-        self._link.line.check()
+        self._client.line.check()
         self.line.check()
 
     async def ask(self, topic: str, question: Json) -> list[object]:
@@ -49,7 +57,7 @@ class SharedPeers(Peers):
         inbox = self._asked[message.id] = asyncio.Queue()
         answers: list[object] = []
         try:
-            others = await self._link.call("PUBLISH", self._everyone, encode(message)) - 1
+            others = await self._client.call("PUBLISH", self._everyone, encode(message)) - 1
             with suppress(TimeoutError):
                 async with asyncio.timeout(PATIENCE):
                     while len(answers) < others:
@@ -89,4 +97,4 @@ class SharedPeers(Peers):
             log.exception("Another replica's question about `%s` went unanswered.", topic)
         with suppress(StateUnavailable):
             answer = encode(_Message(question.id, self._own, body))
-            await self._link.call("PUBLISH", question.sender, answer)
+            await self._client.call("PUBLISH", question.sender, answer)

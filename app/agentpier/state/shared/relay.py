@@ -15,9 +15,17 @@ from msgspec import msgpack
 from agentpier.core.errors import StateUnavailable
 from agentpier.core.events import EventsDropped
 from agentpier.formats.codec import encode
+from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.interface import Frame
-from agentpier.state.pump import Pump
-from agentpier.state.shared.link import HEARTBEAT, PREFIX, Address, Connection, Line, Link, exchange
+from agentpier.state.shared.client import (
+    HEARTBEAT,
+    PREFIX,
+    Address,
+    Client,
+    Connection,
+    Line,
+    exchange,
+)
 
 MAX_PENDING_BYTES = 8 << 20
 STREAM_BYTES = 32 << 20
@@ -57,8 +65,8 @@ for _, key in ipairs({stream, totals, sizes}) do call('EXPIRE', key, seconds) en
 
 
 class SharedRelay:
-    def __init__(self, address: Address, link: Link) -> None:
-        self._link = link
+    def __init__(self, address: Address, client: Client) -> None:
+        self._client = client
         self._id = secrets.token_hex(8).encode()
         self._serial = 0
         self._outbox: list[Frame] = []
@@ -74,7 +82,7 @@ class SharedRelay:
         self._counted = 0
         self._early: list[tuple[int, Frame]] = []
         self._deliver: Callable[[int, Frame], None] = lambda *early: self._early.append(early)
-        self.pump = Pump("Events", self._write, _WRITE_DELAY, idle=HEARTBEAT)
+        self.writer = BatchWriter("Events", self._write, _WRITE_DELAY, idle=HEARTBEAT)
         self.line = Line(address, self._read, self._deliver_here)
 
     def listen(self, deliver: Callable[[int, Frame], None]) -> None:
@@ -90,7 +98,7 @@ class SharedRelay:
         else:
             self._outbox.append(frame)
             self._outbox_bytes += size
-        self.pump.nudge()
+        self.writer.nudge()
 
     async def _write(self) -> None:
         frames, size = self._outbox, self._outbox_bytes
@@ -108,7 +116,7 @@ class SharedRelay:
         try:
             self.line.check()
             terms = (len(sent), self._position, STREAM_BYTES, STREAM_SECONDS)
-            await self._link.run(_APPEND, batch, msgpack.encode(sent), *terms)
+            await self._client.run(_APPEND, batch, msgpack.encode(sent), *terms)
             self._unshared = 0
         except StateUnavailable:
             self._unshared += len(frames)

@@ -6,8 +6,8 @@ from agentpier.config.schema import HistoryConfig
 from agentpier.state.history import BufferedHistory
 from agentpier.state.peers import PeerApprovals, PeerCancels
 from agentpier.state.shared.archive import SharedArchive
+from agentpier.state.shared.client import Address, Client
 from agentpier.state.shared.limits import SharedLedger, SharedRates
-from agentpier.state.shared.link import Address, Link
 from agentpier.state.shared.peers import SharedPeers
 from agentpier.state.shared.relay import SharedRelay
 from agentpier.state.shared.values import SharedValues
@@ -15,17 +15,17 @@ from agentpier.state.shared.values import SharedValues
 
 class SharedState:
     def __init__(self, address: Address, config: HistoryConfig) -> None:
-        link = self._link = Link(address)
-        peers = self._peers = SharedPeers(address, link)
-        self.values = SharedValues(link)
-        self.rates = SharedRates(link)
-        self.ledger = SharedLedger(link)
+        client = self._client = Client(address)
+        peers = self._peers = SharedPeers(address, client)
+        self.values = SharedValues(client)
+        self.rates = SharedRates(client)
+        self.ledger = SharedLedger(client)
         self.approvals = PeerApprovals(peers)
         self.cancels = PeerCancels(peers)
-        self.history = BufferedHistory(SharedArchive(link), peers, config)
-        self.relay = SharedRelay(address, link)
-        self._lines = (link.line, peers.line, self.relay.line)
-        self._pumps = (self.ledger.pump, self.history.pump, self.relay.pump)
+        self.history = BufferedHistory(SharedArchive(client), peers, config)
+        self.relay = SharedRelay(address, client)
+        self._lines = (client.line, peers.line, self.relay.line)
+        self._writers = (self.ledger.writer, self.history.writer, self.relay.writer)
 
     @classmethod
     async def open(cls, url: str, config: HistoryConfig) -> Self:
@@ -36,16 +36,18 @@ class SharedState:
 
     @property
     def deployment_id(self) -> str:
-        return self._link.deployment_id
+        return self._client.deployment_id
 
     @property
     def problem(self) -> str | None:
-        problems = [line.problem for line in self._lines] + [pump.problem for pump in self._pumps]
-        return self._link.problem or next(filter(None, problems), None)
+        problems = [line.problem for line in self._lines] + [
+            writer.problem for writer in self._writers
+        ]
+        return self._client.problem or next(filter(None, problems), None)
 
     async def aclose(self) -> None:
-        for pump in self._pumps:
-            await pump.aclose()
+        for writer in self._writers:
+            await writer.aclose()
         await self.relay.line.aclose()
         await self._peers.aclose()
-        await self._link.line.aclose()
+        await self._client.line.aclose()

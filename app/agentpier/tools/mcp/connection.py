@@ -20,10 +20,10 @@ from agentpier.config.schema import McpServerConfig
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
 from agentpier.tools.mcp.content import blocks_of
-from agentpier.tools.mcp.http import HttpLink
-from agentpier.tools.mcp.link import MAX_MESSAGE_BYTES, Link, NotRun
+from agentpier.tools.mcp.http import HttpTransport
 from agentpier.tools.mcp.secrets import Mask
-from agentpier.tools.mcp.stdio import StdioLink
+from agentpier.tools.mcp.stdio import StdioTransport
+from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, NotRun, Transport
 from agentpier.tools.toolset import ToolContext, ToolError
 
 CHECK_EVERY_SECONDS = 60.0
@@ -54,8 +54,8 @@ class Connection:
         self._on_tools = on_tools
         self._on_end = on_end
         self._mask = Mask(config, inherited)
-        self._link: Link = (
-            HttpLink(config) if config.url else StdioLink(config, inherited, self.end)
+        self._transport: Transport = (
+            HttpTransport(config) if config.url else StdioTransport(config, inherited, self.end)
         )
         self._client: Client | None = None
         self._scope = anyio.CancelScope()
@@ -77,7 +77,7 @@ class Connection:
         try:
             with self._scope:
                 async with Client(
-                    self._link.open(),
+                    self._transport.open(),
                     mode="auto" if self._discover else "legacy",
                     client_info=_IDENTITY,
                     message_handler=self._on_message,
@@ -99,19 +99,19 @@ class Connection:
         self._ended.set()
         self.failure = self.explain(cause)
         if self._client is None:
-            self.quit_on_discovery = self._discover and self._link.broken
+            self.quit_on_discovery = self._discover and self._transport.broken
             self._scope.cancel()
         self._on_end(self)
 
     def explain(self, cause: str) -> str:
         # Masked before it is cut, or half of a secret could remain.
-        output = _one_line(self._mask(self._link.output))[-_SHOWN_CHARS:]
+        output = _one_line(self._mask(self._transport.output))[-_SHOWN_CHARS:]
         return self._shown(cause) + (f" (its stderr ends: {output})" if output else "")
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         assert self._client is not None
         _check_sendable(arguments)
-        if self._link.broken or self._ended.is_set():
+        if self._transport.broken or self._ended.is_set():
             await self._ended.wait()
             raise NotRun
         finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -131,7 +131,7 @@ class Connection:
         return blocks_of(result)
 
     def _failed_call(self, error: Exception) -> Exception:
-        if self._link.never_arrived(error):
+        if self._transport.never_arrived(error):
             self.end(_describe(error))
             return NotRun()
         cause = self._shown(_describe(error))

@@ -13,7 +13,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
 from agentpier.config.schema import McpServerConfig
-from agentpier.tools.mcp.link import MAX_MESSAGE_BYTES, SERVER_REQUEST_SECONDS, TOO_LARGE, Pace
+from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, SERVER_REQUEST_SECONDS, TOO_LARGE, Pace
 
 _CONNECT_SECONDS = 10
 _GOODBYE_SECONDS = 1.5
@@ -27,7 +27,7 @@ _ADVICE = {
 }
 
 
-class HttpLink:
+class HttpTransport:
     broken = False
     output = ""
 

@@ -20,7 +20,7 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from agentpier.config.schema import McpServerConfig
-from agentpier.tools.mcp.link import (
+from agentpier.tools.mcp.transport import (
     MAX_MESSAGE_BYTES,
     SERVER_REQUEST_SECONDS,
     TOO_LARGE,
@@ -59,7 +59,7 @@ class _Pipes(SubprocessStreamProtocol):
         self.exited.set_result(None)
 
 
-class StdioLink:
+class StdioTransport:
     def __init__(
         self, config: McpServerConfig, inherited: Mapping[str, str], on_lost: OnLost
     ) -> None:

@@ -13,7 +13,7 @@ from agentpier.config.schema import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
-from agentpier.tools.mcp.link import NotRun
+from agentpier.tools.mcp.transport import NotRun
 from agentpier.tools.toolset import ToolContext, ToolError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class McpToolset:
             **({"error": self._error} if self._error else {}),
         }
 
-    async def list_tools(self) -> Sequence[Tool]:
+    async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
         await self._connected()
         return self._tools
 

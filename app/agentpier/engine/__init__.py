@@ -1,1 +1,0 @@
-"""One run's life, and the runtime that runs lease."""

@@ -1,0 +1,187 @@
+"""The engine in-process, for programs that want no server."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from agentpier.config.setup import Sources
+from agentpier.core.answer import Answer
+from agentpier.core.context import Runner
+from agentpier.core.errors import ConfigError
+from agentpier.core.events import Event
+from agentpier.core.messages import Json, ToolCall
+from agentpier.core.models import Model
+from agentpier.core.parts import Part
+from agentpier.core.request import ADMIN, Hints
+from agentpier.core.run import Run
+from agentpier.formats.chat import dialect
+from agentpier.routing.resolver import AUTO, resolve
+from agentpier.routing.route import Route
+from agentpier.runs.engine import Engine
+from agentpier.runtime.discovery import LoginProbe, look_for_ollama_once
+from agentpier.runtime.loading import BuildInputs, first_snapshot
+from agentpier.telemetry.bus import EventBus
+from agentpier.telemetry.logs import Log
+
+Prompt = str | Sequence[Json]
+"""A user's message, or a conversation as chat-completions messages."""
+
+
+@dataclass(frozen=True)
+class RunResult:
+    text: str
+    turns: int
+    finish_reason: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    tool_calls: list[ToolCall]
+    """Calls of the tools that were passed as `tools=`, for the caller to answer."""
+    run_id: str
+    model: str | None
+
+
+class Collector:
+    """An `Output` that keeps the answer."""
+
+    def __init__(self, listener: Callable[[Event], None] | None = None) -> None:
+        self.answer = Answer()
+        self._listener = listener
+
+    def open(self, run: Run) -> None:
+        self.run = run
+        run.listeners += filter(None, [self._listener])
+
+    async def write(self, parts: list[Part]) -> None:
+        self.answer.add(parts)
+
+
+class Agent:
+    """Starts on first use; closes with `aclose`, `async with`, or the end of its event loop."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.events = engine.bus
+        contributions = engine.contributions
+        self.add_tools = contributions.add_tools
+        self.add_tool_factory = contributions.add_tool_factory
+        self.add_skill = contributions.add_skill
+        self.add_prompt = contributions.add_prompt
+        self.add_mcp_server = contributions.add_mcp_server
+        self.add_gate = contributions.add_gate
+
+    async def __aenter__(self) -> Self:
+        await self.engine.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self.engine.aclose()
+
+    async def run(
+        self,
+        prompt: Prompt,
+        *,
+        conversation_id: str | None = None,
+        on_event: Callable[[Event], None] | None = None,
+        **fields: Any,
+    ) -> RunResult:
+        """Run to the end. `fields` are those of a chat completion, such as `model`."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else [*prompt]
+        request, _ = dialect.decode({"messages": messages, **fields}, {})
+        request = replace(request, hints=Hints(conversation_id=conversation_id))
+        output = Collector(on_event)
+        # The last good runtime may lack a gate that code has just added, so must not stand in.
+        if not await self.engine.catch_up():
+            raise ConfigError(self.engine.runtimes.error or "The rebuild failed.")
+        run = await self.engine.run(request, ADMIN, output)
+        message, usage = output.answer.first.message(), run.usage
+        return RunResult(
+            text=message.text,
+            turns=run.iterations,
+            finish_reason=run.finish_reason,
+            input_tokens=usage.input_tokens if usage else None,
+            output_tokens=usage.output_tokens if usage else None,
+            cost_usd=run.cost_usd,
+            tool_calls=message.calls,
+            run_id=run.id,
+            model=run.model,
+        )
+
+    async def stream(self, prompt: Prompt, **fields: Any) -> AsyncIterator[Event]:
+        """Yield the run's events, then raise if it failed. Closing this early aborts the run."""
+        queue: asyncio.Queue[Event | None] = asyncio.Queue()
+        fields["stream"] = True
+        task = asyncio.create_task(self.run(prompt, on_event=queue.put_nowait, **fields))
+        task.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while (event := await queue.get()) is not None:
+                yield event
+            task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+
+class Selection(NamedTuple):
+    runner: Agent
+    source: str
+    reason: str
+
+
+class Options(TypedDict, total=False):
+    """Each wins over the `AP_*` variable of the same meaning."""
+
+    runner: Runner | str | None
+    model: Model | str | None
+    provider: str | None
+    model_id: str | None
+    tier: str | None
+    event_bus: EventBus | None
+    verbose: bool
+    fallback_to_mock: bool | None
+    config: str | Path | None
+
+
+def create_engine(**options: Unpack[Options]) -> Engine:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"Unknown option: {', '.join(sorted(unknown))}.")
+    runner, model = options.get("runner"), options.get("model")
+    if isinstance(runner, type) or isinstance(model, type):
+        raise TypeError("`runner` and `model` take an object, such as MockRunner(), not a class.")
+    name = model if isinstance(model, str) else options.get("model_id") or options.get("tier")
+    overrides = {
+        key: options.get(key) for key in ("provider", "tier", "fallback_to_mock", "config")
+    }
+    overrides |= {"runner": runner if isinstance(runner, str) else None, "model": name}
+    engine = Engine(
+        Sources(overrides=overrides),
+        runner=None if isinstance(runner, str) else runner,
+        model=None if isinstance(model, str) else model,
+        bus=options.get("event_bus"),
+    )
+    if options.get("verbose"):
+        engine.observers.append(Log().add_run)
+    return engine
+
+
+def create_runner(**options: Unpack[Options]) -> Selection:
+    """Climb the ladder, or raise an error that lists every way to get a provider."""
+    engine = create_engine(**options)
+    # In a thread with a loop of its own, because the caller may or may not be inside one.
+    with ThreadPoolExecutor(1) as pool:
+        route = pool.submit(asyncio.run, _default_route(engine.inputs)).result()
+    return Selection(Agent(engine), route.source, route.reason)
+
+
+async def _default_route(inputs: BuildInputs) -> Route:
+    snapshot = first_snapshot(inputs.sources.read(), inputs)
+    snapshot = await look_for_ollama_once(snapshot)
+    return resolve(AUTO, await LoginProbe().look(snapshot, is_asked_for=False))

@@ -1,0 +1,85 @@
+"""The runtime's state in plain data, for `/runtime`, `/resolve` and the command line."""
+
+import asyncio
+
+from agentpier.core.errors import AgentpierError
+from agentpier.core.messages import Json
+from agentpier.formats.codec import present
+from agentpier.routing.resolver import AUTO, default_name
+from agentpier.routing.route import Route, Snapshot
+from agentpier.runs.engine import Engine
+from agentpier.runtime.runtime import Runtime
+from agentpier.tools.tool_list import matches
+
+_TOOLS_SECONDS = 0.2
+
+
+def explain(asked: str, route: Route, snapshot: Snapshot) -> Json:
+    providers = snapshot.providers
+    first, *fallbacks = (
+        {
+            "provider": providers[t.provider].name if t.provider in providers else t.provider,
+            "model": t.model,
+        }
+        for t in route.targets
+    )
+    return first | present(
+        requested=asked,
+        profile=route.profile,
+        route=route.route,
+        runner=route.runner,
+        runner_source=route.source,
+        reason=route.reason,
+        fallbacks=fallbacks,
+    )
+
+
+async def report(engine: Engine) -> Json:
+    runtime, supervisor = engine.runtime, engine.runtimes
+    setup = runtime.setup
+    profiles = [_model(name, runtime) for name in (AUTO, *setup.config.profiles)]
+    default, *described = await asyncio.gather(*profiles)
+    return present(
+        status=supervisor.status,
+        error=supervisor.error,
+        warnings=await runtime.review() or None,
+        active_model=default_name(runtime.snapshot),
+        default=default,
+        builds=supervisor.builds,
+        config=setup.config_path and str(setup.config_path),
+        runs_in_flight=len(engine.active),
+        store=present(
+            kind="valkey" if engine.state.relay else "sqlite", problem=engine.state.problem
+        ),
+        providers=[
+            {"name": host.spec.name, "wire": host.spec.wire, "endpoints": host.balancer.health()}
+            for key, host in runtime.providers.items()
+            if key != "ollama" or runtime.snapshot.has_ollama
+        ],
+        mcp_servers=[{"name": n, **server.status()} for n, server in runtime.mcp_servers.items()],
+        profiles=described,
+    )
+
+
+async def _model(name: str, runtime: Runtime) -> Json:
+    described: Json = {"requested": name}
+    try:
+        plan = await runtime.plan(name)
+        described = explain(name, plan.route, runtime.snapshot) | {"tools": []}
+        if plan.tools:
+            tool_list = await asyncio.wait_for(plan.tools.tool_list(), _TOOLS_SECONDS)
+            described["tools"] = [
+                present(
+                    name=shown,
+                    tool=item.name,
+                    description=item.tool.description,
+                    denied=not item.is_listed,
+                    needs_approval=matches(item.name, plan.profile.approve),
+                )
+                for shown, item in tool_list.items.items()
+            ]
+    except AgentpierError as error:
+        described["error"] = error.message
+    except TimeoutError:
+        described["error"] = "A toolset is still connecting."
+    return described

@@ -1,0 +1,1 @@
+"""Loading and reloading the setup, discovery, keys, and each model name's plan."""

@@ -1,0 +1,99 @@
+"""The blocking half of a build: reads and checks everything that a runtime is made from."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentpier.config.schema import Profile
+from agentpier.config.setup import Setup, Sources
+from agentpier.core.addresses import is_loopback
+from agentpier.core.context import Runner
+from agentpier.core.errors import ConfigError, InvalidRequest
+from agentpier.core.models import Model
+from agentpier.formats.chat.schema import Tuning
+from agentpier.formats.codec import validate
+from agentpier.providers import catalogue
+from agentpier.providers.configured import configured_providers, refuse_own_address
+from agentpier.providers.vendors import VENDORS
+from agentpier.routing import ladder
+from agentpier.routing.route import CUSTOM, DEMO, MOCK, Snapshot
+from agentpier.runners.mock import MockRunner
+from agentpier.runtime.keys import Keyring
+from agentpier.tools.contributions import Contributions
+from agentpier.tools.toolkit import Toolkit, source_files
+
+_DEMO_PROFILE = Profile(
+    runner="mock", model=DEMO, tools=("clock.*",), description="A script, not a model."
+)
+
+
+@dataclass
+class BuildInputs:
+    """What stays the same from one build to the next."""
+
+    sources: Sources
+    contributions: Contributions
+    runner: Runner | None = None
+    model: Model | None = None
+    listening: tuple[str, int] | None = None
+    """Where the server listens, if there is one of our own."""
+    active_model: str | None = None
+
+
+@dataclass(frozen=True)
+class LoadedSetup:
+    snapshot: Snapshot
+    toolkit: Toolkit
+    keys: Keyring
+
+
+def load_setup(inputs: BuildInputs, watch: Callable[[Iterable[Path]], None]) -> LoadedSetup:
+    """`watch` hears of each file before it is read, so that no later edit goes unnoticed."""
+    setup = inputs.sources.read(watch)
+    watch(source_files(setup.config))
+    snapshot = first_snapshot(setup, inputs)
+    keys = Keyring(snapshot.setup)
+    if inputs.listening:
+        refuse_own_address(snapshot.providers, *inputs.listening)
+        _refuse_open_server(inputs.listening[0], setup, keys)
+    for name, profile in setup.config.profiles.items():
+        _check_profile(f"{setup.config_path}: profiles.{name}", profile, snapshot)
+    catalogue.entries()
+    return LoadedSetup(snapshot, Toolkit(snapshot.setup, inputs.contributions), keys)
+
+
+def first_snapshot(setup: Setup, inputs: BuildInputs) -> Snapshot:
+    """All that routing needs, but for what has to be discovered."""
+    if setup.settings.demo:
+        profiles = {DEMO: _DEMO_PROFILE} | setup.config.profiles
+        config = setup.config.model_copy(update={"profiles": profiles})
+        setup = dataclasses.replace(setup, config=config)
+    runner, model = inputs.runner, inputs.model
+    snapshot = Snapshot(
+        setup,
+        configured_providers(setup),
+        active_model=inputs.active_model,
+        runner_object=MOCK if isinstance(runner, MockRunner) else CUSTOM if runner else None,
+        model_object=model.info.name if model else None,
+    )
+    if not snapshot.runner:
+        ladder.provider_rung(snapshot)  # An AP_PROVIDER that cannot be used is an error now.
+    return snapshot
+
+
+def _refuse_open_server(host: str, setup: Setup, keys: Keyring) -> None:
+    if keys.is_open and not (is_loopback(host) or setup.settings.allow_anonymous):
+        raise ConfigError(
+            f"Listening on {host} without a key would let anyone use your providers and tools. "
+            "Set AP_API_KEY, add `keys:` to the config, or say AP_ALLOW_ANONYMOUS=true."
+        )
+
+
+def _check_profile(at: str, profile: Profile, snapshot: Snapshot) -> None:
+    if profile.provider and profile.provider not in (*VENDORS, *snapshot.providers):
+        raise ConfigError(f"{at}.provider: {ladder.why_absent(profile.provider, snapshot)}")
+    try:
+        validate(profile.params, Tuning, "params")
+    except InvalidRequest as error:
+        raise ConfigError(f"{at}: {error}") from error

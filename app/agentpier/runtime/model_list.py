@@ -1,0 +1,99 @@
+"""The models that a caller can name. Providers are asked in the background."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+from agentpier.core.errors import AgentpierError
+from agentpier.core.messages import Json
+from agentpier.core.request import Caller
+from agentpier.formats.codec import present
+from agentpier.providers import catalogue
+from agentpier.providers.configured import GATEWAY_NAME, own_endpoint
+from agentpier.providers.provider import Provider
+from agentpier.providers.vendors import TIERS
+from agentpier.routing import families
+from agentpier.routing.resolver import AUTO, resolve
+from agentpier.routing.route import Route
+from agentpier.runtime.runtime import Runtime
+
+REFRESH_SECONDS = 300
+_ASK_SECONDS = 10
+_FIRST_ANSWER_SECONDS = 0.15
+"""The one wait: long enough for a server nearby, so that the very first list has its models."""
+
+
+class _Offered:
+    def __init__(self) -> None:
+        self.names: list[str] | None = None
+        self.asked = -math.inf
+        self.task: asyncio.Task[None] | None = None
+
+    async def ask(self, provider: Provider) -> None:
+        with suppress(AgentpierError, TimeoutError):
+            self.names = await asyncio.wait_for(provider.list_models(), _ASK_SECONDS)
+
+
+class ModelListing:
+    def __init__(self) -> None:
+        self._offered: WeakKeyDictionary[Provider, _Offered] = WeakKeyDictionary()
+
+    async def entries(self, runtime: Runtime, caller: Caller) -> list[Json]:
+        own = set(map(own_endpoint, runtime.setup.config.profiles))
+        # Behind a gateway every id goes there, whichever other keys are set.
+        keys = {GATEWAY_NAME} & runtime.providers.keys() or runtime.providers.keys() - own
+        providers = [provider for key, provider in runtime.providers.items() if key in keys]
+        if first_asks := [task for provider in providers if (task := self._refresh(provider))]:
+            await asyncio.wait(first_asks, timeout=_FIRST_ANSWER_SECONDS)
+        return await asyncio.to_thread(self._describe_all, runtime, providers, caller)
+
+    def _refresh(self, provider: Provider) -> asyncio.Task[None] | None:
+        is_first = provider not in self._offered
+        offered = self._offered.setdefault(provider, _Offered())
+        interval = (
+            _ASK_SECONDS if offered.names is None or provider.spec.is_local else REFRESH_SECONDS
+        )
+        if time.monotonic() - offered.asked > interval:
+            offered.asked = time.monotonic()
+            offered.task = asyncio.create_task(offered.ask(provider))
+        return offered.task if is_first else None
+
+    def _describe_all(self, runtime: Runtime, hosts: list[Provider], caller: Caller) -> list[Json]:
+        snapshot = runtime.snapshot
+        names = [*runtime.setup.config.profiles, AUTO, *TIERS]
+        for host in hosts:
+            spec, models = host.spec, self._offered[host].names
+            if models is None and spec.name == "ollama":
+                models = sorted(snapshot.ollama_models or ())
+            elif models is None:
+                models = (
+                    catalogue.live_models(spec.vendor.catalogue) if spec.vendor.catalogue else []
+                )
+            for model in models:
+                is_own = not families.named_provider(model, snapshot)
+                is_bare = is_own and families.family(model, snapshot) == spec.name
+                names.append(
+                    model if is_bare or spec.name == GATEWAY_NAME else f"{spec.name}/{model}"
+                )
+        entries = []
+        for name in dict.fromkeys(names):
+            with suppress(AgentpierError):
+                if runtime.keys.allows(caller, name, route := resolve(name, snapshot)):
+                    entries.append(describe(name, route, runtime))
+        return entries
+
+
+def describe(name: str, route: Route, runtime: Runtime) -> Json:
+    config, target = runtime.setup.config, route.targets[0]
+    spec = runtime.snapshot.providers.get(target.provider)
+    facts = catalogue.describe(spec, target.model, config).facts if spec else {}
+    return present(
+        id=name,
+        object="model",
+        created=0,
+        owned_by="agentpier" if route.profile else target.provider,
+        context_length=facts.get("max_input_tokens"),
+        description=config.profiles[route.profile].description if route.profile else None,
+    )

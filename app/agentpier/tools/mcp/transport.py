@@ -1,0 +1,69 @@
+"""What the two transports share: their interface, and the limits on what a server may send."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+MAX_MESSAGE_BYTES = 16 * 1024 * 1024
+TOO_LARGE = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB"
+SERVER_REQUEST_SECONDS = 0.05
+"""What a server's own request costs it. The SDK keeps a task for each until it is answered."""
+
+_BYTES_PER_SECOND = 32e6
+_LINES_PER_SECOND = 200_000
+_MESSAGES_PER_SECOND = 2500
+_BURST_SECONDS = 0.5
+
+OnLost = Callable[[str], None]
+
+
+class NotRun(Exception):
+    """The connection was gone before the server accepted the call, so it is safe to send again."""
+
+
+class Transport(Protocol):
+    """One child process, or one HTTP session."""
+
+    @property
+    def broken(self) -> bool:
+        """Nothing sent now can arrive. The link is about to report why."""
+
+    @property
+    def output(self) -> str:
+        """The end of what the server wrote outside the protocol. It may hold secrets."""
+
+    def open(self) -> AbstractAsyncContextManager[Any]:
+        """A transport for the SDK's client. Leaving it releases everything."""
+
+    def never_arrived(self, error: Exception) -> bool:
+        """Whether this failure proves that the server did not act on the request."""
+
+
+class Pace:
+    """Slows the reader of a flood, so that the server waits and the event loop does not."""
+
+    def __init__(self) -> None:
+        self._paid_until = 0.0
+
+    async def spend(self, seconds: float) -> None:
+        now = time.monotonic()
+        self._paid_until = max(self._paid_until, now - _BURST_SECONDS) + seconds
+        if self._paid_until > now:
+            await asyncio.sleep(self._paid_until - now)
+
+    async def read(
+        self, chunks: AsyncIterable[bytes], marker: bytes | None = None
+    ) -> AsyncIterator[bytes]:
+        """Pass the chunks on. Each `marker` in them counts as a message, which costs far more."""
+        async for chunk in chunks:
+            yield chunk
+            lines = chunk.count(b"\n")
+            # A message ends a line; a marker without one is only quoted in some result.
+            messages = min(lines, chunk.count(marker)) if marker else 0
+            await self.spend(
+                len(chunk) / _BYTES_PER_SECOND
+                + lines / _LINES_PER_SECOND
+                + messages / _MESSAGES_PER_SECOND
+            )

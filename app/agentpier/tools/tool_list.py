@@ -1,0 +1,78 @@
+"""The server tools that one profile offers, under the names that the model sees."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from agentpier.core.messages import Json
+from agentpier.core.request import Tool
+from agentpier.tools.toolset import Toolset
+
+# The strictest of the providers' rules: Gemini's for the first character, OpenAI's for the rest.
+_ACCEPTED_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether `toolset.tool` fits a pattern, in any letter case. `files` means `files.*`."""
+    name = name.lower()
+    return any(fnmatchcase(name, (p if "." in p else f"{p}.*").lower()) for p in patterns)
+
+
+@dataclass
+class ServerTool:
+    toolset_name: str
+    toolset: Toolset
+    tool: Tool
+    is_listed: bool
+    """A denied tool is not shown to the model, but a call to it is still refused by name."""
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.toolset_name}.{self.tool.name}"
+
+    @cached_property
+    def check(self) -> Callable[[Json], str | None]:
+        from agentpier.tools.arguments import checker  # The runtime's build has imported it.
+
+        return checker(self.tool.parameters)
+
+
+class ToolList:
+    def __init__(self, items: Sequence[ServerTool], taken: Collection[str] = ()) -> None:
+        counts = Counter(item.tool.name for item in items)
+        self.items: dict[str, ServerTool] = {}
+        for item in items:
+            name = item.tool.name
+            if item.tool.wire:
+                # A harness's own tool cannot be renamed, so it gives way to a client's.
+                self.items |= {} if name in taken else {name: item}
+                continue
+            if counts[name] > 1 or name in taken:
+                name = f"{item.toolset_name}__{name}"
+            is_clash = name != item.tool.name and name in counts
+            if (
+                is_clash
+                or name in taken
+                or name in self.items
+                or not _ACCEPTED_NAME.fullmatch(name)
+            ):
+                name = _sanitised(name, item.name)
+            self.items[name] = item
+        listed = ((name, item) for name, item in self.items.items() if item.is_listed)
+        self.tools = [replace(item.tool, name=name) for name, item in listed]
+
+    def beside(self, client_tools: Sequence[Tool]) -> "ToolList":
+        """The list with room made for the client's tools, which keep their names."""
+        taken = {tool.name for tool in client_tools}
+        return self if taken.isdisjoint(self.items) else ToolList(list(self.items.values()), taken)
+
+
+def _sanitised(name: str, identity: str) -> str:
+    legal = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)
+    return f"{legal[:55]}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
