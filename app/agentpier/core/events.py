@@ -80,7 +80,7 @@ class LlmStart(Event, tag="agent.llm.start"):
 
 
 class LlmEnd(Event, tag="agent.llm.end"):
-    """A model call ended. With `error`, it failed or was cut short."""
+    """A model call ended. With `error`, it failed or was cut short, and `message` says why."""
 
     provider: str
     model: str
@@ -94,6 +94,8 @@ class LlmEnd(Event, tag="agent.llm.end"):
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
     error: str | None = None
+    status: int | None = None
+    message: str | None = None
 
 
 class LlmRetry(Event, tag="agent.llm.retry"):
@@ -167,6 +169,7 @@ class GateDecision(ToolEvent, tag="agent.gate.decision"):
 class RunError(Event, tag="agent.error"):
     code: str
     message: str
+    status: int | None = None
 
 
 class HarnessNative(Event, tag="harness.native"):

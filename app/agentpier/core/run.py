@@ -52,6 +52,8 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     output_tokens: int | None = None
     cost_usd: float | None = None
     partial: bool = False
+    unpriced: bool = False
+    """Some call had no known price, so `cost_usd` is that of the others."""
     finish_reason: str | None = None
     error_code: str | None = None
 
@@ -77,12 +79,12 @@ class Run:
     cost_usd: float | None = None
     partial = False
     """The usage includes an estimate."""
+    unpriced = False
     was_served = False
     """A provider has answered for `model`, so the name is a real one."""
     tool_has_started = False
     first_token_seconds: float | None = None
     duration_seconds: float | None = None
-    _has_unpriced_call = False
     _summary: RunSummary | None = None
 
     def __init__(
@@ -129,10 +131,10 @@ class Run:
             listener(event)
 
     def charge(self, usage: Usage, cost_usd: float | None) -> None:
-        """Add one model call. A single call with no known price makes the total unknown."""
+        """Add one model call. The cost is that of the calls whose price is known."""
         self.usage = usage if self.usage is None else self.usage + usage
-        if cost_usd is None or self._has_unpriced_call:
-            self._has_unpriced_call, self.cost_usd = True, None
+        if cost_usd is None:
+            self.unpriced = True
         else:
             self.cost_usd = (self.cost_usd or 0.0) + cost_usd
 
@@ -162,6 +164,7 @@ class Run:
             output_tokens=usage.output_tokens if usage else None,
             cost_usd=self.cost_usd,
             partial=self.partial,
+            unpriced=self.unpriced,
             finish_reason=self.finish_reason,
             error_code=self.error.code if self.error else None,
         )

@@ -83,6 +83,8 @@ class Failover:
             await self._complete(model, call)
         except BaseException as error:
             end.error = error.code if isinstance(error, AgentpierError) else "run_aborted"
+            if isinstance(error, AgentpierError):
+                end.status, end.message = error.status, error.message
             is_ours = isinstance(error, TurnTimeout) or not isinstance(error, AgentpierError)
             was_refused = not is_ours
             raise

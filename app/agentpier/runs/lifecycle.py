@@ -54,7 +54,7 @@ def end(run: Run, error: AgentpierError | None) -> None:
         run.emit(_with_totals(MessageCancel(partial=run.partial or None), run))
     else:
         run.outcome = "error"
-        run.emit(RunError(error.code, error.message))
+        run.emit(RunError(error.code, error.message, error.status))
     run.emit(ConversationEnd(run.outcome))
     if error is not None and run.tool_has_started:
         forbid_resend(error)
