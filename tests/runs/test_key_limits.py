@@ -14,7 +14,7 @@ from agentpier.core.errors import ConfigError
 from agentpier.core.messages import Message, Native, Text
 from agentpier.core.models import ModelInfo, TokenPrices
 from agentpier.core.parts import Usage
-from agentpier.core.request import Request
+from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.providers import catalogue
 from agentpier.providers.prices import priced
 from agentpier.runs import key_limits
@@ -320,3 +320,10 @@ def test_no_answer_within_the_limit_costs_more_than_was_reserved(text, n, read, 
     prompt, limit = len(text.encode()) + 10, bound.max_tokens(reserved)
     assert limit >= 16
     assert to_nanos(model.cost(Usage(prompt, limit * n, cache_write_tokens=prompt))) <= reserved
+
+
+def test_a_batch_of_embeddings_is_bounded_beyond_the_limit_of_one_input():
+    model = ModelInfo("m", {"max_input_tokens": 100}, ((0, TokenPrices(1e-6, 0, 0, 1e-6, 1e-6)),))
+    for inputs in (["\u00e9" * 50] * 30, [[7] * 100] * 30):
+        bound = CostBound(model, EmbeddingRequest(model="m", inputs=inputs))
+        assert bound.least == bound.most >= to_nanos(model.cost(Usage(3000)))

@@ -4,7 +4,7 @@ import math
 
 from agentpier.core.messages import Image, Json, ToolResult
 from agentpier.core.models import ModelInfo, TokenPrices
-from agentpier.core.request import Request
+from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.formats.codec import encode
 
 _NANOS = 10**9
@@ -13,6 +13,7 @@ _MAX_NANOS = 2**53  # What Valkey's scripts can count exactly: nine million doll
 _DEARER_TIERS = ("priority", "fast", "ultrafast")
 _TOKENS_PER_IMAGE = 5000
 _TOKENS_FOR_TOOL_USE = 600  # Providers add instructions of their own when there are tools.
+_TOKENS_AROUND_INPUT = 4  # Embedding models mark the start and the end of each text.
 _SHORTEST_ANSWER = 16  # The Responses API refuses a lower limit.
 _FULL_ANSWER = 4096
 _LONGEST_ANSWER = 131_072  # Assumed of a model whose limit is not in the catalogue.
@@ -32,7 +33,16 @@ class CostBound:
     A caller's own `max_tokens` is all three: it is met or refused, never cut.
     """
 
-    def __init__(self, model: ModelInfo, request: Request) -> None:
+    def __init__(self, model: ModelInfo, request: Request | EmbeddingRequest) -> None:
+        if isinstance(request, EmbeddingRequest):
+            tokens = sum(
+                len(item.encode() if isinstance(item, str) else item) + _TOKENS_AROUND_INPUT
+                for item in request.inputs
+            )
+            self._prompt = tokens * max(rates.input for _, rates in model.rates) * _NANOS
+            self._token = 0.0
+            self.least = self.enough = self.most = self._price(0)
+            return
         prompt = encode(
             (
                 request.messages,
@@ -73,7 +83,7 @@ class CostBound:
         )
 
 
-def unpriced_extra(model: ModelInfo, request: Request) -> str | None:
+def unpriced_extra(model: ModelInfo, request: Request | EmbeddingRequest) -> str | None:
     """The field, if any, that buys a dearer service whose price for this model is not known."""
     asked = _extras(request)
     if (tier := asked.get("service_tier")) in _DEARER_TIERS and tier not in model.tier_rates:
@@ -81,7 +91,7 @@ def unpriced_extra(model: ModelInfo, request: Request) -> str | None:
     return "speed" if asked.get("speed") == "fast" and model.factor(asked) == 1 else None
 
 
-def _extras(request: Request) -> Json:
+def _extras(request: Request | EmbeddingRequest) -> Json:
     return request.options | (request.native.fields if request.native else {})
 
 

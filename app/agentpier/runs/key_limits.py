@@ -4,6 +4,7 @@ import datetime
 import functools
 import math
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from agentpier.config.schema import KeyConfig
@@ -12,12 +13,15 @@ from agentpier.core.errors import Forbidden, RateLimited, StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Usage
-from agentpier.core.request import Request
+from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.run import Run
 from agentpier.runs.cost_bound import CostBound, to_nanos, to_usd, unpriced_extra
 from agentpier.state.interface import Allowance, Demand, Hold, State
 
 _DAY = 86_400
+
+Count = Callable[[], Awaitable[int | None]]
+"""The provider's exact count of a prompt's tokens, or None if it has none."""
 
 
 class KeyLimits:
@@ -76,7 +80,9 @@ class Lease:
         if self._key.rpm:
             await self._take("requests", 1, self._key.rpm)
 
-    async def reserve(self, model: ModelInfo, request: Request) -> Settle:
+    async def reserve(
+        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None = None
+    ) -> Settle:
         money = await self._reserve_money(model, request)
         try:
             tokens = await self._reserve_tokens(request)
@@ -103,22 +109,28 @@ class Lease:
             finally:
                 await self.release()
 
-    async def _reserve_tokens(self, request: Request) -> int:
+    async def _reserve_tokens(self, request: Request | EmbeddingRequest) -> int:
         if not (limit := self._key.tpm):
             return 0
-        prompt = estimate_prompt(request)
+        if isinstance(request, EmbeddingRequest):
+            prompt = sum(len(i) // 4 if isinstance(i, str) else len(i) for i in request.inputs) + 1
+            answers = 0
+        else:
+            prompt = estimate_prompt(request)
+            answers = (request.params.get("max_tokens") or 0) * (request.params.get("n") or 1)
         if prompt > limit:
             raise RateLimited(
                 f"Request too large for the key `{self._name}`: its prompt is about {prompt} "
                 f"tokens, and the key may use {limit} a minute (`tpm`). Shorten the prompt.",
                 headers={"x-ratelimit-limit-tokens": str(limit)},
             )
-        answers = (request.params.get("max_tokens") or 0) * (request.params.get("n") or 1)
         tokens: int = min(prompt + answers, limit)
         await self._take("tokens", tokens, limit)
         return tokens
 
-    async def _reserve_money(self, model: ModelInfo, request: Request) -> Hold | None:
+    async def _reserve_money(
+        self, model: ModelInfo, request: Request | EmbeddingRequest
+    ) -> Hold | None:
         if self._key.budget_usd is None:
             return None
         if not model.rates:
@@ -145,7 +157,7 @@ class Lease:
         )
         if not hold.amount:
             raise self._over_budget(bound, max(budget - hold.before.spent, 0))
-        if hold.amount < bound.most:
+        if hold.amount < bound.most and isinstance(request, Request):
             request.params["max_tokens"] = bound.max_tokens(hold.amount)
             self._headers["x-agentpier-max-tokens"] = str(request.params["max_tokens"])
         return hold
