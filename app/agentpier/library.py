@@ -19,7 +19,7 @@ from agentpier.core.models import Model
 from agentpier.core.parts import Part
 from agentpier.core.request import ADMIN, Hints
 from agentpier.core.run import Run
-from agentpier.formats.chat import dialect
+from agentpier.formats.chat import client_request as dialect
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Route
 from agentpier.runs.engine import Engine

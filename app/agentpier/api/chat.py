@@ -5,8 +5,8 @@ from agentpier.api.plain import PlainRoute
 from agentpier.api.viewer import Viewer, answer, run_headers
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
-from agentpier.formats.chat import dialect
-from agentpier.formats.chat.schema import ChatCompletion, ChatRequest
+from agentpier.formats.chat import client_request as dialect
+from agentpier.formats.chat.client_schema import ChatCompletion, ChatRequest
 from agentpier.runners.embedding import EmbeddingRunner
 
 

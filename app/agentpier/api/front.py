@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agentpier.api import chat, messages, probes, responses
 from agentpier.api.access import Access
 from agentpier.api.call import Envelope
-from agentpier.formats.anthropic.encoder import envelope as anthropic_envelope
-from agentpier.formats.chat.encoder import envelope
+from agentpier.formats.anthropic.client_answer import envelope as anthropic_envelope
+from agentpier.formats.chat.client_answer import envelope
 from agentpier.runs.engine import Engine
 
 PLAIN_ROUTES = [*chat.routes, *responses.routes, *messages.routes, *probes.routes]

@@ -4,8 +4,8 @@ from agentpier.api.call import Call
 from agentpier.api.plain import PlainRoute
 from agentpier.api.viewer import answer
 from agentpier.core.threads import in_thread_if
-from agentpier.formats.anthropic import dialect
-from agentpier.formats.anthropic.schema import MessagesRequest
+from agentpier.formats.anthropic import client_request as dialect
+from agentpier.formats.anthropic.client_schema import MessagesRequest
 from agentpier.formats.codec import encode
 
 

@@ -7,9 +7,9 @@ from agentpier.core.errors import Unsupported
 from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_COUNT, in_thread_if
 from agentpier.formats.codec import encode
-from agentpier.formats.responses import dialect
+from agentpier.formats.responses import client_request as dialect
+from agentpier.formats.responses.client_schema import ResponsesRequest
 from agentpier.formats.responses.output import response_id
-from agentpier.formats.responses.schema import ResponsesRequest
 from agentpier.runs.stored_responses import StoredResponses
 
 

@@ -14,8 +14,8 @@ from msgspec import Struct
 from agentpier.core.errors import InvalidRequest, NotFound, StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.core.request import Caller
+from agentpier.formats.responses.client_schema import InputItem
 from agentpier.formats.responses.output import response_id_of
-from agentpier.formats.responses.schema import InputItem
 from agentpier.state.interface import Values
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from agentpier.core.addresses import is_loopback
 from agentpier.core.context import Runner
 from agentpier.core.errors import ConfigError, InvalidRequest
 from agentpier.core.models import Model
-from agentpier.formats.chat.schema import Tuning
+from agentpier.formats.chat.client_schema import Tuning
 from agentpier.formats.codec import validate
 from agentpier.providers import catalogue
 from agentpier.providers.configured import configured_providers, refuse_own_address

@@ -19,7 +19,7 @@ from agentpier.core.errors import (
 )
 from agentpier.core.models import Model
 from agentpier.core.request import PARAMS, Tool
-from agentpier.formats.chat.dialect import params_of
+from agentpier.formats.chat.client_request import params_of
 from agentpier.providers import catalogue
 from agentpier.providers.configured import own_endpoint
 from agentpier.providers.provider import Provider, ProviderModel

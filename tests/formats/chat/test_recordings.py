@@ -6,7 +6,7 @@ import pytest
 
 from agentpier.core.errors import UpstreamAuthError, UpstreamError
 from agentpier.core.messages import Reasoning, Refusal
-from agentpier.formats.chat.decoder import ChatDecoder
+from agentpier.formats.chat.provider_answer import ChatDecoder
 from tests.support.decoding import decode
 from tests.support.outside import recording, recordings
 

@@ -13,7 +13,7 @@ from agentpier.core.messages import (
     ToolCall,
     ToolResult,
 )
-from agentpier.formats.anthropic import schema
+from agentpier.formats.anthropic import client_schema as schema
 from agentpier.formats.anthropic.names import FORMAT
 from agentpier.formats.codec import encode, required, validate
 from agentpier.formats.media import data_url

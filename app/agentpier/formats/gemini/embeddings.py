@@ -11,7 +11,7 @@ from agentpier.core.parts import Embeddings
 from agentpier.core.request import EmbeddingRequest
 from agentpier.formats.codec import present, read_upstream
 from agentpier.formats.embeddings import pack
-from agentpier.formats.gemini.request import camel_case
+from agentpier.formats.gemini.provider_request import camel_case
 
 _BATCH = 100
 """The most that Google takes at once."""

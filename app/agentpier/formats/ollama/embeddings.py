@@ -8,7 +8,7 @@ from agentpier.core.parts import Embeddings
 from agentpier.core.request import EmbeddingRequest
 from agentpier.formats.codec import present, read_upstream
 from agentpier.formats.embeddings import pack
-from agentpier.formats.ollama.request import with_options
+from agentpier.formats.ollama.provider_request import with_options
 
 
 class _Answer(msgspec.Struct):

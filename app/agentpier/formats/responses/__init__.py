@@ -1,3 +1,3 @@
-"""OpenAI's Responses API: `request` and `decoder` face upstreams, the rest faces clients."""
+"""OpenAI's Responses API: the dialect that clients speak, and the wire to upstreams."""
 
 FORMAT = "responses"

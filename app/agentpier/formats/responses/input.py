@@ -20,8 +20,8 @@ from agentpier.core.messages import (
 from agentpier.formats.codec import required
 from agentpier.formats.media import data_url
 from agentpier.formats.responses import FORMAT
+from agentpier.formats.responses.client_schema import InputItem, InputPart
 from agentpier.formats.responses.output import unlabel
-from agentpier.formats.responses.schema import InputItem, InputPart
 
 
 def add_items(messages: list[Message], items: Iterable[InputItem]) -> None:

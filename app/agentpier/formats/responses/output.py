@@ -19,7 +19,7 @@ from agentpier.core.parts import (
 )
 from agentpier.core.run import Run
 from agentpier.formats.responses import FORMAT
-from agentpier.formats.responses.decoder import with_bytes
+from agentpier.formats.responses.provider_answer import with_bytes
 
 Kind = Literal["text", "refusal", "reasoning", "call"]
 

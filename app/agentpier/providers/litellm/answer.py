@@ -9,7 +9,7 @@ import httpx
 
 from agentpier.core.errors import AgentpierError, ConfigError, UpstreamError
 from agentpier.core.parts import Part
-from agentpier.formats.chat.decoder import ChatDecoder
+from agentpier.formats.chat.provider_answer import ChatDecoder
 from agentpier.formats.codec import encode
 from agentpier.formats.decoder import ended_early
 from agentpier.formats.failures import upstream_error

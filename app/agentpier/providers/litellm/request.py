@@ -20,8 +20,8 @@ from agentpier.core.messages import (
 )
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, Request
+from agentpier.formats.chat.provider_request import encode_request
 from agentpier.formats.chat.quirks import FORMAT, Quirks
-from agentpier.formats.chat.request import encode_request
 from agentpier.formats.media import data_url, split_data_url
 
 # litellm's arguments can name an address, a credential or a canned answer, and it keeps gaining

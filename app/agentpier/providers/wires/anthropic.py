@@ -12,9 +12,9 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
 from agentpier.core.parts import Write
 from agentpier.core.threads import in_thread_if
-from agentpier.formats.anthropic.decoder import AnthropicDecoder
 from agentpier.formats.anthropic.names import BETA
-from agentpier.formats.anthropic.request import encode_count, encode_request
+from agentpier.formats.anthropic.provider_answer import AnthropicDecoder
+from agentpier.formats.anthropic.provider_request import encode_count, encode_request
 from agentpier.formats.anthropic.thinking import forget_thinking
 from agentpier.formats.codec import read_upstream
 from agentpier.providers.spec import Endpoint

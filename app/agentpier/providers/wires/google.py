@@ -9,10 +9,10 @@ from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.codec import read_upstream
-from agentpier.formats.gemini.decoder import GeminiDecoder
 from agentpier.formats.gemini.embeddings import decode_batch, encode_batches
 from agentpier.formats.gemini.failures import gemini_error
-from agentpier.formats.gemini.request import encode_request
+from agentpier.formats.gemini.provider_answer import GeminiDecoder
+from agentpier.formats.gemini.provider_request import encode_request
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.wire import Wire
 

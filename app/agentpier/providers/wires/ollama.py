@@ -14,10 +14,10 @@ from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.ollama import embeddings
-from agentpier.formats.ollama.decoder import OllamaDecoder
 from agentpier.formats.ollama.failures import ContextOverflow, ollama_error
 from agentpier.formats.ollama.models import decode_facts, decode_names
-from agentpier.formats.ollama.request import encode_request
+from agentpier.formats.ollama.provider_answer import OllamaDecoder
+from agentpier.formats.ollama.provider_request import encode_request
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
 from agentpier.providers.wire import Wire

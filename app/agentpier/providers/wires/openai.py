@@ -7,8 +7,8 @@ from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
-from agentpier.formats.chat.decoder import ChatDecoder
-from agentpier.formats.chat.request import encode_request
+from agentpier.formats.chat.provider_answer import ChatDecoder
+from agentpier.formats.chat.provider_request import encode_request
 from agentpier.formats.codec import read_upstream
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.wire import Wire

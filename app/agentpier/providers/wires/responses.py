@@ -4,8 +4,8 @@ from agentpier.core.errors import UpstreamError
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Part, Write
 from agentpier.core.threads import in_thread_if
-from agentpier.formats.responses.decoder import ResponsesDecoder
-from agentpier.formats.responses.request import encode_request, withdraw
+from agentpier.formats.responses.provider_answer import ResponsesDecoder
+from agentpier.formats.responses.provider_request import encode_request, withdraw
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.wires.openai import OpenAIWire, bearer
 

@@ -21,7 +21,7 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Part, Write
 from agentpier.core.run import Run
-from agentpier.formats.anthropic.decoder import AnthropicDecoder
+from agentpier.formats.anthropic.provider_answer import AnthropicDecoder
 from agentpier.formats.codec import encode
 from agentpier.runners.claude.hooks import Hooks
 from agentpier.runners.claude.launch import SERVER, Launch

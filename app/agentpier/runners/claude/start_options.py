@@ -12,7 +12,7 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import Request
 from agentpier.formats.anthropic.names import BETA
-from agentpier.formats.anthropic.request import encode_request
+from agentpier.formats.anthropic.provider_request import encode_request
 from agentpier.formats.codec import encode
 
 _MODEL_NAME = re.compile(r"[!-~]{1,256}")

@@ -21,7 +21,7 @@ from agentpier.core.messages import (
 )
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
-from agentpier.formats.gemini.request import encode_request
+from agentpier.formats.gemini.provider_request import encode_request
 from agentpier.formats.history import repair
 from agentpier.providers.catalogue import listed
 from tests.support.fake_gemini import UNSIGNED, FakeGemini

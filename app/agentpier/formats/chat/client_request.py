@@ -18,8 +18,8 @@ from agentpier.core.messages import (
     ToolResult,
 )
 from agentpier.core.request import PARAMS, ForcedTool, JsonFormat, Request, Tool, ToolChoice
-from agentpier.formats.chat import schema
-from agentpier.formats.chat.encoder import ChatEncoder
+from agentpier.formats.chat import client_schema as schema
+from agentpier.formats.chat.client_answer import ChatEncoder
 from agentpier.formats.chat.quirks import FORMAT
 from agentpier.formats.codec import encode, required, validate
 

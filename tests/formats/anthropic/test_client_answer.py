@@ -17,8 +17,8 @@ from agentpier.core.parts import (
 )
 from agentpier.core.request import ADMIN, Request
 from agentpier.core.run import Run
-from agentpier.formats.anthropic.decoder import AnthropicDecoder
-from agentpier.formats.anthropic.encoder import MessagesEncoder
+from agentpier.formats.anthropic.client_answer import MessagesEncoder
+from agentpier.formats.anthropic.provider_answer import AnthropicDecoder
 from tests.support.decoding import decode_parts
 
 RUN = Run(Request(messages=[]), ADMIN, print)

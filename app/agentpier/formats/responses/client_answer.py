@@ -9,7 +9,7 @@ from agentpier.core.errors import AgentpierError
 from agentpier.core.messages import Json
 from agentpier.core.parts import Finish, Part, Usage
 from agentpier.core.run import Run
-from agentpier.formats.chat.encoder import envelope
+from agentpier.formats.chat.client_answer import envelope
 from agentpier.formats.codec import encode_line
 from agentpier.formats.responses.events import StreamedOutput
 from agentpier.formats.responses.output import OutputItems, response_id

@@ -9,7 +9,7 @@ from agentpier.core.messages import Reasoning
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import CallStart, ReasoningDelta, TextDelta
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
-from agentpier.formats.ollama.decoder import OllamaDecoder
+from agentpier.formats.ollama.provider_answer import OllamaDecoder
 from agentpier.formats.ollama.think_tags import ThinkTags
 from tests.support.decoding import decode, decode_parts
 from tests.support.outside import recording, recordings

@@ -6,8 +6,9 @@ from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import Json, Message, Native, Text
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
 from agentpier.formats.codec import present, required, validate
-from agentpier.formats.responses import FORMAT, schema
-from agentpier.formats.responses.encoder import ResponsesEncoder
+from agentpier.formats.responses import FORMAT
+from agentpier.formats.responses import client_schema as schema
+from agentpier.formats.responses.client_answer import ResponsesEncoder
 from agentpier.formats.responses.input import add_items
 
 _FIELDS = frozenset(schema.ResponsesRequest.__struct_fields__)

@@ -21,8 +21,8 @@ from agentpier.core.parts import (
 )
 from agentpier.core.request import ADMIN
 from agentpier.core.run import Run
-from agentpier.formats.responses import dialect
-from agentpier.formats.responses.decoder import ResponsesDecoder
+from agentpier.formats.responses import client_request as dialect
+from agentpier.formats.responses.provider_answer import ResponsesDecoder
 from tests.support.decoding import decode
 from tests.support.openai_spec import assert_valid
 

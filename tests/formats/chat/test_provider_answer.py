@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.parts import CallStart, Finish, ReasoningDelta, TextDelta, Usage
-from agentpier.formats.chat.decoder import ChatDecoder
+from agentpier.formats.chat.provider_answer import ChatDecoder
 from tests.support.decoding import decode, decode_parts
 from tests.support.garbage import damaged
 from tests.support.upstream import sse

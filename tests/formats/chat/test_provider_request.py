@@ -19,7 +19,7 @@ from agentpier.core.messages import (
 )
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
-from agentpier.formats.chat.request import encode_request
+from agentpier.formats.chat.provider_request import encode_request
 from agentpier.providers.catalogue import listed
 from agentpier.providers.vendors import VENDORS
 from tests.support.fake_openai import FakeOpenAI

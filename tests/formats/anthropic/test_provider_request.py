@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.models import ModelInfo
-from agentpier.formats.anthropic import dialect as messages_dialect
-from agentpier.formats.anthropic.request import encode_request
+from agentpier.formats.anthropic import client_request as messages_dialect
+from agentpier.formats.anthropic.provider_request import encode_request
 from agentpier.formats.anthropic.strict import strict_schema
-from agentpier.formats.chat import dialect as chat_dialect
+from agentpier.formats.chat import client_request as chat_dialect
 from agentpier.formats.history import repair
 from agentpier.providers.catalogue import entry
 from tests.support.fake_anthropic import FIELDS, FakeAnthropic

@@ -7,9 +7,9 @@ from hashlib import sha256
 from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import Block, Json, Message, Native, ToolResult
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
-from agentpier.formats.anthropic import schema
+from agentpier.formats.anthropic import client_schema as schema
 from agentpier.formats.anthropic.blocks import read_content, unknown, whole
-from agentpier.formats.anthropic.encoder import MessagesEncoder
+from agentpier.formats.anthropic.client_answer import MessagesEncoder
 from agentpier.formats.anthropic.names import BETA, FORMAT
 from agentpier.formats.anthropic.thinking import BUDGETS
 from agentpier.formats.codec import present, validate

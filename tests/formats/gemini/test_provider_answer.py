@@ -9,7 +9,7 @@ from agentpier.core.errors import UpstreamAuthError, UpstreamError
 from agentpier.core.messages import Message, Reasoning, Text, fields_of
 from agentpier.core.parts import Usage
 from agentpier.formats.gemini.contents import encode_contents
-from agentpier.formats.gemini.decoder import GeminiDecoder
+from agentpier.formats.gemini.provider_answer import GeminiDecoder
 from tests.support.decoding import decode
 from tests.support.garbage import damaged
 from tests.support.outside import recording, recordings

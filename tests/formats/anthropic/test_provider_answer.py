@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Opaque, Reasoning, Text
 from agentpier.core.parts import CallStart
-from agentpier.formats.anthropic.decoder import AnthropicDecoder
+from agentpier.formats.anthropic.provider_answer import AnthropicDecoder
 from tests.support.anthropic_frames import block, call, stream, text
 from tests.support.decoding import decode, decode_parts
 from tests.support.fake_anthropic import event

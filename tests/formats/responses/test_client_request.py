@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import File, Image, Reasoning, Text, ToolCall, ToolResult
 from agentpier.core.request import ForcedTool, JsonFormat
-from agentpier.formats.responses import dialect, schema
+from agentpier.formats.responses import client_request as dialect
+from agentpier.formats.responses import client_schema as schema
 
 TOOLS = [{"type": "function", "name": "a"}, {"type": "function", "name": "b"}]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from agentpier.core.messages import Json
-from agentpier.formats.chat.schema import Count, Name
+from agentpier.formats.chat.client_schema import Count, Name
 
 
 class InputPart(Struct, omit_defaults=True):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from agentpier.core.errors import InvalidRequest, UpstreamError
 from agentpier.core.messages import Opaque, Reasoning, Refusal, Text
 from agentpier.core.parts import Usage
-from agentpier.formats.responses.decoder import ResponsesDecoder
+from agentpier.formats.responses.provider_answer import ResponsesDecoder
 from tests.support.decoding import decode
 from tests.support.fake_responses import events_of
 from tests.support.upstream import sse
