@@ -1,7 +1,8 @@
 import pytest
 
 from agentpier.config.schema import PromptBlock
-from agentpier.core.errors import AgentpierError, ConfigError
+from agentpier.core.errors import AgentpierError
+from agentpier.tools.last_good import LastGood
 from agentpier.tools.prompts import load_prompt, prompt_files, render_prompt
 from tests.support.toolsets import CONTEXT, put
 
@@ -23,7 +24,7 @@ async def test_blocks_are_joined_in_order(tmp_path):
         PromptBlock(file=rules),
         PromptBlock(python=f"{code}:chat"),
     ]
-    prompt = await render_prompt(load_prompt(blocks), CONTEXT)
+    prompt = await render_prompt(load_prompt(blocks, LastGood()), CONTEXT)
     assert prompt == "You serve team-a.\n\nHello.\n\nBe brief.\nBe {kind}.\n\nchat_1"
     assert prompt_files(blocks) == [code, rules]
 
@@ -39,8 +40,8 @@ async def test_blocks_are_joined_in_order(tmp_path):
 )
 def test_a_bad_block_is_caught_when_it_loads(tmp_path, kind, name, message):
     put(tmp_path, {"p.py": FUNCTIONS})
-    with pytest.raises(ConfigError, match=message):
-        load_prompt([PromptBlock(**{kind: tmp_path / name})])
+    assert load_prompt([PromptBlock(**{kind: tmp_path / name})], loaded := LastGood()) is None
+    assert message in loaded.problems[0]
 
 
 async def test_a_failure_tells_the_operator_more_than_the_client(caplog):

@@ -1,10 +1,12 @@
+import re
+
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agentpier.config.schema import InlineSkill
-from agentpier.core.errors import ConfigError
+from agentpier.tools.last_good import LastGood
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
 from agentpier.tools.toolset import ToolError
 from tests.support.toolsets import call, put
@@ -12,6 +14,10 @@ from tests.support.toolsets import call, put
 DESCRIPTION = "Fill forms. Use when: asked, as in ticket #12."
 CLEAN = f"---\nname: pdf\ndescription: {DESCRIPTION}\n---\n\n# Steps\n\n---\nname: body\n"
 INLINE = InlineSkill(name="tone", description="How to\nwrite.", body="Plainly.")
+
+
+def skills_in(entries):
+    return load_skills(entries, LastGood())
 
 
 @pytest.mark.parametrize(
@@ -34,7 +40,7 @@ INLINE = InlineSkill(name="tone", description="How to\nwrite.", body="Plainly.")
 )
 def test_a_skill_reads_the_same_however_it_was_saved(tmp_path, text):
     folder = put(tmp_path, {"pdf/Skill.MD": text}).parent
-    assert load_skills([tmp_path]) == [
+    assert skills_in([tmp_path]) == [
         Skill("pdf", DESCRIPTION, "# Steps\n\n---\nname: body", folder)
     ]
 
@@ -47,7 +53,7 @@ def test_what_yaml_quotes_is_read_back(tmp_path_factory, words, style):
     description = " ".join(words)
     header = yaml.dump({"description": description}, default_style=style, width=30)
     path = put(tmp_path_factory.getbasetemp(), {"quoted/SKILL.md": f"---\n{header}---\n"})
-    assert load_skills([path])[0].description == description
+    assert skills_in([path])[0].description == description
 
 
 @pytest.mark.parametrize(
@@ -62,27 +68,29 @@ def test_what_yaml_quotes_is_read_back(tmp_path_factory, words, style):
     ],
 )
 def test_a_bad_skill_names_its_file_and_the_cause(tmp_path, text, message):
-    with pytest.raises(ConfigError, match=rf"SKILL\.md.*{message}"):
-        load_skills([put(tmp_path, {"SKILL.md": text})])
+    assert load_skills([put(tmp_path, {"SKILL.md": text})], loaded := LastGood()) == []
+    assert re.search(rf"SKILL\.md.*{message}.* left out", loaded.problems[0])
 
 
 def test_a_file_its_folder_and_their_parent_are_one_skill(tmp_path):
     file = put(tmp_path, {"pdf/SKILL.md": CLEAN})
-    skills = load_skills([file, INLINE, file.parent, tmp_path])
+    skills = skills_in([file, INLINE, file.parent, tmp_path])
     assert [skill.name for skill in skills] == ["pdf", "tone"]
 
 
-def test_a_repeated_name_or_a_missing_path_is_an_error(tmp_path):
-    put(tmp_path, {"a/SKILL.md": CLEAN, "b/SKILL.md": CLEAN})
-    with pytest.raises(ConfigError, match=r"Two skills are named `pdf`, in .*a and .*b"):
-        load_skills([tmp_path])
-    with pytest.raises(ConfigError, match="gone cannot be read"):
-        load_skills([tmp_path / "gone"])
+def test_a_copy_of_a_skill_does_not_take_its_name(tmp_path):
+    put(tmp_path, {"b/SKILL.md": CLEAN})
+    load_skills([tmp_path], loaded := LastGood())
+    put(tmp_path, {"a/SKILL.md": CLEAN})
+    for _ in range(2):
+        (skill,) = load_skills([tmp_path], loaded := LastGood(loaded))
+        assert skill.folder.name == "b"
+        assert re.match(r"Two skills are named `pdf`, in .*b and .*a", loaded.problems[0])
 
 
 def test_a_folder_without_a_skill_file_is_logged(tmp_path, caplog):
     put(tmp_path, {"pdf/SKILL.md.txt": CLEAN})
-    assert load_skills([tmp_path]) == []
+    assert skills_in([tmp_path]) == []
     assert "pdf is not a skill" in caplog.text
 
 
@@ -93,7 +101,7 @@ def test_the_watched_paths_cover_skills_yet_to_come(tmp_path):
 
 
 def test_the_prompt_has_names_and_descriptions_only():
-    prompt = skills_prompt(load_skills([INLINE]))
+    prompt = skills_prompt(skills_in([INLINE]))
     assert prompt.endswith("\n- tone: How to write.")
     assert "Plainly" not in prompt
     assert skills_prompt([]) == ""
@@ -101,7 +109,7 @@ def test_the_prompt_has_names_and_descriptions_only():
 
 async def test_the_model_loads_a_body_and_the_files_beside_it(tmp_path):
     put(tmp_path, {"pdf/SKILL.md": CLEAN, "pdf/docs/forms.md": "Sign.", "pdf/.env": "KEY=1"})
-    tools = skills_toolset(load_skills([tmp_path, INLINE]))
+    tools = skills_toolset(skills_in([tmp_path, INLINE]))
     assert await call(tools, "load_skill", name="tone") == "Plainly."
     loaded = await call(tools, "load_skill", name="PDF")
     assert loaded.startswith("# Steps")
@@ -118,6 +126,6 @@ async def test_a_skills_files_stop_at_its_folder(tmp_path, path):
     put(tmp_path, {"beside.txt": "x", "pdf/.env": "x", "pdf/agentpier.yaml": "x"})
     folder = put(tmp_path, {"pdf/SKILL.md": CLEAN}).parent
     (folder / "link").symlink_to(tmp_path / "beside.txt")
-    tools = skills_toolset(load_skills([folder]), [folder, folder / "agentpier.yaml"])
+    tools = skills_toolset(skills_in([folder]), [folder, folder / "agentpier.yaml"])
     with pytest.raises(ToolError, match=r"outside|does not exist"):
         await call(tools, "read_skill_file", name="pdf", path=path)

@@ -30,6 +30,7 @@ class ServerTools:
     async def prepare(self, request: Request) -> str:
         """List the tools that go with `request`, and return the profile's system prompt."""
         plan, context = self.plan, self._tool_context()
+        self.runtime.toolkit.check_prompt(plan.route.profile)
         if plan.tools and request.hints.server_tools and request.tool_choice != "none":
             self.listed = (await plan.tools.tool_list(context)).beside(request.tools)
         prompt = await render_prompt(plan.prompt, context) if plan.prompt else ""

@@ -115,6 +115,17 @@ class RateGate:
 
 
 @dataclass(frozen=True)
+class BrokenGate:
+    """Stands in for a file of gates that has never loaded. Any call might have been refused."""
+
+    name: str
+
+    async def check(self, call: GatedCall) -> Verdict:
+        reason = f"The gates of `{self.name}` did not load. The server's log has the details."
+        return Verdict(False, reason, settled_by="error")
+
+
+@dataclass(frozen=True)
 class FunctionGate:
     function: GateFunction
     timeout: float = 60

@@ -3,11 +3,13 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from agentpier.config.environment import read_text
 from agentpier.config.schema import PromptBlock
 from agentpier.core.errors import AgentpierError, ConfigError
+from agentpier.tools.last_good import LastGood
 from agentpier.tools.modules import Load, call_user, load_module
 from agentpier.tools.toolset import ToolContext
 
@@ -17,14 +19,14 @@ PromptSource = str | PromptFunction
 logger = logging.getLogger(__name__)
 
 
-def load_prompt(blocks: Sequence[PromptBlock], load: Load = load_module) -> list[PromptSource]:
-    sources: list[PromptSource] = []
-    for block in blocks:
-        if block.python is not None:
-            sources.append(_load_function(*_split(block.python), load))
-        else:
-            sources.append(read_text(block.file) if block.file else block.text or "")
-    return sources
+def load_prompt(
+    blocks: Sequence[PromptBlock], last_good: LastGood, load: Load = load_module
+) -> list[PromptSource] | None:
+    """None if a block has never loaded. A run must not go on with a part of its prompt."""
+    cost = "Profiles with this prompt cannot run."
+    found = [last_good.load(block, partial(_load_block, block, load), cost) for block in blocks]
+    sources = [source for source in found if source is not None]
+    return sources if len(sources) == len(blocks) else None
 
 
 def prompt_files(blocks: Sequence[PromptBlock]) -> list[Path]:
@@ -38,6 +40,12 @@ async def render_prompt(sources: Sequence[PromptSource], context: ToolContext) -
         source if isinstance(source, str) else await _call(source, context) for source in sources
     ]
     return "\n\n".join(filter(None, map(str.strip, texts)))
+
+
+def _load_block(block: PromptBlock, load: Load) -> PromptSource:
+    if block.python is not None:
+        return _load_function(*_split(block.python), load)
+    return read_text(block.file) if block.file else block.text or ""
 
 
 def _split(reference: Path) -> tuple[Path, str]:

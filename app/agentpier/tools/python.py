@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
@@ -10,7 +11,7 @@ import msgspec
 from pydantic import PydanticUserError
 from pydantic_core import PydanticSerializationError, to_json
 
-from agentpier.core.errors import ConfigError
+from agentpier.core.errors import ConfigError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
 from agentpier.tools.modules import Load, call_user, load_module
@@ -76,6 +77,22 @@ class FunctionToolset:
             raise ToolError(f"There is no tool named `{name}`.")
         blocks: list[Text | Image] = await call_user(self._functions[name], arguments, context)
         return blocks
+
+
+@dataclass(frozen=True)
+class BrokenToolset:
+    """Stands in for a file of tools that has never loaded."""
+
+    name: str
+    problem: str
+
+    async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
+        # The problem can quote the server's paths and code, which are not for a client to see.
+        detail = "The server's log has the details." if context else self.problem
+        raise ToolsetUnavailable(f"The toolset `{self.name}` did not load. {detail}")
+
+    async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
+        raise ToolError(f"There is no tool named `{name}`.")
 
 
 def load_tools(path: Path, load: Load = load_module) -> FunctionToolset:

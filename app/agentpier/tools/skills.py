@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,12 +21,15 @@ from agentpier.tools.files import reading
 from agentpier.tools.files.hiding import real, scan
 from agentpier.tools.files.toolset import Positive
 from agentpier.tools.files.workspace import Workspace
+from agentpier.tools.last_good import LastGood
 from agentpier.tools.python import FunctionToolset
 from agentpier.tools.toolset import ToolError, Toolset
 
 logger = logging.getLogger(__name__)
 
 _LISTED_FILES = 100
+_LEFT_OUT = "The skill is left out."
+_OWNERS = "the file that has each skill's name"
 _FENCE = re.compile(r"^[^\S\n]*-{3,}[^\S\n]*$", re.MULTILINE)
 _KEY = re.compile(r"""^ ?["']?(\w[\w-]*)["']?[^\S\n]*:""", re.MULTILINE)
 _COMMENT = re.compile(r"^#.*|[ \t]#(?!\S).*", re.MULTILINE)
@@ -41,7 +45,7 @@ class Skill:
     """Where the files that the body refers to are."""
 
 
-def load_skills(entries: Sequence[Path | InlineSkill]) -> list[Skill]:
+def load_skills(entries: Sequence[Path | InlineSkill], last_good: LastGood) -> list[Skill]:
     """Each path is a SKILL.md, a skill's folder, or a folder of such folders."""
     found: dict[Path | int, Skill] = {}
     for number, entry in enumerate(entries):
@@ -49,15 +53,23 @@ def load_skills(entries: Sequence[Path | InlineSkill]) -> list[Skill]:
             found[number] = Skill(entry.name, entry.description, entry.body)
             continue
         files, folders = _discover(entry)
-        found.update((real(file), _read_skill(file)) for file in files)
+        for file in files:
+            if skill := last_good.load(real(file), partial(_read_skill, file), _LEFT_OUT):
+                found[real(file)] = skill
         for folder in sorted(set(folders[1:] or folders) - {file.parent for file in files}):
             logger.warning("%s is not a skill: it holds no file named SKILL.md.", folder)
-    skills: dict[str, Skill] = {}
-    for skill in found.values():
-        if (other := skills.setdefault(skill.name.casefold(), skill)) is not skill:
-            places = " and ".join(str(each.folder or "the config") for each in (other, skill))
-            raise ConfigError(f"Two skills are named `{skill.name}`, in {places}. Rename one.")
-    return list(skills.values())
+    # A copy that is made to start a new skill must not take the name from its original.
+    owners = {name: key for name, key in last_good.earlier.get(_OWNERS, {}).items() if key in found}
+    owners = {name: key for name, key in owners.items() if found[key].name.casefold() == name}
+    for key, skill in found.items():
+        if (owner := owners.setdefault(skill.name.casefold(), key)) != key:
+            places = " and ".join(str(found[each].folder or "the config") for each in (owner, key))
+            last_good.report(
+                f"Two skills are named `{skill.name}`, in {places}. Rename one. Until then the "
+                "second is left out."
+            )
+    last_good.kept[_OWNERS] = owners
+    return [skill for key, skill in found.items() if owners[skill.name.casefold()] == key]
 
 
 def skill_files(entries: Sequence[Path | InlineSkill]) -> list[Path]:
@@ -114,7 +126,7 @@ def skills_toolset(skills: Sequence[Skill], hidden: Sequence[Path] = ()) -> Tool
         """
         return reading.read(view(find(name)), path, start_line, reading.MAX_LINES)
 
-    return FunctionToolset([load_skill, read_skill_file])
+    return FunctionToolset([load_skill, read_skill_file] if skills else [])
 
 
 def _other_files(folder: Workspace) -> Iterator[str]:

@@ -11,17 +11,18 @@ from typing import Any
 
 from agentpier.config.schema import Config, McpServerConfig, Profile
 from agentpier.config.setup import Setup
-from agentpier.core.errors import ConfigError
+from agentpier.core.errors import AgentpierError, ConfigError
 from agentpier.core.request import Caller, Tool
 from agentpier.tools.claude import CLAUDE_CODE, ClaudeToolset
 from agentpier.tools.clock import CLOCK
 from agentpier.tools.contributions import Contributions, McpServer, Prompt, Tools
 from agentpier.tools.files.toolset import files_toolset
 from agentpier.tools.files.workspace import Workspace
-from agentpier.tools.gates import FunctionGate, is_gate
+from agentpier.tools.gates import BrokenGate, FunctionGate, Gate, is_gate
+from agentpier.tools.last_good import LastGood
 from agentpier.tools.modules import Load, load_module
 from agentpier.tools.prompts import PromptSource, load_prompt, prompt_files
-from agentpier.tools.python import FunctionToolset, load_tools
+from agentpier.tools.python import BrokenToolset, FunctionToolset, load_tools
 from agentpier.tools.rules import idle_rules, named_toolsets, rules_of
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
 from agentpier.tools.tool_list import ServerTool, ToolList, matches
@@ -37,13 +38,26 @@ _NEEDS = {
 
 def source_files(config: Config) -> list[Path]:
     """The files that a toolkit is made from."""
+    return [*_code_and_prompts(config), *skill_files(config.skills)]
+
+
+def _code_and_prompts(config: Config) -> list[Path]:
     prompts = [path for p in config.profiles.values() for path in prompt_files(p.system_prompt)]
-    return [*config.python_tools, *config.python_gates, *prompts, *skill_files(config.skills)]
+    return [*config.python_tools, *config.python_gates, *prompts]
 
 
 class Toolkit:
-    def __init__(self, setup: Setup, contributions: Contributions) -> None:
+    """Raises `ConfigError` for a mistake in the config. A broken file is only a `problem`."""
+
+    def __init__(
+        self, setup: Setup, contributions: Contributions, previous: "Toolkit | None" = None
+    ) -> None:
         config = setup.config
+        if previous is None:
+            _check_paths(config)
+        self._last_good: LastGood = LastGood(previous._last_good if previous else None)
+        self.problems = self._last_good.problems
+        """Each file that did not load, with the cause and with what that costs."""
         self.contributed = contributions.version
         # A file that holds tools, gates and prompts runs once, so that they share its globals.
         load = cache(load_module)
@@ -53,18 +67,19 @@ class Toolkit:
         trusted = _trusted_files(config, servers.values())
         hidden = [*private, *source_files(config), *skill_paths, *trusted]
         self.workspace = Workspace(config.workspace, hidden) if config.workspace else None
-        self.gates = [*_load_gates(config.python_gates, load), *contributions.of_kind(FunctionGate)]
-        self._skills = [*load_skills(config.skills), *contributions.of_kind(Skill)]
+        self.gates = [gate for path in config.python_gates for gate in self._gates_of(path, load)]
+        self.gates += contributions.of_kind(FunctionGate)
+        self._skills = [*load_skills(config.skills, self._last_good), *contributions.of_kind(Skill)]
 
         self.mcp_servers = {name: server for name, server in servers.items() if not server.disabled}
         self.toolsets: dict[str, Toolset] = {}
         """The runtime adds the MCP servers, once it has their connections."""
         if self.workspace and "files" not in self.mcp_servers:
             self._add("files", files_toolset(self.workspace))
-        if self._skills:
+        if self._skills or config.skills:
             self._add("skills", skills_toolset(self._skills, private))
         for path in config.python_tools:
-            self._add(path.stem, load_tools(path, load))
+            self._add(path.stem, self._tools_of(path, load))
         functions: dict[str, list[Callable[..., Any]]] = {}
         for added in contributions.of_kind(Tools):
             functions.setdefault(added.toolset, []).extend(added.factory(self.workspace))
@@ -81,8 +96,14 @@ class Toolkit:
         self.default_profile = Profile(tools=tuple(f"{glob.escape(n)}.*" for n in added_names))
         """What the default model runs under when no profile is named."""
         self._added_prompts = [prompt.source for prompt in contributions.of_kind(Prompt)]
-        self._prompts = {n: load_prompt(p.system_prompt, load) for n, p in config.profiles.items()}
-        self._check_rules(setup, {*contributions.toolset_names})
+        self._prompts = {
+            name: load_prompt(profile.system_prompt, self._last_good, load)
+            for name, profile in config.profiles.items()
+        }
+        stale = [
+            path.stem for path in config.python_tools if (path, Tool) in self._last_good.broken
+        ]
+        self._check_rules(setup, {*contributions.toolset_names, *stale})
         if added_names or any(profile.tools for profile in config.profiles.values()):
             importlib.import_module("agentpier.tools.arguments")
 
@@ -99,7 +120,15 @@ class Toolkit:
         return self.workspace
 
     def prompt(self, profile_name: str | None) -> list[PromptSource]:
-        return [*self._prompts.get(profile_name or "", ()), *self._added_prompts]
+        return [*(self._prompts.get(profile_name or "") or ()), *self._added_prompts]
+
+    def check_prompt(self, profile_name: str | None) -> None:
+        if self._prompts.get(profile_name or "", ()) is None:
+            raise AgentpierError(
+                f"A file of the system prompt of `{profile_name}` did not load. The server's log "
+                "has the details.",
+                code="prompt_failed",
+            )
 
     def skills_prompt(self, tool_list: ToolList) -> str:
         has_skills = any(
@@ -107,18 +136,28 @@ class Toolkit:
         )
         return skills_prompt(self._skills) if has_skills else ""
 
+    def _tools_of(self, path: Path, load: Load) -> Toolset:
+        key, cost = (path, Tool), "Profiles with its tools cannot run."
+        found = self._last_good.load(key, lambda: load_tools(path, load), cost)
+        return found or BrokenToolset(path.stem, self._last_good.broken[key])
+
+    def _gates_of(self, path: Path, load: Load) -> list[Gate]:
+        cost = "Every call of a server tool is refused."
+        found = self._last_good.load((path, Gate), lambda: _load_gates(path, load), cost)
+        return found or [BrokenGate(path.name)]
+
     def _add(self, name: str, toolset: Toolset) -> None:
         if name in self.names:
             raise ConfigError(f"Two toolsets are named `{name}`. Rename one of them.")
         self.toolsets[name] = toolset
 
-    def _check_rules(self, setup: Setup, contributed: set[str]) -> None:
-        """What code adds can be taken back, and a server's tools can change: those only warn."""
+    def _check_rules(self, setup: Setup, unsettled: set[str]) -> None:
+        """A server's tools can change, as can code's and a broken file's: those only warn."""
         at, profiles = setup.config_path or "config", setup.config.profiles
         for profile_name, profile in profiles.items():
             names = self.names_for(profile.runner or self._default_runner)
             for key, pattern, _ in rules_of(profile):
-                if not named_toolsets([*names, *contributed], [pattern]):
+                if not named_toolsets([*names, *unsettled], [pattern]):
                     name = pattern.partition(".")[0]
                     near = difflib.get_close_matches(name, names, 1)
                     hint = f" Did you mean `{near[0]}`?" if near else ""
@@ -130,7 +169,7 @@ class Toolkit:
         fixed = {
             name: toolset.tools
             for name, toolset in self.toolsets.items()
-            if isinstance(toolset, FunctionToolset) and name not in contributed
+            if isinstance(toolset, FunctionToolset) and toolset.tools and name not in unsettled
         }
         for rule, problem in idle_rules(profiles, dict.fromkeys(self.names) | fixed):
             # A pattern such as `*.delete_*` may be a precaution against tools to come.
@@ -180,10 +219,20 @@ def _trusted_files(config: Config, servers: Iterable[McpServerConfig]) -> list[P
     return [*filter(os.path.isfile, programs), *authorities]
 
 
-def _load_gates(paths: Sequence[Path], load: Load) -> list[FunctionGate]:
-    gates = []
-    for path in paths:
-        if not (found := list(filter(is_gate, vars(load(path)).values()))):
-            raise ConfigError(f"{path} has no gates. Put @agentpier.gate above a function.")
-        gates += [FunctionGate(function) for function in found]
-    return gates
+def _check_paths(config: Config) -> None:
+    """At the first start, a path that leads nowhere is a mistake in the config."""
+    skills = [entry for entry in config.skills if isinstance(entry, Path)]
+    for path in (*_code_and_prompts(config), *skills):
+        try:
+            path.stat()
+        except FileNotFoundError as error:
+            hint = " Name each file on its own." if "*" in path.name else ""
+            raise ConfigError(f"{path} cannot be read: {error.strerror}.{hint}") from error
+        except OSError:
+            pass  # Loading it reports the cause.
+
+
+def _load_gates(path: Path, load: Load) -> list[Gate]:
+    if not (found := list(filter(is_gate, vars(load(path)).values()))):
+        raise ConfigError(f"{path} has no gates. Put @agentpier.gate above a function.")
+    return [FunctionGate(function) for function in found]
