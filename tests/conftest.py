@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,6 +32,13 @@ def _no_real_credentials(tmp_path_factory):
         patch.setenv("AP_DISCOVER_OLLAMA", "false")
         patch.setenv("AP_DISCOVER_CLAUDE_LOGIN", "false")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_hear_ctrl_c():
+    """A shell's background job ignores SIGINT. Children inherit that, but not a handler."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture

@@ -35,6 +35,7 @@ class Names(asyncio.DatagramProtocol):
 @asynccontextmanager
 async def nginx(directory, replicas_port):
     """Only addresses and paths differ from the shipped file."""
+    executable = program("nginx")  # This may skip the test, so nothing is open yet.
     loop, port = asyncio.get_running_loop(), free_port()
     names, _ = await loop.create_datagram_endpoint(Names, local_addr=("127.0.0.1", 0))
     site = (ROOT / "deploy/nginx.conf").read_text()
@@ -50,7 +51,7 @@ async def nginx(directory, replicas_port):
     main = "daemon off; master_process off; pid pid; events {}"
     directory.mkdir()
     (directory / "nginx.conf").write_text(f"{main} http {{ access_log off; {paths} {site} }}")
-    command = [program("nginx"), "-p", directory, "-c", "nginx.conf", "-e", "stderr"]
+    command = [executable, "-p", directory, "-c", "nginx.conf", "-e", "stderr"]
     proxy = GatewayProcess(directory)
     proxy.clients(f"http://127.0.0.1:{port}", ADMIN)
 

@@ -29,7 +29,7 @@ def program(*names):
 
 def recording(name):
     """A recorded provider answer. These are others' files, so they are not in the repository."""
-    if not RECORDINGS.is_dir():
+    if not (RECORDINGS.is_dir() or "AGENTPIER_RECORDINGS" in os.environ):
         pytest.skip("no recorded provider answers: point AGENTPIER_RECORDINGS at them")
     return (RECORDINGS / name).read_bytes()
 
