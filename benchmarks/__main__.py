@@ -42,7 +42,7 @@ def _options() -> argparse.Namespace:
     add_selection(parser, "--gateways", GATEWAYS)
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument(
-        "--seconds", type=float, default=1.5, help="of a round; default: %(default)s"
+        "--seconds", type=float, default=1.0, help="of a round; default: %(default)s"
     )
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the headline rows")
     parser.add_argument("--load", type=Path, metavar="JSON", help="show saved results instead")
@@ -51,7 +51,8 @@ def _options() -> argparse.Namespace:
 
 def _run(options: argparse.Namespace) -> Results:
     time = datetime.now(UTC).strftime("%Y%m%dT%H%M%SZ")
-    versions = {name: GATEWAYS[name].install() for name in options.gateways}
+    needed = {name for row in options.rows for name in TRIALS[row].gateways}
+    versions = {name: GATEWAYS[name].install() for name in options.gateways if name in needed}
     results: list[Result] = []
     with workplace("run") as (directory, stack):
         bench = Bench(directory, options.seconds, stack)

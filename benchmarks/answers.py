@@ -39,6 +39,10 @@ def answer(path: bytes, body: bytes) -> Json | Frames | None:
         return _anthropic_frames(script, tokens) if is_streamed else _anthropic(tokens)
     if path.endswith(b":generateContent"):
         return _gemini(tokens)
+    if path.endswith(b":streamGenerateContent"):
+        return _gemini_frames(script, tokens)
+    if path == b"/health":
+        return {}
     if path.endswith(b"/embeddings"):
         return _embeddings(msgspec.json.decode(body), tokens)
     if path.endswith(b"/models"):
@@ -147,10 +151,11 @@ def _anthropic_frames(script: Script, tokens: int) -> Frames:
     yield 0, _event("message_stop")
 
 
-def _gemini(tokens: int) -> Json:
-    content = {"role": "model", "parts": [{"text": ANSWER}]}
+def _gemini(tokens: int, text: str = ANSWER, *, is_last: bool = True) -> Json:
+    content = {"role": "model", "parts": [{"text": text}]}
+    end = {"finishReason": "STOP"} if is_last else {}
     return {
-        "candidates": [{"index": 0, "content": content, "finishReason": "STOP"}],
+        "candidates": [{"index": 0, "content": content, **end}],
         "usageMetadata": {
             "promptTokenCount": tokens,
             "candidatesTokenCount": 6,
@@ -159,6 +164,12 @@ def _gemini(tokens: int) -> Json:
         "modelVersion": "gemini-2.5-flash",
         "responseId": "0123456789abcdefghijkl",
     }
+
+
+def _gemini_frames(script: Script, tokens: int) -> Frames:
+    for number, (wait, word) in enumerate(_words(script), 1):
+        chunk = _gemini(tokens, word, is_last=number == script.chunks)
+        yield wait, b"data: %b\r\n\r\n" % msgspec.json.encode(chunk)
 
 
 def _embeddings(request: Json, tokens: int) -> Json:

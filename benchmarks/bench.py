@@ -27,7 +27,9 @@ class Running:
     process: Process
 
     def client(self, wire: str = "openai") -> Client:
-        return Client(self.process.port, self.gateway.headers(self.site, wire), MODELS[wire])
+        gateway = self.gateway
+        model = gateway.model_prefix + MODELS[gateway.stand_ins.get(wire, wire)]
+        return Client(self.process.port, gateway.headers(self.site, wire), model, gateway.base_path)
 
     def warm(self, call: Call, times: int = 1) -> Call:
         closed_loop(call, self.gateway.warm_up * times)

@@ -7,10 +7,10 @@ from benchmarks.gateways import GATEWAYS
 from benchmarks.results import Result, Results, number
 from benchmarks.rows import OURS
 
-_SHOWN = (OURS, "portkey", "litellm")
+_SHOWN = (OURS, "tensorzero", "portkey", "litellm")
 # A viewer's page need not follow the system's colour scheme, so one palette serves both.
 _ACCENT, _GREY = "#2f81f7", "#768390"
-_PANEL_WIDTH, _PANEL_HEIGHT, _COLUMNS = 420, 128, 2
+_PANEL_WIDTH, _PANEL_HEIGHT, _COLUMNS = 420, 154, 2
 _LABEL_WIDTH, _BAR_WIDTH, _BAR_HEIGHT, _LINE_HEIGHT = 88, 195, 18, 26
 
 

@@ -5,20 +5,42 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.processes import GATEWAY_CORE, LOOPBACK, ROOT, BenchmarkError, Process, free_port
+from benchmarks.processes import (
+    GATEWAY_CORE,
+    LOOPBACK,
+    PORT_FILE,
+    ROOT,
+    BenchmarkError,
+    Process,
+    free_port,
+)
 
 HOME = ROOT / ".bench"
 AGENTPIER = Path(sys.executable).with_name("agentpier")
 KEY = "sk-benchmark-made-up-key"
 MODELS = {"openai": "gpt-4o", "anthropic": "claude-haiku-4-5", "google": "gemini-2.5-flash"}
 TOOL_PROFILE = "with-tools"
+LOOP_PROFILE = "with-python-tools"
+UNLIMITED_KEY, LIMITED_KEY = f"{KEY}-unlimited", f"{KEY}-limited"
+KEYS = {
+    "unlimited": {"key": UNLIMITED_KEY},
+    "limited": {
+        "key": LIMITED_KEY,
+        "rpm": 10**9,
+        "tpm": 10**12,
+        "max_concurrent": 10**4,
+        "budget_usd": 10**6,
+    },
+}
 
+_TENSORZERO = "2026.6.0"
+_VLLM_ROUTER = "0.1.17"
 _PORTKEY = "1.15.2"
 # Newer releases of hono break Portkey's streams.
 _HONO = ("hono@4.9.7", "@hono/node-server@1.13.3", "@hono/node-ws@1.2.0")
@@ -38,6 +60,42 @@ const {{ prototype }} = require("node:net").Server, {{ listen }} = prototype;
 prototype.listen = function (port, _, ready) {{
   return listen.call(this, port, "{LOOPBACK}", ready);
 }};
+"""
+
+_PYTHON_TOOL = '''
+from agentpier import tool
+
+@tool
+async def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+'''
+
+# TensorZero's wheel holds the compiled gateway, and this is the only way in which it starts it.
+_TENSORZERO_LAUNCHER = f"""
+import pathlib, signal, urllib.parse
+from tensorzero.tensorzero import _start_http_gateway
+
+gateway = _start_http_gateway(
+    config_file="tensorzero.toml",
+    clickhouse_url=None, postgres_url=None, valkey_url=None, async_setup=False,
+)
+pathlib.Path("{PORT_FILE}").write_text(str(urllib.parse.urlsplit(gateway.base_url).port))
+signal.pause()
+"""
+_TENSORZERO_SETTINGS = """
+[gateway]
+disable_pseudonymous_usage_analytics = true
+observability.enabled = false
+"""
+_TENSORZERO_MODEL = """
+[models."{model}"]
+routing = ["upstream"]
+[models."{model}".providers.upstream]
+type = "{wire}"
+model_name = "{model}"
+api_base = "{upstream}/v1/"
+api_key_location = "env::UPSTREAM_KEY"
 """
 
 _NGINX = """
@@ -90,22 +148,55 @@ class Gateway:
     """What a request needs to have the MCP server's tools run."""
     warm_up: float = 0.5
     """Seconds of a load before it is timed."""
+    base_path: str = ""
+    model_prefix: str = ""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """For a wire that it cannot send to our upstream, the wire that is measured in its place."""
+    is_floor: bool = False
+    """It does less than a gateway, so its figure is no rival to ours."""
 
 
 def agentpier(
-    site: Site, config: Mapping[str, Any] | None = None, variables: Mapping[str, str] | None = None
+    site: Site,
+    config: Mapping[str, Any] | None = None,
+    variables: Mapping[str, str] | None = None,
+    command: Sequence[object] = (AGENTPIER, "serve"),
 ) -> Process:
     """`agentpier serve` with its defaults, a key, and three providers."""
     providers = {wire: {"base_url": site.base_url(wire), "api_key": KEY} for wire in MODELS}
     settings: dict[str, Any] = {"providers": providers}
     if site.mcp:
         settings["mcp_servers"] = {"sums": {"url": site.mcp}}
-        settings["profiles"] = {TOOL_PROFILE: {"model": MODELS["openai"], "tools": ["sums.*"]}}
+        settings["python_tools"] = [site.write("local.py", _PYTHON_TOOL).name]
+        settings["profiles"] = {
+            TOOL_PROFILE: {"model": MODELS["openai"], "tools": ["sums.*"]},
+            LOOP_PROFILE: {"model": MODELS["openai"], "tools": ["local.*"], "max_turns": 1000},
+        }
     site.write("agentpier.yaml", json.dumps({**settings, **(config or {})}, indent=1))
     port = free_port()
     variables = {"AP_API_KEY": KEY, "AP_PORT": str(port), **(variables or {})}
-    command = [AGENTPIER, "serve"]
     return Process(command, site.directory, port, core=GATEWAY_CORE, variables=variables)
+
+
+def _tensorzero(site: Site) -> Process:
+    models = (
+        _TENSORZERO_MODEL.format(model=MODELS[wire], wire=wire, upstream=site.upstream)
+        for wire in ("openai", "anthropic")
+    )
+    site.write("tensorzero.toml", _TENSORZERO_SETTINGS + "".join(models))
+    command = [HOME / "tensorzero/bin/python", "-c", _TENSORZERO_LAUNCHER]
+    return Process(command, site.directory, 0, core=GATEWAY_CORE, variables={"UPSTREAM_KEY": KEY})
+
+
+def _vllm_router(site: Site) -> Process:
+    port = free_port()
+    command = [
+        HOME / "vllm-router/bin/vllm-router",
+        *("--host", LOOPBACK, "--port", port, "--worker-urls", site.upstream),
+        *("--prometheus-host", LOOPBACK, "--prometheus-port", free_port()),
+        *("--policy", "round_robin", "--log-level", "error"),
+    ]
+    return Process(command, site.directory, port, core=GATEWAY_CORE)
 
 
 def _install_portkey() -> str:
@@ -128,15 +219,15 @@ def _portkey_headers(site: Site, wire: str) -> dict[str, str]:
     return {"x-portkey-provider": wire, "x-portkey-custom-host": f"{site.upstream}/v1"}
 
 
-def _install_litellm() -> str:
-    uv, package = str(Path(sys.executable).with_name("uv")), f"litellm[proxy]=={_LITELLM}"
+def _install_wheel(name: str, release: str, extras: str = "") -> str:
+    uv, package = str(Path(sys.executable).with_name("uv")), f"{name}{extras}=={release}"
     _install(
-        "litellm",
+        name,
         [package],
         [uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, "."],
         [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", "bin/python", package],
     )
-    return _LITELLM
+    return release
 
 
 def _litellm(site: Site) -> Process:
@@ -207,18 +298,35 @@ def _install(name: str, packages: list[str], *commands: list[str]) -> None:
 
 GATEWAYS = {
     "agentpier": Gateway(
-        "Agentpier", lambda: version("agentpier"), agentpier, tool_fields={"model": TOOL_PROFILE}
+        "Agentpier",
+        lambda: version("agentpier"),
+        lambda site: agentpier(site, {"keys": KEYS}),
+        tool_fields={"model": TOOL_PROFILE},
+    ),
+    "tensorzero": Gateway(
+        "TensorZero",
+        lambda: _install_wheel("tensorzero", _TENSORZERO),
+        _tensorzero,
+        base_path="/openai",
+        model_prefix="tensorzero::model_name::",
+        # Its two Gemini providers have no setting for their address.
+        stand_ins={"google": "openai"},
+    ),
+    "vllm-router": Gateway(
+        "vllm-router", lambda: _install_wheel("vllm-router", _VLLM_ROUTER), _vllm_router
     ),
     # Node compiles as it goes: Portkey's cost halves over its first 5,000 requests or so.
     "portkey": Gateway("Portkey", _install_portkey, _portkey, _portkey_headers, warm_up=3),
     "litellm": Gateway(
         "LiteLLM",
-        _install_litellm,
+        lambda: _install_wheel("litellm", _LITELLM, "[proxy]"),
         _litellm,
         tool_fields={
             "tools": [{"type": "mcp", "server_url": "litellm_proxy", "require_approval": "never"}]
         },
     ),
-    "relay": Gateway("FastAPI relay", lambda: version("fastapi"), _relay),
-    "nginx": Gateway("nginx", _nginx_version, _nginx),
+    "relay": Gateway(
+        "Python relay", lambda: f"on uvicorn {version('uvicorn')}", _relay, is_floor=True
+    ),
+    "nginx": Gateway("nginx", _nginx_version, _nginx, is_floor=True),
 }

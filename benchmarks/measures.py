@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from time import monotonic
 
 from benchmarks import tool_server
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, Running
+from benchmarks.gateways import LIMITED_KEY, LOOP_PROFILE, UNLIMITED_KEY
 from benchmarks.load import Answer, Call, closed_loop, once, open_loop
 from benchmarks.processes import GATEWAY_CORE, LOAD_CORE, BenchmarkError, Process
 from benchmarks.script import Script
@@ -18,6 +19,7 @@ from benchmarks.work import CHAT, LARGE, SMALL, Dialect, Json, asking, word_time
 RATE = 1000
 PACED = Script(chunks=100, gap=0.01)
 SUBSCRIBERS = 10
+TURNS = 500
 
 _HEADROOM = 1.5
 """A gateway that can serve this many times the rate gets it; any other, half of what it can."""
@@ -39,21 +41,40 @@ def plain_cpu(wire: str, messages: list[Json]) -> Measure:
     def prepare(bench: Bench, name: str) -> Round:
         running = bench.running(name)
         call = running.warm(running.client(wire).plain(messages))
-        return lambda: [Figure(_cpu(running.process, call, bench.seconds)[0] * 1e6)]
+        note = _stand_in(running, wire)
+        return lambda: [Figure(_cpu(running.process, call, bench.seconds)[0] * 1e6, note)]
 
     return prepare
 
 
-def stream_cpu(bench: Bench, name: str) -> Round:
+def stream_cpu(wire: str) -> Measure:
+    def prepare(bench: Bench, name: str) -> Round:
+        running = bench.running(name)
+        call = running.warm(running.client(wire).stream(PACED))
+        note = _stand_in(running, wire)
+
+        def measure() -> list[Figure]:
+            cpu, _ = _cpu(running.process, call, bench.seconds)
+            held = sum(arrived - sent >= PACED.gap for sent, arrived in word_times(once(call)))
+            return [Figure(cpu * 1e3, note), Figure(held, note)]
+
+        return measure
+
+    return prepare
+
+
+def limited_cpu(bench: Bench, name: str) -> Round:
     running = bench.running(name)
-    call = running.warm(running.client().stream(PACED))
+    clients = [
+        replace(running.client(), headers={"authorization": f"Bearer {key}"})
+        for key in (LIMITED_KEY, UNLIMITED_KEY)
+    ]
+    loads = [[running.warm(client.plain(size)) for client in clients] for size in (SMALL, LARGE)]
 
-    def measure() -> list[Figure]:
-        cpu, _ = _cpu(running.process, call, bench.seconds)
-        held = sum(arrived - sent >= PACED.gap for sent, arrived in word_times(once(call)))
-        return [Figure(cpu * 1e3), Figure(held)]
+    def compare(load: list[Call]) -> Figure:
+        return _increase(*(_cpu(running.process, call, bench.seconds)[0] for call in load))
 
-    return measure
+    return lambda: [compare(load) for load in loads]
 
 
 def added_latency(bench: Bench, name: str) -> Round:
@@ -142,6 +163,14 @@ def tool_round(bench: Bench, name: str) -> Round:
     return measure
 
 
+def tool_loop(bench: Bench, name: str) -> Round:
+    """The tool runs in the gateway's process. The time includes the upstream's."""
+    client = replace(bench.running(name, with_tools=True).client(), model=LOOP_PROFILE)
+    messages = asking(Script(tool="add", arguments=tool_server.ARGUMENTS, rounds=TURNS))
+    call = client.plain(messages, expect=f"{TURNS} results, the last: {tool_server.RESULT}")
+    return lambda: [Figure(once(call).seconds)]
+
+
 def memory(bench: Bench, name: str) -> Round:
     """In a new process, so that each gateway has had the same load."""
 
@@ -164,6 +193,11 @@ def start_up(bench: Bench, name: str) -> Round:
             return [Figure(monotonic() - running.process.started)]
 
     return measure
+
+
+def _stand_in(running: Running, wire: str) -> str:
+    other = running.gateway.stand_ins.get(wire)
+    return f"on its {other} wire" if other else ""
 
 
 def _cpu(process: Process, call: Call, seconds: float) -> tuple[float, int]:

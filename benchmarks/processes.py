@@ -12,6 +12,7 @@ from typing import Self
 
 ROOT = Path(__file__).parents[1]
 LOOPBACK = "127.0.0.1"
+PORT_FILE = "port"
 
 _CORES = sorted(os.sched_getaffinity(0))
 LOAD_CORE, GATEWAY_CORE = _CORES[0], _CORES[-1]
@@ -46,7 +47,10 @@ def pinned(command: Sequence[object], core: int) -> list[str]:
 
 
 class Process:
-    """A server that is listening on `port` once entered. What it prints goes to `log`."""
+    """A server that is listening on `port` once entered. What it prints goes to `log`.
+
+    With a `port` of 0 the server chooses one, and writes it to the file `PORT_FILE`.
+    """
 
     def __init__(
         self,
@@ -59,10 +63,13 @@ class Process:
     ) -> None:
         self.directory = directory
         self.port = port
-        self.url = f"http://{LOOPBACK}:{port}"
         self.log = directory / "output.log"
         self.environment = {**clean_environment(directory), **(variables or {})}
         self._command = pinned(command, core)
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}"
 
     def __enter__(self) -> Self:
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -124,7 +131,9 @@ class Process:
 
     def _wait_for_port(self) -> None:
         while self._child.poll() is None and time.monotonic() - self.started < _START_SECONDS:
-            with suppress(ConnectionError), socket.create_connection((LOOPBACK, self.port)):
+            with suppress(ConnectionError, FileNotFoundError, ValueError):
+                self.port = self.port or int((self.directory / PORT_FILE).read_text())
+                socket.create_connection((LOOPBACK, self.port)).close()
                 return
             time.sleep(0.005)
         last_words = self.log.read_text(errors="replace")[-1000:]

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from valkey import Valkey
 
-from benchmarks.gateways import KEY, Site, agentpier
+from benchmarks.gateways import KEYS, LIMITED_KEY, Site, agentpier
 from benchmarks.load import CONNECTIONS, Call, closed_loop
 from benchmarks.processes import LOAD_CORE, LOOPBACK, ROOT, Process, free_port
 from benchmarks.script import Script
@@ -16,8 +16,6 @@ from benchmarks.upstream import upstream
 from benchmarks.work import SMALL, Client
 
 SECONDS = 4
-_LIMITED_KEY = f"{KEY}-limited"
-_LIMITS = {"rpm": 10**9, "tpm": 10**12, "max_concurrent": 10**4, "budget_usd": 10**6}
 _COLUMNS = (
     "Run | At once | Commands sent | Commands run | Valkey CPU | Valkey out | "
     "Another replica's CPU | The serving replica's CPU"
@@ -56,14 +54,14 @@ def row(title: str, call: Call, at_once: int, *processes: Process) -> str:
 
 def main(directory: Path) -> None:
     with upstream(directory / "upstream") as provider, valkey_server(directory / "v") as server:
-        config = {"keys": {"limited": {"key": _LIMITED_KEY, **_LIMITS}}}
+        config = {"keys": KEYS}
         shared = {"AP_VALKEY_URL": f"valkey://{LOOPBACK}:{server.port}"}
         with (
             agentpier(Site(directory / "a", provider.url), config, shared) as serving,
             agentpier(Site(directory / "b", provider.url), config, shared) as other,
         ):
             free = Client(serving.port, {})
-            limited = Client(serving.port, {"authorization": f"Bearer {_LIMITED_KEY}"})
+            limited = Client(serving.port, {"authorization": f"Bearer {LIMITED_KEY}"})
             calls = {
                 "Whole answer": free.plain(SMALL),
                 "The same, with all four key limits": limited.plain(SMALL),

@@ -84,8 +84,8 @@ def _cell(result: Result, name: str) -> str:
         return ""
     figures = sorted(result.rounds[name], key=lambda figure: figure.value)
     note = figures[len(figures) // 2].note
-    if not note and name in ("portkey", "litellm") and (ratio := result.ratios().get(name)):
-        note = f"{ratio:.1f}×"
+    if not GATEWAYS[name].is_floor and (ratio := result.ratios().get(name)):
+        note = f"{number(ratio)}× {note}".strip()
     return number(result.medians()[name]) + (f" ({note})" if note else "")
 
 
@@ -99,7 +99,7 @@ def _verdicts(result: Result) -> Iterable[str]:
     for peer, times in row.times_less.items():
         if peer in ratios:
             title = GATEWAYS[peer].title
-            yield f"{times:g}× {title}: {_verdict(ratios[peer] >= times)} ({ratios[peer]:.1f}×)"
+            yield f"{times:g}× {title}: {_verdict(ratios[peer] >= times)} ({ratios[peer]:.2f}×)"
 
 
 def _verdict(is_met: bool) -> str:

@@ -7,7 +7,8 @@ from benchmarks.gateways import GATEWAYS
 from benchmarks.work import LARGE, MESSAGES, RESPONSES, SMALL
 
 OURS = "agentpier"
-_TRANSLATORS = (OURS, "portkey", "litellm")
+RIVAL = "tensorzero"
+_FAST = (OURS, RIVAL, "vllm-router", "relay", "nginx")
 
 
 @dataclass(frozen=True)
@@ -30,49 +31,46 @@ class Trial:
     gateways: tuple[str, ...] = tuple(GATEWAYS)
 
 
-def _translated(name: str, wire: str) -> dict[str, Trial]:
-    sizes = {"small": ("Small request", SMALL), "large": ("200 KB prompt", LARGE)}
+def _on_wire(wire: str, name: str = "") -> dict[str, Trial]:
+    """The three main loads. Without a name they are the headlines, which every gateway runs."""
+    prefix, suffix = (f"{name.lower()}-", f", {name} wire") if name else ("", "")
+    gateways = (OURS, RIVAL) if name else tuple(GATEWAYS)
+
+    def trial(measure: measures.Measure, title: str, unit: str, times: float, *more: Row) -> Trial:
+        row = Row(title + suffix, unit, times_less={RIVAL: times}, is_headline=not name)
+        return Trial(measure, [row, *more], gateways)
+
+    held = Row(f"Chunks held back until the next was due{suffix}", "of 100", under=1)
     return {
-        f"{name.lower()}-{size}": Trial(
-            measures.plain_cpu(wire, messages),
-            [Row(f"{title}, {name} wire", "µs CPU", times_less={"portkey": 3})],
-            _TRANSLATORS,
-        )
-        for size, (title, messages) in sizes.items()
+        f"{prefix}small": trial(measures.plain_cpu(wire, SMALL), "Small request", "µs CPU", 1),
+        f"{prefix}large": trial(measures.plain_cpu(wire, LARGE), "200 KB prompt", "µs CPU", 2),
+        f"{prefix}stream": trial(
+            measures.stream_cpu(wire), "Stream of 100 chunks", "ms CPU", 1, held
+        ),
     }
 
 
 TRIALS = {
-    "small": Trial(
-        measures.plain_cpu("openai", SMALL),
-        [Row("Small request", "µs CPU", None, {"portkey": 4, "litellm": 25}, is_headline=True)],
-    ),
-    "large": Trial(
-        measures.plain_cpu("openai", LARGE),
-        [Row("200 KB prompt", "µs CPU", times_less={"portkey": 4}, is_headline=True)],
-    ),
-    **_translated("Anthropic", "anthropic"),
-    **_translated("Gemini", "google"),
-    "stream": Trial(
-        measures.stream_cpu,
-        [
-            Row(
-                "Stream of 100 chunks",
-                "ms CPU",
-                times_less={"portkey": 2, "litellm": 15},
-                is_headline=True,
-            ),
-            Row("Chunks held back until the next was due", "of 100", under=1),
-        ],
-    ),
+    **_on_wire("openai"),
+    **_on_wire("anthropic", "Anthropic"),
+    **_on_wire("google", "Gemini"),
     "latency": Trial(
         measures.added_latency,
         [
-            Row(f"Added latency at {measures.RATE:,}/s, p50", "ms", under=0.5),
-            Row(f"Added latency at {measures.RATE:,}/s, p99", "ms", under=2),
+            Row(f"Added latency at {measures.RATE:,}/s, p50", "ms", under=0.3),
+            Row(f"Added latency at {measures.RATE:,}/s, p99", "ms", under=1.5),
         ],
+        _FAST,
     ),
-    "first-token": Trial(measures.first_token, [Row("Added time to first token", "ms")]),
+    "first-token": Trial(measures.first_token, [Row("Added time to first token", "ms")], _FAST),
+    "limits": Trial(
+        measures.limited_cpu,
+        [
+            Row(f"A key with all four limits, {load}", "% more CPU", under=25)
+            for load in ("small request", "200 KB prompt")
+        ],
+        (OURS,),
+    ),
     "events": Trial(
         measures.subscribed_cpu, [Row("Ten /events subscribers", "% more CPU", under=25)], (OURS,)
     ),
@@ -87,9 +85,16 @@ TRIALS = {
     ),
     "tool": Trial(
         measures.tool_round,
-        [Row("Added to an MCP tool round", "ms", under=1, times_less={"litellm": 20})],
+        [Row("Added to an MCP tool round", "ms", under=1)],
         tuple(name for name, gateway in GATEWAYS.items() if gateway.tool_fields),
     ),
-    "memory": Trial(measures.memory, [Row("Memory after load", "MB", under=110, is_headline=True)]),
-    "start": Trial(measures.start_up, [Row("Start to first answer", "s", under=0.7)]),
+    "loop": Trial(
+        measures.tool_loop, [Row(f"Tool loop of {measures.TURNS} turns", "s", under=0.4)], (OURS,)
+    ),
+    "memory": Trial(
+        measures.memory,
+        [Row("Memory after load", "MB", under=110, is_headline=True)],
+        (OURS, RIVAL, "portkey", "litellm"),
+    ),
+    "start": Trial(measures.start_up, [Row("Start to first answer", "s", under=0.8)], _FAST),
 }

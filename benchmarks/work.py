@@ -84,11 +84,12 @@ class Client:
     port: int
     headers: Mapping[str, str]
     model: str = MODELS["openai"]
+    base_path: str = ""
 
     def call(self, path: str, body: Json, is_right: Callable[[bytes], bool]) -> Call:
         headers = {**AUTHORIZATION, "content-type": "application/json", **self.headers}
         encoded = msgspec.json.encode({"model": self.model, **body})
-        message = http_message("POST", self.port, path, headers, encoded)
+        message = http_message("POST", self.port, self.base_path + path, headers, encoded)
         return Call(self.port, message, is_right)
 
     def get(self, path: str, is_right: Callable[[bytes], bool]) -> Call:

@@ -7,7 +7,8 @@ import pytest
 if sys.platform != "linux":
     pytest.skip("the benchmark needs Linux", allow_module_level=True)
 
-from benchmarks.gateways import MODELS, Site, agentpier
+from benchmarks import depth
+from benchmarks.gateways import GATEWAYS, MODELS, Site, agentpier
 from benchmarks.load import closed_loop, once, open_loop
 from benchmarks.processes import BenchmarkError
 from benchmarks.script import Script
@@ -42,9 +43,27 @@ def test_a_stream_is_timed_in_each_dialect(gateway, dialect):
     assert dialect.last_frame in once(call).body
 
 
-def test_each_word_of_a_stream_has_its_times(gateway):
-    times = word_times(once(Client(gateway.port, {}).stream(Script(chunks=5, gap=0.002))))
+@pytest.mark.parametrize("model", MODELS.values())
+def test_each_word_of_a_stream_has_its_times(gateway, model):
+    times = word_times(once(Client(gateway.port, {}, model).stream(Script(chunks=5, gap=0.002))))
     assert [sent <= arrived for sent, arrived in times] == [True] * 5
+
+
+def test_the_relay_passes_on_whole_answers_and_streams(tmp_path):
+    with (
+        upstream(tmp_path / "upstream") as provider,
+        GATEWAYS["relay"].process(Site(tmp_path / "relay", provider.url)) as relay,
+    ):
+        client = Client(relay.port, {})
+        assert len(closed_loop(client.plain(LARGE), 0, connections=3)) == 3
+        assert len(word_times(once(client.stream(Script(chunks=5, gap=0.002))))) == 5
+
+
+def test_depth_counts_a_request_and_not_the_start_of_the_server(tmp_path):
+    functions, stack = depth.measure(tmp_path)
+    assert any(name.startswith("providers/") for name in functions)
+    assert stack and set(stack) <= set(functions)
+    assert not any(name.startswith(("cli/", "config/")) for name in stack)
 
 
 def test_a_refusal_is_never_timed(gateway):
