@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
+from agentpier.core.memo import Memo
 from agentpier.core.messages import Json, Message, Native
 from agentpier.core.threads import LARGE_COUNT
 
@@ -70,11 +71,15 @@ class Request(Struct, kw_only=True):
     """The client's own spelling of what `params` also says, so other formats lose nothing."""
     keeps_format: str | None = None
     """The format whose signatures this client gets and sends back by itself."""
-    hints: Hints = field(default_factory=Hints)
+    hints: Hints = Hints()
+    has_large_body: bool = False
+    """A single message or tool can hold enough blocks or schema to be slow to translate."""
+    memo: Memo | None = None
+    """A run that may take many turns starts one, and each turn's request carries it on."""
 
     @property
     def is_large(self) -> bool:
-        return len(self.messages) + len(self.tools) > LARGE_COUNT
+        return self.has_large_body or len(self.messages) + len(self.tools) > LARGE_COUNT
 
 
 class EmbeddingRequest(Struct, kw_only=True):
@@ -84,7 +89,7 @@ class EmbeddingRequest(Struct, kw_only=True):
     user: str | None = None
     options: Json = {}
     native: Native | None = None
-    hints: Hints = field(default_factory=Hints)
+    hints: Hints = Hints()
 
 
 class Caller(Struct, frozen=True):
