@@ -1,18 +1,21 @@
 """JSON in and out, with failures turned into errors that name their cause."""
 
+import math
 import re
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
 from agentpier.core.errors import InvalidRequest, UpstreamError
 from agentpier.core.messages import Json, ToolCall
+from agentpier.core.threads import LARGE_BYTES
+from agentpier.formats.limits import MAX_ANSWER_VALUES, MAX_VALUES, TooMuchJson, check_values
 
 T = TypeVar("T")
 
 encode = msgspec.json.Encoder().encode
 
-_decode_object = msgspec.json.Decoder(Json).decode
 _LOCATION = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)
 _FIELD = re.compile(r"Object (?:missing required|contains unknown) field `(.*)`")
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -28,14 +31,32 @@ def encode_line(value: object) -> bytes:
     return data
 
 
+def _read_float(text: str) -> float:
+    """msgspec takes a hundred times as long as Python for some numbers, such as `1e308`."""
+    if math.isinf(number := float(text)):
+        raise ValueError("Number out of range")
+    return number
+
+
+_decode_object = msgspec.json.Decoder(Json, float_hook=_read_float).decode
+
+
 def read_object(body: bytes) -> Json:
     """A client's body."""
     try:
+        if len(body) > LARGE_BYTES:
+            check_values([body], MAX_VALUES)
         return _decode_object(body)
+    except TooMuchJson as excess:
+        raise too_large(f"The body holds {excess}, which is the limit.") from None
     except RecursionError:
         raise InvalidRequest("The body is nested too deeply.") from None
     except _UNREADABLE as error:
         raise InvalidRequest(f"The body must be a JSON object. {error}.") from error
+
+
+def too_large(message: str, param: str | None = None) -> InvalidRequest:
+    return InvalidRequest(message, param=param, status=413, code="request_too_large")
 
 
 def validate(value: object, shape: type[T], at: str = "") -> T:
@@ -57,24 +78,31 @@ def required(value: T | None, param: str) -> T:
     return value
 
 
-def read_upstream(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
-    """A provider's body or frame."""
+def read_upstream(data: bytes, decoder: msgspec.json.Decoder[T], *, is_vectors: bool = False) -> T:
+    """A provider's body or frame. Vectors are read one at a time, so their numbers are free."""
     try:
+        if len(data) > LARGE_BYTES:
+            check_values([data], MAX_ANSWER_VALUES, counts_numbers=not is_vectors)
         return decoder.decode(data)
+    except TooMuchJson as excess:
+        raise unreadable(f"It holds {excess}, which is the limit") from None
     except _UNREADABLE as error:
         looks_like_html = data.lstrip().startswith(b"<")
-        cause = "It is HTML: check the base URL" if looks_like_html else error
-        raise UpstreamError(
-            f"The answer could not be read. {cause}.", code="upstream_bad_response"
-        ) from error
+        cause = "It is HTML: check the base URL" if looks_like_html else str(error)
+        raise unreadable(cause) from error
 
 
-def arguments_of(call: ToolCall) -> Json:
-    """A past call's arguments, for formats whose history must hold an object."""
-    try:
-        return _decode_object(call.arguments or "{}")
-    except _UNREADABLE:
-        return {"invalid_arguments": call.arguments}
+def unreadable(cause: str) -> UpstreamError:
+    return UpstreamError(f"The answer could not be read. {cause}.", code="upstream_bad_response")
+
+
+def arguments_of(call: ToolCall) -> Json | msgspec.Raw:
+    """A call's arguments as an object. They are checked, but their values are never built."""
+    with suppress(*_UNREADABLE):
+        compact = msgspec.json.format((call.arguments or "{}").encode(), indent=-1)
+        if compact.startswith(b"{"):
+            return msgspec.Raw(compact)
+    return {"invalid_arguments": call.arguments}
 
 
 def present(**fields: Any) -> Json:

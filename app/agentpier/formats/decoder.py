@@ -50,7 +50,7 @@ class CallNumbering:
         self._choice = choice
         self._ids: set[str] = set()
         self._indexes: dict[Hashable, int] = {}
-        self._empty: list[int] = []
+        self._empty: set[int] = set()
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -65,7 +65,7 @@ class CallNumbering:
             id = f"call_{secrets.token_hex(12)}"
         index = self._indexes[key] = len(self._ids)
         self._ids.add(id)
-        self._empty.append(index)
+        self._empty.add(index)
         return CallStart(index, id, name, self._choice, native)
 
     def extend(self, key: Hashable, arguments: str) -> CallDelta:
@@ -83,6 +83,6 @@ class CallNumbering:
         """End the choice. A call without arguments gets `{}`, unless it was cut off."""
         if reason not in ("stop", "tool_calls"):
             return [Finish(reason, self._choice, native)]
-        parts: list[Part] = [CallDelta(index, "{}", self._choice) for index in self._empty]
+        parts: list[Part] = [CallDelta(index, "{}", self._choice) for index in sorted(self._empty)]
         parts.append(Finish("tool_calls" if self._ids else "stop", self._choice, native))
         return parts

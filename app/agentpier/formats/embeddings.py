@@ -95,7 +95,7 @@ def encode_request(request: EmbeddingRequest, model: str) -> Json:
 
 
 def decode_answer(body: bytes) -> Embeddings:
-    answer = read_upstream(body, _ANSWER)
+    answer = read_upstream(body, _ANSWER, is_vectors=True)
     items = (read_upstream(bytes(raw), _ITEM) for raw in answer.data)
     placed = [(i.index, v if isinstance(v := i.embedding, bytes) else pack(v)) for i in items]
     vectors = [vector for _, vector in sorted(placed, key=lambda pair: pair[0])]

@@ -8,6 +8,7 @@ import msgspec
 
 from agentpier.core.errors import UpstreamAuthError, UpstreamError
 
+LONGEST_ERROR = 1024 * 1024
 _CODE = re.compile(r"[a-z][a-z_]{2,63}")
 # What web frameworks say of a path that they lack, as opposed to a model.
 _NO_ROUTE = re.compile(
@@ -58,7 +59,8 @@ def upstream_error(status: int | None, payload: Any) -> UpstreamError:
 
 def _decode(body: bytes) -> Any:
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        return msgspec.json.decode(body)
+        if len(body) <= LONGEST_ERROR:
+            return msgspec.json.decode(body)
     if body.lstrip().startswith(b"<"):
         return "It answered with an HTML page. If that persists, check the base URL."
-    return body.decode(errors="replace").strip()
+    return body[:LONGEST_ERROR].decode(errors="replace").strip()

@@ -15,6 +15,7 @@ from agentpier.formats.anthropic.strict import strict_schema
 from agentpier.formats.chat import client_request as chat_dialect
 from agentpier.formats.history import repair
 from agentpier.providers.catalogue import entry
+from tests.support.as_sent import as_sent
 from tests.support.fake_anthropic import FIELDS, FakeAnthropic
 
 MODELS = st.sampled_from(["haiku-4-5", "sonnet-4-6", "opus-4-8", "haiku-5-5", "sonnet-5-5"])
@@ -47,7 +48,7 @@ def translated(dialect, body, model):
     request.messages = repair(request.messages, "anthropic")
     before = deepcopy(request)
     name = f"claude-{model}"
-    sent = encode_request(request, ModelInfo(name, entry(name)), set())
+    sent = as_sent(encode_request(request, ModelInfo(name, entry(name)), set()))
     assert request == before, "a retry or a fallback needs the request as it was"
     return sent
 

@@ -10,6 +10,7 @@ from agentpier.core.messages import Message, Reasoning, Text, fields_of
 from agentpier.core.parts import Usage
 from agentpier.formats.gemini.contents import encode_contents
 from agentpier.formats.gemini.provider_answer import GeminiDecoder
+from tests.support.as_sent import as_sent
 from tests.support.decoding import decode
 from tests.support.garbage import damaged
 from tests.support.outside import recording, recordings
@@ -51,7 +52,9 @@ def answer(*chunks):
 
 
 def sent_back(message):
-    return encode_contents([Message("user", [Text("Hi")]), message])["contents"][1]["parts"]
+    return as_sent(encode_contents([Message("user", [Text("Hi")]), message]))["contents"][1][
+        "parts"
+    ]
 
 
 def test_no_recording_is_left_out():

@@ -24,6 +24,7 @@ from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
 from agentpier.formats.gemini.provider_request import encode_request
 from agentpier.formats.history import repair
 from agentpier.providers.catalogue import listed
+from tests.support.as_sent import as_sent
 from tests.support.fake_gemini import UNSIGNED, FakeGemini
 
 HI = Message("user", [Text("Hi")])
@@ -42,7 +43,7 @@ TOOLS = [Tool("look", "Looks.", SCHEMA)]
 
 def encoded(messages=(HI,), model="gemini-2.5-flash", **fields):
     request, dropped = Request(messages=repair(list(messages), "google"), **fields), set()
-    body = encode_request(request, ModelInfo(model, listed("gemini", model)), dropped)
+    body = as_sent(encode_request(request, ModelInfo(model, listed("gemini", model)), dropped))
     FakeGemini(key=None).check(make_mocked_request("POST", "/", match_info={"model": model}), body)
     return body, dropped
 

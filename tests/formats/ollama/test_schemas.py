@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.request import JsonFormat, Request, Tool
-from agentpier.formats.ollama.schemas import for_grammar, for_prompt
-from agentpier.formats.ollama.tools import encode_format
+from agentpier.formats.ollama.schemas import PromptSchemas, for_grammar
+from agentpier.formats.ollama.tools import encode_format, encode_tools
 
 PLACE = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TRIP = {
@@ -21,7 +21,7 @@ TRIP = {
 def test_what_ollama_would_hide_from_the_model_is_spelled_out():
     more = {"kind": {"oneOf": [{"const": "a"}, {"allOf": [{"$ref": "#/$defs/Place"}]}]}, "x": True}
     schema = TRIP | {"properties": TRIP["properties"] | more}
-    assert for_prompt(schema)["properties"] == {
+    assert PromptSchemas().spell(schema)["properties"] == {
         "to": PLACE | {"description": "Where."},
         "kind": {"anyOf": [{"enum": ["a"]}, PLACE]},
         "x": {},
@@ -31,13 +31,13 @@ def test_what_ollama_would_hide_from_the_model_is_spelled_out():
 def test_a_recursive_schema_stops_at_the_cycle():
     node = {"properties": {"next": {"$ref": "#/$defs/Node"}}}
     schema = {"$ref": "#/$defs/Node", "$defs": {"Node": node}}
-    assert for_prompt(schema) == {"properties": {"next": {"type": "object"}}}
+    assert PromptSchemas().spell(schema) == {"properties": {"next": {"type": "object"}}}
 
 
 def test_references_that_multiply_are_refused():
     levels = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 9} for n in range(20)}
     with pytest.raises(InvalidRequest, match="Simplify"):
-        for_prompt({"$ref": "#/$defs/0", "$defs": levels})
+        PromptSchemas().spell({"$ref": "#/$defs/0", "$defs": levels})
 
 
 def test_keywords_that_crash_ollama_are_left_out_and_named():
@@ -71,6 +71,17 @@ VALUES = st.recursive(
 @given(st.dictionaries(KEYS, VALUES))
 def test_any_schema_is_rewritten_without_changing_the_callers_copy(schema):
     before = copy.deepcopy(schema)
-    assert "$ref" not in for_prompt(schema)
+    assert "$ref" not in PromptSchemas().spell(schema)
     assert for_grammar(schema, "#", set()).get("maxItems") != 5000
     assert schema == before
+
+
+@pytest.mark.parametrize(
+    ("target", "limit"),
+    [({"description": "x" * 20_000}, "8 MB"), ({"anyOf": [{}] * 600}, "250,000 keywords")],
+)
+def test_all_the_tools_of_a_request_share_one_allowance(target, limit):
+    tool = Tool("f", parameters={"anyOf": [{"$ref": "#/$defs/a"}] * 10, "$defs": {"a": target}})
+    assert encode_tools([tool])[0]["function"]["parameters"] == {"anyOf": [target] * 10}
+    with pytest.raises(InvalidRequest, match=limit):
+        encode_tools([tool] * 50)

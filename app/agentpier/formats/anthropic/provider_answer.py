@@ -9,7 +9,7 @@ from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json, Native, ToolCall
 from agentpier.core.parts import BlockEnd, OpaquePart, Part, ReasoningDelta, TextDelta, Usage
 from agentpier.formats.anthropic.names import ERROR_TYPES, FINISH_REASONS, FORMAT
-from agentpier.formats.codec import arguments_of, encode, present, read_upstream
+from agentpier.formats.codec import arguments_of, encode, present, read_upstream, unreadable
 from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
 
@@ -148,7 +148,7 @@ class AnthropicDecoder(Decoder):
             parts.append(ReasoningDelta(content.thinking))
         elif content.type == "tool_use":
             if not content.name:
-                raise _malformed("A tool call has no name")
+                raise unreadable("A tool call has no name")
             # A direct call is the default. Keeping that would have every such turn stored.
             default = ("caller",) if fields.get("caller") == {"type": "direct"} else ()
             native = _rest(fields, "id", "name", "input", *default)
@@ -156,7 +156,7 @@ class AnthropicDecoder(Decoder):
 
     def _extend(self, index: int, fields: Json, parts: list[Part]) -> None:
         if (block := self._open.get(index)) is None:
-            raise _malformed("A delta arrived for a block that is not open")
+            raise unreadable("A delta arrived for a block that is not open")
         delta = _read(fields, _Content)
         if delta.text:
             block.has_text = True
@@ -192,10 +192,11 @@ class AnthropicDecoder(Decoder):
                     parts.append(self._calls.extend(index, encode(fields["input"]).decode()))
             case str():
                 if block.fragments:
-                    fields["input"] = arguments_of(ToolCall("", "", "".join(block.fragments)))
+                    arguments = arguments_of(ToolCall("", "", "".join(block.fragments)))
+                    fields["input"] = read_upstream(encode(arguments), _OBJECT)
                 parts.append(OpaquePart(Native(FORMAT, fields)))
             case _:
-                raise _malformed("A block has no type")
+                raise unreadable("A block has no type")
 
     def _count(self, fields: Json | None, parts: list[Part]) -> None:
         if not fields:
@@ -223,7 +224,7 @@ def _read(fields: Json, shape: type[T]) -> T:
     try:
         return msgspec.convert(fields, shape)
     except msgspec.ValidationError as error:
-        raise _malformed(str(error)) from error
+        raise unreadable(str(error)) from error
 
 
 def _rest(fields: Json, *known: str) -> Native | None:
@@ -234,7 +235,3 @@ def _rest(fields: Json, *known: str) -> Native | None:
 def _failure(error: Any) -> UpstreamError:
     kind = error.get("type") if isinstance(error, dict) else None
     return upstream_error(_STATUSES.get(str(kind)), error)
-
-
-def _malformed(cause: str) -> UpstreamError:
-    return UpstreamError(f"The answer could not be read. {cause}.", code="upstream_bad_response")

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from agentpier.core.errors import UpstreamAuthError, UpstreamError
-from agentpier.formats.failures import upstream_error
+from agentpier.formats.failures import LONGEST_ERROR, upstream_error
 
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)s")
 
@@ -38,7 +38,7 @@ def gemini_error(status: int | None, body: bytes) -> UpstreamError:
 
 def _details(body: bytes) -> list[_Detail]:
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError, IndexError):
-        decoded = msgspec.json.decode(body, type=_Envelope | list[_Envelope])
+        decoded = msgspec.json.decode(body[:LONGEST_ERROR], type=_Envelope | list[_Envelope])
         envelope: _Envelope = decoded[0] if isinstance(decoded, list) else decoded
         return envelope.error.details
     return []

@@ -34,7 +34,7 @@ def encode_request(request: EmbeddingRequest, model: str) -> Json:
 
 
 def decode_answer(body: bytes, dimensions: int | None) -> Embeddings:
-    answer = read_upstream(body, _ANSWER)
+    answer = read_upstream(body, _ANSWER, is_vectors=True)
     vectors = [pack(read_upstream(bytes(raw), _VECTOR)) for raw in answer.embeddings]
     # Asked for more than the model has, Ollama gives what it has.
     if dimensions and vectors and (most := len(vectors[0]) // 4) < dimensions:

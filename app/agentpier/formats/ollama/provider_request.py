@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from agentpier.core.errors import InvalidRequest, Unsupported
+from agentpier.core.memo import remembered
 from agentpier.core.messages import (
     Image,
     Json,
@@ -23,7 +24,7 @@ from agentpier.core.request import Request
 from agentpier.formats.codec import arguments_of, present
 from agentpier.formats.history import attachments_of
 from agentpier.formats.media import split_data_url
-from agentpier.formats.ollama.tools import encode_format, encode_tool, offered
+from agentpier.formats.ollama.tools import encode_format, encode_tools, offered
 from agentpier.formats.options import forwarded, with_defaults
 
 FORMAT = "ollama"
@@ -48,7 +49,7 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
         raise Unsupported("Ollama gives one choice at a time: leave out `n`.", param="n")
     if "" in params.get("stop", ()):  # Ollama would find it before the first token.
         params = params | {"stop": [stop for stop in params["stop"] if stop]}
-    tools = [encode_tool(tool) for tool in offered(request)]
+    tools = remembered(request.memo, encode_tools, offered(request))
     dropped |= params.keys() & {"logit_bias", "verbosity"}
     if tools and params.get("parallel_tool_calls") is False:
         dropped.add("parallel_tool_calls")

@@ -5,8 +5,10 @@ from typing import Any
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Json
+from agentpier.formats.codec import encode, too_large
 
-_MAX_NODES = 20_000
+_MAX_KEYWORDS = 250_000
+_MAX_COPIED_BYTES = 8 * 1024 * 1024
 _MAX_DEPTH = 64
 _MAX_REPEATS = 1000
 _REPEATS = ("minLength", "maxLength", "minItems", "maxItems")
@@ -15,33 +17,48 @@ _NAMED_SCHEMAS = ("properties", *_DEFINITIONS)
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 
 
-def for_prompt(root: Json) -> Json:
-    """Ollama shows a model `{}` for `$ref`, `oneOf`, `allOf` and `const`, so spell them out."""
-    nodes = 0
+class PromptSchemas:
+    """Ollama shows a model `{}` for `$ref`, `oneOf`, `allOf` and `const`, so spell them out.
 
-    def spell(schema: Any, depth: int, inside: frozenset[str]) -> Any:
-        nonlocal nodes
-        nodes += 1
-        _check_size(depth, nodes)
+    References multiply what they point to, so the schemas of one request share one allowance.
+    """
+
+    def __init__(self) -> None:
+        self._keywords = self._copied_bytes = 0
+        self._root: Json = {}
+
+    def spell(self, root: Json) -> Json:
+        self._root = root
+        return self._spell(root, 0, ("#",))
+
+    def _spell(self, schema: Any, depth: int, inside: tuple[str, ...]) -> Json:
+        _check_depth(depth)
         if not isinstance(schema, dict):
-            return {}  # Ollama refuses `true` as the schema of a property.
+            schema = {}  # Ollama refuses `true` as the schema of a property.
+        self._keywords += len(schema) or 1
+        if self._keywords > _MAX_KEYWORDS:
+            raise _too_much(f"{_MAX_KEYWORDS:,} keywords")
         own = {key: value for key, value in schema.items() if key not in _DEFINITIONS}
         if isinstance(ref := own.pop("$ref", None), str):
-            target = {"type": "object"} if ref in inside else _follow(root, ref)
-            return spell(target | own, depth + 1, inside | {ref})
+            target = {"type": "object"} if ref in inside else self._copy_of(ref)
+            return self._spell(target | own, depth + 1, (*inside, ref))
         match own.get("allOf"):
             case [dict(only)]:
                 del own["allOf"]
-                return spell(only | own, depth + 1, inside)
+                return self._spell(only | own, depth + 1, inside)
         if "oneOf" in own:
             own["anyOf"] = own.pop("oneOf")
         if "const" in own:
             own["enum"] = [own.pop("const")]
         own.pop("additionalProperties", None)
-        return _each_child(own, lambda child: spell(child, depth + 1, inside))
+        return _each_child(own, lambda child: self._spell(child, depth + 1, inside))
 
-    spelled: Json = spell(root, 0, frozenset({"#"}))
-    return spelled
+    def _copy_of(self, ref: str) -> Json:
+        target = _follow(self._root, ref)
+        self._copied_bytes += len(encode(target))
+        if self._copied_bytes > _MAX_COPIED_BYTES:
+            raise _too_much(f"{_MAX_COPIED_BYTES >> 20} MB")
+        return target
 
 
 def for_grammar(schema: Any, at: str, left_out: set[str], depth: int = 0) -> Any:
@@ -50,7 +67,7 @@ def for_grammar(schema: Any, at: str, left_out: set[str], depth: int = 0) -> Any
     A pattern such as `^\\d+$`, or a bound in the thousands, crashes the process that runs the
     model (Ollama 0.24), so these keywords are removed and added to `left_out`.
     """
-    _check_size(depth)
+    _check_depth(depth)
     if not isinstance(schema, dict):
         return {} if schema is True else schema  # They mean the same, but Ollama refuses `true`.
     unsafe = {k for k in _REPEATS if isinstance(n := schema.get(k), int) and n > _MAX_REPEATS}
@@ -74,17 +91,23 @@ def _each_child(schema: Json, change: Callable[[Any], Any]) -> Json:
 
 def _follow(root: Json, ref: str) -> Json:
     node: Any = root if ref.startswith("#/") else None
-    for step in ref.split("/")[1:]:
-        if isinstance(node, list):
-            node = {str(index): item for index, item in enumerate(node)}
+    for step in ref.split("/", _MAX_DEPTH * 2)[1:]:
         name = step.replace("~1", "/").replace("~0", "~")
-        node = node.get(name) if isinstance(node, dict) else None
+        try:
+            node = node[int(name) if isinstance(node, list) else name]
+        except (LookupError, TypeError, ValueError):
+            return {}
     return node if isinstance(node, dict) else {}
 
 
-def _check_size(depth: int, nodes: int = 0) -> None:
-    if depth > _MAX_DEPTH or nodes > _MAX_NODES:
-        raise InvalidRequest(
-            f"A JSON schema is over {_MAX_DEPTH} levels deep, or has over {_MAX_NODES} parts "
-            "with its references written out. Simplify it."
-        )
+def _check_depth(depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise InvalidRequest(f"A JSON schema is over {_MAX_DEPTH} levels deep. Simplify it.")
+
+
+def _too_much(limit: str) -> InvalidRequest:
+    return too_large(
+        f"With their references written out, as this provider needs them, the tools' schemas "
+        f"pass the limit of {limit}. Simplify them, or send fewer tools.",
+        param="tools",
+    )

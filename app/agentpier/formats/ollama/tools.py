@@ -13,7 +13,7 @@ from msgspec import Struct
 from agentpier.core.messages import Json
 from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.codec import present
-from agentpier.formats.ollama.schemas import for_grammar, for_prompt
+from agentpier.formats.ollama.schemas import PromptSchemas, for_grammar
 
 _NO_ARGUMENTS: Json = {"type": "object", "properties": {}}
 
@@ -34,10 +34,13 @@ def demands_call(request: Request) -> bool:
     return bool(request.tools) and request.tool_choice not in (None, "auto", "none")
 
 
-def encode_tool(tool: Tool) -> Json:
-    parameters = for_prompt(tool.parameters or _NO_ARGUMENTS)
-    function = present(name=tool.name, description=tool.description, parameters=parameters)
-    return {"type": "function", "function": function}
+def encode_tools(tools: list[Tool]) -> list[Json]:
+    schemas, entries = PromptSchemas(), []
+    for tool in tools:
+        parameters = schemas.spell(tool.parameters or _NO_ARGUMENTS)
+        function = present(name=tool.name, description=tool.description, parameters=parameters)
+        entries.append({"type": "function", "function": function})
+    return entries
 
 
 def encode_format(request: Request, dropped: set[str]) -> Json | str | None:

@@ -31,7 +31,7 @@ class InputItem(Struct, omit_defaults=True):
     id: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | list[InputPart] | None = None
-    phase: str | None = None
+    phase: Annotated[str, Meta(max_length=64)] | None = None
     call_id: Annotated[str, Meta(min_length=1)] | None = None
     name: Name | None = None
     arguments: str | None = None
