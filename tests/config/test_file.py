@@ -32,6 +32,13 @@ def test_variables_expand_as_text_and_never_as_structure(read):
     )
 
 
+@pytest.mark.parametrize(("variables", "first"), [({}, "data/ann"), ({"DIR": "set"}, "set")])
+def test_caller_is_left_for_each_key_to_fill_in(read, variables, first):
+    words = "['${DIR:-data/${caller}}', '${caller:-nobody}', '$${caller}']"
+    config = read(f"mcpServers: {{m: {{command: x, args: {words}}}}}", **variables).config
+    assert config.mcp_servers["m"].for_key("ann").args == (first, "ann", "${caller}")
+
+
 def test_the_process_wins_over_dotenv_and_an_empty_variable_is_unset(read):
     settings = read("AP_PORT=1\nAP_MODEL=a", ".env", AP_PORT="2", AP_MODEL="").settings
     assert (settings.port, settings.model) == (2, "a")
@@ -40,6 +47,9 @@ def test_the_process_wins_over_dotenv_and_an_empty_variable_is_unset(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("mcp_servers: {m: {command: x, scope: all}}", "m.scope: Input should be 'key', 'user'"),
+        ("mcp_servers: {m: {command: x, cwd: '${caller}', scope: shared}}", "m: with `scope: sh"),
+        ("profiles: {p: {description: '${caller}'}}", "names a key only under `mcp_servers`"),
         ("profils: {}", "agentpier.yaml: unknown key `profils`; did you mean `profiles`"),
         (
             "profiles: {p: {max_turns: many}}",

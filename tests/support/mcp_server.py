@@ -73,9 +73,17 @@ class Tools:
         self._added = []
         self._http_fault = None
         self._forgotten = {}
+        self._notes = {}
 
     async def echo(self, context, text: str = ""):
         return text
+
+    async def note(self, context, text: str = ""):
+        """Add to the notes of this process or HTTP session, and return them all."""
+        headers = context.request.headers if context.request else {}
+        notes = self._notes.setdefault(headers.get("mcp-session-id"), [])
+        notes += [text.format(**headers)] if text else []
+        return " ".join(notes)
 
     async def picture(self, context):
         image = {"type": "image", "data": PNG, "mimeType": "image/png"}

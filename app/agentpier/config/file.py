@@ -11,12 +11,12 @@ from pydantic_core import ErrorDetails
 from yaml.composer import Composer
 
 from agentpier.config.environment import Environment, read_text
-from agentpier.config.schema import Config
+from agentpier.config.schema import Config, spelling
 from agentpier.core.errors import ConfigError
 
 DEFAULT_PATHS = (Path("agentpier.yaml"), Path("config/agentpier.yaml"))
 
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-((?:\$\{caller\}|[^}])*))?\}")
 _FREE_FORM = ("params", "options", "capabilities")
 _BY_CALLER = ("mcpservers", "workspace")
 _SLIPS = (
@@ -106,7 +106,7 @@ def _keep_as_text(root: yaml.Node, free_form: Collection[str]) -> None:
         seen.add(id(node))
         if isinstance(node, yaml.MappingNode):
             for key, value in node.value:
-                name = re.sub(r"[-_\s]", "", key.value).lower() if key.id == "scalar" else None
+                name = spelling(key.value) if key.id == "scalar" else None
                 waiting += [(key, _GUESSED), (value, _NOT_IN_JSON if name in free_form else tags)]
         elif isinstance(node, yaml.SequenceNode):
             waiting += [(item, tags) for item in node.value]
@@ -149,10 +149,16 @@ def _expand(value: Any, environment: Environment, path: Path, keys: tuple[str, .
 
     def substitute(match: re.Match[str]) -> str:
         is_escaped, name, default = match.groups()
-        if name == "caller" and keys and re.sub(r"[-_\s]", "", keys[0]).lower() in _BY_CALLER:
-            return match[0]  # Each run fills it in: see `config/caller.py`.
+        if name == "caller" and keys and spelling(keys[0]) in _BY_CALLER:
+            # Each run fills it in: see `config/caller.py`. Every run has a caller.
+            return f"${is_escaped}{{caller}}"
         if is_escaped:
             return match[0][1:]
+        if name == "caller":
+            raise ConfigError(
+                f"{path}: {'.'.join(keys)}: ${{caller}} names a key only under `mcp_servers` and "
+                "in `workspace`. Write $${caller} for text."
+            )
         if (found := environment.get(name, default)) is None:
             state = "empty, which counts as unset" if environment.is_empty(name) else "not set"
             raise ConfigError(

@@ -20,6 +20,8 @@ from pydantic import (
     model_validator,
 )
 
+from agentpier.config.caller import for_caller, names_caller
+
 
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
@@ -55,13 +57,13 @@ def _check_regex(pattern: str) -> str:
     return pattern
 
 
-def _spelling(name: object) -> str:
+def spelling(name: object) -> str:
     return re.sub(r"[-_\s]", "", str(name)).lower()
 
 
 @cache
 def _spellings(section: type[BaseModel]) -> dict[str, str]:
-    return {_spelling(name): name for name in section.model_fields}
+    return {spelling(name): name for name in section.model_fields}
 
 
 AnyCase = BeforeValidator(_lower)
@@ -96,7 +98,7 @@ class Section(BaseModel):
         known = _spellings(cls)
         matched: dict[str, Any] = {}
         for key, value in data.items():
-            name = known.get(_spelling(key))
+            name = known.get(spelling(key))
             if name is None:
                 nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0.5)
                 hint = f"did you mean `{nearest[0]}`?" if nearest else None
@@ -138,12 +140,40 @@ class McpServerConfig(Section):
     type: Annotated[Literal["stdio", "http", "streamable-http"], AnyCase] | None = None
     disabled: bool = False
     startup_timeout: Seconds = 60
+    scope: Annotated[Literal["key", "user", "conversation", "shared"], AnyCase] = "key"
+    """Who shares an instance, which is one process or one HTTP session."""
+    idle_timeout: Seconds = 3600
+    max_instances: Count | None = None
+    max_instances_per_key: Count | None = None
 
     @model_validator(mode="after")
     def _check_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either `command` or `url`")
         return self
+
+    @model_validator(mode="after")
+    def _check_scope(self) -> Self:
+        texts = [self.command, self.url, self.cwd, *self.args]
+        texts += [*self.env.values(), *self.headers.values()]
+        if self.scope == "shared" and any(names_caller(str(text)) for text in texts):
+            raise ValueError(
+                "with `scope: shared` all keys use one server, so `${caller}` names nobody; "
+                "take out one of the two"
+            )
+        return self
+
+    def for_key(self, name: str) -> Self:
+        """These settings, with a key's name in place of `${caller}`."""
+        filled = {
+            "command": self.command and for_caller(self.command, name),
+            "args": tuple(for_caller(argument, name) for argument in self.args),
+            "env": {key: for_caller(value, name) for key, value in self.env.items()},
+            "cwd": Path(for_caller(str(self.cwd), name)),
+            "url": self.url and for_caller(self.url, name),
+            "headers": {key: for_caller(value, name) for key, value in self.headers.items()},
+        }
+        return self.model_copy(update=filled)
 
 
 class InlineSkill(Section):

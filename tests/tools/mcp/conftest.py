@@ -1,7 +1,7 @@
 import pytest
 
 from agentpier.config.schema import McpServerConfig
-from agentpier.tools.mcp import stdio
+from agentpier.tools.mcp import stdio, toolset
 from agentpier.tools.mcp.pool import McpPool
 from tests.support.mcp_server import ScriptedServer
 from tests.support.outside import clean_environment
@@ -15,9 +15,16 @@ async def server(tmp_path):
 
 
 @pytest.fixture
-async def pool(server, monkeypatch):
+def running():
+    """The ids of the runs that the pool takes to be under way."""
+    return set()
+
+
+@pytest.fixture
+async def pool(server, running, monkeypatch):
     monkeypatch.setattr(stdio, "GRACE_SECONDS", 0.5)
-    pool = McpPool()
+    monkeypatch.setattr(toolset, "SWEEP_SECONDS", 0.02)
+    pool = McpPool(running)
     yield pool
     await pool.aclose()
 

@@ -145,7 +145,7 @@ async def test_a_malformed_answer_fails_at_once(connect):
 
 
 async def test_after_a_hung_start_requests_do_not_wait_for_the_whole_next_one(connect, monkeypatch):
-    monkeypatch.setattr("agentpier.tools.mcp.toolset._SHORT_WAIT_SECONDS", 0)
+    monkeypatch.setattr("agentpier.tools.mcp.instance._SHORT_WAIT_SECONDS", 0)
     toolset = connect(shell("echo Loading >&2; cat >/dev/null", startup_timeout=1))
     await until(lambda: toolset.status()["status"] == "down")
     await until(lambda: toolset.status()["status"] == "connecting")

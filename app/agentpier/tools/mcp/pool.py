@@ -1,8 +1,8 @@
-"""The process's MCP connections, which outlive the runtimes that use them."""
+"""The process's MCP servers, which outlive the runtimes that use them."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from agentpier.config.schema import McpServerConfig
 from agentpier.tools.mcp.secrets import inheritable
@@ -10,23 +10,37 @@ from agentpier.tools.mcp.toolset import McpToolset
 
 __all__ = ["McpPool", "McpToolset"]
 
+_LIMITS = {"idle_timeout", "max_instances", "max_instances_per_key"}
+"""Changing only these restarts nothing, so that raising a limit costs nobody their state."""
+
 
 class McpPool:
-    def __init__(self) -> None:
+    def __init__(self, running: Container[str] = ()) -> None:
+        """`running` holds the ids of the runs under way, whose instances are never idle."""
+        self._running = running
         self._holders: Counter[McpToolset] = Counter()
         self._closing: set[McpToolset] = set()
 
     def acquire(
         self, name: str, config: McpServerConfig, environment: Mapping[str, str]
     ) -> McpToolset:
-        """Share the server's connection, or start one in the background. Call it on the loop."""
-        wanted = (name, config, inheritable(environment) if config.command else {})
+        """Share the server's toolset, or start one in the background. Call it on the loop."""
+        inherited = inheritable(environment) if config.command else {}
         same = (
-            held for held in self._holders if (held.name, held.config, held.inherited) == wanted
+            held
+            for held in self._holders
+            if (held.name, held.inherited) == (name, inherited)
+            and held.config.model_dump(exclude=_LIMITS) == config.model_dump(exclude=_LIMITS)
         )
-        toolset = next(same, None) or McpToolset(*wanted)
+        toolset = next(same, None) or McpToolset(name, config, inherited, self._running)
+        toolset.config = config
         self._holders[toolset] += 1
         return toolset
+
+    def forget(self, key_names: Container[str]) -> None:
+        """End the instances of revoked keys, so that a new key of the same name starts afresh."""
+        for toolset in self._holders:
+            toolset.forget(key_names)
 
     async def release(self, toolset: McpToolset) -> None:
         """Let go of one `acquire`. The last holder waits until the server has stopped."""

@@ -8,7 +8,6 @@ import asyncio
 import json
 import os
 import signal
-import sys
 from asyncio.subprocess import SubprocessStreamProtocol
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -223,8 +222,6 @@ async def _stop(process: asyncio.SubprocessTransport, pipes: _Pipes) -> None:
 
 def _signal_group(process: asyncio.SubprocessTransport, number: int) -> bool:
     """Whether any process was left to receive it."""
-    if sys.platform == "win32":
-        return False  # No process groups: closing the transport ends the child alone.
     try:
         os.killpg(process.get_pid(), number)
     except (ProcessLookupError, PermissionError):  # macOS gives the latter for zombies.

@@ -1,174 +1,173 @@
-"""One MCP server as a toolset: it keeps a connection up, and says why when it cannot."""
+"""One MCP server as a toolset: each key, user or conversation gets an instance of its own."""
 
 import asyncio
 import contextvars
-import importlib
 import logging
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 
 from agentpier.config.schema import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
-from agentpier.core.request import Tool
-from agentpier.tools.mcp.transport import NotRun
+from agentpier.core.request import ADMIN, Tool
+from agentpier.tools.mcp.instance import Instance
+from agentpier.tools.mcp.sharing import EVERYONE, Lease, Owner, make_room, owner_of
 from agentpier.tools.toolset import ToolContext, ToolError
-
-if TYPE_CHECKING:
-    from agentpier.tools.mcp.connection import Connection
 
 logger = logging.getLogger(__name__)
 
-FIRST_DELAY_SECONDS = 0.5
-"""The first wait of the backoff, and the soonest that a request can repeat a failed attempt."""
-_LONGEST_DELAY_SECONDS = 30.0
-_STABLE_SECONDS = 10.0
-_SHORT_WAIT_SECONDS = 2.0
-_CLOSED = "the gateway closed the connection"
+SWEEP_SECONDS = 1.0
+_BEST_FIRST = ("ready", "connecting", "down")
 
 
 class McpToolset:
-    def __init__(self, name: str, config: McpServerConfig, inherited: Mapping[str, str]) -> None:
+    """It starts with a spare instance, which shows whether the server works and what it offers.
+
+    The spare takes no call until the first run that needs an instance has made it its own.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        config: McpServerConfig,
+        inherited: Mapping[str, str],
+        running: Container[str],
+    ) -> None:
         self.name = name
         self.config = config
         self.inherited = inherited
-        self._status: Literal["connecting", "ready", "down"] = "connecting"
-        self._tools: Sequence[Tool] = ()
-        self._error = ""
-        self._connection: Connection | None = None
-        self._hung_at_start = False
-        self._retry_at = 0.0
-        self._closed = False
-        self._settled = asyncio.Event()
-        self._wanted = asyncio.Event()
-        # A context of its own, so that it keeps nothing of the request that happened to start it.
-        self._task = asyncio.create_task(
-            self._stay_connected(), name=f"mcp:{name}", context=contextvars.Context()
-        )
+        self._running = running
+        self._leases: dict[Owner, Lease] = {}
+        self._stopping: dict[Instance, str] = {}
+        """Instances whose processes have yet to exit, each with the name of its key."""
+        self._last_tools: Sequence[Tool] = ()
+        """What reports show while no instance runs."""
+        self._is_closed = False
+        self._spare: Lease | None = self._start(ADMIN.name)
+        self._sweeper = asyncio.create_task(self._sweep(), context=contextvars.Context())
 
     def status(self) -> Json:
+        """It is ready if any instance is, or if the last one was when it ended for being idle."""
+        instances, best = self._instances(), self._best_instance()
+        status = best.status if best else "ready"
+        errors = [instance.error for instance in instances if instance.error]
         return {
-            "status": self._status,
+            "status": status,
             "transport": "http" if self.config.url else "stdio",
-            "tools": len(self._tools) if self._status == "ready" else 0,
-            **({"error": self._error} if self._error else {}),
+            "tools": len(best.tools if best else self._last_tools) if status == "ready" else 0,
+            "scope": self.config.scope,
+            "instances": len(instances),
+            **({"error": errors[0]} if errors else {}),
         }
 
     async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
-        await self._connected()
-        return self._tools
+        if context is not None:
+            with self._lease_for(context) as instance:
+                return await instance.list_tools()
+        # A report starts no instance and keeps none alive.
+        while best := self._best_instance():
+            try:
+                return await best.list_tools()
+            except ToolsetUnavailable:
+                if best in self._instances():  # Otherwise it was only ended while we waited.
+                    raise
+        return self._last_tools
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         try:
-            for _ in range(2):
-                with suppress(NotRun):
-                    connection = await self._connected()
-                    return await connection.call(name, arguments, context)
-            raise self._unavailable(self._error)
+            with self._lease_for(context) as instance:
+                return await instance.call(name, arguments, context)
         except ToolsetUnavailable as error:
             raise ToolError(f"The tool did not run. {error.message}") from error
 
+    def forget(self, key_names: Container[str]) -> None:
+        self._end_where(lambda owner, _: owner != EVERYONE and owner.key in key_names)
+
     async def aclose(self) -> None:
         """Returns once no process of the server is left. Cancelling this does not stop that."""
-        self._closed = True
-        if self._connection is not None:
-            self._connection.end(_CLOSED)
-        self._settle("down", _CLOSED)
-        self._wanted.set()
-        await asyncio.shield(self._task)
+        self._is_closed = True
+        self._sweeper.cancel()
+        for instance in self._instances():
+            instance.close()
+        instances = [*self._instances(), *self._stopping]
+        await asyncio.wait([self._sweeper, *(instance.task for instance in instances)])
 
-    async def _connected(self) -> "Connection":
-        if self._status == "down" and not self._closed and time.monotonic() >= self._retry_at:
-            self._begin_attempt()
-            self._wanted.set()
-        if self._status == "connecting":
-            await self._wait_for_attempt()
-        if self._status != "ready" or self._connection is None:
-            raise self._unavailable(self._error)
-        return self._connection
+    def _instances(self) -> list[Instance]:
+        return [lease.instance for lease in (self._spare, *self._leases.values()) if lease]
 
-    async def _wait_for_attempt(self) -> None:
-        patience = self.config.startup_timeout
-        if self._hung_at_start:  # It will probably hang again, and every request with it.
-            patience = min(patience, _SHORT_WAIT_SECONDS)
-        try:
-            async with asyncio.timeout(patience):
-                await self._settled.wait()
-        except TimeoutError:
-            cause = f"it did not start within {self.config.startup_timeout:g} s"
-            if self._connection is not None:
-                cause = self._connection.explain(cause)
-            raise self._unavailable(self._error if self._hung_at_start else cause) from None
+    def _best_instance(self) -> Instance | None:
+        return min(self._instances(), key=lambda one: _BEST_FIRST.index(one.status), default=None)
 
-    def _unavailable(self, cause: str) -> ToolsetUnavailable:
-        check = (
-            "that it is running, and its `url` and `headers`"
-            if self.config.url
-            else "its `command`, `args`, `env` and `startup_timeout`"
+    def _lease_for(self, context: ToolContext) -> Lease:
+        owner = owner_of(context, self.config.scope)
+        if (lease := self._leases.get(owner)) is None:
+            lease = self._leases[owner] = self._new_lease(owner.key)
+        lease.keep_for(context.run_id)
+        return lease
+
+    def _new_lease(self, key: str) -> Lease:
+        if self._is_closed:
+            raise ToolsetUnavailable(f"The gateway has closed the MCP server `{self.name}`.")
+        # Waiting for these keeps a key's processes under its limit, and lets them free their locks.
+        after = [instance for instance, its_key in self._stopping.items() if its_key == key]
+        spare, self._spare = self._spare, None
+        if spare and self.config.for_key(key) == self.config.for_key(ADMIN.name):
+            return spare
+        if spare:
+            after.append(self._stop(spare, ADMIN.name))
+        elif loser := make_room(self.name, self.config, self._leases, key):
+            if loser.key != key and not loser.run_id:
+                logger.warning(
+                    "MCP server %s is at `max_instances`, so an idle instance of the key %s ends",
+                    self.name,
+                    loser.key,
+                )
+            after.append(self._stop(self._leases.pop(loser), loser.key))
+        return self._start(key, after)
+
+    def _start(self, key: str, after: Collection[Instance] = ()) -> Lease:
+        instance = Instance(
+            self.name, self.config, self.inherited, key_name=key, reuse=self._reuse, after=after
         )
-        return ToolsetUnavailable(
-            f"The MCP server `{self.name}` is unavailable: {cause}. "
-            f"Check {check} under `mcp_servers`; the gateway keeps trying to connect."
-        )
+        return Lease(instance, self._running)
 
-    async def _stay_connected(self) -> None:
-        try:
-            await asyncio.to_thread(importlib.import_module, "agentpier.tools.mcp.connection")
-        except ImportError as error:
-            self._closed = True
-            self._settle("down", f"the `mcp` package could not be loaded ({error})")
-        delay = FIRST_DELAY_SECONDS
-        while not self._closed:
-            self._begin_attempt()
-            self._wanted.clear()
-            connection = await self._connect(discover=True)
-            if connection.quit_on_discovery and not self._closed:
-                connection = await self._connect(discover=False)
-            if connection.ready_at and time.monotonic() - connection.ready_at > _STABLE_SECONDS:
-                delay = FIRST_DELAY_SECONDS
-            with suppress(TimeoutError):
-                async with asyncio.timeout(delay):
-                    await self._wanted.wait()
-            delay = min(2 * delay, _LONGEST_DELAY_SECONDS)
+    def _stop(self, lease: Lease, key: str) -> Instance:
+        instance = lease.instance
+        instance.close()
+        self._stopping[instance] = key
+        instance.task.add_done_callback(lambda _: self._stopping.pop(instance))
+        return instance
 
-    async def _connect(self, *, discover: bool) -> "Connection":
-        """Returns when the connection has ended and its child is reaped."""
-        from agentpier.tools.mcp.connection import Connection
+    def _reuse(self, tools: Sequence[Tool]) -> Sequence[Tool]:
+        """Equal lists are one object, so that a profile prepares them once for all keys."""
+        known = (self._last_tools, *(instance.tools for instance in self._instances()))
+        self._last_tools = next((same for same in known if same == tools), tools)
+        return self._last_tools
 
-        self._connection = connection = Connection(
-            self.config,
-            self.inherited,
-            discover=discover,
-            on_tools=self._on_tools,
-            on_end=self._on_end,
-        )
-        await connection.run()
-        return connection
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            self._end_where(self._is_idle)
+            # A spare that is down stays and keeps trying, so that reports see it recover.
+            spare = self._spare
+            if spare and spare.instance.status == "ready" and self._is_idle(EVERYONE, spare):
+                self._spare = None
+                self._stop(spare, ADMIN.name)
 
-    def _on_tools(self, tools: list[Tool]) -> None:
-        if tuple(tools) != self._tools:
-            self._tools = tuple(tools)
-        if self._status != "ready":
-            logger.info("MCP server %s is ready, with %d tools", self.name, len(tools))
-            self._hung_at_start = False
-            self._settle("ready", "")
+    def _is_idle(self, owner: Owner, lease: Lease) -> bool:
+        if lease.is_in_use() or self.config.scope == "shared":
+            lease.used_at = time.monotonic()
+            return False
+        return bool(owner.run_id) or time.monotonic() - lease.used_at >= self.config.idle_timeout
 
-    def _on_end(self, connection: "Connection") -> None:
-        if self._closed or connection.quit_on_discovery:
+    def _end_where(self, is_over: Callable[[Owner, Lease], bool]) -> None:
+        if self._is_closed:
             return
-        if connection.failure != self._error:
-            logger.warning("MCP server %s is down: %s", self.name, connection.failure)
-        self._hung_at_start = connection.timed_out
-        self._retry_at = 0 if connection.ready_at else time.monotonic() + FIRST_DELAY_SECONDS
-        self._settle("down", connection.failure)
-
-    def _begin_attempt(self) -> None:
-        if self._status == "down":
-            self._status = "connecting"
-            self._settled = asyncio.Event()
-
-    def _settle(self, status: Literal["ready", "down"], error: str) -> None:
-        self._status, self._error = status, error
-        self._settled.set()
+        was_ready = any(instance.status == "ready" for instance in self._instances())
+        ended = [
+            self._stop(self._leases.pop(owner), owner.key)
+            for owner, lease in [*self._leases.items()]
+            if is_over(owner, lease)
+        ]
+        if ended and not was_ready and not self._leases:
+            self._spare = self._start(ADMIN.name, ended)  # Reports must go on showing the fault.

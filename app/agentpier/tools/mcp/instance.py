@@ -1,0 +1,188 @@
+"""One process or session of an MCP server: it keeps a connection up, or says why it cannot."""
+
+import asyncio
+import contextvars
+import importlib
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal
+
+from agentpier.config.caller import names_caller
+from agentpier.config.schema import McpServerConfig
+from agentpier.core.errors import ToolsetUnavailable
+from agentpier.core.messages import Image, Json, Text
+from agentpier.core.request import Tool
+from agentpier.tools.mcp.transport import NotRun
+from agentpier.tools.toolset import ToolContext
+
+if TYPE_CHECKING:
+    from agentpier.tools.mcp.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+FIRST_DELAY_SECONDS = 0.5
+"""The first wait of the backoff, and the soonest that a request can repeat a failed attempt."""
+_LONGEST_DELAY_SECONDS = 30.0
+_STABLE_SECONDS = 10.0
+_SHORT_WAIT_SECONDS = 2.0
+_CLOSED = "the gateway closed the connection"
+
+
+class Instance:
+    def __init__(
+        self,
+        name: str,
+        config: McpServerConfig,
+        inherited: Mapping[str, str],
+        *,
+        key_name: str,
+        reuse: Callable[[Sequence[Tool]], Sequence[Tool]],
+        after: Collection["Instance"] = (),
+    ) -> None:
+        """It connects in the background, once the instances in `after` have stopped.
+
+        `reuse` swaps a list of tools for an equal one that is already in use, if there is one.
+        """
+        self.name = name
+        self.config = config.for_key(key_name)
+        self.status: Literal["connecting", "ready", "down"] = "connecting"
+        self.tools: Sequence[Tool] = ()
+        self.error = ""
+        self._inherited = inherited
+        self._reuse = reuse
+        self._has_own_cwd = names_caller(str(config.cwd))
+        self._connection: Connection | None = None
+        self._hung_at_start = False
+        self._retry_at = 0.0
+        self._closed = False
+        self._settled = asyncio.Event()
+        self._wanted = asyncio.Event()
+        # A context of its own, so that it keeps nothing of the request that happened to start it.
+        self.task: asyncio.Task[None] = asyncio.create_task(
+            self._stay_connected([earlier.task for earlier in after]),
+            name=f"mcp:{name}",
+            context=contextvars.Context(),
+        )
+        """Done once it is closed and no process of it is left."""
+
+    async def list_tools(self) -> Sequence[Tool]:
+        await self._connected()
+        return self.tools
+
+    async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
+        for _ in range(2):
+            with suppress(NotRun):
+                connection = await self._connected()
+                return await connection.call(name, arguments, context)
+        raise self._unavailable(self.error)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._connection is not None:
+            self._connection.end(_CLOSED)
+        self._settle("down", _CLOSED)
+        self._wanted.set()
+
+    async def _connected(self) -> "Connection":
+        if self.status == "down" and not self._closed and time.monotonic() >= self._retry_at:
+            self._begin_attempt()
+            self._wanted.set()
+        if self.status == "connecting":
+            await self._wait_for_attempt()
+        if self.status != "ready" or self._connection is None:
+            raise self._unavailable(self.error)
+        return self._connection
+
+    async def _wait_for_attempt(self) -> None:
+        patience = self.config.startup_timeout
+        if self._hung_at_start:  # It will probably hang again, and every request with it.
+            patience = min(patience, _SHORT_WAIT_SECONDS)
+        try:
+            async with asyncio.timeout(patience):
+                await self._settled.wait()
+        except TimeoutError:
+            cause = f"it did not start within {self.config.startup_timeout:g} s"
+            if self._connection is not None:
+                cause = self._connection.explain(cause)
+            raise self._unavailable(self.error if self._hung_at_start else cause) from None
+
+    def _unavailable(self, cause: str) -> ToolsetUnavailable:
+        check = (
+            "that it is running, and its `url` and `headers`"
+            if self.config.url
+            else "its `command`, `args`, `env` and `startup_timeout`"
+        )
+        return ToolsetUnavailable(
+            f"The MCP server `{self.name}` is unavailable: {cause}. "
+            f"Check {check} under `mcp_servers`; the gateway keeps trying to connect."
+        )
+
+    async def _stay_connected(self, earlier: list[asyncio.Task[None]]) -> None:
+        if earlier:
+            await asyncio.wait(earlier)
+        try:
+            await asyncio.to_thread(importlib.import_module, "agentpier.tools.mcp.connection")
+        except ImportError as error:
+            self._closed = True
+            self._settle("down", f"the `mcp` package could not be loaded ({error})")
+        delay = FIRST_DELAY_SECONDS
+        await self._make_cwd()
+        while not self._closed:
+            self._begin_attempt()
+            self._wanted.clear()
+            connection = await self._connect(discover=True)
+            if connection.quit_on_discovery and not self._closed:
+                connection = await self._connect(discover=False)
+            if connection.ready_at and time.monotonic() - connection.ready_at > _STABLE_SECONDS:
+                delay = FIRST_DELAY_SECONDS
+            with suppress(TimeoutError):
+                async with asyncio.timeout(delay):
+                    await self._wanted.wait()
+            delay = min(2 * delay, _LONGEST_DELAY_SECONDS)
+            await self._make_cwd()
+
+    async def _make_cwd(self) -> None:
+        if self._has_own_cwd and not self._closed:
+            with suppress(OSError, ValueError):  # Starting the server then fails, and says why.
+                await asyncio.to_thread(self.config.cwd.mkdir, parents=True, exist_ok=True)
+
+    async def _connect(self, *, discover: bool) -> "Connection":
+        """Returns when the connection has ended and its child is reaped."""
+        from agentpier.tools.mcp.connection import Connection
+
+        self._connection = connection = Connection(
+            self.config,
+            self._inherited,
+            discover=discover,
+            on_tools=self._on_tools,
+            on_end=self._on_end,
+        )
+        await connection.run()
+        return connection
+
+    def _on_tools(self, tools: list[Tool]) -> None:
+        self.tools = self._reuse(tuple(tools))
+        if self.status != "ready":
+            logger.info("MCP server %s is ready, with %d tools", self.name, len(tools))
+            self._hung_at_start = False
+            self._settle("ready", "")
+
+    def _on_end(self, connection: "Connection") -> None:
+        if self._closed or connection.quit_on_discovery:
+            return
+        if connection.failure != self.error:
+            logger.warning("MCP server %s is down: %s", self.name, connection.failure)
+        self._hung_at_start = connection.timed_out
+        self._retry_at = 0 if connection.ready_at else time.monotonic() + FIRST_DELAY_SECONDS
+        self._settle("down", connection.failure)
+
+    def _begin_attempt(self) -> None:
+        if self.status == "down":
+            self.status = "connecting"
+            self._settled = asyncio.Event()
+
+    def _settle(self, status: Literal["ready", "down"], error: str) -> None:
+        self.status, self.error = status, error
+        self._settled.set()
