@@ -1,62 +1,22 @@
 """Proxies, private authorities and wrong addresses, all on loopback."""
 
-import asyncio
 import base64
-import ssl
-from contextlib import suppress
 
 import pytest
-import trustme
 
 from tests.support.process import serving
+from tests.support.raw_server import private_tls
 from tests.support.targets import ONE_PER_WIRE, TARGETS
+from tests.support.tunnel import PASSWORD, tunnelling
 from tests.support.upstream import KEY, Failure, Raw, Reply
 
 PAGE = "<!doctype html><html><body>Welcome</body></html>"
-PASSWORD = "made-up-proxy-password"
-
-
-class Proxy:
-    """Tunnels CONNECT requests, to loopback only."""
-
-    def __init__(self):
-        self.heads = []
-        self.carried = bytearray()
-        self.refuses = False
-        self.tunnels = []
-
-    async def serve(self, reader, writer):
-        self.tunnels.append(asyncio.current_task())
-        self.heads.append(head := (await reader.readuntil(b"\r\n\r\n")).decode())
-        if self.refuses:
-            writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\ncontent-length: 0\r\n\r\n")
-            return writer.close()
-        port = int(head.split()[1].rpartition(":")[2])
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        with suppress(asyncio.CancelledError):
-            await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
-        return None
-
-    async def _copy(self, reader, writer):
-        try:
-            with suppress(ConnectionError):
-                while data := await reader.read(65536):
-                    self.carried += data
-                    writer.write(data)
-        finally:
-            writer.close()
 
 
 @pytest.fixture
 async def proxy():
-    proxy = Proxy()
-    async with await asyncio.start_server(proxy.serve, "127.0.0.1", 0) as server:
-        proxy.url = f"http://ada:{PASSWORD}@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    async with tunnelling() as proxy:
         yield proxy
-        for tunnel in proxy.tunnels:
-            tunnel.cancel()
-        await asyncio.gather(*proxy.tunnels)
 
 
 @pytest.fixture
@@ -68,11 +28,9 @@ def target(request, monkeypatch):
 @pytest.fixture
 async def fake(target, tmp_path):
     """The target's fake, behind a certificate from a private authority."""
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    context, ca_file = private_tls(tmp_path)
     async with target.fake(ssl_context=context) as fake:
-        fake.default, fake.ca_file = Reply("Hi"), str(tmp_path / "ca.pem")
-        authority.cert_pem.write_to_path(fake.ca_file)
+        fake.default, fake.ca_file = Reply("Hi"), str(ca_file)
         yield fake
 
 

@@ -1,9 +1,10 @@
 """`pull`: has Ollama fetch a model."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 
-import httpx
-import ollama
+import msgspec
 from rich import progress
 
 from agentpier.cli import terminal
@@ -11,15 +12,32 @@ from agentpier.cli.offline import snapshot_of
 from agentpier.cli.variables import without_secrets
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError, UpstreamError
-from agentpier.providers.pool import tls_context
+from agentpier.formats.codec import read_upstream
+from agentpier.formats.failures import upstream_error
+from agentpier.formats.framing import Lines
 from agentpier.providers.redaction import Redactor
 from agentpier.providers.spec import Endpoint
+from agentpier.providers.transport import Transport
 from agentpier.providers.vendors import TIERS
 from agentpier.providers.wires.openai import bearer
 from agentpier.routing import ladder
 
-# No limit on reading: Ollama is silent while it verifies a file of many gigabytes.
-_TIMEOUT = httpx.Timeout(10, read=None)
+_ADVICE = {
+    "upstream_unreachable": "nothing answers. Run `ollama serve`, or set OLLAMA_HOST.",
+    "upstream_incomplete": "the connection broke. Pull again to resume.",
+    "upstream_bad_response": "the answer is not Ollama's. Check OLLAMA_HOST.",
+}
+
+
+class _Update(msgspec.Struct):
+    status: str | None = None
+    digest: str | None = None
+    total: int | None = None
+    completed: int | None = None
+    error: str | None = None
+
+
+_UPDATE = msgspec.json.Decoder(_Update)
 
 
 def pull(sources: Sources, name: str) -> None:
@@ -34,7 +52,7 @@ def pull(sources: Sources, name: str) -> None:
     for endpoint in spec.endpoints:
         address = without_secrets(endpoint.base_url)
         try:
-            _follow(_updates(endpoint, model))
+            asyncio.run(_follow(_updates(endpoint, model)))
         except UpstreamError as error:
             error.message = f"Ollama at {address} did not pull {model}: {error.message}"
             Redactor(spec).clean(error)
@@ -42,30 +60,27 @@ def pull(sources: Sources, name: str) -> None:
         terminal.show(f"{model} is ready at {address}.")
 
 
-def _updates(endpoint: Endpoint, model: str) -> Iterator[ollama.ProgressResponse]:
-    try:
-        with ollama.Client(
-            endpoint.base_url,
-            headers=bearer(endpoint),
-            timeout=_TIMEOUT,
-            follow_redirects=False,
-            trust_env=False,
-            proxy=endpoint.proxy,
-            verify=tls_context(endpoint.ca_file) if endpoint.ca_file else True,
-        ) as client:
-            yield from client.pull(model, stream=True)
-    except ollama.ResponseError as error:
-        said = terminal.one_line(str(error.error), 300).rstrip(".")
-        raise UpstreamError(f"{said}. Check the name at ollama.com/library.") from error
-    except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-        raise UpstreamError("nothing answers. Run `ollama serve`, or set OLLAMA_HOST.") from error
-    except httpx.HTTPError as error:
-        raise UpstreamError("the connection broke. Pull again to resume.") from error
-    except ValueError as error:
-        raise UpstreamError("the answer is not Ollama's. Check OLLAMA_HOST.") from error
+async def _updates(endpoint: Endpoint, model: str) -> AsyncGenerator[_Update, None]:
+    """There is no limit on waiting: Ollama is silent while it verifies a large file."""
+    body, lines = {"model": model, "stream": True}, Lines()
+    async with aclosing(Transport()) as transport:
+        target = transport.target(endpoint, "/api/pull", bearer(endpoint), body)
+        try:
+            response = await transport.request(target, body, upstream_error)
+            while not response.is_drained:
+                data = await response.read_some()
+                for line in filter(None, lines.feed(data + b"\n" * response.is_drained)):
+                    update = read_upstream(line, _UPDATE)
+                    if update.error:
+                        raise UpstreamError(update.error)
+                    yield update
+        except UpstreamError as error:
+            said = terminal.one_line(error.message, 300).rstrip(".")
+            usual = f"{said}. Check the name at ollama.com/library."
+            raise UpstreamError(_ADVICE.get(error.code, usual)) from error
 
 
-def _follow(updates: Iterator[ollama.ProgressResponse]) -> None:
+async def _follow(updates: AsyncIterator[_Update]) -> None:
     screen = terminal.console(stderr=True)
     columns = (
         progress.TextColumn("{task.description}", markup=False),
@@ -77,7 +92,7 @@ def _follow(updates: Iterator[ollama.ProgressResponse]) -> None:
     layers: dict[str, progress.TaskID] = {}
     status = None
     with progress.Progress(*columns, console=screen) as bar:
-        for update in updates:
+        async for update in updates:
             previous, status = status, terminal.printable(update.status or "")
             if update.digest:
                 if update.digest not in layers:

@@ -13,14 +13,14 @@ from agentpier.config.schema import EndpointConfig, Profile, ProviderConfig, che
 from agentpier.config.setup import Setup
 from agentpier.core.addresses import is_loopback
 from agentpier.core.errors import ConfigError
+from agentpier.providers.http.dialer import tls_context
+from agentpier.providers.http.target import HEADER_NAME
 from agentpier.providers.ollama_host import ollama_url
-from agentpier.providers.pool import tls_context
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.vendors import COMPATIBLE, GATEWAY, VENDORS, Vendor
 
 GATEWAY_NAME = "gateway"
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]*")
 _KEY = re.compile(r"[!-~]+")
 
@@ -113,7 +113,7 @@ def _endpoint(
         raise ConfigError(f"{key_origin} holds a space or a character that no key has.")
     headers = {name.lower(): value for name, value in (shared.headers | own.headers).items()}
     for name, value in headers.items():
-        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+        if not (HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
             raise ConfigError(f"{at}.headers.{name} cannot be sent as an HTTP header.")
     if url and urlsplit(url).username and (key or "authorization" in headers):
         raise ConfigError(f"{url_origin} holds a login, and {key_origin} is set too. Keep one.")

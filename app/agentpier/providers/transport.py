@@ -1,41 +1,48 @@
 """HTTP to providers. Every network failure leaves here as an `UpstreamError`."""
 
-import asyncio
 import math
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from functools import lru_cache
-
-from yarl import URL
 
 from agentpier.core.errors import UpstreamError
-from agentpier.core.parts import Part, Write
+from agentpier.core.parts import WRITTEN, Part, Write
 from agentpier.formats.decoder import Decoder
 from agentpier.formats.failures import upstream_error
-from agentpier.providers.pool import Pool, Response
+from agentpier.providers.answer_size import SMALL_BYTES, AnswerSizes
+from agentpier.providers.http.body import Form
+from agentpier.providers.http.pool import Pool
+from agentpier.providers.http.relay import StreamRelay
+from agentpier.providers.http.response import Response
+from agentpier.providers.http.target import Target, target
 from agentpier.providers.spec import Endpoint
 
 Failure = Callable[[int, bytes], UpstreamError]
 
-_BURST_BYTES = 16 * 1024
-_LAST_BYTES_SECONDS = 0.1
+_NOT_STREAMS = (b"application/json", b"text/html")
+_KEPT_TARGETS = 1024
+_KEPT_HEAD_BYTES = 8192
 
 
 class Transport:
-    """One connection pool for the life of the process, so a reload never cuts a request."""
+    """One connection pool for the life of the process, so a reload never cuts a request.
+
+    A `body` goes as JSON, unless it is a `Form`.
+    """
 
     def __init__(self) -> None:
         self.mark = f"agentpier-{secrets.token_hex(6)}"
         """Our name in `Via`, by which a request that comes back is known as a loop."""
+        self.sizes = AnswerSizes()
         self._pool: Pool | None = None
+        self._targets: dict[Hashable, Target] = {}
 
     async def aclose(self) -> None:
-        if self._pool is not None:
-            await self._pool.aclose()
-            self._pool = None
+        pool, self._pool = self._pool, None
+        if pool:
+            await pool.aclose()
 
     async def complete(
         self,
@@ -50,21 +57,20 @@ class Transport:
         via: str | None = None,
     ) -> None:
         """Post one model call, and write its answer as it arrives."""
-        url = _url(endpoint.base_url, path)
-        response = await self.request(endpoint, "POST", url, headers, body, decoder.failure, via)
+        to = self.target(endpoint, path, headers, body, via)
+        response = await self.request(to, body, decoder.failure)
         parts: list[Part] = []
         try:
             # Some servers answer a request for a stream with plain JSON, or with a web page.
-            kind = response.headers.get("content-type", "")
-            if stream and not kind.startswith(("application/json", "text/html")):
-                # In a task of its own, each chunk wakes these few frames and not the whole run.
-                await asyncio.create_task(_relay(response, decoder, write))
+            if stream and not response.headers.get(b"content-type", b"").startswith(_NOT_STREAMS):
+                await StreamRelay(response, decoder, write, self.sizes).run()
             else:
-                decoder.whole(await response.read_all(), parts)
+                decoder.whole(await self._read(response), parts)
             decoder.close(parts)
         finally:
-            response.release()
-        await write(parts)
+            self.release(response)
+        if (writing := write(parts)) is not WRITTEN:
+            await writing
 
     async def fetch(
         self,
@@ -77,75 +83,98 @@ class Transport:
         via: str | None = None,
     ) -> bytes:
         """Post `body`, or get if there is none, and return the whole answer."""
-        method, url = "GET" if body is None else "POST", _url(endpoint.base_url, path)
-        response = await self.request(endpoint, method, url, headers, body, failure, via)
+        to = self.target(endpoint, path, headers, body, via)
+        response = await self.request(to, body, failure)
         try:
-            return await response.read_all()
+            return await self._read(response)
         finally:
-            response.release()
+            self.release(response)
 
-    async def request(
+    async def request(self, to: Target, body: object, failure: Failure) -> Response:
+        """A successful response, for the caller to read and then `release`."""
+        pool = self._pool = self._pool or Pool()
+        response = await pool.send(to, body)
+        # Not even a redirect is followed: it would carry the key to another host.
+        if response.status >= 300:
+            raise await _refusal(response, failure)
+        return response
+
+    def release(self, response: Response) -> None:
+        self.sizes.forget(response)
+        response.release()
+
+    def target(
         self,
         endpoint: Endpoint,
-        method: str,
-        url: URL,
+        path: str,
         headers: Mapping[str, str],
         body: object,
-        failure: Failure,
-        via: str | None,
-    ) -> Response:
-        """A successful response, for the caller to read and then release."""
+        via: str | None = None,
+    ) -> Target:
+        """Where a path of an endpoint is. The head is built once, and then only looked up."""
+        if type(body) is Form:
+            headers = {**headers, "content-type": body.content_type}
+        method = "GET" if body is None else "POST"
+        key = (
+            method, endpoint.base_url, path, endpoint.proxy, endpoint.ca_file, via, self.mark,
+            *headers.items(), *endpoint.headers.items(),
+        )  # fmt: skip
+        if found := self._targets.get(key):
+            return found
+        found = self.target_at(endpoint, method, _url(endpoint.base_url, path), headers, via)
+        if len(self._targets) >= _KEPT_TARGETS:
+            self._targets.clear()
+        if len(found.head) <= _KEPT_HEAD_BYTES:  # A caller can make a header very long.
+            self._targets[key] = found
+        return found
+
+    def target_at(
+        self, endpoint: Endpoint, method: str, url: str, headers: Mapping[str, str], via: str | None
+    ) -> Target:
+        """Any address, reached with an endpoint's proxy, authorities and headers."""
         hop = f"1.1 {self.mark}"
         ours = {"content-type": "application/json", "via": f"{via}, {hop}" if via else hop}
-        pool = self._pool = self._pool or Pool()
         fields = {**ours, **headers, **endpoint.headers}
-        response = await pool.send(endpoint, method, url, fields, body)
-        # Not even a redirect is followed: it would carry the key to another host.
-        if response.status < 300:
-            return response
-        try:
-            refusal = failure(response.status, await response.read_all())
-        finally:
-            response.release()
-        refusal.retry_after = _retry_after(response.headers) or refusal.retry_after
-        raise refusal
+        return target(method, url, fields, endpoint.proxy, endpoint.ca_file)
+
+    async def _read(self, response: Response) -> bytes:
+        data = response.take()
+        if response.is_drained:
+            return data
+        pieces, size = [data], len(data)
+        while not response.is_drained:
+            pieces.append(await response.read_some())
+            if (size := size + len(pieces[-1])) > SMALL_BYTES:
+                self.sizes.record(response, size)
+        return b"".join(pieces)
 
 
-@lru_cache(maxsize=1024)
-def _url(base_url: str, path: str) -> URL:
+def _url(base_url: str, path: str) -> str:
     base, _, query = base_url.partition("?")
-    url = URL(base.rstrip("/") + path)
-    return url.extend_query(query) if query else url
+    url = base.rstrip("/") + path
+    return f"{url}{'&' if '?' in path else '?'}{query}" if query else url
 
 
-async def _relay(response: Response, decoder: Decoder, write: Write) -> None:
-    frames = decoder.framing()
-    while not decoder.done:
-        data = await response.read_some(_BURST_BYTES)
-        parts: list[Part] = []
-        try:
-            # At the end, a last frame may lack its blank line.
-            for frame in frames.feed(data or b"\n\n"):
-                decoder.frame(frame, parts)
-        finally:
-            if parts:
-                await write(parts)
-        if not data:
-            return
-        if len(data) == _BURST_BYTES:
-            await asyncio.sleep(0)  # More is waiting, so nothing else would let other runs in.
-    if not response.body.at_eof():
-        # The connection can be used again only once its closing chunk has been read.
-        with suppress(TimeoutError, UpstreamError):
-            async with asyncio.timeout(_LAST_BYTES_SECONDS):
-                await response.read_some()
+async def _refusal(response: Response, failure: Failure) -> UpstreamError:
+    """The status says enough if the explanation is endless or cut short."""
+    said = bytearray()
+    try:
+        with suppress(UpstreamError):
+            while len(said) < SMALL_BYTES and not response.is_drained:
+                said += await response.read_some()
+    finally:
+        response.release()
+    error = failure(response.status, bytes(said))
+    error.retry_after = _retry_after(response) or error.retry_after
+    return error
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[name]) * scale):
+def _retry_after(response: Response) -> float | None:
+    for name, scale in ((b"retry-after-ms", 0.001), (b"retry-after", 1)):
+        with suppress(ValueError):
+            if math.isfinite(seconds := float(response.header(name)) * scale):
                 return max(seconds, 0)
-    with suppress(KeyError, ValueError):
-        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(response.header(b"retry-after"))
+        return max(moment.timestamp() - time.time(), 0)
     return None

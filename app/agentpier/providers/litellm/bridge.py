@@ -10,17 +10,17 @@ from contextvars import ContextVar
 
 import httpx
 from msgspec import Raw
-from yarl import URL
 
 from agentpier.core.errors import UpstreamError
 from agentpier.formats.gemini.failures import gemini_error
-from agentpier.providers.pool import Response
+from agentpier.providers.answer_size import SMALL_BYTES
+from agentpier.providers.http.response import Response
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.transport import Transport
 
 _current: ContextVar["BridgedCall | None"] = ContextVar("exchange", default=None)
 
-# aiohttp frames, compresses and decompresses the bodies itself.
+# Our client frames and decompresses the bodies itself.
 _NOT_RELAYED = frozenset(
     {"accept-encoding", "connection", "content-encoding", "content-length", "transfer-encoding"}
 )
@@ -35,7 +35,7 @@ class BridgedCall:
         self.has_sent = False
         self.is_drained = False
         """Whether the last response has been read to its end."""
-        self._transport = transport
+        self.transport = transport
         self._endpoint = endpoint
         self._via = via
         self._responses: list[Response] = []
@@ -47,30 +47,28 @@ class BridgedCall:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         _current.reset(self._token)
         for response in self._responses:
-            response.release()
+            self.transport.release(response)
+        self.failure = None  # Its frames refer back to this object.
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         self.failure, self.has_sent, self.is_drained = None, True, False
+        target = self.transport.target_at(
+            self._endpoint, request.method, str(request.url), _relayed(request.headers), self._via
+        )
+        body = None if request.method == "GET" else Raw(await request.aread())
         try:
-            response = await self._transport.request(
-                self._endpoint,
-                request.method,
-                URL(str(request.url), encoded=True),  # AWS signs the path as it is spelled.
-                _relayed(request.headers),
-                None if request.method == "GET" else Raw(await request.aread()),
-                gemini_error,  # It reads the usual envelopes, and Vertex AI's details besides.
-                self._via,
-            )
+            # This reads the usual envelopes of an error, and Vertex AI's details besides.
+            response = await self.transport.request(target, body, gemini_error)
         except UpstreamError as error:
             self.failure = error
             raise
         self._responses.append(response)
         # litellm would blame the caller for a web page that it cannot parse.
-        if response.headers.get("content-type", "").startswith("text/html"):
+        if response.header(b"content-type").startswith("text/html"):
             message = "It answered with an HTML page: check the base URL."
             self.failure = UpstreamError(message, code="upstream_bad_response")
             raise self.failure
-        headers = _relayed(httpx.Headers(response.raw_headers))
+        headers = _relayed(httpx.Headers(response.headers))
         return httpx.Response(response.status, headers=headers, stream=_Body(self, response))
 
 
@@ -80,8 +78,11 @@ class _Body(httpx.AsyncByteStream):
         self._response = response
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
         try:
             while data := await self._response.read_some():
+                if (size := size + len(data)) > SMALL_BYTES:
+                    self._bridged.transport.sizes.record(self._response, size)
                 yield data
         except UpstreamError as error:
             self._bridged.failure = error

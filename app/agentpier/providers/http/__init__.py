@@ -1,0 +1,1 @@
+"""The HTTP/1.1 client for model traffic, on asyncio's transports and httptools' parser."""

@@ -1,0 +1,135 @@
+"""Opens connections: names, sockets, a proxy's tunnel and TLS."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from functools import lru_cache, partial
+from http.client import responses
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohappyeyeballs
+
+from agentpier.providers.http.connection import Connection
+from agentpier.providers.http.target import Route, Server
+
+T = TypeVar("T")
+
+QUIET_SECONDS = 20
+"""After this long a silence the kernel asks whether the server is still there.
+
+That also keeps a NAT from forgetting the connection while a model thinks.
+"""
+
+_OPEN_SECONDS = 10
+_NEXT_ADDRESS_SECONDS = 0.25
+_KEEP_LOOKUP_SECONDS = 10
+_ACKNOWLEDGE_MILLISECONDS = 5000
+
+
+class Dialer:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._lookups: dict[Hashable, tuple[asyncio.Future[Any], float]] = {}
+
+    async def open(self, route: Route) -> Connection:
+        """Every failure is an `OSError`."""
+        first = route.proxy or route.server
+        tls = None
+        if "https" in (first.scheme, route.server.scheme):
+            load = partial(asyncio.to_thread, tls_context, route.ca_file)
+            tls = await self._shared(route.ca_file, load)
+        started = self._loop.time()
+        async with asyncio.timeout(_OPEN_SECONDS):
+            connection = await self._connect(first, tls if first.scheme == "https" else None)
+            if tls and route.tunnel:
+                connection = await self._tunnel(connection, route, tls)
+        connection.seconds_to_open = self._loop.time() - started
+        return connection
+
+    async def _connect(self, server: Server, tls: ssl.SSLContext | None) -> Connection:
+        resolve = partial(self._loop.getaddrinfo, server.host, server.port, type=socket.SOCK_STREAM)
+        connected = await aiohappyeyeballs.start_connection(
+            await self._shared(server, resolve), happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
+        )
+        with suppress(OSError):
+            connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        # macOS calls the first of these TCP_KEEPALIVE.
+        _set(connected, TCP_KEEPIDLE=QUIET_SECONDS, TCP_KEEPALIVE=QUIET_SECONDS, TCP_KEEPINTVL=10)
+        _set(connected, TCP_KEEPCNT=3, TCP_NODELAY=1)
+        _, connection = await self._loop.create_connection(
+            Connection, sock=connected, ssl=tls, server_hostname=server.host if tls else None
+        )
+        return connection
+
+    async def _tunnel(self, proxy: Connection, route: Route, tls: ssl.SSLContext) -> Connection:
+        try:
+            proxy.send(route.tunnel)
+            while not (proxy.status or proxy.failure):
+                await proxy.wait()
+            if not 200 <= proxy.status < 300 or proxy.failure:
+                said = f"{proxy.status} {responses.get(proxy.status, '')}".strip()
+                raise OSError(
+                    f"the proxy gave no tunnel ({said if proxy.status else proxy.failure})"
+                )
+            connection = Connection()
+            transport = await self._loop.start_tls(
+                proxy.transport, connection, tls, server_hostname=route.server.host
+            )
+        except BaseException:
+            proxy.close()
+            raise
+        if transport is None:
+            raise OSError("the proxy closed the tunnel")
+        connection.connection_made(transport)
+        return connection
+
+    async def _shared(self, key: Hashable, look_up: Callable[[], Awaitable[T]]) -> T:
+        """A burst of new connections makes one lookup, and so takes one thread."""
+        lookup, expiry = self._lookups.get(key, (None, 0))
+        now = self._loop.time()
+        if not lookup or (lookup.done() and (expiry < now or _has_failed(lookup))):
+            lookup = asyncio.ensure_future(look_up())
+            lookup.add_done_callback(_has_failed)  # Those who asked may all have left by then.
+            self._lookups[key] = lookup, now + _KEEP_LOOKUP_SECONDS
+        await asyncio.wait([lookup])
+        if error := lookup.exception():
+            # Raised itself, the kept error would keep the frames of each request that it passed.
+            raise OSError(str(error))
+        found: T = lookup.result()
+        return found
+
+
+def expect_acknowledgements(connection: Connection) -> None:
+    """Have Linux give up soon on bytes that nobody acknowledges, as when a NAT swallows them.
+
+    A new connection goes without this, since a busy server may leave a large request unread.
+    """
+    _set(connection.transport.get_extra_info("socket"), TCP_USER_TIMEOUT=_ACKNOWLEDGE_MILLISECONDS)
+
+
+def tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    """The system's authorities and a private one. This reads files: call it off the loop."""
+    return _load_authorities(ca_file, ca_file.stat().st_mtime_ns if ca_file else 0)
+
+
+@lru_cache(maxsize=32)
+def _load_authorities(ca_file: Path | None, version: int) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    return context
+
+
+def _has_failed(lookup: asyncio.Future[Any]) -> bool:
+    return lookup.cancelled() or lookup.exception() is not None
+
+
+def _set(connected: socket.socket, **options: int) -> None:
+    """Set the TCP options that this system has."""
+    for name, value in options.items():
+        with suppress(AttributeError, OSError):
+            connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -1,0 +1,151 @@
+"""Sends requests, over connections that are kept for the next ones."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncGenerator
+from functools import partial
+from time import monotonic
+from weakref import WeakSet
+
+from agentpier.core.errors import UpstreamError
+from agentpier.formats.codec import encode
+from agentpier.providers.http.body import PIECE_BYTES, Form, in_pieces, length
+from agentpier.providers.http.connection import Connection
+from agentpier.providers.http.dialer import QUIET_SECONDS, Dialer, expect_acknowledgements
+from agentpier.providers.http.response import Response
+from agentpier.providers.http.target import Route, Target
+
+IDLE_SECONDS = 15.0
+
+_UNREAD_BYTES = 64 * 1024
+"""A server may refuse a larger request without reading all of it."""
+_BOUNCE_SECONDS = 0.4
+"""Beyond a round trip, how soon a connection that was already dead gives itself away."""
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._dialer = Dialer()
+        self._open: WeakSet[Connection] = WeakSet()
+        self._idle: defaultdict[Route, list[Connection]] = defaultdict(list)
+        self._sweep: asyncio.TimerHandle | None = None
+        self._is_closed = False
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        if self._sweep:
+            self._sweep.cancel()
+        self._idle.clear()
+        for connection in list(self._open):
+            connection.close()
+        for _ in range(3):  # The socket and each layer of TLS close in a turn of their own.
+            await asyncio.sleep(0)
+
+    async def send(self, target: Target, body: object) -> Response:
+        """`body` is None, a `Form`, or goes as JSON."""
+        route = target.route
+        # A form cannot be sent again, so it is not trusted to a connection that may be dead.
+        kept = None if type(body) is Form else self._take(route)
+        while True:
+            connection = kept or await self._dial(route)
+            try:
+                rest = _begin(connection, target.head, body)
+                is_sent = not rest or await connection.upload(rest)
+                sent_at = monotonic()
+                while not (connection.status or connection.failure):
+                    await connection.wait()
+            except BaseException:
+                connection.close()
+                raise
+            if connection.status:
+                # The unread end of a refused body would be taken for the next request.
+                if not is_sent or (connection.status >= 300 and connection.sent > _UNREAD_BYTES):
+                    return Response(connection, connection.close)
+                return Response(connection, partial(self._give_back, route, connection))
+            if kept:
+                self._drop_idle(route)  # Whatever ended this one has probably ended them too.
+            if self._is_closed or not (kept and _was_dead(connection, monotonic() - sent_at)):
+                raise _unreachable(route, connection.failure)
+            kept = None
+
+    def _take(self, route: Route) -> Connection | None:
+        idle = self._idle[route]
+        while idle:
+            if not (connection := idle.pop()).failure:
+                return connection
+        return None
+
+    async def _dial(self, route: Route) -> Connection:
+        try:
+            connection = await self._dialer.open(route)
+        except OSError as error:
+            raise _unreachable(route, str(error) or "connecting took too long") from None
+        self._open.add(connection)
+        return connection
+
+    def _give_back(self, route: Route, connection: Connection) -> None:
+        connection.take()
+        is_sound = connection.is_reusable and not connection.failure
+        if not is_sound or connection.transport.get_write_buffer_size():
+            connection.close()
+            return
+        if not connection.idle_since:
+            expect_acknowledgements(connection)
+        connection.idle_since = monotonic()
+        self._idle[route].append(connection)
+        if not self._sweep:
+            self._sweep_later()
+
+    def _drop_idle(self, route: Route, before: float = float("inf")) -> None:
+        idle = self._idle.pop(route, [])
+        for connection in idle:
+            if connection.idle_since < before:
+                connection.close()
+            else:
+                self._idle[route].append(connection)
+
+    def _sweep_later(self) -> None:
+        self._sweep = asyncio.get_running_loop().call_later(IDLE_SECONDS / 10, self._drop_expired)
+
+    def _drop_expired(self) -> None:
+        self._sweep = None
+        for route in list(self._idle):
+            self._drop_idle(route, before=monotonic() - IDLE_SECONDS)
+        if self._idle:
+            self._sweep_later()
+
+
+def _begin(connection: Connection, head: bytes, body: object) -> AsyncGenerator[bytes, None] | None:
+    """Send a request in one write if it is small. If not, send its head and return the rest."""
+    if body is None:
+        connection.send(head + b"\r\n")
+    elif type(body) is Form:
+        connection.send(head + body.framing)
+        return body.pieces()
+    elif len(data := encode(body)) > PIECE_BYTES:
+        connection.send(head + length(len(data)))
+        return in_pieces(data)
+    else:
+        connection.send(b"".join((head, length(len(data)), data)))
+    return None
+
+
+def _was_dead(connection: Connection, seconds: float) -> bool:
+    """Whether a kept connection, which failed this long after a request, had died before it.
+
+    If it did not, the provider may have begun work that it will charge for.
+    """
+    if connection.has_heard:
+        return False
+    if connection.has_timed_out:  # Before the first probe, only unacknowledged bytes time out.
+        return seconds < QUIET_SECONDS
+    return seconds < _BOUNCE_SECONDS + connection.seconds_to_open
+
+
+def _unreachable(route: Route, cause: str | None) -> UpstreamError:
+    through = f" through the proxy {route.proxy}" if route.proxy else ""
+    return UpstreamError(
+        f"No answer from {route.server}{through}: {cause}. Check that it is running and that the "
+        "address is right.",
+        code="upstream_unreachable",
+    )
