@@ -139,7 +139,7 @@ async def test_a_models_name_stays_one_step_of_the_path(start, gemini):
     gw = await start(config(gemini))
     gemini.script(Reply("Hi"))
     await gw.chat("google/../files?x=1")
-    assert gemini.paths == ["/v1beta/models/..%2Ffiles%3Fx=1:generateContent"]
+    assert gemini.paths == ["/v1beta/models/..%2Ffiles%3Fx%3D1:generateContent"]
 
 
 async def test_embeddings_go_in_batches_and_keep_their_order(start, gemini):
