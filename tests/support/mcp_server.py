@@ -85,6 +85,10 @@ class Tools:
         notes += [text.format(**headers)] if text else []
         return " ".join(notes)
 
+    async def port(self, context):
+        """The client's end of the HTTP connection."""
+        return str(context.request.client.port)
+
     async def picture(self, context):
         image = {"type": "image", "data": PNG, "mimeType": "image/png"}
         return {"content": [{"type": "text", "text": "A dot."}, image]}

@@ -34,6 +34,12 @@ async def test_a_server_that_went_away_is_used_again_once_it_is_back(server, con
     assert "before_the_restart" not in [tool.name for tool in await toolset.list_tools()]
 
 
+async def test_a_connection_is_used_again_after_an_answer_in_events(server, connect):
+    toolset = connect(await server.http("--legacy"))
+    ports = [await call(toolset, "port") for _ in range(20)]
+    assert len(set(ports)) < 10
+
+
 async def test_headers_are_sent_and_refusals_explained_without_secrets(server, connect, caplog):
     caplog.set_level(logging.INFO)
     url = (await server.http("--token=right-token"))["url"]

@@ -1,12 +1,16 @@
 """A server behind streamable HTTP: the SDK's transport, with limits and clearer failures."""
 
 import asyncio
+import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import anyio
 import httpx2
+from anyio.abc import ObjectReceiveStream
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import SessionMessage
@@ -17,6 +21,7 @@ from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, SERVER_REQUEST_SECO
 
 _CONNECT_SECONDS = 10
 _GOODBYE_SECONDS = 1.5
+_LAST_BYTES_SECONDS = 0.1
 _KEEPALIVE_SECONDS = 4
 """Under the 5 s of uvicorn and Node: a call on a socket that they are closing cannot be resent."""
 _ADVICE = {
@@ -45,31 +50,25 @@ class HttpTransport:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         assert self._config.url is not None
-        to_client, inbound = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        with to_client, inbound:
-            client = await asyncio.to_thread(self._client)  # It reads the CA bundle.
-            try:
-                async with (
-                    streamable_http_client(
-                        self._config.url,
-                        http_client=client,
-                        max_sse_event_size=MAX_MESSAGE_BYTES,
-                        keep_open_on_network_error=True,
-                    ) as (received, outbound),
-                    anyio.create_task_group() as tasks,
-                ):
-                    tasks.start_soon(_relay, received, to_client)
-                    yield inbound, outbound
-                    tasks.cancel_scope.cancel()
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await client.aclose()
+        client = await asyncio.to_thread(self._client)  # It may read the CA bundle.
+        try:
+            async with streamable_http_client(
+                self._config.url,
+                http_client=client,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,
+            ) as (received, outbound):
+                yield _Inbound(received), outbound
+        finally:
+            with anyio.CancelScope(shield=True):
+                await client.aclose()
 
     def _client(self) -> httpx2.AsyncClient:
         headers = httpx2.Headers(self._config.headers)
         headers["accept-encoding"] = "identity"  # So that the size limit counts what is kept.
         return httpx2.AsyncClient(
             headers=headers,
+            verify=_trusted_authorities(minute=int(time.monotonic() / 60)),
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=_KEEPALIVE_SECONDS),
             event_hooks={"request": [_hurry_goodbye], "response": [_check_status, self._limit]},
@@ -85,28 +84,50 @@ class _LimitedBody(httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response, pace: Pace) -> None:
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         self._body = response.stream
+        self._chunks = aiter(self._body)
         self._pace = pace
         self._is_events = response.is_success and _has_type(response, "text/event-stream")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
-        async for chunk in self._pace.read(self._body, b"data:" if self._is_events else None):
+        async for chunk in self._pace.read(self._chunks, b"data:" if self._is_events else None):
             size += len(chunk)
             if size > MAX_MESSAGE_BYTES and not self._is_events:  # The SDK limits each event.
                 raise httpx2.ReadError(TOO_LARGE)
             yield chunk
 
     async def aclose(self) -> None:
-        await self._body.aclose()
+        try:
+            # The SDK stops reading at the result, just short of the stream's end. A connection
+            # that is left there cannot be used again, and each call would pay for a new one.
+            if self._is_events:
+                with anyio.move_on_after(_LAST_BYTES_SECONDS), suppress(httpx2.TransportError):
+                    await anext(self._chunks, None)
+        finally:
+            await self._body.aclose()
 
 
-async def _relay(received: Any, client: Any) -> None:
-    pace = Pace()
-    with client, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-        async for item in received:
-            if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCRequest):
-                await pace.spend(SERVER_REQUEST_SECONDS)
-            await client.send(item)
+class _Inbound(ObjectReceiveStream[SessionMessage | Exception]):
+    """What the server sends, slowed down if it is a flood of requests."""
+
+    def __init__(self, received: Any) -> None:
+        self._received = received
+        self._pace = Pace()
+
+    async def receive(self) -> SessionMessage | Exception:
+        item: SessionMessage | Exception = await self._received.receive()
+        if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCRequest):
+            await self._pace.spend(SERVER_REQUEST_SECONDS)
+        return item
+
+    async def aclose(self) -> None:
+        await self._received.aclose()
+
+
+@lru_cache(maxsize=1)
+def _trusted_authorities(minute: int) -> ssl.SSLContext:
+    """Loading them takes 20 ms and 1 MB, so the sessions that start in one minute share them."""
+    return httpx2.create_ssl_context()
 
 
 async def _hurry_goodbye(request: httpx2.Request) -> None:

@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
-from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from anyio.abc import ObjectSendStream
 from mcp import types
 from mcp.shared.message import SessionMessage
 
@@ -81,7 +81,6 @@ class StdioTransport:
         with anyio.CancelScope(shield=True):
             process, pipes = await self._spawn()
         to_client, inbound = anyio.create_memory_object_stream[SessionMessage]()
-        outbound, from_client = anyio.create_memory_object_stream[SessionMessage]()
         messages = asyncio.create_task(self._read(pipes.stdout, to_client))
         stderr = asyncio.create_task(self._read_stderr(pipes.stderr))
 
@@ -93,12 +92,11 @@ class StdioTransport:
             self._on_lost(_describe_exit(process.get_returncode()))
             to_client.close()
 
-        writer = asyncio.create_task(_write(from_client, pipes.stdin))
         watcher = asyncio.create_task(report_exit())
-        tasks = [messages, stderr, writer, watcher]
-        with to_client, inbound, outbound, from_client:
+        tasks = [messages, stderr, watcher]
+        with to_client, inbound:
             try:
-                yield inbound, outbound
+                yield inbound, _Outbound(pipes.stdin)
             finally:
                 watcher.cancel()
                 inbound.close()
@@ -164,16 +162,24 @@ class StdioTransport:
             self._output = (self._output + chunk)[-_KEPT_OUTPUT_BYTES:]
 
 
-async def _write(client: ObjectReceiveStream[SessionMessage], stdin: asyncio.StreamWriter) -> None:
-    async for item in client:
-        if stdin.is_closing():
-            continue
-        line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-        stdin.write(line.encode() + b"\n")
+class _Outbound(ObjectSendStream[SessionMessage]):
+    """Writes from the sender's own task, which saves a turn of the event loop on each call."""
+
+    def __init__(self, stdin: asyncio.StreamWriter) -> None:
+        self._stdin = stdin
+
+    async def send(self, item: SessionMessage) -> None:
+        stdin = self._stdin
         # Buffered generously, because a cancelled call waits until its notice has been taken.
-        if stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+        if not stdin.is_closing() and stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
             with suppress(ConnectionError):
                 await stdin.drain()
+        if not stdin.is_closing():
+            line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+            stdin.write(line.encode() + b"\n")
+
+    async def aclose(self) -> None:
+        """The pipe is closed as the first step of stopping the child."""
 
 
 def _parse(line: bytes) -> types.JSONRPCMessage | None:
