@@ -154,14 +154,18 @@ class McpServerConfig(Section):
 
     @model_validator(mode="after")
     def _check_scope(self) -> Self:
-        texts = [self.command, self.url, self.cwd, *self.args]
-        texts += [*self.env.values(), *self.headers.values()]
-        if self.scope == "shared" and any(names_caller(str(text)) for text in texts):
+        if self.scope == "shared" and self.differs_by_key:
             raise ValueError(
                 "with `scope: shared` all keys use one server, so `${caller}` names nobody; "
                 "take out one of the two"
             )
         return self
+
+    @property
+    def differs_by_key(self) -> bool:
+        texts = [self.command, self.url, self.cwd, *self.args]
+        texts += [*self.env.values(), *self.headers.values()]
+        return any(names_caller(str(text)) for text in texts)
 
     def for_key(self, name: str) -> Self:
         """These settings, with a key's name in place of `${caller}`."""

@@ -167,7 +167,20 @@ async def test_a_crash_is_told_only_to_its_own_key(connect, tmp_path):
     with pytest.raises(ToolError, match="private"):
         await toolset.call("crash", {}, run_of("a"))
     assert toolset.status()["status"] == "ready"
+    assert toolset.status()["error"].startswith("for the key `a`, it exited")
     assert await note(toolset, run_of("b")) == "other"
+
+
+async def test_a_server_that_cannot_start_for_one_key_serves_the_others(connect, tmp_path):
+    entry = notes_server(tmp_path)
+    (tmp_path / "ann").symlink_to(entry["command"])
+    toolset = connect(entry | {"command": f"{tmp_path}/${{caller}}"})
+    with pytest.raises(ToolsetUnavailable, match="unavailable for the key `admin`"):
+        await toolset.list_tools()
+    assert await note(toolset, run_of("ann"), "served") == "served"
+    with pytest.raises(ToolsetUnavailable, match=r"for the key `bob`.*could not be run"):
+        await toolset.list_tools(run_of("bob"))
+    assert len(await toolset.list_tools()) == 3
 
 
 async def test_new_limits_keep_the_instances_and_closing_ends_them_all(pool, connect, tmp_path):

@@ -52,6 +52,7 @@ class Instance:
         self.error = ""
         self._inherited = inherited
         self._reuse = reuse
+        self._for_whom = f" for the key `{key_name}`" if config.differs_by_key else ""
         self._has_own_cwd = names_caller(str(config.cwd))
         self._connection: Connection | None = None
         self._hung_at_start = False
@@ -115,7 +116,7 @@ class Instance:
             else "its `command`, `args`, `env` and `startup_timeout`"
         )
         return ToolsetUnavailable(
-            f"The MCP server `{self.name}` is unavailable: {cause}. "
+            f"The MCP server `{self.name}` is unavailable{self._for_whom}: {cause}. "
             f"Check {check} under `mcp_servers`; the gateway keeps trying to connect."
         )
 

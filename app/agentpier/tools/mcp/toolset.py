@@ -48,16 +48,16 @@ class McpToolset:
 
     def status(self) -> Json:
         """It is ready if any instance is, or if the last one was when it ended for being idle."""
-        instances, best = self._instances(), self._best_instance()
+        best = self._best_instance()
         status = best.status if best else "ready"
-        errors = [instance.error for instance in instances if instance.error]
+        error = best.error if best and status != "ready" else self._one_keys_error()
         return {
             "status": status,
             "transport": "http" if self.config.url else "stdio",
             "tools": len(best.tools if best else self._last_tools) if status == "ready" else 0,
             "scope": self.config.scope,
-            "instances": len(instances),
-            **({"error": errors[0]} if errors else {}),
+            "instances": len(self._instances()),
+            **({"error": error} if error else {}),
         }
 
     async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
@@ -98,6 +98,12 @@ class McpToolset:
     def _best_instance(self) -> Instance | None:
         return min(self._instances(), key=lambda one: _BEST_FIRST.index(one.status), default=None)
 
+    def _one_keys_error(self) -> str:
+        for owner, lease in self._leases.items():
+            if lease.instance.error:
+                return f"for the key `{owner.key}`, {lease.instance.error}"
+        return ""
+
     def _lease_for(self, context: ToolContext) -> Lease:
         owner = owner_of(context, self.config.scope)
         if (lease := self._leases.get(owner)) is None:
@@ -111,7 +117,7 @@ class McpToolset:
         # Waiting for these keeps a key's processes under its limit, and lets them free their locks.
         after = [instance for instance, its_key in self._stopping.items() if its_key == key]
         spare, self._spare = self._spare, None
-        if spare and self.config.for_key(key) == self.config.for_key(ADMIN.name):
+        if spare and (key == ADMIN.name or not self.config.differs_by_key):
             return spare
         if spare:
             after.append(self._stop(spare, ADMIN.name))
