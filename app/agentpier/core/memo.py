@@ -11,7 +11,7 @@ Memo = dict[object, Any]
 
 class Translation(Protocol):
     def extend(self, messages: list[Message]) -> None:
-        """Take in the start of a conversation, or more of it from an assistant's turn on."""
+        """Take in the start of a conversation, or more of it from the model's answer on."""
 
 
 T = TypeVar("T")
@@ -33,7 +33,9 @@ def translated(
     if memo and (entry := memo.pop(kind, None)):
         old_settings, known, old = entry
         rest = messages[len(known) :]
-        is_between_turns = not rest or rest[0].role == "assistant"
+        is_between_turns = not rest or (
+            rest[0].role == "assistant" and known and known[-1].role in ("user", "tool")
+        )
         if is_between_turns and old_settings == settings and messages[: len(known)] == known:
             translation, news = old, rest
     if translation is None:

@@ -107,4 +107,8 @@ def arguments_of(call: ToolCall) -> Json | msgspec.Raw:
 
 def present(**fields: Any) -> Json:
     """The fields that are set: providers refuse many nulls."""
-    return {name: value for name, value in fields.items() if value is not None}
+    kept = {}
+    for name, value in fields.items():
+        if value is not None:
+            kept[name] = value
+    return kept

@@ -1,4 +1,4 @@
-"""Pure passes that make any history acceptable to the provider that gets it next."""
+"""Passes that make any history acceptable to the provider that gets it next."""
 
 import hashlib
 import re
@@ -20,17 +20,18 @@ from agentpier.core.messages import (
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
-_NO_RESULT = "This call was interrupted and has no result."
+_NO_RESULT = Text("This call was interrupted and has no result.")
 
 
-def repair(messages: list[Message], provider: str) -> list[Message]:
+def repair(messages: list[Message], provider: str, seen: set[str] | None = None) -> list[Message]:
     """Give every wire a history that it can rely on.
 
-    Another provider's reasoning and signatures are gone. Call ids are unique. A turn with calls
-    is followed by exactly one `tool` message, which answers each call in order.
+    Another provider's reasoning and signatures are gone. Call ids are unique, also against those
+    in `seen`, to which they are added. A turn with calls is followed by exactly one `tool`
+    message, which answers each call in order.
     """
     repaired: list[Message] = []
-    seen: set[str] = set()
+    seen = set() if seen is None else seen
     position = 0
     while position < len(messages):
         message = messages[position]
@@ -40,7 +41,7 @@ def repair(messages: list[Message], provider: str) -> list[Message]:
             continue
         if message.origin is not None and message.origin != provider:
             message = _without_foreign(message)
-        if message.role != "assistant" or not message.calls:
+        if message.role != "assistant" or ToolCall not in map(type, message.content):
             repaired.append(message)
             continue
         start = position
@@ -82,15 +83,18 @@ def safe_id(id: str) -> str:
 
 
 def _answer_calls(turn: Message, after: list[Message], seen: set[str]) -> Iterator[Message]:
-    waiting: dict[str, list[ToolResult]] = {}
-    for result in _results(after):
-        waiting.setdefault(result.call_id, []).append(result)
+    unclaimed = dict(enumerate(_results(after)))
+    waiting: dict[str, list[int]] = {}
+    for position, result in reversed(unclaimed.items()):
+        waiting.setdefault(result.call_id, []).append(position)
     content: list[Block] = []
     results: list[Block] = []
     for block in turn.content:
         if type(block) is ToolCall:
-            found = waiting.get(block.id)
-            result = found.pop(0) if found else ToolResult(block.id, [Text(_NO_RESULT)], True)
+            if positions := waiting.get(block.id):
+                result = unclaimed.pop(positions.pop())
+            else:
+                result = ToolResult(block.id, [_NO_RESULT], True)
             while block.id in seen:
                 block = replace(block, id=f"{block.id}_{len(seen)}")
                 result = replace(result, call_id=block.id)
@@ -99,9 +103,9 @@ def _answer_calls(turn: Message, after: list[Message], seen: set[str]) -> Iterat
         content.append(block)
     yield replace(turn, content=content)
     yield Message("tool", results)
-    if unclaimed := [result for left in waiting.values() for result in left]:
-        yield _as_user_text(unclaimed)
-    yield from (message for message in after if message.role != "tool")
+    if unclaimed:
+        yield _as_user_text(list(unclaimed.values()))
+    yield from [message for message in after if message.role != "tool"]
 
 
 def _results(messages: list[Message]) -> list[ToolResult]:

@@ -52,9 +52,8 @@ def answer(*chunks):
 
 
 def sent_back(message):
-    return as_sent(encode_contents([Message("user", [Text("Hi")]), message]))["contents"][1][
-        "parts"
-    ]
+    body = as_sent(encode_contents([Message("user", [Text("Hi")]), message]))
+    return body["contents"][1]["parts"]
 
 
 def test_no_recording_is_left_out():

@@ -1,6 +1,7 @@
 """Writes the request for an upstream that speaks Anthropic Messages."""
 
 from agentpier.core.errors import Unsupported
+from agentpier.core.memo import Memo, remembered, translated
 from agentpier.core.messages import Json, fields_of
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, Request, Tool
@@ -8,7 +9,7 @@ from agentpier.formats.anthropic import thinking
 from agentpier.formats.anthropic.caching import place_markers
 from agentpier.formats.anthropic.names import FORMAT
 from agentpier.formats.anthropic.strict import strict_schema
-from agentpier.formats.anthropic.turns import encode_turns
+from agentpier.formats.anthropic.turns import Turns
 from agentpier.formats.codec import present
 from agentpier.formats.options import forwarded, with_defaults
 
@@ -27,9 +28,12 @@ _ANY_JSON = "Answer with one JSON object and nothing else: no prose and no code 
 
 
 def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Json:
-    body = forwarded(request.native, FORMAT, dropped) | fields_of(request.verbatim, FORMAT)
+    body = forwarded(request.native, FORMAT, dropped) if request.native else {}
+    if request.verbatim:
+        body |= fields_of(request.verbatim, FORMAT)
     body["model"] = model.name
-    system, body["messages"] = encode_turns(request.messages, model)
+    turns = translated(request.memo, request.messages, Turns, model)
+    system, body["messages"] = turns.system.copy(), turns.messages()
     if request.response_format and request.response_format.schema is None:
         system.append({"type": "text", "text": _ANY_JSON})
     if system:
@@ -39,20 +43,21 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
     _add_params(body, request.params, model, dropped)
     if request.tools:
         _add_tools(body, request, model, dropped)
-    _add_thinking(body, request, model, dropped)
-    takes_effort = model.supports("output_config") or model.supports("adaptive_thinking")
-    if "output_config" in body and model.facts and not takes_effort:
-        _drop_effort(body, dropped)
+    _add_thinking(body, request, model, dropped, turns.has_thinking)
+    if "output_config" in body and model.facts:
+        _fit_effort(body, model, dropped)
     if request.response_format and request.response_format.schema is not None:
-        _add_format(body, request.response_format.schema, model)
-    if model.supports("prompt_caching") is not False:
+        _add_format(body, request.response_format.schema, model, request.memo)
+    if (request.tools or turns.marked) and model.supports("prompt_caching") is not False:
         is_automatic = "cache_control" in body or "cache_control" in request.options
-        place_markers(body, dropped, is_automatic=is_automatic)
-    # Two kinds of thinking cannot be merged field by field.
-    with_defaults(body, {k: v for k, v in request.options.items() if k != "thinking"})
-    for name in thinking.refused_sampling(body, model):
-        del body[name]
-        dropped.add(name)
+        place_markers(body, turns.marked, dropped, is_automatic=is_automatic)
+    if request.options:
+        # Two kinds of thinking cannot be merged field by field.
+        with_defaults(body, {k: v for k, v in request.options.items() if k != "thinking"})
+    if given := body.keys() & _SAME_NAME:
+        for name in thinking.refused_sampling(given, body, model):
+            del body[name]
+            dropped.add(name)
     return body
 
 
@@ -65,7 +70,9 @@ def _add_params(body: Json, params: Json, model: ModelInfo, dropped: set[str]) -
     if params.get("n", 1) > 1:
         raise Unsupported("This provider gives one choice at a time: leave out `n`.", param="n")
     dropped |= params.keys() - _TRANSLATED
-    body |= {name: params[name] for name in _SAME_NAME if name in params}
+    for name in _SAME_NAME:
+        if name in params:
+            body[name] = params[name]
     limit = model.facts.get("max_output_tokens")
     body["max_tokens"] = params.get("max_tokens", limit or _UNKNOWN_MODEL_LIMIT)
     if limit and body["max_tokens"] > limit:
@@ -81,13 +88,12 @@ def _add_params(body: Json, params: Json, model: ModelInfo, dropped: set[str]) -
 
 
 def _add_tools(body: Json, request: Request, model: ModelInfo, dropped: set[str]) -> None:
-    can_be_strict = (
-        model.supports("response_schema") is not False
-        and sum(bool(tool.strict) for tool in request.tools) <= _MAX_STRICT_TOOLS
-    )
-    if not can_be_strict and any(tool.strict for tool in request.tools):
+    strict = sum([bool(tool.strict) for tool in request.tools])
+    can_be_strict = strict <= _MAX_STRICT_TOOLS and model.supports("response_schema") is not False
+    if strict and not can_be_strict:
         dropped.add("strict")
-    body["tools"] = [_tool(tool, can_be_strict) for tool in request.tools]
+    # They are copied because the cache markers on them can differ from turn to turn.
+    body["tools"] = list(map(dict, remembered(request.memo, _tools, request.tools, can_be_strict)))
     asked = request.tool_choice
     choice: Json
     if isinstance(asked, ForcedTool):
@@ -106,6 +112,10 @@ def _add_tools(body: Json, request: Request, model: ModelInfo, dropped: set[str]
         body["tool_choice"] = choice
 
 
+def _tools(tools: list[Tool], can_be_strict: bool) -> list[Json]:
+    return [_tool(tool, can_be_strict) for tool in tools]
+
+
 def _tool(tool: Tool, can_be_strict: bool) -> Json:
     entry = dict(fields_of(tool.native, FORMAT))
     if not entry:
@@ -118,7 +128,9 @@ def _tool(tool: Tool, can_be_strict: bool) -> Json:
     return entry
 
 
-def _add_thinking(body: Json, request: Request, model: ModelInfo, dropped: set[str]) -> None:
+def _add_thinking(
+    body: Json, request: Request, model: ModelInfo, dropped: set[str], has_blocks: bool
+) -> None:
     """A Messages client's own setting wins, then `reasoning_effort`, then the profile's option."""
     effort = request.params.get("reasoning_effort")
     is_native = request.verbatim is not None and request.verbatim.format == FORMAT
@@ -140,10 +152,13 @@ def _add_thinking(body: Json, request: Request, model: ModelInfo, dropped: set[s
         body["thinking"] = request.options["thinking"]
     elif is_native:
         return
-    thinking.fit_thinking(body, model, dropped, setting)
+    if has_blocks or "thinking" in body or "context_management" in body:
+        thinking.fit_thinking(body, model, dropped, setting, has_blocks)
 
 
-def _drop_effort(body: Json, dropped: set[str]) -> None:
+def _fit_effort(body: Json, model: ModelInfo, dropped: set[str]) -> None:
+    if model.supports("output_config") or model.supports("adaptive_thinking"):
+        return
     config = dict(body.pop("output_config"))
     if config.pop("effort", None):
         dropped.add("output_config.effort")
@@ -151,7 +166,7 @@ def _drop_effort(body: Json, dropped: set[str]) -> None:
         body["output_config"] = config
 
 
-def _add_format(body: Json, schema: Json, model: ModelInfo) -> None:
+def _add_format(body: Json, schema: Json, model: ModelInfo, memo: Memo | None) -> None:
     if "format" in body.get("output_config", ()):
         return
     if model.supports("response_schema") is False:
@@ -159,5 +174,5 @@ def _add_format(body: Json, schema: Json, model: ModelInfo) -> None:
             f"`{model.name}` cannot follow a JSON schema. Use `json_object`, or a tool.",
             param="response_format",
         )
-    format = {"type": "json_schema", "schema": strict_schema(schema)}
+    format = {"type": "json_schema", "schema": remembered(memo, strict_schema, schema)}
     with_defaults(body, {"output_config": {"format": format}})

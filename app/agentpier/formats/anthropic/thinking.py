@@ -46,7 +46,9 @@ def fields_for(effort: str, model: ModelInfo) -> Json | None:
     return {"thinking": thinking, "output_config": {"effort": effort}}
 
 
-def fit_thinking(body: Json, model: ModelInfo, dropped: set[str], setting: str) -> None:
+def fit_thinking(
+    body: Json, model: ModelInfo, dropped: set[str], setting: str, has_blocks: bool
+) -> None:
     """Decide for the whole tool turn: on and led by a thinking block, or off and without any."""
     if _kind(body) == "enabled":
         limit = body["max_tokens"]
@@ -61,7 +63,7 @@ def fit_thinking(body: Json, model: ModelInfo, dropped: set[str], setting: str) 
             body["thinking"] = body["thinking"] | {"budget_tokens": budget}
     if not _thinks(body, model) and model.supports("reasoning") is not None:
         _drop_thinking_edits(body)
-        if _strip(body, _ongoing(body)):
+        if has_blocks and _strip(body, _start_of_tool_turn(body)):
             dropped.add("thinking_blocks")
 
 
@@ -70,7 +72,7 @@ def forget_thinking(body: Json, dropped: set[str]) -> bool:
     binding = body.get("thinking", {}).get("block_binding") or {}
     if binding.get("prefix_mismatch_behavior") == "error":
         return False
-    lost = {"thinking_blocks"} if _strip(body, body["messages"]) else set()
+    lost = {"thinking_blocks"} if _strip(body, 0) else set()
     if _kind(body) == "enabled" and _began_without_thinking(body):
         del body["thinking"]
         _drop_thinking_edits(body)
@@ -79,9 +81,8 @@ def forget_thinking(body: Json, dropped: set[str]) -> bool:
     return bool(lost)
 
 
-def refused_sampling(body: Json, model: ModelInfo) -> set[str]:
-    given = body.keys() & {"temperature", "top_p", "top_k"}
-    if not given or model.supports("sampling_params") is False:
+def refused_sampling(given: set[str], body: Json, model: ModelInfo) -> set[str]:
+    if model.supports("sampling_params") is False:
         return given
     # OpenAI's range goes to 2. Anthropic's ends at 1, which is also its default.
     refused = {"temperature"} if body.get("temperature", 0) > 1 else set()
@@ -118,28 +119,30 @@ def _clears_thinking(edit: object) -> bool:
     return isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking")
 
 
-def _ongoing(body: Json) -> list[Json]:
-    """The assistant's turns since the user last did anything but return results, latest first."""
-    found = []
+def _start_of_tool_turn(body: Json) -> int:
+    """The position after the last turn in which the user did anything but return results."""
+    start = len(body["messages"])
     for turn in reversed(body["messages"]):
-        if turn["role"] == "assistant":
-            found.append(turn)
-        elif turn["role"] == "user" and turn["content"][0]["type"] != "tool_result":
+        if turn["role"] == "user" and turn["content"][0]["type"] != "tool_result":
             break
-    return found
+        start -= 1
+    return start
 
 
 def _began_without_thinking(body: Json) -> bool:
-    turns = _ongoing(body)
-    return bool(turns) and turns[-1]["content"][0]["type"] not in THINKING_BLOCKS
+    for turn in body["messages"][_start_of_tool_turn(body) :]:
+        if turn["role"] == "assistant":
+            return turn["content"][0]["type"] not in THINKING_BLOCKS
+    return False
 
 
-def _strip(body: Json, turns: list[Json]) -> bool:
-    changed = False
-    for turn in turns:
+def _strip(body: Json, start: int) -> bool:
+    """Remove the thinking of the turns from `start` on. False if there was none."""
+    turns, changed = body["messages"][:start], False
+    for turn in body["messages"][start:]:
         kept = [block for block in turn["content"] if block["type"] not in THINKING_BLOCKS]
         changed |= len(kept) < len(turn["content"])
-        turn["content"] = kept
-    if changed:
-        body["messages"] = [t for t in body["messages"] if t["content"] or t["role"] == "system"]
+        if kept or turn["role"] == "system":
+            turns.append(turn | {"content": kept})
+    body["messages"] = turns
     return changed

@@ -3,6 +3,8 @@
 from base64 import b64decode
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import (
     Block,
@@ -24,27 +26,105 @@ from agentpier.formats.history import safe_id
 from agentpier.formats.media import split_data_url
 
 _SYSTEM_ROLES = ("system", "developer")
+_ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "tool": "user",
+    "assistant": "assistant",
+}
 
 
-def encode_turns(messages: list[Message], model: ModelInfo) -> tuple[list[Json], list[Json]]:
-    """Only leading system messages are hoisted: moving a later one would spoil the cache."""
-    start = 0
-    while start < len(messages) - 1 and messages[start].role in _SYSTEM_ROLES:
-        start += 1
-    system = _blocks([block for message in messages[:start] for block in message.content], [])
-    turns: list[Json] = []
-    for message in messages[start:]:
-        blocks = _blocks(message.content, turns[-1]["content"] if turns else system)
-        fields = fields_of(message.native, FORMAT)
-        if message.role in _SYSTEM_ROLES:
-            if blocks or fields:
-                _append(turns, "system", blocks, fields)
-        elif blocks:
-            _append(turns, "assistant" if message.role == "assistant" else "user", blocks, fields)
-    if any(turn["role"] == "system" for turn in turns):
-        turns = _place_system_turns(turns, model)
-    _end_validly(turns, is_prefill=messages[-1].role == "assistant")
-    return system, turns
+class Turns(Struct):
+    """A run's next turn builds on these, so a pass that changes a turn or a block copies it."""
+
+    model: ModelInfo
+    system: list[Json] = []
+    marked: list[Json] = []
+    """The blocks that were given a cache marker, in order."""
+    has_thinking: bool = False
+    _turns: list[Json] = []
+    _last_role: str | None = None
+
+    def extend(self, messages: list[Message]) -> None:
+        """Only leading system messages are hoisted: moving a later one would spoil the cache."""
+        start, turns = 0, self._turns
+        while start < len(messages) - 1 and messages[start].role in _SYSTEM_ROLES:
+            start += 1
+        if start:
+            leading = [block for message in messages[:start] for block in message.content]
+            self.system = self._blocks(leading, [])
+        for message in messages[start:]:
+            role = self._last_role = _ROLES[message.role]
+            blocks = self._blocks(message.content, turns[-1]["content"] if turns else self.system)
+            fields = fields_of(message.native, FORMAT) if message.native else {}
+            if blocks or (fields and role == "system"):
+                if turns and turns[-1]["role"] == "system" != role:
+                    self._place_system_turn(turns, next_role=role)
+                _append(turns, role, blocks, fields)
+
+    def messages(self) -> list[Json]:
+        """The turns so far, ending in a way that is valid."""
+        turns = self._turns.copy()
+        if turns and turns[-1]["role"] == "system":
+            turns[-2:] = [turn | {"content": turn["content"].copy()} for turn in turns[-2:]]
+            self._place_system_turn(turns, next_role="assistant")
+        if turns and turns[-1]["role"] != "assistant":
+            return turns
+        if not turns or self._last_role != "assistant":
+            # Dropping a blank last message must not turn the answer before it into a prefill.
+            turns.append({"role": "user", "content": [{"type": "text", "text": "(empty message)"}]})
+        elif (last := turns[-1]["content"][-1])["type"] == "text":
+            turns[-1] = with_last_block(turns[-1], text=last["text"].rstrip())
+        return turns
+
+    def _place_system_turn(self, turns: list[Json], next_role: str) -> None:
+        """New models take the role just before an assistant's turn. Elsewhere it is user text."""
+        fits = len(turns) > 1 and (turns[-2]["role"], next_role) == ("user", "assistant")
+        if fits and self.model.supports("mid_conversation_system"):
+            return
+        if blocks := turns.pop()["content"]:
+            _append(turns, "user", blocks, {})
+
+    def _blocks(self, content: Iterable[Block], earlier: list[Json]) -> list[Json]:
+        """The marker of a block that is left out moves to the next one, or else to the last."""
+        blocks = []
+        marker = None
+        for block in content:
+            marker = block.cache or marker
+            entry = self._result(block) if type(block) is ToolResult else _block(block)
+            if entry is None:
+                continue
+            if entry["type"] in THINKING_BLOCKS:
+                self.has_thinking = True
+            elif marker:
+                self._mark(entry, marker)
+                marker = None
+            blocks.append(entry)
+        if marker and (nearest := blocks or earlier) and nearest[-1]["type"] not in THINKING_BLOCKS:
+            self._mark(nearest[-1], nearest[-1].get("cache_control", marker))
+        return blocks
+
+    def _result(self, result: ToolResult) -> Json:
+        entry: Json = {"type": "tool_result", "tool_use_id": safe_id(result.call_id)}
+        if content := self._blocks(result.content, [entry]):
+            entry["content"] = content
+        if result.is_error:
+            entry["is_error"] = True
+            entry.setdefault("content", [{"type": "text", "text": "The tool failed."}])
+        entry |= fields_of(result.native, FORMAT)
+        return entry
+
+    def _mark(self, entry: Json, marker: Json) -> None:
+        if "cache_control" not in entry:
+            self.marked.append(entry)
+        entry["cache_control"] = marker
+
+
+def with_last_block(turn: Json, **fields: object) -> Json:
+    """A copy of `turn` whose last block has these fields."""
+    *rest, last = turn["content"]
+    return turn | {"content": [*rest, last | fields]}
 
 
 def _append(turns: list[Json], role: str, blocks: list[Json], fields: Json) -> None:
@@ -55,49 +135,9 @@ def _append(turns: list[Json], role: str, blocks: list[Json], fields: Json) -> N
         turns.append({**fields, "role": role, "content": blocks})
 
 
-def _place_system_turns(turns: list[Json], model: ModelInfo) -> list[Json]:
-    """New models take the role just before an assistant's turn. Elsewhere it is user text."""
-    roles = [None, *(turn["role"] for turn in turns), "assistant"]
-    placed: list[Json] = []
-    for before, turn, after in zip(roles, turns, roles[2:], strict=False):
-        role, blocks = turn.pop("role"), turn.pop("content")
-        fits = (before, after) == ("user", "assistant")
-        if role != "system" or (fits and model.supports("mid_conversation_system")):
-            _append(placed, role, blocks, turn)
-        elif blocks:
-            _append(placed, "user", blocks, {})
-    return placed
-
-
-def _end_validly(turns: list[Json], *, is_prefill: bool) -> None:
-    if turns and turns[-1]["role"] != "assistant":
-        return
-    if not (turns and is_prefill):
-        # Dropping a blank last message must not turn the answer before it into a prefill.
-        turns.append({"role": "user", "content": [{"type": "text", "text": "(empty message)"}]})
-    elif (last := turns[-1]["content"][-1])["type"] == "text":
-        last["text"] = last["text"].rstrip()
-
-
-def _blocks(content: Iterable[Block], earlier: list[Json]) -> list[Json]:
-    """The marker of a block that is left out moves to the next one, or else to the last."""
-    blocks = []
-    marker = None
-    for block in content:
-        marker = block.cache or marker
-        if (entry := _block(block)) is None:
-            continue
-        if marker and entry["type"] not in THINKING_BLOCKS:
-            entry["cache_control"], marker = marker, None
-        blocks.append(entry)
-    if marker and (nearest := blocks or earlier) and nearest[-1]["type"] not in THINKING_BLOCKS:
-        nearest[-1].setdefault("cache_control", marker)
-    return blocks
-
-
 def _block(block: Block) -> Json | None:
-    """A fresh object, which later passes may mark; None for a block that would be refused."""
-    fields = fields_of(block.native, FORMAT)
+    """A fresh object, or None for a block that would be refused."""
+    fields = fields_of(block.native, FORMAT) if block.native else {}
     if "type" in fields:
         return dict(fields)
     if type(block) is Text or type(block) is Refusal:
@@ -106,8 +146,6 @@ def _block(block: Block) -> Json | None:
     if type(block) is ToolCall:
         id, input = safe_id(block.id), arguments_of(block)
         return {"type": "tool_use", "id": id, "name": block.name, "input": input, **fields}
-    if type(block) is ToolResult:
-        return _result(block) | fields
     if type(block) is Reasoning:
         return {"type": "thinking", "thinking": block.text, **fields} if fields else None
     if type(block) is Image:
@@ -118,16 +156,6 @@ def _block(block: Block) -> Json | None:
     if block.native and (kind := block.native.fields.get("type")):
         raise Unsupported(f"This provider cannot take content of type `{kind}`.", param="messages")
     return None
-
-
-def _result(result: ToolResult) -> Json:
-    entry: Json = {"type": "tool_result", "tool_use_id": safe_id(result.call_id)}
-    if content := _blocks(result.content, [entry]):
-        entry["content"] = content
-    if result.is_error:
-        entry["is_error"] = True
-        entry.setdefault("content", [{"type": "text", "text": "The tool failed."}])
-    return entry
 
 
 def _source(url: str) -> Json:

@@ -3,9 +3,12 @@
 import hashlib
 import re
 from base64 import b32encode
-from collections.abc import Iterable
+from collections.abc import Sequence
+
+from msgspec import Struct
 
 from agentpier.core.errors import Unsupported
+from agentpier.core.memo import remembered, translated
 from agentpier.core.messages import (
     Block,
     File,
@@ -32,20 +35,17 @@ _NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
 
 
 def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
-    body = forwarded(request.native, FORMAT, dropped)
-    for name in quirks.refuses & body.keys():
+    body = forwarded(request.native, FORMAT, dropped) if request.native else {}
+    for name in quirks.refuses.intersection(body):
         del body[name]
         dropped.add(name)
     if request.params:
         body |= _params(request, model, quirks, dropped)
     body["model"] = model.name
-    body["messages"] = _messages(request.messages, quirks)
-    if quirks.requires_reasoning_with_tools:
-        for entry in body["messages"]:
-            if entry["role"] == "assistant" and (request.tools or "tool_calls" in entry):
-                entry.setdefault(quirks.reasoning_replay, "")
+    history = translated(request.memo, request.messages, _Messages, quirks, bool(request.tools))
+    body["messages"] = history.entries
     if request.tools:
-        body["tools"] = [_tool(tool, quirks) for tool in request.tools]
+        body["tools"] = remembered(request.memo, _tools, request.tools, quirks)
         if isinstance(choice := request.tool_choice, ForcedTool):
             body["tool_choice"] = {"type": "function", "function": {"name": choice.name}}
         elif choice:
@@ -56,27 +56,34 @@ def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: 
         body["stream"] = True
         if quirks.supports_stream_options:
             body["stream_options"] = {"include_usage": True}
-    return with_defaults(body, request.options)
+    return with_defaults(body, request.options) if request.options else body
 
 
 def _params(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
     params = request.params
     if params.get("n", 1) > 1 and not quirks.supports_n:
         raise Unsupported("This provider gives one choice at a time: leave out `n`.", param="n")
-    refused = refused_params(params, model) | (quirks.refuses & params.keys())
+    refused = refused_params(params, model) | quirks.refuses.intersection(params)
     effort = params.get("reasoning_effort")
     if effort and effort not in model.facts.get("reasoning_effort_levels", (effort,)):
         refused.add("reasoning_effort")
     dropped |= refused
     if not request.tools:
         refused.add("parallel_tool_calls")
-    kept = {quirks.renames.get(k, k): value for k, value in params.items() if k not in refused}
+    kept = {}
+    for name, value in params.items():
+        if name not in refused:
+            kept[quirks.renames.get(name, name)] = value
     if "max_tokens" in kept and is_openai_reasoner(model):
         kept["max_completion_tokens"] = kept.pop("max_tokens")
     if quirks.reasoning_off and kept.get("reasoning_effort") == "none":
         del kept["reasoning_effort"]
         kept |= quirks.reasoning_off
     return kept
+
+
+def _tools(tools: list[Tool], quirks: Quirks) -> list[Json]:
+    return [_tool(tool, quirks) for tool in tools]
 
 
 def _tool(tool: Tool, quirks: Quirks) -> Json:
@@ -101,34 +108,43 @@ def _response_format(format: JsonFormat, quirks: Quirks) -> Json:
     return {"type": "json_schema", "json_schema": schema}
 
 
-def _messages(messages: list[Message], quirks: Quirks) -> list[Json]:
-    encoded: list[Json] = []
-    for message in messages:
-        if message.role == "tool":
-            encoded += (_result(b, quirks) for b in message.content if type(b) is ToolResult)
-            if not (attachments := attachments_of(message)):
-                continue
-            message = Message("user", attachments)
-        if message.role == "assistant":
-            entry = _assistant(message, quirks)
-        else:
-            if quirks.requires_answer_after_tools and encoded and encoded[-1]["role"] == "tool":
-                encoded.append({"role": "assistant", "content": "I have the results."})
-            is_plain = message.role != "developer" or quirks.supports_developer_role
-            role = message.role if is_plain else "system"
-            entry = {"role": role, "content": _content(message.content, quirks)}
-        if message.name and quirks.supports_message_names:
-            entry["name"] = message.name
-        encoded.append(fields_of(message.native, FORMAT) | entry if message.native else entry)
-    return encoded
+class _Messages(Struct):
+    quirks: Quirks
+    has_tools: bool
+    entries: list[Json] = []
+
+    def extend(self, messages: list[Message]) -> None:
+        quirks, entries = self.quirks, self.entries
+        for message in messages:
+            if message.role == "tool":
+                entries += [_result(b, quirks) for b in message.content if type(b) is ToolResult]
+                if not (attachments := attachments_of(message)):
+                    continue
+                message = Message("user", attachments)
+            if message.role == "assistant":
+                entry = _assistant(message, quirks)
+                field = quirks.requires_reasoning_with_tools and quirks.reasoning_replay
+                if field and (self.has_tools or "tool_calls" in entry):
+                    entry.setdefault(field, "")
+            else:
+                if quirks.requires_answer_after_tools and entries and entries[-1]["role"] == "tool":
+                    entries.append({"role": "assistant", "content": "I have the results."})
+                is_plain = message.role != "developer" or quirks.supports_developer_role
+                role = message.role if is_plain else "system"
+                entry = {"role": role, "content": _content(message.content, quirks)}
+            if message.name and quirks.supports_message_names:
+                entry["name"] = message.name
+            entries.append(fields_of(message.native, FORMAT) | entry if message.native else entry)
 
 
 def _assistant(message: Message, quirks: Quirks) -> Json:
     texts = [block for block in message.content if type(block) is Text]
-    is_marked = quirks.supports_cache_control and any(text.cache for text in texts)
+    is_joined = len(texts) > 1 and not (
+        quirks.supports_cache_control and any(text.cache for text in texts)
+    )
     entry: Json = {
         "role": "assistant",
-        "content": _content(texts, quirks) if is_marked else text_of(texts, separator=""),
+        "content": text_of(texts, separator="") if is_joined else _content(texts, quirks),
     }
     if len(texts) == len(message.content):
         return entry
@@ -137,7 +153,7 @@ def _assistant(message: Message, quirks: Quirks) -> Json:
     if calls := message.calls:
         entry["tool_calls"] = [_call(call, quirks) for call in calls]
         entry["content"] = entry["content"] or None
-    return entry | _reasoning(message, quirks)
+    return entry | _reasoning(message, quirks) if Reasoning in map(type, message.content) else entry
 
 
 def _reasoning(message: Message, quirks: Quirks) -> Json:
@@ -175,12 +191,11 @@ def _call_id(id: str, quirks: Quirks) -> str:
     return safe_id(id) if quirks.call_ids == "short" or len(id) > 40 else id
 
 
-def _content(blocks: Iterable[Block], quirks: Quirks) -> str | list[Json]:
-    parts = [_marked(_part(block, quirks), block.cache, quirks) for block in blocks]
-    if len(parts) == 1 and len(parts[0]) == 2 and parts[0].get("type") == "text":
-        text: str = parts[0]["text"]
-        return text
-    return parts or ""
+def _content(blocks: Sequence[Block], quirks: Quirks) -> str | list[Json]:
+    only = blocks[0] if len(blocks) == 1 else None
+    if type(only) is Text and not (only.cache and quirks.supports_cache_control):
+        return only.text
+    return [_marked(_part(block, quirks), block.cache, quirks) for block in blocks] or ""
 
 
 def _part(block: Block, quirks: Quirks) -> Json:

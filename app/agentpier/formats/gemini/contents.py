@@ -1,9 +1,11 @@
 """Writes a conversation as Gemini's `systemInstruction` and `contents`."""
 
-from itertools import takewhile
 from mimetypes import MimeTypes
 
+from msgspec import Struct
+
 from agentpier.core.errors import Unsupported
+from agentpier.core.memo import Memo, translated
 from agentpier.core.messages import (
     Block,
     File,
@@ -29,41 +31,52 @@ _UNSIGNED = "skip_thought_signature_validator"
 _MEDIA_TYPES = MimeTypes()
 
 
-def encode_contents(messages: list[Message]) -> Json:
-    leading = list(takewhile(_is_instruction, messages))
-    system = [part for message in leading for part in _user_parts(message.content)]
-    contents: list[Json] = []
-    calls: list[ToolCall] = []
-    for message in messages[len(leading) :]:
-        if message.role == "assistant":
-            calls = message.calls
-            _append(contents, "model", _model_parts(message))
-        elif message.role == "tool":
-            results = [block for block in message.content if type(block) is ToolResult]
-            contents.append({"role": "user", "parts": list(map(_response, calls, results))})
-            _append(contents, "user", _user_parts(attachments_of(message)))
-        else:
-            _append(contents, "user", _user_parts(message.content))
+def encode_contents(messages: list[Message], memo: Memo | None = None) -> Json:
+    history = translated(memo, messages, _Contents)
+    system, contents = history.system, history.contents
     # `contents` may not be empty, and a call must follow a turn of the user's.
     if not contents and system:
         contents, system = [{"role": "user", "parts": system}], []
     elif not contents or contents[0]["role"] == "model":
-        contents.insert(0, {"role": "user", "parts": [{"text": "Begin."}]})
-    return present(systemInstruction={"parts": system} if system else None, contents=contents)
+        contents = [{"role": "user", "parts": [{"text": "Begin."}]}, *contents]
+    if system:
+        return {"systemInstruction": {"parts": system}, "contents": contents}
+    return {"contents": contents}
 
 
-def _is_instruction(message: Message) -> bool:
-    is_text = all(type(block) is Text for block in message.content)
-    return is_text and message.role in ("system", "developer")
+class _Contents(Struct):
+    system: list[Json] = []
+    contents: list[Json] = []
+    is_opening: bool = True
 
+    def extend(self, messages: list[Message]) -> None:
+        calls: list[ToolCall] = []
+        for message in messages:
+            self.is_opening = (
+                self.is_opening
+                and message.role in ("system", "developer")
+                and all(type(block) is Text for block in message.content)
+            )
+            if self.is_opening:
+                self.system += _user_parts(message.content)
+            elif message.role == "assistant":
+                calls = message.calls
+                self._append("model", _model_parts(message))
+            elif message.role == "tool":
+                results = [block for block in message.content if type(block) is ToolResult]
+                responses = list(map(_response, calls, results))
+                self.contents.append({"role": "user", "parts": responses})
+                self._append("user", _user_parts(attachments_of(message)))
+            else:
+                self._append("user", _user_parts(message.content))
 
-def _append(contents: list[Json], role: str, parts: list[Json]) -> None:
-    """Neighbours merge, but a turn of responses must hold as many parts as there were calls."""
-    last = contents[-1] if contents else None
-    if last and last["role"] == role and "functionResponse" not in last["parts"][0]:
-        last["parts"] += parts
-    elif parts:
-        contents.append({"role": role, "parts": parts})
+    def _append(self, role: str, parts: list[Json]) -> None:
+        """Neighbours merge, but a turn of responses must hold as many parts as there were calls."""
+        last = self.contents[-1] if self.contents else None
+        if last and last["role"] == role and "functionResponse" not in last["parts"][0]:
+            last["parts"] += parts
+        elif parts:
+            self.contents.append({"role": role, "parts": parts})
 
 
 def _model_parts(message: Message) -> list[Json]:
@@ -95,13 +108,16 @@ def _response(call: ToolCall, result: ToolResult) -> Json:
 
 
 def _user_parts(blocks: list[Block]) -> list[Json]:
-    # An empty text is a part without data, which is refused.
-    return [_user_part(block) for block in blocks if type(block) is not Text or block.text]
+    parts = []
+    for block in blocks:
+        if type(block) is not Text:
+            parts.append(_attachment(block))
+        elif block.text:  # An empty text is a part without data, which is refused.
+            parts.append({"text": block.text})
+    return parts
 
 
-def _user_part(block: Block) -> Json:
-    if type(block) is Text:
-        return {"text": block.text}
+def _attachment(block: Block) -> Json:
     if type(block) is Image:
         return _media(block.url, "image/jpeg")
     if type(block) is File:

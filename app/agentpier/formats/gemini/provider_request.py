@@ -2,6 +2,7 @@
 
 import re
 
+from agentpier.core.memo import remembered
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, Request, Tool, ToolChoice
@@ -40,14 +41,16 @@ _SMALLEST_BUDGET = 128
 
 
 def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Json:
-    body = forwarded(request.native, FORMAT, dropped) | encode_contents(request.messages)
+    body = encode_contents(request.messages, request.memo)
+    if request.native:
+        body = forwarded(request.native, FORMAT, dropped) | body
     config = _tuning(request.params, model, dropped) if request.params else {}
     if format := request.response_format:
         config |= present(responseMimeType="application/json", responseJsonSchema=format.schema)
     if config:
         body["generationConfig"] = config
     if request.tools:
-        body["tools"] = [{"functionDeclarations": list(map(_declaration, request.tools))}]
+        body["tools"] = [remembered(request.memo, _functions, request.tools)]
         if request.tool_choice:
             body["toolConfig"] = {"functionCallingConfig": _calling(request.tool_choice)}
     return _with_options(body, request.options) if request.options else body
@@ -99,6 +102,10 @@ def _thinking(effort: str, model: ModelInfo, dropped: set[str]) -> Json:
         dropped.add("reasoning_effort")
         return amount
     return amount | {"includeThoughts": True}
+
+
+def _functions(tools: list[Tool]) -> Json:
+    return {"functionDeclarations": list(map(_declaration, tools))}
 
 
 def _declaration(tool: Tool) -> Json:

@@ -1,12 +1,11 @@
 """Writes the request for `/api/chat`."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
 
 from agentpier.core.errors import InvalidRequest, Unsupported
-from agentpier.core.memo import remembered
+from agentpier.core.memo import remembered, translated
 from agentpier.core.messages import (
     Image,
     Json,
@@ -55,7 +54,7 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
         dropped.add("parallel_tool_calls")
     body = forwarded(request.native, FORMAT, dropped) | present(
         model=model.name,
-        messages=list(_messages(request.messages)),
+        messages=translated(request.memo, request.messages, _Messages).entries,
         tools=tools or None,
         format=encode_format(request, dropped),
         think=_think(params.get("reasoning_effort"), model, dropped),
@@ -104,19 +103,25 @@ def _think(effort: str | None, model: ModelInfo, dropped: set[str]) -> bool | st
     return is_wanted
 
 
-def _messages(messages: list[Message]) -> Iterator[Json]:
-    names: dict[str, str] = {}
-    for message in messages:
-        if message.role != "tool":
-            names |= {call.id: call.name for call in message.calls}
-            yield _message(message)
-            continue
-        for result in message.content:
-            if type(result) is ToolResult:
-                id, text = result.call_id, text_of(result.content)
-                yield {"role": "tool", "tool_call_id": id, "tool_name": names[id], "content": text}
-        if attachments := attachments_of(message):
-            yield _message(Message("user", attachments))
+class _Messages(msgspec.Struct):
+    entries: list[Json] = []
+
+    def extend(self, messages: list[Message]) -> None:
+        calls: list[ToolCall] = []
+        for message in messages:
+            if message.role != "tool":
+                calls = message.calls
+                self.entries.append(_message(message))
+                continue
+            results = [block for block in message.content if type(block) is ToolResult]
+            self.entries += map(_result, calls, results)
+            if attachments := attachments_of(message):
+                self.entries.append(_message(Message("user", attachments)))
+
+
+def _result(call: ToolCall, result: ToolResult) -> Json:
+    text = text_of(result.content)
+    return {"role": "tool", "tool_call_id": call.id, "tool_name": call.name, "content": text}
 
 
 def _message(message: Message) -> Json:

@@ -10,6 +10,7 @@ from collections.abc import Collection
 import msgspec
 from msgspec import Struct
 
+from agentpier.core.memo import remembered
 from agentpier.core.messages import Json
 from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.codec import present
@@ -48,7 +49,7 @@ def encode_format(request: Request, dropped: set[str]) -> Json | str | None:
     answer = None if is_demanded else request.response_format
     if answer is None and not is_demanded:
         return None
-    calls = [_call_schema(tool, f"#/anyOf/{n}") for n, tool in enumerate(offered(request))]
+    calls = remembered(request.memo, _call_schemas, offered(request))
     if answer is None:
         return {"anyOf": calls}
     if answer.schema is None and not calls:
@@ -67,6 +68,10 @@ def read_call(text: str, names: Collection[str]) -> WrittenCall | None:
     except (msgspec.DecodeError, RecursionError):
         return None
     return call if call.name in names else None
+
+
+def _call_schemas(tools: list[Tool]) -> list[Json]:
+    return [_call_schema(tool, f"#/anyOf/{n}") for n, tool in enumerate(tools)]
 
 
 def _call_schema(tool: Tool, at: str) -> Json:

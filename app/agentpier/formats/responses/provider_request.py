@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from msgspec import Struct
+
 from agentpier.core.errors import Unsupported, UpstreamError
+from agentpier.core.memo import remembered, translated
 from agentpier.core.messages import (
     Block,
     File,
@@ -44,10 +47,8 @@ def needs_responses(model: ModelInfo, request: Request) -> bool:
     facts = model.facts
     if facts.get("mode") == "responses" or facts.get("supported_endpoints") == ["/v1/responses"]:
         return True
-    for message in request.messages:
-        for block in message.content:
-            if type(block) is File and _is_address(block.url or ""):
-                return True  # Chat completions take only a file's content.
+    if translated(request.memo, request.messages, _FileAddresses).found:
+        return True  # Chat completions take only a file's content.
     if not model.supports("reasoning"):
         return False
     asked = fields_of(request.verbatim, FORMAT), fields_of(request.native, FORMAT), request.options
@@ -68,12 +69,22 @@ def needs_responses(model: ModelInfo, request: Request) -> bool:
     return version >= (5, 6) and facts.get("default_reasoning_effort") != "none"
 
 
+class _FileAddresses(Struct):
+    found: bool = False
+
+    def extend(self, messages: list[Message]) -> None:
+        for message in messages:
+            for block in message.content:
+                if type(block) is File and _is_address(block.url or ""):
+                    self.found = True
+
+
 def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
     body = _params(request, model, quirks, dropped)
     body["model"] = model.name
-    body["input"] = [item for message in request.messages for item in _items(message)]
+    body["input"] = translated(request.memo, request.messages, _Input).items
     if request.tools:
-        body["tools"] = [_tool(tool) for tool in request.tools]
+        body["tools"] = remembered(request.memo, _tools, request.tools)
         if isinstance(choice := request.tool_choice, ForcedTool):
             body["tool_choice"] = {"type": "function", "name": choice.name}
         elif choice:
@@ -141,6 +152,10 @@ def _passed_through(request: Request, dropped: set[str]) -> Json:
     return forwarded(request.native, FORMAT, dropped)
 
 
+def _tools(tools: list[Tool]) -> list[Json]:
+    return [_tool(tool) for tool in tools]
+
+
 def _tool(tool: Tool) -> Json:
     return present(
         type="function",
@@ -164,12 +179,18 @@ def _text_format(format: JsonFormat) -> Json:
     )
 
 
-def _items(message: Message) -> Iterable[Json]:
-    if message.role == "assistant":
-        return _turn(message)
-    if message.role == "tool":
-        return [_result(block) for block in message.content if type(block) is ToolResult]
-    return [{"type": "message", "role": message.role, "content": _content(message.content)}]
+class _Input(Struct):
+    items: list[Json] = []
+
+    def extend(self, messages: list[Message]) -> None:
+        for message in messages:
+            if message.role == "assistant":
+                self.items += _turn(message)
+            elif message.role == "tool":
+                self.items += [_result(b) for b in message.content if type(b) is ToolResult]
+            else:
+                content = _content(message.content)
+                self.items.append({"type": "message", "role": message.role, "content": content})
 
 
 def _turn(message: Message) -> list[Json]:
