@@ -1,28 +1,31 @@
 """The engine in-process, for programs that want no server."""
 
 import asyncio
+import dataclasses
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypedDict, Unpack
 
-from msgspec.structs import replace
+from pydantic import ValidationError
 
+from agentpier.config.schema import Profile
 from agentpier.config.setup import Sources
 from agentpier.core.answer import Answer
 from agentpier.core.context import Runner
-from agentpier.core.errors import ConfigError
+from agentpier.core.errors import ConfigError, InvalidRequest
 from agentpier.core.events import Event
 from agentpier.core.messages import Json, ToolCall
 from agentpier.core.models import Model
-from agentpier.core.parts import Part
 from agentpier.core.request import ADMIN, Hints
 from agentpier.core.run import Run
 from agentpier.formats.chat import client_request as dialect
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Route
 from agentpier.runs.engine import Engine
+from agentpier.runs.lifecycle import perform
+from agentpier.runs.operations import Chat, Job
 from agentpier.runtime.discovery import LoginProbe, look_for_ollama_once
 from agentpier.runtime.loading import BuildInputs, first_snapshot
 from agentpier.telemetry.bus import EventBus
@@ -30,6 +33,12 @@ from agentpier.telemetry.logs import Log
 
 Prompt = str | Sequence[Json]
 """A user's message, or a conversation as chat-completions messages."""
+
+_GUARDS = (
+    "max_turns", "token_budget", "turn_timeout", "tool_timeout", "approval_timeout",
+    "max_result_chars",
+)  # fmt: skip
+_PROFILE_ONLY = Profile.model_fields.keys() - {*_GUARDS, "model", "tools", "provider"}
 
 
 @dataclass(frozen=True)
@@ -46,19 +55,37 @@ class RunResult:
     model: str | None
 
 
-class Collector:
-    """An `Output` that keeps the answer."""
+@dataclass(frozen=True)
+class _GuardedChat:
+    """A chat whose caller has set guards of its own, in place of the profile's."""
 
-    def __init__(self, listener: Callable[[Event], None] | None = None) -> None:
-        self.answer = Answer()
-        self._listener = listener
+    guards: Json
 
-    def open(self, run: Run) -> None:
-        self.run = run
-        run.listeners += filter(None, [self._listener])
+    async def read(self) -> Self:
+        return self
 
-    async def write(self, parts: list[Part]) -> None:
-        self.answer.add(parts)
+    async def do(self, job: Job) -> Answer:
+        if self.guards:
+            profile = job.plan.profile.model_copy(update=self.guards)
+            job.plan = dataclasses.replace(job.plan, profile=profile)
+        return await Chat().do(job)
+
+
+def _guards(fields: Json) -> Json:
+    """Take the guards out of `fields`. Sent to a provider, a profile's key would do nothing."""
+    if misplaced := sorted(fields.keys() & _PROFILE_ONLY):
+        raise InvalidRequest(
+            f"`{misplaced[0]}` is not an argument of a run. Set it in a profile, and name that "
+            "profile as the `model`.",
+            param=misplaced[0],
+        )
+    given = {name: fields.pop(name) for name in _GUARDS if name in fields}
+    try:
+        return Profile.model_validate(given).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        raise InvalidRequest(f"Invalid `{name}`: {problem['msg']}.", param=name) from None
 
 
 class Agent:
@@ -93,16 +120,19 @@ class Agent:
         on_event: Callable[[Event], None] | None = None,
         **fields: Any,
     ) -> RunResult:
-        """Run to the end. `fields` are those of a chat completion, such as `model`."""
+        """Run to the end. `fields` are a chat completion's, such as `model`, and any guards."""
+        guards = _guards(fields)
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else [*prompt]
         request, _ = dialect.decode({"messages": messages, **fields}, {})
-        request = replace(request, hints=Hints(conversation_id=conversation_id))
-        output = Collector(on_event)
+        request.hints = Hints(conversation_id=conversation_id)
         # The last good runtime may lack a gate that code has just added, so must not stand in.
         if not await self.engine.catch_up():
             raise ConfigError(self.engine.runtimes.error or "The rebuild failed.")
-        run = await self.engine.run(request, ADMIN, output)
-        message, usage = output.answer.first.message(), run.usage
+        run = Run(request, ADMIN, self.engine.bus.publish)
+        if on_event is not None:
+            run.listeners.append(on_event)
+        answer = await perform(self.engine, run, _GuardedChat(guards).read)
+        message, usage = answer.first.message(), answer.usage
         return RunResult(
             text=message.text,
             turns=run.iterations,

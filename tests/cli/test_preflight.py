@@ -95,10 +95,3 @@ async def test_a_bad_gateway_address_is_refused_before_its_key_is_asked_for(cli)
     await screen.answer("Base URL", "localhost:4000")
     await screen.expect("starts with http://")
     assert "Auth" not in screen.text
-
-
-async def test_fallbacks_that_a_login_leaves_unused_are_named(cli, upstream):
-    cli.env |= {"CLAUDE_CODE_OAUTH_TOKEN": "made-up", "ANTHROPIC_BASE_URL": upstream.url}
-    cli.write("agentpier.yaml", {"profiles": {"p": {"model": "sonnet", "fallbacks": ["haiku"]}}})
-    assert "profiles.p.fallbacks is not used" in await stderr_of_serve(cli)
-    assert "profiles.p.fallbacks is not used" in (await cli("doctor")).out

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 from agentpier import MockRunner
 from agentpier.core.request import ADMIN, Request
 from agentpier.core.run import Run
-from agentpier.runs import lifecycle as outcome
+from agentpier.runs import lifecycle
 from tests.support.upstream import Call, Failure, Reply
 
 WATCH_FOR_STALLS = """() => {
@@ -68,9 +68,8 @@ async def test_with_no_provider_it_says_how_to_add_one(start, page):
 def finish_a_run(engine):
     """Publishes four events."""
     run = Run(Request(model="flood", messages=[]), ADMIN, engine.bus.publish)
-    outcome.begin(run, None)
-    outcome.end(run, None)
-    engine.state.history.add(run)
+    lifecycle.begin(engine, run)
+    lifecycle.end(engine, run, None)
 
 
 async def test_it_keeps_up_with_thousands_of_events_a_second(start, page):

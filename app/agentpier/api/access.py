@@ -1,18 +1,21 @@
 """Decides who may ask at all. Every route is closed unless it is listed here as open."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import parse_qs
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentpier.api.call import SCOPE_KEY, Call, Envelope
+from agentpier.api.call import SCOPE_KEY, Call
+from agentpier.api.model_route import ModelRoute
+from agentpier.api.workload import Workload
 from agentpier.core.addresses import ip_of, is_loopback
-from agentpier.core.errors import Forbidden, Unauthorized
+from agentpier.core.errors import Forbidden, Unauthorized, as_error, drop_tracebacks
+from agentpier.formats.anthropic.client_answer import envelope as anthropic_envelope
+from agentpier.formats.chat.client_answer import envelope as openai_envelope
 from agentpier.runs.engine import Engine
-from agentpier.runs.lifecycle import as_error
 from agentpier.runtime.keys import digest
 
 PROBES = ("/healthz", "/readyz")
@@ -20,6 +23,7 @@ OPEN_PATHS = frozenset({*PROBES, "/", "/docs", "/openapi.json"})
 STATIC_PREFIX = "/static/"
 TICKET_SECONDS = 60
 
+_PAST_CORS = "agentpier.past_cors"
 _EXPOSED_HEADERS = [
     *(f"x-agentpier-{name}" for name in ("run-id", "runner-source", "provider", "model")),
     *("x-agentpier-dropped-params", "x-agentpier-max-tokens", "x-should-retry", "retry-after"),
@@ -34,40 +38,46 @@ _EXPOSED_HEADERS = [
 class Access:
     """Pure ASGI middleware. It also gives every error its dialect's envelope."""
 
-    def __init__(self, app: ASGIApp, engine: Engine, envelope: Callable[[str], Envelope]) -> None:
+    def __init__(self, app: ASGIApp, engine: Engine, model_routes: Sequence[ModelRoute]) -> None:
         self._app = app
         self._engine = engine
-        self._envelope = envelope
+        self._workload = Workload()
+        self._handlers = {route.path: route.handler for route in model_routes}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
         engine = self._engine
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
         if not engine.is_started:
             await engine.start()  # A mounted app gets no lifespan events.
-        if origins := engine.runtime.setup.settings.cors_origins:
-            await _cors(self._serve, tuple(origins))(scope, receive, send)
-        else:
-            await self._serve(scope, receive, send)
-
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call = scope[SCOPE_KEY] = Call(self._engine, scope, receive, send)
+        call = Call(engine, self._workload, scope, receive, send)
+        if call.settings.cors_origins and _PAST_CORS not in scope:
+            scope[_PAST_CORS] = True
+            return await _cors(self, tuple(call.settings.cors_origins))(scope, receive, send)
         path: str = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         try:
             if path not in PROBES:
                 _check_host(call)
-                _check_origin(call)
+                if "origin" in call.headers:
+                    _check_origin(call)
             if path not in OPEN_PATHS and not path.startswith(STATIC_PREFIX):
                 call.key_digest = _key_digest(call)
                 if call.key_digest is None and path == "/events":
                     call.key_digest = await _redeem_ticket(call)
-                call.caller = self._engine.runtime.keys.identify(call.key_digest)
-            await self._app(scope, receive, send)
+                call.caller = engine.runtime.keys.identify(call.key_digest)
+            if scope["method"] == "POST" and (handler := self._handlers.get(path.rstrip("/"))):
+                await handler(call)
+            else:
+                await self._app({**scope, SCOPE_KEY: call}, receive, send)
         except Exception as error:
-            await call.fail(as_error(error), self._envelope(path))
+            envelope = anthropic_envelope if path.startswith("/v1/messages") else openai_envelope
+            await call.fail(as_error(error), envelope)
+            drop_tracebacks(error)
         finally:
-            del scope[SCOPE_KEY]  # Or the two would be a cycle, and wait for the collector.
+            if call.held:
+                self._workload.release(call.caller.name, call.held)
+            if call.run and call.run.error:
+                drop_tracebacks(call.run.error)
 
 
 async def issue_ticket(call: Call) -> str:
@@ -99,8 +109,7 @@ def _key_digest(call: Call) -> str | None:
 
 def _check_host(call: Call) -> None:
     """A web page can reach a local server under a name of its own. Keys alone defeat that."""
-    runtime = call.engine.runtime
-    settings, is_open = runtime.setup.settings, runtime.keys.is_open
+    settings, is_open = call.settings, call.engine.runtime.keys.is_open
     if is_open and not settings.allow_anonymous:
         # An app that someone else's server runs cannot choose where it listens.
         local = ip_of(str((call.scope.get("server") or ("",))[0]))
@@ -118,10 +127,10 @@ def _check_host(call: Call) -> None:
 
 
 def _check_origin(call: Call) -> None:
-    origin = call.headers.get("origin")
-    if origin is None or origin.partition("://")[2] == call.headers.get("host"):
+    origin = call.headers["origin"]
+    if origin.partition("://")[2] == call.headers.get("host"):
         return
-    if origin.lower() not in call.engine.runtime.setup.settings.cors_origins:
+    if origin.lower() not in call.settings.cors_origins:
         message = f"Pages from {origin[:100]} may not call this server. See AP_CORS_ORIGINS."
         raise Forbidden(message, code="origin_not_allowed")
 

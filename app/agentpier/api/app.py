@@ -10,14 +10,26 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from agentpier.api import approvals, dashboard, events, history, models, operations
+from agentpier.api import (
+    admin,
+    approvals,
+    chat,
+    dashboard,
+    events,
+    history,
+    messages,
+    models,
+    probes,
+    responses,
+)
 from agentpier.api.access import Access
-from agentpier.api.front import PLAIN_ROUTES, envelope_for
 from agentpier.api.openapi import document
 from agentpier.core.errors import InvalidRequest
 from agentpier.library import Options, create_engine
 from agentpier.runs.engine import Engine
 from agentpier.runtime.model_list import ModelListing
+
+MODEL_ROUTES = [*chat.model_routes, *responses.model_routes, *messages.model_routes]
 
 
 def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> FastAPI:
@@ -43,17 +55,21 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
     )
-    app.router.routes[:0] = PLAIN_ROUTES
-    for module in (models, events, history, approvals, operations):
+    for module in (probes, models, responses, events, history, approvals, admin):
         app.include_router(module.router)
     app.router.routes.extend(dashboard.routes)
-    app.add_middleware(Access, engine=own, envelope=envelope_for)
-    app.openapi = cache(lambda: document(app, PLAIN_ROUTES))  # type: ignore[method-assign]
+    app.add_middleware(Access, engine=own, model_routes=MODEL_ROUTES)
+    app.openapi = cache(lambda: document(app, MODEL_ROUTES))  # type: ignore[method-assign]
     app.state.engine, app.state.listing = own, ModelListing()
     return app
 
 
 async def _no_route(request: Request, error: HTTPException) -> NoReturn:
+    if (
+        any(request.scope["path"].endswith(route.path) for route in MODEL_ROUTES)
+        and request.method != "POST"
+    ):
+        error = HTTPException(405, headers={"allow": "POST"})
     raise InvalidRequest(
         f"There is no {request.method} {request.scope['path'][:200]}. An OpenAI client's base URL "
         "ends in /v1, an Anthropic client's does not; /docs lists the routes.",

@@ -1,45 +1,66 @@
-"""One HTTP request, in plain ASGI: the model routes are too hot for a framework's objects."""
+"""One HTTP request: its caller, its body within the limits, and its response."""
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Awaitable, Callable, Generator, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
 
+from agentpier.api.workload import Workload
 from agentpier.core.errors import AgentpierError, InvalidRequest, RunAborted
 from agentpier.core.messages import Json
+from agentpier.core.parts import WRITTEN
 from agentpier.core.request import Caller, Hints
+from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES
-from agentpier.formats.codec import encode, read_object
+from agentpier.formats.codec import encode, read_object, too_large
+from agentpier.formats.limits import memory_for
 from agentpier.runs.engine import Engine
+
+T = TypeVar("T")
 
 SCOPE_KEY = "agentpier.call"
 HAS_ARRIVED = "agentpier.has_arrived"
-"""Our own server puts this in the scope of a request that is whole, and so needs no timer."""
+"""Only our own server puts this in a scope, once the request is whole."""
 Envelope = Callable[[AgentpierError], Json]
 Headers = list[tuple[bytes, bytes]]
 
 _PRINTABLE = "".join(map(chr, range(0x20, 0x7F)))
 _LONGEST_HEADER = 1024
+_WEIGHED_BYTES = 1024
+"""A smaller body takes less memory, whatever it holds, than its connection does."""
+_PACED_BYTES = 16 * 1024
+_COPIES_WHILE_READ = 3
 
 
 class Call:
-    """The access check makes one for each request, and leaves it in the scope."""
+    """The access check makes one for each request."""
 
     caller: Caller
     key_digest: str | None = None
-    is_large = False
-    """Known once the body has been read."""
+    run: Run | None = None
+    """The run that this request started, which its response's headers describe."""
+    size = 0
+    """Of the body, once it has been read, and of whatever it has brought in."""
+    held = 0
 
-    def __init__(self, engine: Engine, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, engine: Engine, workload: Workload, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         self.engine = engine
+        self.settings = engine.runtime.setup.settings
+        self.workload = workload
         self.scope = scope
         self.receive = receive
         self.send = send
-        self.headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in scope["headers"]}
+        self.headers: dict[str, str] = {}
+        for name, value in scope["headers"]:
+            self.headers[name.decode("latin-1")] = value.decode("latin-1")
 
-    @property
     def hints(self) -> Hints:
         get = self.headers.get
         via = get("via")
@@ -54,41 +75,75 @@ class Call:
 
     async def json(self) -> Json:
         """The body as an object. One that is too large or too slow is refused unread."""
-        settings = self.engine.runtime.setup.settings
-        if HAS_ARRIVED in self.scope:
-            return read_object(await self._body(settings.max_body_mb))
+        body = await (self._body() if HAS_ARRIVED in self.scope else self._body_in_time())
+        self.size = len(body)
+        document = await self.translate(read_object, body)
+        if self.size > _WEIGHED_BYTES:
+            self.hold(memory_for(body, document))
+        return document
+
+    async def translate(self, work: Callable[..., T], *args: object) -> T:
+        """Do work that takes the longer the larger the body is, without holding up other keys."""
+        if self.size <= _PACED_BYTES:
+            return work(*args)
+        return await self.workload.read(self.caller.name, self.size > LARGE_BYTES, work, *args)
+
+    def hold(self, size: int) -> None:
+        """Count this much memory for the request until its end, or refuse it."""
+        self.workload.hold(self.caller.name, self.held, size, self.settings.max_in_flight_mb)
+        self.held = size
+
+    async def _body_in_time(self) -> bytes:
         try:
-            async with asyncio.timeout(settings.body_timeout):
-                return read_object(await self._body(settings.max_body_mb))
+            async with asyncio.timeout(self.settings.body_timeout):
+                return await self._body()
         except TimeoutError:
             raise InvalidRequest(
-                f"The body did not arrive within {settings.body_timeout:g} s.",
+                f"The body did not arrive within {self.settings.body_timeout:g} s.",
                 status=408,
                 code="request_timeout",
                 headers={"connection": "close"},
             ) from None
 
-    async def _body(self, megabytes: float) -> bytes:
-        limit = megabytes * 1024 * 1024
+    async def _body(self) -> bytes:
+        megabytes = self.settings.max_body_mb
         declared = self.headers.get("content-length", "")
         size = int(declared) if declared.isdecimal() else 0
-        pieces, received = [], 0
-        while max(size, received) <= limit:
+        pieces: list[bytes] = []
+        received, has_more = 0, True
+        while (size := max(size, received)) <= megabytes * 2**20:
+            if size > _WEIGHED_BYTES and size * _COPIES_WHILE_READ > self.held:
+                self.hold(size * _COPIES_WHILE_READ)
+            if not has_more:
+                return b"".join(pieces)
             message = await self.receive()
             if message["type"] == "http.disconnect":
                 raise RunAborted("The client went away.")
             pieces.append(message.get("body", b""))
             received += len(pieces[-1])
-            if received <= limit and not message.get("more_body"):
-                self.is_large = received > LARGE_BYTES
-                return b"".join(pieces)
-        text = f"The body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB)."
-        raise InvalidRequest(text, status=413, code="request_too_large")
+            has_more = message.get("more_body", False)
+        raise too_large(f"The body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB).")
 
-    async def respond(self, body: bytes, status: int = 200, headers: Headers | None = None) -> None:
-        ours = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        head = ours + headers if headers else ours
-        await self.send({"type": "http.response.start", "status": status, "headers": head})
+    def run_headers(self) -> Headers:
+        if (run := self.run) is None or not run.events:  # No id is given that finds nothing.
+            return encode_headers(run.headers) if run else []
+        headers = [
+            (b"x-agentpier-run-id", run.id.encode()),
+            (b"x-agentpier-runner-source", run.source.encode()),
+        ]
+        if run.provider and run.model:
+            headers += _model_headers(run.provider, run.model)
+        if run.dropped:
+            names = header_text(", ".join(sorted(run.dropped)))
+            headers.append((b"x-agentpier-dropped-params", names.encode()))
+        return headers + encode_headers(run.headers) if run.headers else headers
+
+    async def respond(self, body: bytes, status: int = 200, more: Headers | None = None) -> None:
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        headers += self.run_headers()
+        if more:
+            headers = [*dict(headers + more).items()]
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
         await self.send({"type": "http.response.body", "body": body})
 
     async def fail(self, error: AgentpierError, envelope: Envelope) -> None:
@@ -99,6 +154,29 @@ class Call:
         if error.retry_after is None:
             headers.setdefault("x-should-retry", "false")
         await self.respond(encode(envelope(error)), error.status, encode_headers(headers))
+
+    def at_once(self, sending: Awaitable[None]) -> Awaitable[None]:
+        """Start a send right now, so that it needs no task unless the client is slow.
+
+        Under another server, middleware may count on being in a task, so nothing is started.
+        """
+        if HAS_ARRIVED not in self.scope:
+            return sending
+        steps = sending.__await__()
+        for waiting_for in steps:
+            return _the_rest(waiting_for, steps)
+        return WRITTEN
+
+
+@types.coroutine
+def _the_rest(waiting_for: object, steps: Generator[Any, None, None]) -> Generator[Any, None, None]:
+    yield waiting_for
+    yield from steps
+
+
+@lru_cache(maxsize=256)
+def _model_headers(provider: str, model: str) -> Headers:
+    return encode_headers({"x-agentpier-provider": provider, "x-agentpier-model": model})
 
 
 def header_text(text: str) -> str:

@@ -1,38 +1,45 @@
 """`/v1/chat/completions` and `/v1/embeddings`."""
 
-from agentpier.api.call import Call, encode_headers
-from agentpier.api.plain import PlainRoute
-from agentpier.api.viewer import Viewer, answer, run_headers
+from collections.abc import Awaitable
+
+from agentpier.api.call import Call
+from agentpier.api.model_route import ModelRoute
+from agentpier.api.viewer import Viewer, answer
+from agentpier.core.request import Request
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.chat import client_request as dialect
 from agentpier.formats.chat.client_schema import ChatCompletion, ChatRequest
-from agentpier.runners.embedding import EmbeddingRunner
+from agentpier.runs.lifecycle import perform
+from agentpier.runs.operations import Embed
 
 
-async def chat_completions(call: Call) -> None:
+def chat_completions(call: Call) -> Awaitable[None]:
     """Answer a conversation, running the profile's tools on the server."""
-    body = await call.json()
-    await answer(call, *await in_thread_if(call.is_large, dialect.decode, body, call.headers))
+    return answer(call, dialect.decode)
 
 
 async def create_embeddings(call: Call) -> None:
     """Turn texts into vectors."""
-    asked, as_base64 = embeddings.decode_request(await call.json())
-    asked.hints = call.hints
-    runner = EmbeddingRunner(asked)
-    run = await Viewer(call).carry(runner.request(), runner)
-    result, model = runner.result, run.model or asked.model
-    is_large = sum(map(len, result.vectors)) > LARGE_BYTES
-    body = await in_thread_if(
-        is_large, embeddings.encode_answer, result, model, as_base64=as_base64
+    viewer, as_base64 = Viewer(call), False
+    viewer.run.operation = "embeddings"
+
+    async def read() -> Embed:
+        nonlocal as_base64
+        asked, as_base64 = await call.translate(embeddings.decode_request, await call.json())
+        asked.hints, params = call.hints(), {"user": asked.user} if asked.user else {}
+        viewer.begin(Request(messages=[], model=asked.model, params=params))
+        return Embed(asked)
+
+    with viewer:
+        result = await perform(call.engine, viewer.run, read)
+    is_large, model = sum(map(len, result.vectors)) > LARGE_BYTES, viewer.run.model or ""
+    await call.respond(
+        await in_thread_if(is_large, embeddings.encode_answer, result, model, as_base64=as_base64)
     )
-    await call.respond(body, headers=encode_headers(run_headers(run)))
 
 
-routes = [
-    PlainRoute(
-        "POST", "/v1/chat/completions", chat_completions, body=ChatRequest, answer=ChatCompletion
-    ),
-    PlainRoute("POST", "/v1/embeddings", create_embeddings, body=embeddings.EmbeddingsRequest),
+model_routes = [
+    ModelRoute("/v1/chat/completions", chat_completions, ChatRequest, ChatCompletion),
+    ModelRoute("/v1/embeddings", create_embeddings, embeddings.EmbeddingsRequest),
 ]

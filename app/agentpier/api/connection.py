@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from agentpier.api.call import HAS_ARRIVED
-from agentpier.api.cork import Cork
+from agentpier.api.joined_writes import JoinedWrites
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 100
@@ -26,7 +26,7 @@ class Connection(HttpToolsProtocol):
         self._send_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, JoinedWrites(transport)))
         # A proxy or a browser may connect well before it has a request.
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
@@ -41,7 +41,9 @@ class Connection(HttpToolsProtocol):
                 timer.cancel()
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        if self.timeout_keep_alive_task is not None:
+            self.timeout_keep_alive_task.cancel()
+            self.timeout_keep_alive_task = None
         self._head_bytes += len(data)
         try:
             self._parse(data)
@@ -61,15 +63,24 @@ class Connection(HttpToolsProtocol):
         if self._head_timer is not None:
             self._head_timer.cancel()
             self._head_timer = None
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():  # Otherwise `_parse` is about to read it again.
+            super().on_headers_complete()
+            if not self.pipeline:
+                self._serving = self.cycle
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
-        super().on_message_complete()
+        if not self.parser.should_upgrade():
+            self.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
+            super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            self._serving = self.pipeline[-1][0]
+        super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -79,11 +90,6 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
         if self._send_timer is not None:
             self._send_timer.cancel()
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._serving = cycle
-        cycle.transport = Cork(self.transport)  # type: ignore[assignment]
-        super()._start_asgi_task(cycle, app)
 
     def _expect_reading(self, unsent_before: int | None) -> None:
         unsent = self.transport.get_write_buffer_size()
@@ -102,7 +108,3 @@ class Connection(HttpToolsProtocol):
             head = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
             self.parser = httptools.HttpRequestParser(self)
             self.parser.feed_data(b"".join([head, *fields, b"\r\n", data[offer.args[0] :]]))
-
-    def _should_upgrade(self) -> bool:
-        """Keeps uvicorn from starting a request that `_parse` is about to read again."""
-        return True

@@ -28,9 +28,6 @@ class _Files(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)
         response.headers.update(_HEADERS)
-        if path.endswith(".js"):
-            # Windows' registry often says `text/plain`, which browsers refuse for a module.
-            response.headers["content-type"] = "text/javascript; charset=utf-8"
         return response
 
 

@@ -1,30 +1,38 @@
 """`/v1/messages`: Anthropic's dialect."""
 
+from collections.abc import Awaitable
+
 from agentpier.api.call import Call
-from agentpier.api.plain import PlainRoute
-from agentpier.api.viewer import answer
-from agentpier.core.threads import in_thread_if
+from agentpier.api.model_route import ModelRoute
+from agentpier.api.viewer import Viewer, answer
 from agentpier.formats.anthropic import client_request as dialect
 from agentpier.formats.anthropic.client_schema import MessagesRequest
 from agentpier.formats.codec import encode
+from agentpier.runs.lifecycle import perform
+from agentpier.runs.operations import CountTokens
 
 
-async def create_message(call: Call) -> None:
+def create_message(call: Call) -> Awaitable[None]:
     """Answer a conversation in Anthropic's dialect, with any model or profile."""
-    body = await call.json()
-    await answer(call, *await in_thread_if(call.is_large, dialect.decode, body, call.headers))
+    return answer(call, dialect.decode)
 
 
 async def count_message_tokens(call: Call) -> None:
     """Count a prompt's tokens: exactly where the upstream is Anthropic, else roughly."""
-    body = await call.json()
-    request, _ = await in_thread_if(call.is_large, dialect.decode, body, call.headers)
-    request.hints = call.hints
-    tokens = await call.engine.count_tokens(request, call.caller)
+    viewer = Viewer(call)
+    viewer.run.is_recorded = False
+
+    async def read() -> CountTokens:
+        request, _ = await call.translate(dialect.decode, await call.json(), call.headers)
+        viewer.begin(request)
+        return CountTokens()
+
+    with viewer:
+        tokens = await perform(call.engine, viewer.run, read)
     await call.respond(encode({"input_tokens": tokens}))
 
 
-routes = [
-    PlainRoute("POST", "/v1/messages", create_message, body=MessagesRequest),
-    PlainRoute("POST", "/v1/messages/count_tokens", count_message_tokens, body=MessagesRequest),
+model_routes = [
+    ModelRoute("/v1/messages", create_message, MessagesRequest),
+    ModelRoute("/v1/messages/count_tokens", count_message_tokens, MessagesRequest),
 ]

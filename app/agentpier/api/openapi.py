@@ -1,4 +1,4 @@
-"""The OpenAPI document: FastAPI's own, completed with the plain routes and our error envelope."""
+"""The OpenAPI document: FastAPI's own, completed with the model routes and our error envelope."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from msgspec import Struct
 
-from agentpier.api.plain import PlainRoute
+from agentpier.api.model_route import ModelRoute
 from agentpier.core.messages import Json
 
 
@@ -24,31 +24,27 @@ class ErrorEnvelope(Struct):
     error: ErrorDetail
 
 
-def document(app: FastAPI, plain: Sequence[PlainRoute]) -> Json:
+def document(app: FastAPI, model_routes: Sequence[ModelRoute]) -> Json:
     spec = get_openapi(
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
-    shapes = [ErrorEnvelope, *(s for r in plain for s in (r.body, r.answer) if s is not None)]
+    shapes = [ErrorEnvelope, *(s for r in model_routes for s in (r.body, r.answer) if s)]
     refs, schemas = msgspec.json.schema_components(
         shapes, ref_template="#/components/schemas/{name}"
     )
     content = {s: {"application/json": {"schema": r}} for s, r in zip(shapes, refs, strict=True)}
     paths: Json = {}
-    for route in plain:
+    for route in model_routes:
         answer = content[route.answer] if route.answer else {"application/json": {"schema": {}}}
-        streamed: Json = {"text/event-stream": {}} if route.body else {}
-        operation = paths.setdefault(route.path_format, {})[route.method.lower()] = {
-            "tags": [route.tag],
-            "operationId": route.name,
-            "summary": route.description.partition("\n")[0],
-            "parameters": [
-                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-                for name in route.param_convertors
-            ],
-            "responses": {"200": {"description": "The answer.", "content": answer | streamed}},
+        success = {"description": "The answer.", "content": answer | {"text/event-stream": {}}}
+        operation = {
+            "tags": ["models"],
+            "operationId": route.handler.__name__,
+            "summary": route.handler.__doc__,
+            "requestBody": {"required": True, "content": content[route.body]},
+            "responses": {"200": success},
         }
-        if route.body:
-            operation["requestBody"] = {"required": True, "content": content[route.body]}
+        paths[route.path] = {"post": operation}
     spec["paths"] = paths | spec["paths"]
     for operation in (o for methods in spec["paths"].values() for o in methods.values()):
         operation["responses"].pop("422", None)

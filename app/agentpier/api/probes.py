@@ -1,23 +1,22 @@
 """The probes, which need no key."""
 
-from agentpier.api.call import Call
-from agentpier.api.plain import PlainRoute
-from agentpier.formats.codec import encode
+from fastapi import APIRouter, Response
+
+from agentpier.api.dependencies import AnyCall, json_response
+
+router = APIRouter(tags=["operations"])
 
 
-async def healthz(call: Call) -> None:
+@router.get("/healthz")
+@router.head("/healthz", include_in_schema=False)
+async def healthz() -> Response:
     """The process is alive."""
-    await call.respond(encode({"status": "ok"}))
+    return json_response({"status": "ok"})
 
 
-async def readyz(call: Call) -> None:
+@router.get("/readyz")
+@router.head("/readyz", include_in_schema=False)
+async def readyz(call: AnyCall) -> Response:
     """200 while requests can be served; 503 with no provider, and while shutting down."""
     status = "draining" if call.engine.is_draining else call.engine.runtimes.status
-    is_ready = status not in ("draining", "no-providers")
-    await call.respond(encode({"status": status}), 200 if is_ready else 503)
-
-
-routes = [
-    PlainRoute("GET", "/healthz", healthz, tag="operations"),
-    PlainRoute("GET", "/readyz", readyz, tag="operations"),
-]
+    return json_response({"status": status}, 503 if status in ("draining", "no-providers") else 200)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
 import socket
 import sys
@@ -15,8 +16,8 @@ from typing import cast
 
 import uvicorn
 
+from agentpier.api.app import create_app
 from agentpier.api.connection import Connection
-from agentpier.api.front import Front
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
 from agentpier.runs.engine import Engine
@@ -36,7 +37,7 @@ class Server(uvicorn.Server):
         )
         super().__init__(
             uvicorn.Config(
-                Front(engine),
+                create_app(engine),
                 interface="asgi3",
                 http=cast(type[Connection], connection),
                 lifespan="off",
@@ -81,15 +82,12 @@ class Server(uvicorn.Server):
 
 def _allow_open_files(runs: int) -> None:
     """Each run holds two sockets, and most systems start a process with room for 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 2 * runs + _SPARE_FILES
-        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        if 0 <= soft < allowed:
-            with suppress(ValueError, OSError):  # macOS has a lower cap than it reports.
-                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * runs + _SPARE_FILES
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if 0 <= soft < allowed:
+        with suppress(ValueError, OSError):  # macOS has a lower cap than it reports.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -125,14 +123,13 @@ def serve(sources: Sources, on_ready: Callable[[str, Engine], None]) -> None:
 
         async def main() -> None:
             await engine.start()
-            if hasattr(signal, "SIGHUP"):
-                loop = asyncio.get_running_loop()
-                loop.add_signal_handler(signal.SIGHUP, engine.runtimes.invalidate)
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGHUP, engine.runtimes.invalidate)
             log.flush()
             on_ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}", engine)
             # What start-up made lives forever, so the collector need not walk it again.
             gc.freeze()
-            # Rare passes save CPU, but failed runs leave cycles that only a full pass frees.
+            # Our requests leave no cycles, so passes can be rare. Libraries do leave some.
             gc.set_threshold(20_000, 20, 1)
             # Beside a busy thread, the loop waits this long after each of its system calls.
             sys.setswitchinterval(0.001)

@@ -1,20 +1,21 @@
-"""Carries one run's answer to an HTTP client, and watches for that client to leave."""
+"""An HTTP response as the viewer of a run: it shows the answer, and tells when the client left."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
-from agentpier.api.call import Call, encode_headers
-from agentpier.core.answer import Answer
-from agentpier.core.context import Runner
-from agentpier.core.errors import AgentpierError, RunAborted
-from agentpier.core.parts import Part
+from agentpier.api.call import Call
+from agentpier.core.errors import RunAborted, as_error
+from agentpier.core.messages import Json
+from agentpier.core.parts import WRITTEN, Part
 from agentpier.core.request import Request
 from agentpier.core.run import Run
+from agentpier.core.threads import LARGE_BYTES
 from agentpier.formats.dialect import Encoder
 from agentpier.formats.framing import PING
-from agentpier.runs.lifecycle import as_error
+from agentpier.runs.lifecycle import perform
+from agentpier.runs.operations import Chat
 
 _WATCH_AFTER_SECONDS = 0.05
 """A run that ends sooner never pays for the task that watches its client."""
@@ -25,88 +26,84 @@ _STREAM_HEADERS = [
 ]
 
 
-async def answer(
-    call: Call,
-    request: Request,
-    encoder: Encoder,
-    before_end: Callable[[Run], Awaitable[None]] | None = None,
-) -> None:
-    """Run a request and send its answer. `before_end` is awaited ahead of the last bytes.
-
-    An error is raised if its status can still be sent, and otherwise ends the stream.
-    """
-    request.hints = call.hints
-    viewer = Viewer(call, encoder if request.stream else None)
-    try:
-        run = await viewer.carry(request)
-        if not request.stream:
-            body = encoder.whole(run, viewer.answer)
-        if before_end is not None:
-            await before_end(run)
-    except Exception as error:
-        if not viewer.is_committed:
-            raise
-        await viewer.push(encoder.error(viewer.run, as_error(error)), is_last=True)
-    else:
-        if request.stream:
-            await viewer.push(encoder.end(run), is_last=True)
-        else:
-            await call.respond(body, headers=encode_headers(run_headers(run)))
-
-
-def run_headers(run: Run) -> dict[str, str]:
-    headers = {"x-agentpier-run-id": run.id, "x-agentpier-runner-source": run.source}
-    if run.provider and run.model:
-        headers["x-agentpier-provider"] = run.provider
-        headers["x-agentpier-model"] = run.model
-    if run.dropped:
-        headers["x-agentpier-dropped-params"] = ", ".join(sorted(run.dropped))
-    return headers | run.headers
-
-
 class Viewer:
-    """A run's `Output`. With an encoder it streams; without, it collects."""
+    """Use it as a context manager, which ends its watch on the client."""
 
-    run: Run
+    _encoder: Encoder
+    _is_stream = False
+    _is_committed = False
+    _watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
-    def __init__(self, call: Call, encoder: Encoder | None = None) -> None:
-        self.answer = Answer()
-        self.is_committed = False
+    def __init__(self, call: Call) -> None:
         self._call = call
-        self._encoder = encoder
-        self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        unread = Request(messages=[], model="", hints=call.hints())
+        self.run = call.run = Run(unread, call.caller, call.engine.bus.publish)
+
+    def __enter__(self) -> "Viewer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._watcher is not None:
+            self._watcher.cancel()
+            self._watcher = None
+
+    def begin(self, request: Request) -> None:
+        """The body has been read, and this is what it asks for."""
+        request.hints, self.run.request = self.run.request.hints, request
+        request.has_large_body = self._call.size > LARGE_BYTES
         self._last_sent = time.monotonic()
-
-    async def carry(self, request: Request, runner: Runner | None = None) -> Run:
-        try:
-            return await self._call.engine.run(request, self._call.caller, self, runner)
-        except AgentpierError as error:
-            if self._watcher is not None:
-                error.headers = run_headers(self.run) | error.headers
-            raise
-        finally:
-            if self._watcher is not None:
-                self._watcher.cancel()
-
-    def open(self, run: Run) -> None:
-        self.run = run
         self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
 
-    async def write(self, parts: list[Part]) -> None:
-        if self._encoder is None:
-            self.answer.add(parts)
-        else:
-            await self.push(self._encoder.frames(self.run, parts))
+    def chat(self, request: Request, encoder: Encoder) -> Chat:
+        self.begin(request)
+        self._encoder, self._is_stream = encoder, request.stream
+        return Chat(self._write if request.stream else None)
 
-    async def push(self, frames: bytes, *, is_last: bool = False) -> None:
-        send = self._call.send
-        if not self.is_committed:
-            self.is_committed = True
-            headers = _STREAM_HEADERS + encode_headers(run_headers(self.run))
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-        if frames or is_last:
-            self._last_sent = time.monotonic()
-            await send({"type": "http.response.body", "body": frames, "more_body": not is_last})
+    async def answer(
+        self,
+        read: Callable[[], Awaitable[Chat]],
+        before_end: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """Run a chat and send its answer. `before_end` is awaited ahead of the last bytes.
+
+        An error is raised if its status can still be sent, and otherwise ends the stream.
+        """
+        call, run = self._call, self.run
+        try:
+            with self:
+                answer = await perform(call.engine, run, read)
+            if not self._is_stream:
+                body = self._encoder.whole(run, answer)
+            if before_end is not None:
+                await before_end()
+        except Exception as error:
+            if not self._is_committed:
+                raise
+            await self._send(self._encoder.error(run, as_error(error)), is_last=True)
+        else:
+            if self._is_stream:
+                await self._send(self._encoder.end(run), is_last=True)
+            else:
+                await call.respond(body)
+
+    def _write(self, parts: list[Part]) -> Awaitable[None]:
+        return self._send(self._encoder.frames(self.run, parts))
+
+    def _send(self, frames: bytes, *, is_last: bool = False) -> Awaitable[None]:
+        call = self._call
+        if not self._is_committed:
+            self._is_committed = True
+            return call.at_once(self._commit(frames, is_last))
+        if not (frames or is_last):
+            return WRITTEN
+        self._last_sent = time.monotonic()
+        message = {"type": "http.response.body", "body": frames, "more_body": not is_last}
+        return call.at_once(call.send(message))
+
+    async def _commit(self, frames: bytes, is_last: bool) -> None:
+        headers = _STREAM_HEADERS + self._call.run_headers()
+        await self._call.send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send(frames, is_last=is_last)
 
     def _watch(self) -> None:
         self._watcher = asyncio.create_task(self._ping_until_disconnect())
@@ -115,12 +112,24 @@ class Viewer:
         engine = self._call.engine
         interval = engine.runtime.setup.settings.ping_interval
         while True:
-            due = self._last_sent + interval - time.monotonic() if self._encoder else None
+            due = self._last_sent + interval - time.monotonic() if self._is_stream else None
             if due is not None and due <= 0:
-                await self.push(PING)
+                await self._send(PING)
                 continue
             with suppress(TimeoutError):
                 async with asyncio.timeout(due):
                     if (await self._call.receive())["type"] == "http.disconnect":
                         break
         engine.active.abort(self.run.id, RunAborted("The client went away."))
+
+
+def answer(
+    call: Call, decode: Callable[[Json, Mapping[str, str]], tuple[Request, Encoder]]
+) -> Awaitable[None]:
+    """Answer a chat in the dialect that `decode` reads."""
+    viewer = Viewer(call)
+
+    async def read() -> Chat:
+        return viewer.chat(*await call.translate(decode, await call.json(), call.headers))
+
+    return viewer.answer(read)

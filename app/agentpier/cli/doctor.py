@@ -12,7 +12,6 @@ import typer
 
 from agentpier.cli import terminal
 from agentpier.cli.offline import inputs_of, look_for_login
-from agentpier.cli.preflight import unused_fallbacks
 from agentpier.cli.variables import misspelt, without_secrets
 from agentpier.config.file import DEFAULT_PATHS
 from agentpier.config.setup import Setup, Sources
@@ -25,10 +24,11 @@ from agentpier.providers.transport import Transport
 from agentpier.providers.vendors import TIERS
 from agentpier.routing.preflight import absent_provider, check, declared
 from agentpier.routing.resolver import AUTO, resolve
-from agentpier.routing.route import Snapshot, Target
+from agentpier.routing.route import CUSTOM, MOCK, Snapshot, Target
 from agentpier.runtime.loading import LoadedSetup, load_setup
 from agentpier.state.stores import open_state
 from agentpier.tools.mcp.pool import McpPool
+from agentpier.tools.python import BrokenToolset
 from agentpier.tools.rules import idle_rules
 
 Level = Literal["ok", "warning", "error"]
@@ -171,12 +171,13 @@ def _route(name: str, snapshot: Snapshot, offered: Mapping[str, list[str]]) -> l
         if (fault := _fault(target, where, snapshot, offered))
     ]
     profile = snapshot.setup.config.profiles.get(route.profile or "")
-    if profile and route.runner == "agent" and len(route.targets) <= len(profile.fallbacks):
+    if (
+        profile
+        and route.runner not in (MOCK, CUSTOM)
+        and len(route.targets) <= len(profile.fallbacks)
+    ):
         fix = f"Set up that fallback's provider, or take it out of {where}.fallbacks."
         findings.append(Finding("warning", subject, f"{route.reason}.", fix))
-    if problem := unused_fallbacks(name, snapshot):
-        fix = "Remove them, or use the `agent` runner with an API key."
-        findings.append(Finding("warning", subject, problem, fix))
     first = route.targets[0]
     return findings or [Finding("ok", subject, f"{first.model} at {first.provider}.")]
 
@@ -217,9 +218,9 @@ def _fault(
 async def _tools(loaded: LoadedSetup) -> list[Finding]:
     toolkit, setup, pool = loaded.toolkit, loaded.snapshot.setup, McpPool()
     servers = {n: pool.acquire(n, c, setup.environment) for n, c in toolkit.mcp_servers.items()}
-    findings: list[Finding] = []
+    findings = [Finding("error", "files", text, "Correct that file.") for text in toolkit.problems]
     tools: dict[str, Sequence[Tool] | None] = dict.fromkeys(toolkit.toolsets | servers)
-    toolsets = {**toolkit.toolsets, **servers}
+    toolsets = {n: t for n, t in toolkit.toolsets.items() if type(t) is not BrokenToolset} | servers
     try:
         listings = [toolset.list_tools() for toolset in toolsets.values()]
         answers = await asyncio.gather(*listings, return_exceptions=True)

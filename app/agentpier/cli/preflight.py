@@ -12,8 +12,7 @@ from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
 from agentpier.routing import ladder
 from agentpier.routing.preflight import Preflight, check, declared
-from agentpier.routing.resolver import resolve
-from agentpier.routing.route import CLAUDE_RUNNERS, Snapshot
+from agentpier.routing.route import Snapshot
 from agentpier.runtime import supervisor
 
 Answers = dict[str, str | None]
@@ -46,18 +45,6 @@ def preflight(sources: Sources, names: Sequence[str] = ()) -> None:
     # A name that was asked for gets its own error when it runs.
     for gap in () if names else _gaps(found, snapshot):
         terminal.warn(gap)
-    for name in found.usable:
-        if problem := unused_fallbacks(name, snapshot):
-            terminal.warn(problem)
-
-
-def unused_fallbacks(name: str, snapshot: Snapshot) -> str | None:
-    """A profile can come to a Claude runner without naming it, when a login is all there is."""
-    route = resolve(name, snapshot)
-    profile = snapshot.setup.config.profiles.get(route.profile or "")
-    if profile and profile.fallbacks and route.runner in CLAUDE_RUNNERS and name == route.profile:
-        return f"profiles.{name}.fallbacks is not used: the `{route.runner}` runner has none."
-    return None
 
 
 def _look(sources: Sources, names: Sequence[str]) -> tuple[Snapshot, Preflight]:

@@ -48,6 +48,4 @@ def _line(marker: str) -> str:
 
 
 def _has_input(seconds: float) -> bool:
-    if sys.platform == "win32":  # There, `select` takes only sockets.
-        return not sys.stdin.isatty()
     return bool(select.select([sys.stdin], [], [], seconds)[0])

@@ -4,6 +4,7 @@ import getpass
 import json
 import re
 import sys
+import termios
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -79,8 +80,5 @@ def ask(question: str, *, hidden: bool = False) -> str:
 
 def confirm(question: str) -> bool:
     """Only an answer to the question counts: what was typed before it is thrown away."""
-    if sys.platform != "win32":
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
     return ask(f"{question} [y/N]").lower() in ("y", "yes")

@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     gateway_basic_pass: str | None = None
 
     max_body_mb: float = Field(32, gt=0)
+    max_in_flight_mb: float = Field(420, gt=0)
     body_timeout: float = Field(30, gt=0)
     max_concurrent_runs: int = Field(10_000, gt=0)
     ping_interval: float = Field(15, gt=0)

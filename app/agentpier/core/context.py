@@ -1,24 +1,31 @@
-"""What the engine hands to a runner."""
+"""What the lifecycle hands to a runner."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
+from agentpier.core.answer import Answer
 from agentpier.core.messages import ToolCall, ToolResult
 from agentpier.core.models import Model, ModelInfo
 from agentpier.core.parts import Usage, Write
-from agentpier.core.request import Request, Tool
+from agentpier.core.request import EmbeddingRequest, Request, Tool
 from agentpier.core.run import Run, Span
 
 Settle = Callable[[Usage | None, float | None], Awaitable[None]]
 """Replaces a reservation by a call's tokens and cost; None for both if it used nothing."""
 
 
+Count = Callable[[], Awaitable[int | None]]
+"""Asks the provider how many tokens a prompt has. None if it cannot say."""
+
+
 class Meter(Protocol):
     """A key's token and spending limits."""
 
-    async def reserve(self, model: ModelInfo, request: Request) -> Settle:
+    async def reserve(
+        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None = None
+    ) -> Settle:
         """Set aside what one model call may use, or raise if the key cannot afford it."""
 
 
@@ -41,16 +48,17 @@ class Limits(Struct, frozen=True):
 
 class RunContext(Struct):
     run: Run
-    write: Write
     models: Sequence[Model]
     """The chosen model, then its fallbacks."""
     limits: Limits
-    hand_back: Callable[[dict[str, str]], Awaitable[None]]
-    """Stores `run.transcript` for the client's return, given the model's id for each of ours."""
-    executor: Executor | None = None
     meter: Meter | None = None
+    write: Write | None = None
+    """Gets the answer as it is made. Without it, the answer is only returned."""
+    executor: Executor | None = None
+    remember: Callable[[dict[str, str]], Awaitable[None]] | None = None
+    """Stores `run.transcript` for the client's return, given the model's id for each of ours."""
 
 
 class Runner(Protocol):
-    async def run(self, request: Request, context: RunContext) -> None:
-        """Write one answer, ending in `Finish` and the run's total `Usage`, or raise."""
+    def run(self, request: Request, context: RunContext) -> Awaitable[Answer]:
+        """Advance `context.run` to its end, and return its answer, or raise."""

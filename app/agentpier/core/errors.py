@@ -1,5 +1,7 @@
 """Every failure that a caller can see, each with an HTTP status and a stable code."""
 
+import asyncio
+import logging
 from collections.abc import Mapping
 
 
@@ -138,3 +140,32 @@ class TurnTimeout(GuardError):
 
 class RunAborted(GuardError):
     status, code = 499, "run_aborted"
+
+
+def as_error(failure: BaseException) -> AgentpierError:
+    """Any failure in a form that a caller may see. A surprise is logged, and says no more."""
+    if isinstance(failure, AgentpierError):
+        return failure
+    error: AgentpierError
+    if isinstance(failure, asyncio.CancelledError):
+        error = RunAborted("The run was cancelled.")
+    elif isinstance(failure, RecursionError):
+        error = InvalidRequest("The request is nested too deeply.")
+    else:
+        logging.getLogger(__name__).error("Unexpected failure.", exc_info=failure)
+        error = AgentpierError("The gateway failed unexpectedly. Its log has the details.")
+    error.__cause__ = failure
+    return error
+
+
+def drop_tracebacks(error: BaseException) -> None:
+    """Let go of the frames that an error went through, once it has been reported.
+
+    They hold the request's body, and often the error itself: a cycle, which only a full pass of
+    the garbage collector would free.
+    """
+    waiting: list[BaseException | None] = [error]
+    while waiting:
+        if (each := waiting.pop()) is not None:
+            waiting += [each.__cause__, each.__context__]
+            each.__traceback__ = each.__cause__ = each.__context__ = None

@@ -53,6 +53,8 @@ class MessageEnd(Event):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    partial: bool | None = None
+    """The figures include an estimate, for a call that was cut short or reported none."""
 
 
 class MessageComplete(MessageEnd, tag="agent.message.complete"):
@@ -60,8 +62,7 @@ class MessageComplete(MessageEnd, tag="agent.message.complete"):
 
 
 class MessageCancel(MessageEnd, tag="agent.message.cancel"):
-    partial: bool | None = None
-    """The figures include an estimate for a call that was cut short."""
+    pass
 
 
 class IterationStart(Event, tag="agent.iteration.start"):

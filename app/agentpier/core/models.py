@@ -2,19 +2,19 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any, Protocol
 
 from msgspec import Struct, json
 
 from agentpier.core.messages import File, Image, Json, Message, ToolCall, ToolResult
 from agentpier.core.parts import Medium, Usage, Write
-from agentpier.core.request import Request
+from agentpier.core.request import EmbeddingRequest, Request
 
 OFF_PEAK = "off-peak"
 
 _WEEK_MINUTES = 7 * 24 * 60
-_CHARS_PER_TOKEN = 4
+_BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_ATTACHMENT = 1000
 
@@ -81,20 +81,10 @@ def _is_now(windows: tuple[range, ...]) -> bool:
     return any(minute in window or minute + _WEEK_MINUTES in window for window in windows)
 
 
-class ModelCall(Struct):
-    """One attempt to call a model."""
-
+class ModelCall(Struct, frozen=True):
     request: Request
     dropped: set[str]
-    """The callee adds the name of each parameter that it leaves out."""
-    avoid: set[str]
-    """The callee notes each endpoint that failed, so that the next attempt picks another."""
-    deadline: float = math.inf
-    """When the caller will cancel this attempt, on the event loop's clock."""
-    is_last_resort: bool = True
-    """No fallback is left, so even an endpoint that is thought to be down is worth a try."""
-    has_spare: bool = False
-    """Set by a callee that failed, if it has a healthy endpoint that it has not tried."""
+    """The model adds the name of each parameter that it leaves out."""
 
 
 class Model(Protocol):
@@ -109,13 +99,13 @@ class Model(Protocol):
     @property
     def retries(self) -> int: ...
 
-    async def complete(self, call: ModelCall, write: Write) -> None:
+    def complete(self, call: ModelCall, write: Write) -> Awaitable[None]:
         """Write the answer's parts, with one `Finish` a choice, or raise an `AgentpierError`."""
 
 
 def estimate_tokens(messages: list[Message]) -> int:
     """A rough count, for when no provider has given one."""
-    chars = tokens = 0
+    size = tokens = 0
     for message in messages:
         tokens += _TOKENS_PER_MESSAGE
         for outer in message.content:
@@ -123,12 +113,20 @@ def estimate_tokens(messages: list[Message]) -> int:
                 if isinstance(block, (Image, File)):
                     tokens += _TOKENS_PER_ATTACHMENT
                 elif type(block) is ToolCall:
-                    chars += len(block.name) + len(block.arguments)
+                    size += len(block.name) + _size(block.arguments)
                 else:
-                    chars += len(getattr(block, "text", ""))
-    return tokens + chars // _CHARS_PER_TOKEN
+                    size += _size(getattr(block, "text", ""))
+    return tokens + size // _BYTES_PER_TOKEN
 
 
-def estimate_prompt(request: Request) -> int:
+def estimate_prompt(request: Request | EmbeddingRequest) -> int:
+    if isinstance(request, EmbeddingRequest):
+        inputs = request.inputs
+        return sum(_size(i) // _BYTES_PER_TOKEN if isinstance(i, str) else len(i) for i in inputs)
     schemas = len(json.encode(request.tools)) if request.tools else 0
-    return estimate_tokens(request.messages) + schemas // _CHARS_PER_TOKEN
+    return estimate_tokens(request.messages) + schemas // _BYTES_PER_TOKEN
+
+
+def _size(text: str) -> int:
+    """In bytes, because a character of Chinese is far more of a token than one of English."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))

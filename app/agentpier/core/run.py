@@ -1,18 +1,20 @@
 """One run: who asked for what, where it went, what happened and what it cost."""
 
+import logging
 import os
 import random
 import re
 import time
 from collections.abc import Callable
-from typing import Literal, Protocol
+from dataclasses import dataclass
+from typing import Literal
 
 from msgspec import Struct
 
 from agentpier.core.errors import AgentpierError
 from agentpier.core.events import SYNTHETIC, Event, MessageChunk, ReasoningChunk
 from agentpier.core.messages import Message
-from agentpier.core.parts import FinishReason, Part, Usage
+from agentpier.core.parts import FinishReason, Usage
 from agentpier.core.request import Caller, Request
 
 Outcome = Literal["running", "success", "error", "cancelled"]
@@ -58,34 +60,50 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     error_code: str | None = None
 
 
+@dataclass(init=False, eq=False, repr=False)
 class Run:
-    """Runners fill this in as they go; headers, metrics, history and traces read it."""
+    """Runners advance this; headers, metrics, history and traces read it.
 
-    operation = "chat"
-    inferred: tuple[type[Event], ...] = ()
-    """The events that this run's runner can only infer."""
+    The fields are plain data, and all that the loop needs: it can go on from a copy that msgspec
+    has written and read. What only this process has, such as listeners, is set in `__init__`.
+    """
+
+    id: str
+    trace_id: str
+    span: Span
+    started: float
+    caller: Caller
+    request: Request
+    """As the client sent it. It has only its `hints` until the body has been read."""
+    dropped: set[str]
+    """The parameters that were left out or lowered."""
+    transcript: list[Message]
+    """The turns that this run has added. What the model sees is made from these for each turn."""
+    operation: str = "chat"
+    is_recorded: bool = True
+    """False for what calls no model and costs nothing: it has no events, metrics or history."""
     # Where it went.
-    route = "none"
-    source = "none"
-    reason = ""
+    route: str = "none"
+    source: str = "none"
+    reason: str = ""
+    fallbacks_used: int = 0
     provider: str | None = None
     model: str | None = None
-    # What it came to. A figure that nobody reported stays None.
+    # How far it has come. A figure that nobody reported stays None.
     outcome: Outcome = "running"
-    error: AgentpierError | None = None
     finish_reason: FinishReason | None = None
-    iterations = 0
+    """That of the latest turn."""
+    iterations: int = 0
     usage: Usage | None = None
     cost_usd: float | None = None
-    partial = False
+    partial: bool = False
     """The usage includes an estimate."""
-    unpriced = False
-    was_served = False
+    unpriced: bool = False
+    was_served: bool = False
     """A provider has answered for `model`, so the name is a real one."""
-    tool_has_started = False
+    tool_has_started: bool = False
     first_token_seconds: float | None = None
     duration_seconds: float | None = None
-    _summary: RunSummary | None = None
 
     def __init__(
         self, request: Request, caller: Caller, publish: Callable[[Event, str], None]
@@ -99,16 +117,19 @@ class Run:
         self.span = Span(noise[46:], parent[2] if parent else None)
         self.request = request
         self.caller = caller
-        self.dropped: set[str] = set()
+        self.dropped = set()
+        self.transcript = []
+        self.error: AgentpierError | None = None
         self.headers: dict[str, str] = {}
         """Further response headers, such as a key's rate limits."""
-        self.transcript: list[Message] = []
-        """The turns that this run added to the conversation."""
+        self.inferred: tuple[type[Event], ...] = ()
+        """The events that this run's runner can only infer."""
         self.events: list[Event] = []
         """All but the chunks."""
         self.listeners: list[Callable[[Event], None]] = []
         self._publish = publish
         self._clock = time.perf_counter()
+        self._summary: RunSummary | None = None
 
     @property
     def elapsed(self) -> float:
@@ -128,7 +149,10 @@ class Run:
             self.events.append(event)
         self._publish(event, self.caller.name)
         for listener in self.listeners:
-            listener(event)
+            try:
+                listener(event)
+            except Exception:
+                logging.getLogger(__name__).exception("A run's event listener failed.")
 
     def charge(self, usage: Usage, cost_usd: float | None) -> None:
         """Add one model call. The cost is that of the calls whose price is known."""
@@ -169,16 +193,6 @@ class Run:
             error_code=self.error.code if self.error else None,
         )
         return self._summary
-
-
-class Output(Protocol):
-    """Where a run's answer goes."""
-
-    def open(self, run: Run) -> None:
-        """Meet the run, before anything can fail."""
-
-    async def write(self, parts: list[Part]) -> None:
-        """Take the next parts. The first batch, even if empty, means that a model has answered."""
 
 
 def milliseconds(seconds: float | None) -> float | None:

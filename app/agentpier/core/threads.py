@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -10,9 +12,15 @@ T = TypeVar("T")
 LARGE_BYTES = 400_000
 LARGE_COUNT = 2000
 
+# More threads would finish no sooner, and the loop would wait for the interpreter behind each.
+_TRANSLATOR = ThreadPoolExecutor(1, "agentpier-translate")
+
 
 async def in_thread_if(
     is_large: bool, work: Callable[P, T], *args: P.args, **options: P.kwargs
 ) -> T:
     """Do `work` in a thread if it is large. The interpreter then gives the event loop its turns."""
-    return await asyncio.to_thread(work, *args, **options) if is_large else work(*args, **options)
+    if not is_large:
+        return work(*args, **options)
+    loop = asyncio.get_running_loop()
+    return await loop.run_in_executor(_TRANSLATOR, partial(work, *args, **options))

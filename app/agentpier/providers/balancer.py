@@ -1,86 +1,123 @@
 """Chooses among a provider's endpoints, and remembers which of them are in trouble."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from agentpier.core.errors import AgentpierError, UpstreamAuthError, UpstreamError
 from agentpier.core.messages import Json
-from agentpier.core.models import ModelCall
 from agentpier.providers.spec import Endpoint
 
 FAILURES_TO_OPEN = 5
 OPEN_SECONDS = 10.0
-_LONGEST_COOLDOWN = 300.0
+_LONGEST_PAUSE = 300.0
+_MOST_REMEMBERED = 1000
+_EVERY_MODEL = ""
 
 
-class Circuit:
-    """One endpoint's load and health. After it opens, one request at a time probes it."""
+class _Trouble:
+    failures = 0
+    open_until = 0.0
+    paused_until = 0.0
+
+
+class Breaker:
+    """One endpoint's load and health.
+
+    A model that is overloaded says nothing of the others, so each has its own record. Only an
+    endpoint that cannot be reached, or refuses our key, is down for all of them.
+    """
 
     def __init__(self, id: str, endpoint: Endpoint) -> None:
         self.id = id
         self.endpoint = endpoint
         self.in_flight = 0
-        self._failures = 0
-        self._open_until = 0.0
-        self._cooldowns: dict[str, float] = {}
+        self.troubles: dict[str, _Trouble] = {}
 
     @property
     def is_open(self) -> bool:
-        return self._failures >= FAILURES_TO_OPEN
+        return any(trouble.failures >= FAILURES_TO_OPEN for trouble in self.troubles.values())
 
-    def cooldown(self, model: str) -> float:
-        """Seconds left of a `Retry-After`. Rate limits are each model's own."""
-        return max(self._cooldowns[model] - time.monotonic(), 0) if model in self._cooldowns else 0
+    def pause(self, model: str) -> float:
+        """Seconds left of a `Retry-After`."""
+        trouble = self.troubles.get(model)
+        return max(trouble.paused_until - time.monotonic(), 0) if trouble else 0
 
     def is_ready(self, model: str) -> bool:
-        if self.is_open and (self.in_flight or time.monotonic() < self._open_until):
-            return False
-        return not self.cooldown(model)
+        now = time.monotonic()
+        return not self.pause(model) and all(t.open_until <= now for t in self._open_for(model))
 
-    def succeed(self) -> None:
-        self._failures = 0
+    def probe(self, model: str) -> None:
+        """Let one call try an open breaker. However long it takes, another may try in a while."""
+        for trouble in self._open_for(model):
+            trouble.open_until = time.monotonic() + OPEN_SECONDS
+
+    def succeed(self, model: str) -> None:
+        self.troubles.pop(_EVERY_MODEL, None)
+        if self.pause(model):
+            self.troubles[model].failures = 0
+        else:
+            self.troubles.pop(model, None)
 
     def fail(self, model: str, error: AgentpierError | None) -> None:
         """Count a failure that is the endpoint's fault. No error means that it timed out."""
         now = time.monotonic()
         if error is not None and error.status == 429:
             if error.retry_after:
-                self._cooldowns = {name: t for name, t in self._cooldowns.items() if t > now}
-                self._cooldowns[model] = now + min(error.retry_after, _LONGEST_COOLDOWN)
+                self._trouble(model).paused_until = now + min(error.retry_after, _LONGEST_PAUSE)
         elif error is None or error.status >= 500 or error.status == 408:
-            self._failures += FAILURES_TO_OPEN if isinstance(error, UpstreamAuthError) else 1
-            self._open_until = now + OPEN_SECONDS
+            is_refused = isinstance(error, UpstreamAuthError)
+            is_down = is_refused or (error is not None and error.code == "upstream_unreachable")
+            trouble = self._trouble(_EVERY_MODEL if is_down else model)
+            trouble.failures += FAILURES_TO_OPEN if is_refused else 1
+            trouble.open_until = now + OPEN_SECONDS
+
+    def _open_for(self, model: str) -> list[_Trouble]:
+        found = (self.troubles.get(model), self.troubles.get(_EVERY_MODEL))
+        return [trouble for trouble in found if trouble and trouble.failures >= FAILURES_TO_OPEN]
+
+    def _trouble(self, model: str) -> _Trouble:
+        """Callers choose the names, so only those that failed last are remembered."""
+        trouble = self.troubles.pop(model, _Trouble())
+        self.troubles[model] = trouble
+        if len(self.troubles) > _MOST_REMEMBERED:
+            del self.troubles[next(iter(self.troubles))]
+        return trouble
 
 
 class Balancer:
     def __init__(self, provider: str, endpoints: Sequence[Endpoint]) -> None:
-        self.circuits = [Circuit(f"{provider}#{n}", e) for n, e in enumerate(endpoints)]
+        self.breakers = [Breaker(f"{provider}#{n}", e) for n, e in enumerate(endpoints)]
 
-    def pick(self, model: str, call: ModelCall) -> Circuit:
-        """The ready endpoint with the fewest requests in flight; equals take turns."""
-        ready = [circuit for circuit in self.circuits if circuit.is_ready(model)]
-        if len(ready) == 1:
-            return ready[0]
-        if not ready and call.is_last_resort:
-            ready = [c for c in self.circuits if not (c.in_flight or c.cooldown(model))]
+    def pick(self, model: str, tried: Collection[Breaker], is_last_resort: bool) -> Breaker:
+        """The ready endpoint with the fewest requests in flight; equals take turns.
+
+        With no fallback left, a call that might work is better than a refusal that is certain.
+        """
+        breakers = self.breakers
+        if len(breakers) == 1 and not breakers[0].troubles:
+            return breakers[0]
+        ready = [breaker for breaker in breakers if breaker.is_ready(model)]
+        if not ready and is_last_resort:
+            ready = [breaker for breaker in breakers if not breaker.pause(model)]
         if not ready:
             raise self._all_down(model)
-        chosen = min(ready, key=lambda circuit: (circuit.id in call.avoid, circuit.in_flight))
-        self.circuits.remove(chosen)
-        self.circuits.append(chosen)
+        chosen = min(ready, key=lambda breaker: (breaker in tried, breaker.in_flight))
+        chosen.probe(model)
+        breakers.remove(chosen)
+        breakers.append(chosen)
         return chosen
 
-    def has_spare(self, model: str, avoid: set[str]) -> bool:
-        return any(c.id not in avoid and c.is_ready(model) for c in self.circuits)
+    def has_spare(self, model: str, tried: Collection[Breaker]) -> bool:
+        return any(breaker not in tried and breaker.is_ready(model) for breaker in self.breakers)
 
     def health(self) -> list[Json]:
         return [
-            {"id": c.id, "status": "down" if c.is_open else "ready", "in_flight": c.in_flight}
-            for c in sorted(self.circuits, key=lambda circuit: circuit.id)
+            {"id": b.id, "status": "down" if b.is_open else "ready", "in_flight": b.in_flight}
+            for b in sorted(self.breakers, key=lambda breaker: breaker.id)
         ]
 
     def _all_down(self, model: str) -> UpstreamError:
-        if waits := [wait for circuit in self.circuits if (wait := circuit.cooldown(model))]:
+        if waits := [wait for breaker in self.breakers if (wait := breaker.pause(model))]:
             message = "Its rate limit was reached, and it asked for a pause."
             return UpstreamError(
                 message, status=429, code="rate_limit_exceeded", retry_after=min(waits)

@@ -3,11 +3,13 @@
 import asyncio
 import pkgutil
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable
 
 from agentpier.core.errors import Unsupported
-from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Write
-from agentpier.core.request import EmbeddingRequest
+from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
 
@@ -22,23 +24,39 @@ _WIRES = {
 
 
 class Wire(ABC):
+    inspects_models = False
+    """Whether `inspect` has anything to add."""
+
     def __init__(self, provider: ProviderSpec, transport: Transport) -> None:
         self.provider = provider
         self.transport = transport
 
     @abstractmethod
-    async def complete(
-        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
-    ) -> None:
-        """Make one attempt. The request's history has been through `formats.history.repair`."""
+    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        """The body for a request that has been through `formats.fitting.fit`."""
+
+    @abstractmethod
+    def send(
+        self,
+        body: Json,
+        request: Request,
+        model: ModelInfo,
+        endpoint: Endpoint,
+        write: Write,
+        dropped: set[str],
+    ) -> Awaitable[None]:
+        """Make one attempt, and write its answer."""
 
     async def embed(
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
         raise Unsupported(f"The provider `{self.provider.name}` has no embeddings.", param="model")
 
-    async def count_tokens(self, call: ModelCall, model: ModelInfo, endpoint: Endpoint) -> int:
-        return estimate_prompt(call.request)
+    async def count_tokens(
+        self, request: Request, model: ModelInfo, endpoint: Endpoint
+    ) -> int | None:
+        """The size of a prompt, or None if the server cannot be asked."""
+        return None
 
     async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
         """Add what only the server knows about a model. Runs before each call, so cache it."""

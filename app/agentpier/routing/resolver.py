@@ -42,9 +42,9 @@ def _profile(name: str, snapshot: Snapshot) -> Route:
     route = _profile_model(name, profile, snapshot)
     targets = [replace(route.targets[0], wire=profile.wire)]
     reason = f"the profile `{name}`: {route.reason}"
-    for fallback in profile.fallbacks if route.runner == "agent" else ():
+    for fallback in profile.fallbacks if route.runner in ("agent", *CLAUDE_RUNNERS) else ():
         try:
-            targets.append(_fallback(fallback, profile, targets[0], snapshot))
+            targets.append(_fallback(fallback, profile, route.runner, targets[0], snapshot))
         except AgentpierError as error:
             reason += f"; the fallback `{fallback}` is skipped ({error.code})"
     source = "explicit-runner" if profile.runner else route.source
@@ -72,8 +72,14 @@ def _profile_model(name: str, profile: Profile, snapshot: Snapshot) -> Route:
     return _route(Rung(key, "explicit-provider", f"it names {profile.provider}"), model)
 
 
-def _fallback(name: str, profile: Profile, first: Target, snapshot: Snapshot) -> Target:
-    if profile.provider and families.stays_with(profile.provider, name, snapshot):
+def _fallback(
+    name: str, profile: Profile, runner: str, first: Target, snapshot: Snapshot
+) -> Target:
+    if runner in CLAUDE_RUNNERS:
+        if name.lower() in TIERS or _is_claude(name):
+            model = _without_tier("anthropic", name.removeprefix("anthropic/"), snapshot)
+            return replace(first, model=model)
+    elif profile.provider and families.stays_with(profile.provider, name, snapshot):
         return replace(first, model=_without_tier(profile.provider, name, snapshot))
     return _model(name, snapshot, "agent").targets[0]
 
@@ -102,8 +108,12 @@ def _model(name: str, snapshot: Snapshot, runner: str | None = None) -> Route:
 
 def _runner_takes(name: str, snapshot: Snapshot) -> bool:
     if snapshot.runner in CLAUDE_RUNNERS:
-        return families.pattern_family(name.removeprefix("anthropic/")) == "anthropic"
+        return _is_claude(name)
     return snapshot.runner in (MOCK, CUSTOM)
+
+
+def _is_claude(name: str) -> bool:
+    return families.pattern_family(name.removeprefix("anthropic/")) == "anthropic"
 
 
 def _rung_for(

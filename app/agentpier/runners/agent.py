@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
 from agentpier.core.events import IterationEnd, IterationStart
 from agentpier.core.messages import Message
@@ -12,43 +13,47 @@ from agentpier.runners.guards import check_another_turn
 
 
 class AgentRunner:
-    async def run(self, request: Request, context: RunContext) -> None:
+    async def run(self, request: Request, context: RunContext) -> Answer:
+        """All that the loop knows is in the run, so it goes on from wherever that has got to."""
         run, executor = context.run, context.executor
-        writer = AnswerWriter(request, context)
-        failover = Failover(context, writer)
-        client_tools = {tool.name for tool in request.tools}
+        transcript = run.transcript
+        writer = AnswerWriter(context, request)
+        model = Failover(context, writer)
         if executor is not None:
-            request = replace(request, tools=[*request.tools, *executor.tools])
+            client_tools = {tool.name for tool in request.tools}
+            request = replace(request, tools=[*request.tools, *executor.tools], memo={})
 
         while True:
-            run.iterations += 1
             span = run.span.child()
-            run.emit(IterationStart(run.iterations), span)
-            turn = await failover.call(request, span)
-            run.transcript.append(turn)
+            if not transcript or transcript[-1].role == "tool":
+                run.iterations += 1
+                run.emit(IterationStart(run.iterations), span)
+                view = next_request(request, transcript, client_tools) if transcript else request
+                transcript.append(await model.call(view, span))
 
-            # Without server tools we are only a go-between, and every call is the client's.
-            calls = turn.calls
-            theirs = [call for call in calls if executor is None or call.name in client_tools]
-            ours = [call for call in calls if executor and call.name not in client_tools]
-            finish = writer.turn.first.finish
-            if finish and finish.reason in ("length", "content_filter"):
+            calls = transcript[-1].calls
+            if executor is None:  # We are only a go-between, and every call is the client's.
+                ours, theirs = [], calls
+            else:
+                theirs = [call for call in calls if call.name in client_tools]
+                ours = [call for call in calls if call.name not in client_tools]
+            if run.finish_reason in ("length", "content_filter"):
                 ours = []  # They may be cut off.
             has_more = bool(ours) and not theirs
 
             if has_more:
                 check_another_turn(run, context.limits)
             if executor and ours:
-                run.transcript.append(Message("tool", list(await executor.execute(ours, span))))
+                transcript.append(Message("tool", list(await executor.execute(ours, span))))
             run.emit(IterationEnd(run.iterations, len(calls), has_more), span)
             if not has_more:
                 return await writer.finish(theirs)
 
-            request = replace(
-                request,
-                messages=request.messages + run.transcript[-2:],
-                tool_choice=next_tool_choice(request.tool_choice, client_tools),
-            )
+
+def next_request(first: Request, transcript: list[Message], client_tools: set[str]) -> Request:
+    """The model's view of a run after its first turn. The run's own record is never changed."""
+    choice = next_tool_choice(first.tool_choice, client_tools)
+    return replace(first, messages=first.messages + transcript, tool_choice=choice)
 
 
 def next_tool_choice(choice: ToolChoice | None, client_tools: set[str]) -> ToolChoice | None:

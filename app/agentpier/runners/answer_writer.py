@@ -1,6 +1,6 @@
 """Shows a run's many turns to the client as one ordinary answer."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,9 +10,11 @@ from agentpier.core.context import RunContext
 from agentpier.core.events import MessageChunk, ReasoningChunk, ThinkingStart
 from agentpier.core.messages import Message, Reasoning, ToolCall
 from agentpier.core.parts import (
+    WRITTEN,
     BlockEnd,
     CallDelta,
     CallStart,
+    Embeddings,
     Finish,
     Part,
     ReasoningDelta,
@@ -26,66 +28,103 @@ from agentpier.core.run import Span
 class AnswerWriter:
     """Each model call writes here, between `begin` and the next `begin` or `finish`."""
 
-    def __init__(self, request: Request, context: RunContext) -> None:
+    embeddings: Embeddings
+    """The result of an embeddings call, which no stream can carry."""
+    has_spoken = False
+    """The client has seen part of this turn, so the turn can no longer be tried again."""
+    pieces = 0
+    """How many pieces of text, reasoning or arguments this turn has had."""
+    _turn: Answer | None = None
+    _has_answered = False
+    _has_usage = False
+
+    def __init__(self, context: RunContext, request: Request) -> None:
         self._context = context
         self._run = context.run
+        self._write = context.write
         # With server tools, only a turn's end tells whose its calls are, and whether its text
         # is the JSON that was asked for.
         self._holds_calls = context.executor is not None
         self._holds_text = self._holds_calls and request.response_format is not None
         self._kept_format = request.keeps_format
+        self._shown: list[Part] = []
+        """What no stream has taken."""
+        self._held: list[Part] = []
         self._kinds_sent: set[type] = set()
         self._handed_back: dict[str, str] = {}
-        self._has_answered = False
 
-    def begin(self, span: Span) -> None:
-        self.turn = Answer()
-        self.has_spoken = False
-        """The client has seen part of this turn, so the turn can no longer be tried again."""
+    def begin(self, span: Span) -> Answer:
+        """Start a model call, and return the answer in which its parts are collected."""
+        turn = self._turn = Answer()
+        self.has_spoken, self.pieces = False, 0
         self._span = span
         self._kinds_in_turn: set[type] = set()
-        self._held: list[Part] = []
+        self._held.clear()
+        return turn
 
-    async def write(self, parts: list[Part]) -> None:
-        self.turn.add(parts)
+    def write(self, parts: list[Part]) -> Awaitable[None]:
+        assert self._turn
+        self._turn.add(parts)
         shown: list[Part] = []
+        is_answer = False
         for part in parts:
             if type(part) is TextDelta or (type(part) is BlockEnd and part.kind == "text"):
+                self.pieces += 1
                 if self._holds_text:
                     self._held.append(part)
                 else:
                     self._show_prose(part, shown)
+            elif type(part) is Usage:
+                self._has_usage = True
+                continue
             elif type(part) is ReasoningDelta:
+                self.pieces += 1
                 self._show_prose(part, shown)
             elif type(part) is CallStart or type(part) is CallDelta:
+                self.pieces += 1
                 if not self._holds_calls:
                     shown.append(self._with_own_id(part) if type(part) is CallStart else part)
-            elif type(part) is not Usage and type(part) is not Finish:
+            elif type(part) is not Finish:
                 shown.append(part)
-        if not self._has_answered and (shown or any(type(p) is not Usage for p in parts)):
-            self._has_answered = self._run.was_served = True
-            self._run.first_token_seconds = self._run.elapsed
-            if not shown:
-                await self._context.write([])
+            is_answer = True
         if shown:
             self.has_spoken = True
-            await self._context.write(shown)
+        elif self._has_answered or not is_answer:
+            return WRITTEN
+        if not self._has_answered:  # Even an empty first write tells a stream to begin.
+            self._has_answered = self._run.was_served = True
+            self._run.first_token_seconds = self._run.elapsed
+        if self._write is not None:
+            return self._write(shown)
+        self._shown += shown
+        return WRITTEN
 
-    async def finish(self, calls: Sequence[ToolCall]) -> None:
-        """End the answer with the current turn, handing `calls` back to the client."""
-        run = self._run
+    async def finish(self, calls: Sequence[ToolCall]) -> Answer:
+        """End the answer with the latest turn, handing `calls` back to the client.
+
+        Returns the whole answer, or only its last turn where a stream has had the parts.
+        """
+        run, context, turn = self._run, self._context, self._turn or Answer()
         parts: list[Part] = []
         for part in self._held:
             self._show_prose(part, parts)
         if self._holds_calls:
             parts += self._release(calls)
-        if self._handed_back or len(run.transcript) > 1:
-            await self._context.hand_back(self._handed_back)
-        ends = [choice.finish or Finish("stop", n) for n, choice in self.turn.choices.items()]
-        if ends[0].reason == "tool_calls" and not calls:
-            ends[0] = replace(ends[0], reason="stop")
-        run.finish_reason = ends[0].reason
-        await self._context.write([*parts, *ends, *filter(None, [run.usage])])
+        if context.remember and (self._handed_back or len(run.transcript) > 1):
+            await context.remember(self._handed_back)
+        end = turn.first.finish or Finish(run.finish_reason or "stop")
+        if end.reason == "tool_calls" and not calls:
+            end = replace(end, reason="stop")
+        turn.first.finish, run.finish_reason = end, end.reason
+        turn.usage = run.usage if self._has_usage else None  # A client gets no estimate as a fact.
+        if self._write is None and not (self._holds_calls or self._handed_back):
+            return turn  # The one turn is the answer as it stands.
+        parts += [choice.finish for choice in turn.choices.values() if choice.finish]
+        parts += [turn.usage] if turn.usage else []
+        if self._write is None:
+            return Answer(self._shown + parts)
+        await self._write(parts)
+        return turn
 
     def _show_prose(self, part: Part, shown: list[Part]) -> None:
         if isinstance(part, (TextDelta, ReasoningDelta)) and part.text and not part.choice:
@@ -102,11 +141,12 @@ class AnswerWriter:
 
     def _with_own_id(self, call: CallStart) -> CallStart:
         """A call keeps the upstream's id unless its turn holds something that we must keep."""
+        assert self._turn
         if call.choice:
             return call
         if not (
             self._handed_back
-            or (call.index == 0 and self._would_be_lost(self.turn.first.message()))
+            or (call.index == 0 and self._would_be_lost(self._turn.first.message()))
         ):
             return call
         return replace(call, id=self._hand_back(call.id, holds_server_calls=False), native=None)

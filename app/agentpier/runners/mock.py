@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Message, Text, ToolCall, ToolResult, text_of
@@ -69,10 +70,10 @@ class MockRunner:
         self._responses[trigger.lower()] = _Response(content, tool_calls, reasoning, delay, error)
         return self
 
-    async def run(self, request: Request, context: RunContext) -> None:
+    async def run(self, request: Request, context: RunContext) -> Answer:
         if self._keeps_history:
             self.call_history.append(MockCall(_prompt(request), request))
-        await AgentRunner().run(request, replace(context, models=[self]))
+        return await AgentRunner().run(request, replace(context, models=[self]))
 
     async def complete(self, call: ModelCall, write: Write) -> None:
         request = call.request

@@ -1,9 +1,20 @@
-"""How a run begins and ends, as events tell it."""
+"""The life of every operation: admit, resolve, do, settle.
+
+HTTP, the command line and the library all come through `perform`.
+"""
 
 import asyncio
-import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from agentpier.core.errors import AgentpierError, InvalidRequest, RunAborted
+from agentpier.core.errors import (
+    AgentpierError,
+    InvalidRequest,
+    ModelNotFound,
+    RunAborted,
+    Unavailable,
+    as_error,
+)
 from agentpier.core.events import (
     ConversationEnd,
     ConversationStart,
@@ -13,55 +24,113 @@ from agentpier.core.events import (
     MessageStart,
     RunError,
 )
-from agentpier.core.run import Run
-from agentpier.routing.route import Route
+from agentpier.core.run import MAX_NAME_CHARS, Run
+from agentpier.runs.engine import Engine
+from agentpier.runs.operations import Job, Operation
 from agentpier.runs.resends import forbid_resend
 
-log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
-def begin(run: Run, route: Route | None) -> None:
-    """A run whose model could not be resolved has no route, but is a run all the same."""
-    if route is not None:
-        run.route, run.source, run.reason = route.route, route.source, route.reason
-    run.emit(ConversationStart(run.request.model, run.route, run.reason))
-    run.emit(MessageStart())
+async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operation[T]]]) -> T:
+    """Carry one run from its key to its end. Cancelling the task aborts it.
 
+    `read` gives what is asked for. It is called only once the key has been admitted, so that a
+    refusal costs no upload, parsing or lookup.
+    """
+    if not engine.is_started or engine.runtimes.tried is not engine.contributions.version:
+        await engine.catch_up()
+    _check_room(engine, run)
+    engine.active.add(run)
+    lease = runtime = None
+    try:
+        try:
+            # Admit.
+            if key := engine.runtime.keys.limits.get(run.caller.name):
+                lease = await engine.key_limits.admit(run, key)
+            operation = await read()
+            if len(run.request.model) > MAX_NAME_CHARS:
+                message = f"A model's name has at most {MAX_NAME_CHARS} characters."
+                raise ModelNotFound(message, param="model")
 
-def as_error(failure: BaseException) -> AgentpierError:
-    """Any failure in a form that a caller may see. A surprise is logged, and says no more."""
-    if isinstance(failure, AgentpierError):
-        return failure
-    error: AgentpierError
-    if isinstance(failure, asyncio.CancelledError):
-        error = RunAborted("The run was cancelled.")
-    elif isinstance(failure, RecursionError):
-        error = InvalidRequest("The request is nested too deeply.")
+            # Resolve.
+            runtime = engine.runtimes.lease()
+            plan = await runtime.plan(run.request.model)
+            route = plan.route
+            run.route, run.source, run.reason = route.route, route.source, route.reason
+        finally:
+            begin(engine, run)
+        runtime.keys.check(run.caller, run.request.model, route)
+
+        # Do.
+        result = await operation.do(Job(engine, run, runtime, plan, lease))
+
+    # Settle.
+    except (Exception, asyncio.CancelledError) as failure:
+        abort = engine.active.remove(run)
+        end(engine, run, abort or as_error(failure))
+        if run.error is failure or (isinstance(failure, asyncio.CancelledError) and not abort):
+            raise
+        raise run.error or failure from failure
     else:
-        log.error("Unexpected failure.", exc_info=failure)
-        error = AgentpierError("The gateway failed unexpectedly. Its log has the details.")
-    error.__cause__ = failure
-    return error
+        engine.active.remove(run)
+        end(engine, run, None)
+        return result
+    finally:
+        if runtime is not None:
+            engine.runtimes.release(runtime)
+        if lease is not None:
+            await lease.release()
 
 
-def end(run: Run, error: AgentpierError | None) -> None:
+def _check_room(engine: Engine, run: Run) -> None:
+    if (via := run.request.hints.via) and engine.transport.mark in via:
+        raise InvalidRequest(
+            "This request has already passed through this gateway: a provider's base URL "
+            "leads back to it.",
+            code="request_loop",
+        )
+    limit = engine.runtime.setup.settings.max_concurrent_runs
+    if engine.is_draining or len(engine.active.runs) >= limit:
+        why = "is shutting down" if engine.is_draining else f"is at its limit of {limit} runs"
+        raise Unavailable(
+            f"The server {why}. Try again shortly.", code="server_overloaded", retry_after=1
+        )
+
+
+def begin(engine: Engine, run: Run) -> None:
+    """A run that was refused, or whose model is unknown, has no route but is a run all the same."""
+    if run.is_recorded:
+        run.emit(ConversationStart(run.request.model[:MAX_NAME_CHARS], run.route, run.reason))
+        run.emit(MessageStart())
+        engine.metrics.start(run)
+
+
+def end(engine: Engine, run: Run, error: AgentpierError | None) -> None:
     run.duration_seconds, run.error = run.elapsed, error
+    if not run.is_recorded:
+        return
     if error is None:
         run.outcome = "success"
         run.emit(_with_totals(MessageComplete(finish_reason=run.finish_reason), run))
     elif isinstance(error, RunAborted):
-        run.outcome = "cancelled"
-        run.emit(_with_totals(MessageCancel(partial=run.partial or None), run))
+        run.outcome, run.finish_reason = "cancelled", None
+        run.emit(_with_totals(MessageCancel(), run))
     else:
-        run.outcome = "error"
+        run.outcome, run.finish_reason = "error", None
         run.emit(RunError(error.code, error.message, error.status))
     run.emit(ConversationEnd(run.outcome))
     if error is not None and run.tool_has_started:
         forbid_resend(error)
+    engine.metrics.finish(run)
+    engine.state.history.add(run)
+    for observe in engine.observers:
+        observe(run)
 
 
 def _with_totals(event: MessageEnd, run: Run) -> MessageEnd:
     event.model, event.iterations, event.cost_usd = run.model, run.iterations, run.cost_usd
+    event.partial = run.partial or None
     if run.usage is not None:
         event.input_tokens, event.output_tokens = run.usage.input_tokens, run.usage.output_tokens
     return event

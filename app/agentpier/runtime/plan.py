@@ -1,6 +1,7 @@
 """How one model name is run: its route, with the live objects that the route names."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -22,11 +23,14 @@ class Plan:
     runner: Runner
     models: list[Model]
     profile: Profile
-    limits: Limits
     params: Json
     options: Json
     prompt: list[PromptSource]
     tools: ProfileTools | None
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(self.profile.max_turns, self.profile.token_budget, self.profile.turn_timeout)
 
     def shape(self, request: Request, messages: list[Message], prompt: str) -> Request:
         """The request as the profile wants it. A client's own system message follows ours."""

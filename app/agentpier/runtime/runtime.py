@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from agentpier.config.schema import Profile
-from agentpier.core.context import Limits, Runner
+from agentpier.core.context import Runner
 from agentpier.core.errors import (
     ModelNotFound,
     NoProviders,
@@ -21,6 +23,7 @@ from agentpier.core.models import Model
 from agentpier.core.request import PARAMS, Tool
 from agentpier.formats.chat.client_request import params_of
 from agentpier.providers import catalogue
+from agentpier.providers.balanced import Balanced
 from agentpier.providers.configured import own_endpoint
 from agentpier.providers.provider import Provider, ProviderModel
 from agentpier.providers.transport import Transport
@@ -155,29 +158,32 @@ class Runtime:
             profile = profile.model_copy(update={"tools": (*profile.tools, *READING)})
         has_tools = profile.tools and route.server_tools
         known = PARAMS | {"max_completion_tokens"}
+        runner, models = await self._runner(route)
         return Plan(
             route=route,
-            runner=await self._runner(route),
-            models=[self._model(t) for t in route.targets] if route.runner == "agent" else [],
+            runner=runner,
+            models=models,
             profile=profile,
-            limits=Limits(profile.max_turns, profile.token_budget, profile.turn_timeout),
             params=params_of(profile.params),
             options={name: value for name, value in profile.params.items() if name not in known},
             prompt=toolkit.prompt(route.profile) if is_agent else [],
             tools=ProfileTools(toolkit, profile, route.runner) if has_tools else None,
         )
 
-    async def _runner(self, route: Route) -> Runner:
+    async def _runner(self, route: Route) -> tuple[Runner, list[Model]]:
+        """The runner, and the models that it is given. The mock and a custom one bring theirs."""
         if route.runner in CLAUDE_RUNNERS:
             return await self._claude_runner(route)
         if route.runner == MOCK and route.targets[0].model == DEMO and self.setup.settings.demo:
-            return demo_mock()
+            return demo_mock(), []
         if self._inputs.runner and route.runner == self.snapshot.runner_object:
-            return self._inputs.runner
-        return stock_mock() if route.runner == MOCK else AgentRunner()
+            return self._inputs.runner, []
+        if route.runner == MOCK:
+            return stock_mock(), []
+        return AgentRunner(), [self._model(target) for target in route.targets]
 
-    async def _claude_runner(self, route: Route) -> Runner:
-        services, providers, workspace = self._services, self.providers, self.toolkit.workspace
+    async def _claude_runner(self, route: Route) -> tuple[Runner, list[Model]]:
+        services, providers = self._services, self.providers
         keyed = providers.get(own_endpoint(route.profile or "")) or providers.get("anthropic")
         if not (keyed or self.snapshot.has_claude_login):
             await self.discover(wants_login=True)
@@ -191,19 +197,22 @@ class Runtime:
         path = "agentpier.runners.claude.runner:ClaudeRunner"
         kind = await asyncio.to_thread(pkgutil.resolve_name, path)
         runner: Runner = kind(
-            provider=provider,
-            model=catalogue.describe(provider.spec, route.targets[0].model, self.setup.config),
             uses_login=not keyed,
-            workspace=workspace.root if workspace and route.runner == CLAUDE_CODE else None,
+            workspace_of=self.toolkit.workspace_of if route.runner == CLAUDE_CODE else None,
             setup=self.setup,
             slots=services.claude_slots,
             mark=services.transport.mark,
         )
-        return runner
+        return runner, [
+            self._model(replace(target, wire=CLAUDE_CODE), provider)
+            if target.provider == "anthropic"
+            else self._model(target)
+            for target in route.targets
+        ]
 
-    def _model(self, target: Target) -> Model:
+    def _model(self, target: Target, provider: Provider | None = None) -> Model:
         if target.provider == CUSTOM and self._inputs.model:
             return self._inputs.model
-        provider = self.providers[target.provider]
+        provider = provider or self.providers[target.provider]
         info = catalogue.describe(provider.spec, target.model, self.setup.config)
-        return ProviderModel(provider, info, target.wire)
+        return Balanced(ProviderModel(provider, info, target.wire))

@@ -6,7 +6,7 @@ import pytest
 from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, InvalidRequest, Unsupported
 from agentpier.core.messages import File, Image, Message, Reasoning, Text, ToolCall, ToolResult
-from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.models import ModelInfo
 from agentpier.core.request import EmbeddingRequest, ForcedTool, JsonFormat, Request, Tool
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
@@ -38,9 +38,10 @@ class Client:
         async def write(parts):
             answer.add(parts)
 
-        call = ModelCall(Request(messages=messages, **fields), self.dropped, set())
+        request = Request(messages=messages, **fields)
         info = await self.wire.inspect(self.model, self.endpoint)
-        await self.wire.complete(call, info, self.endpoint, write)
+        body = self.wire.encode(request, info, self.dropped)
+        await self.wire.send(body, request, info, self.endpoint, write, self.dropped)
         return answer
 
     async def embed(self, *inputs, **fields):

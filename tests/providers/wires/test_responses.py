@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from agentpier.core.answer import Answer
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Message, Text, ToolResult
-from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.models import ModelInfo
 from agentpier.core.request import EmbeddingRequest, Request, Tool
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
@@ -38,13 +38,14 @@ async def wire():
 
 
 async def ask(wire, base_url, request, model="gpt-6"):
-    answer, call = Answer(), ModelCall(request, set(), set())
+    answer, dropped, info = Answer(), set(), ModelInfo(model)
 
     async def write(parts):
         answer.add(parts)
 
-    await wire.complete(call, ModelInfo(model), Endpoint(base_url=base_url, api_key=KEY), write)
-    return answer, call.dropped
+    endpoint = Endpoint(base_url=base_url, api_key=KEY)
+    await wire.send(wire.encode(request, info, dropped), request, info, endpoint, write, dropped)
+    return answer, dropped
 
 
 def with_results(request, answer):

@@ -9,8 +9,9 @@ import msgspec
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
-from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
+from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Write
+from agentpier.core.request import Request
 from agentpier.core.threads import in_thread_if
 from agentpier.formats.anthropic.names import BETA
 from agentpier.formats.anthropic.provider_answer import AnthropicDecoder
@@ -43,11 +44,18 @@ _PAGE = msgspec.json.Decoder(_Page)
 
 
 class AnthropicWire(Wire):
-    async def complete(
-        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
-    ) -> None:
-        request = call.request
-        body = await in_thread_if(request.is_large, encode_request, request, model, call.dropped)
+    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        return encode_request(request, model, dropped)
+
+    def send(
+        self,
+        body: Json,
+        request: Request,
+        model: ModelInfo,
+        endpoint: Endpoint,
+        write: Write,
+        dropped: set[str],
+    ) -> Awaitable[None]:
         headers = _headers(endpoint, body)
 
         def send() -> Awaitable[None]:
@@ -62,20 +70,20 @@ class AnthropicWire(Wire):
                 via=request.hints.via,
             )
 
-        await _recovering(send, body, call.dropped)
+        return _recovering(send, body, dropped)
 
-    async def count_tokens(self, call: ModelCall, model: ModelInfo, endpoint: Endpoint) -> int:
-        body = encode_count(call.request, model, call.dropped)
+    async def count_tokens(
+        self, request: Request, model: ModelInfo, endpoint: Endpoint
+    ) -> int | None:
+        body = await in_thread_if(request.is_large, encode_count, request, model, set())
         path, headers = "/v1/messages/count_tokens", _headers(endpoint, body)
-        send = partial(
-            self.transport.fetch, endpoint, path, headers, body, via=call.request.hints.via
-        )
+        send = partial(self.transport.fetch, endpoint, path, headers, body, via=request.hints.via)
         try:
-            answer = await _recovering(send, body, call.dropped)
+            answer = await _recovering(send, body, set())
         except UpstreamError as error:
             # Compatible servers, such as Ollama, lack the route.
             if error.status == 404 and not model.facts:
-                return estimate_prompt(call.request)
+                return None
             raise
         return read_upstream(answer, _COUNT).input_tokens
 

@@ -1,12 +1,14 @@
 """The Gemini API of Google AI Studio. Vertex AI is reached through litellm."""
 
+from collections.abc import Awaitable
 from urllib.parse import quote
 
 import msgspec
 
-from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Write
-from agentpier.core.request import EmbeddingRequest
+from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.codec import read_upstream
 from agentpier.formats.gemini.embeddings import decode_batch, encode_batches
@@ -32,15 +34,23 @@ _LISTING = msgspec.json.Decoder(_Listing)
 
 
 class GoogleWire(Wire):
-    async def complete(
-        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
-    ) -> None:
-        request = call.request
-        await self.transport.complete(
+    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        return encode_request(request, model, dropped)
+
+    def send(
+        self,
+        body: Json,
+        request: Request,
+        model: ModelInfo,
+        endpoint: Endpoint,
+        write: Write,
+        dropped: set[str],
+    ) -> Awaitable[None]:
+        return self.transport.complete(
             endpoint,
             _path(model, "streamGenerateContent?alt=sse" if request.stream else "generateContent"),
             _headers(endpoint),
-            await in_thread_if(request.is_large, encode_request, request, model, call.dropped),
+            body,
             GeminiDecoder(),
             write,
             stream=request.stream,

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from agentpier.core.errors import AgentpierError, ConfigError, InvalidRequest
 from agentpier.core.messages import Json
-from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Part, Write
-from agentpier.core.request import EmbeddingRequest
-from agentpier.core.threads import in_thread_if
+from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.formats import embeddings
 from agentpier.formats.codec import encode, present
 from agentpier.providers.litellm.answer import batches, translate
@@ -32,25 +31,29 @@ _MODEL_NAME = re.compile(r"(?!.*(\.\.|//))[\w.:@/+=-]+", re.ASCII)
 
 
 class LitellmWire(Wire):
-    async def complete(
-        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
+    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        return encode_body(request, model, self._name(), self.provider.vendor.quirks, dropped)
+
+    async def send(
+        self,
+        body: Json,
+        request: Request,
+        model: ModelInfo,
+        endpoint: Endpoint,
+        write: Write,
+        dropped: set[str],
     ) -> None:
         # `write` stays outside the exchange, so that its failures are not blamed on the provider.
-        async with aclosing(self._answer(call, model, endpoint)) as answer:
+        async with aclosing(self._answer(body, request, model, endpoint, dropped)) as answer:
             async for parts in answer:
                 await write(parts)
 
     async def _answer(
-        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint
+        self, body: Json, request: Request, model: ModelInfo, endpoint: Endpoint, dropped: set[str]
     ) -> AsyncGenerator[list[Part], None]:
-        request, name = call.request, self._name()
-        settings = self._settings(model, endpoint)
-        quirks = self.provider.vendor.quirks
-        body = await in_thread_if(
-            request.is_large, encode_body, request, model, name, quirks, call.dropped
-        )
+        name, settings = self._name(), self._settings(model, endpoint)
         with self._bridged(endpoint, request.hints.via, stream=request.stream):
-            call.dropped |= await asyncio.to_thread(fit, body, name, model.name, settings)
+            dropped |= await asyncio.to_thread(fit, body, name, model.name, settings)
             # litellm edits what it is given, and schemas and options outlive this request.
             answer = await litellm.acompletion(**deepcopy(request.options | body | settings))
             async with aclosing(batches(answer, stream=request.stream)) as read:

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
-from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt
+from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Embeddings, Write
-from agentpier.core.request import EmbeddingRequest
+from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.ollama import embeddings
 from agentpier.formats.ollama.failures import ContextOverflow, ollama_error
@@ -35,17 +35,26 @@ _KEEP_FACTS_SECONDS = 60
 
 
 class OllamaWire(Wire):
+    inspects_models = True
+
     def __init__(self, provider: ProviderSpec, transport: Transport) -> None:
         super().__init__(provider, transport)
         # Each value has its expiry. Only models that exist get an entry, which bounds the size.
         self._facts: dict[tuple[str, str], tuple[Json, float]] = {}
         self._windows: dict[tuple[str, str], tuple[int, float]] = {}
 
-    async def complete(
-        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
-    ) -> None:
-        request = call.request
+    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        return encode_request(request, model, dropped)
 
+    async def send(
+        self,
+        body: Json,
+        request: Request,
+        model: ModelInfo,
+        endpoint: Endpoint,
+        write: Write,
+        dropped: set[str],
+    ) -> None:
         def send(body: Json) -> Awaitable[None]:
             return self.transport.complete(
                 endpoint,
@@ -58,7 +67,6 @@ class OllamaWire(Wire):
                 via=request.hints.via,
             )
 
-        body = await in_thread_if(request.is_large, encode_request, request, model, call.dropped)
         answer = min(request.params.get("max_tokens", _USUAL_ANSWER_TOKENS), _LONG_ANSWER_TOKENS)
         await self._fit(send, body, estimate_prompt(request) + answer, model, endpoint)
 

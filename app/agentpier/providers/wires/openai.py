@@ -1,10 +1,13 @@
 """Chat completions, as OpenAI and every compatible server speak it."""
 
+from collections.abc import Awaitable
+
 import msgspec
 
-from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Write
-from agentpier.core.request import EmbeddingRequest
+from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.chat.provider_answer import ChatDecoder
@@ -30,19 +33,19 @@ def bearer(endpoint: Endpoint) -> dict[str, str]:
 
 
 class OpenAIWire(Wire):
-    async def complete(
-        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
-    ) -> None:
-        request = call.request
-        body = await in_thread_if(
-            request.is_large,
-            encode_request,
-            request,
-            model,
-            self.provider.vendor.quirks,
-            call.dropped,
-        )
-        await self.transport.complete(
+    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        return encode_request(request, model, self.provider.vendor.quirks, dropped)
+
+    def send(
+        self,
+        body: Json,
+        request: Request,
+        model: ModelInfo,
+        endpoint: Endpoint,
+        write: Write,
+        dropped: set[str],
+    ) -> Awaitable[None]:
+        return self.transport.complete(
             endpoint,
             "/chat/completions",
             bearer(endpoint),

@@ -1,9 +1,12 @@
 """OpenAI's Responses API. Embeddings and the model list are where chat completions has them."""
 
+from collections.abc import Awaitable
+
 from agentpier.core.errors import UpstreamError
-from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Part, Write
-from agentpier.core.threads import in_thread_if
+from agentpier.core.request import Request
 from agentpier.formats.responses.provider_answer import ResponsesDecoder
 from agentpier.formats.responses.provider_request import encode_request, withdraw
 from agentpier.providers.spec import Endpoint
@@ -11,25 +14,25 @@ from agentpier.providers.wires.openai import OpenAIWire, bearer
 
 
 class ResponsesWire(OpenAIWire):
-    async def complete(
-        self, call: ModelCall, model: ModelInfo, endpoint: Endpoint, write: Write
+    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        return encode_request(request, model, self.provider.vendor.quirks, dropped)
+
+    async def send(
+        self,
+        body: Json,
+        request: Request,
+        model: ModelInfo,
+        endpoint: Endpoint,
+        write: Write,
+        dropped: set[str],
     ) -> None:
-        request = call.request
-        body = await in_thread_if(
-            request.is_large,
-            encode_request,
-            request,
-            model,
-            self.provider.vendor.quirks,
-            call.dropped,
-        )
         stop, wants_json = request.params.get("stop", ()), request.response_format is not None
         has_answered = False
 
-        async def relay(parts: list[Part]) -> None:
+        def relay(parts: list[Part]) -> Awaitable[None]:
             nonlocal has_answered
             has_answered = True
-            await write(parts)
+            return write(parts)
 
         while True:
             try:
@@ -46,4 +49,4 @@ class ResponsesWire(OpenAIWire):
             except UpstreamError as refusal:
                 if has_answered or not (extra := withdraw(body, refusal)):
                     raise
-                call.dropped.add(extra)
+                dropped.add(extra)

@@ -4,24 +4,26 @@ To our own loop, Claude Code is one more model. Hooks hold it before each tool c
 each further model call, so gates, guards, budgets and retries are the `agent` runner's own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from agentpier.config.schema import Config
 from agentpier.config.setup import Setup
+from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
 from agentpier.core.events import IterationEnd, IterationStart, LlmEnd, LlmStart
 from agentpier.core.messages import ToolCall, ToolResult
-from agentpier.core.models import ModelCall, ModelInfo
+from agentpier.core.models import ModelCall
 from agentpier.core.parts import Write
-from agentpier.core.request import Request
+from agentpier.core.request import Caller, Request
 from agentpier.core.run import Span
+from agentpier.formats.fitting import fit
 from agentpier.providers import catalogue
-from agentpier.providers.provider import Provider, ProviderModel
+from agentpier.providers.balanced import Balanced
+from agentpier.providers.provider import ProviderModel
 from agentpier.providers.spec import Endpoint
 from agentpier.runners.agent import AgentRunner
 from agentpier.runners.claude.hooks import Hooks
@@ -31,77 +33,106 @@ from agentpier.runners.claude.slots import Slots
 from agentpier.runners.claude.spending import UNMETERED, PaddedMeter
 from agentpier.runners.claude.start_options import split
 from agentpier.tools.claude import CLAUDE_CODE
+from agentpier.tools.files.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class ClaudeRunner:
-    provider: Provider
-    model: ModelInfo
+    """Stands in for each of a run's models that is on the wire `CLAUDE_CODE`."""
+
     uses_login: bool
-    workspace: Path | None
+    workspace_of: Callable[[Caller], Awaitable[Workspace | None]] | None
+    """None for `claude-api`, which has no tools of its own."""
     setup: Setup
     slots: Slots
     mark: str
     """This deployment's name in a `Via` header."""
 
-    async def run(self, request: Request, context: RunContext) -> None:
+    async def run(self, request: Request, context: RunContext) -> Answer:
+        run = context.run
         # We do not see Claude Code's requests leave, and the first waits for it to start.
-        context.run.inferred = (IterationStart, IterationEnd, LlmStart, LlmEnd)
+        run.inferred = (IterationStart, IterationEnd, LlmStart, LlmEnd)
+        workspace = await self.workspace_of(run.caller) if self.workspace_of else None
         async with self.slots.take(self.setup.settings, context.limits.turn_timeout):
-            key = self.setup.config.keys.get(context.run.caller.name)
+            key = self.setup.config.keys.get(run.caller.name)
             has_budget = key is not None and key.budget_usd is not None
-            child = _Child(self, request, context, has_budget=has_budget)
-            inner = replace(context, models=[child], executor=context.executor and child)
+            folder = workspace.root if workspace else None
+            child = _Child(self, request, context, folder, has_budget=has_budget)
+            models = [
+                Balanced(_Model(model.model, child)) if isinstance(model, Balanced) else model
+                for model in context.models
+            ]
+            inner = replace(context, models=models, executor=context.executor and child)
             if has_budget and context.meter:
-                inner.meter = PaddedMeter(context.meter, has_own_prompt=bool(self.workspace))
+                inner.meter = PaddedMeter(context.meter, has_own_prompt=bool(folder))
             try:
-                await AgentRunner().run(request, inner)
+                return await AgentRunner().run(request, inner)
             finally:
                 await child.aclose()
 
 
-class _Child(ProviderModel):
-    """The model and the executor of one run, both by way of its Claude Code process."""
+class _Model(ProviderModel):
+    """A Claude, by way of the run's process. A fallback elsewhere is called as it always is."""
+
+    def __init__(self, model: ProviderModel, child: "_Child") -> None:
+        super().__init__(model.host, model.info, model.wire)
+        self._child = child
+
+    async def complete(self, endpoint: Endpoint, call: ModelCall, write: Write) -> None:
+        request, dropped = call.request, call.dropped
+        if self.wire != CLAUDE_CODE:
+            dropped.update(f"claude.{t.name}" for t in request.tools if t.wire == CLAUDE_CODE)
+            request = replace(request, tools=[t for t in request.tools if t.wire != CLAUDE_CODE])
+            return await super().complete(endpoint, ModelCall(request, dropped), write)
+        try:
+            request = fit(request, self.info, self.host.spec.name, CLAUDE_CODE, dropped)
+            await self._child.complete(self, endpoint, request, write)
+        except BaseException:
+            await self._child.aclose()
+            raise
+
+
+class _Child:
+    """One run's Claude Code process, which makes its model calls and so must hear of its tools."""
 
     def __init__(
-        self, runner: ClaudeRunner, request: Request, context: RunContext, *, has_budget: bool
+        self,
+        runner: ClaudeRunner,
+        request: Request,
+        context: RunContext,
+        workspace: Path | None,
+        *,
+        has_budget: bool,
     ) -> None:
-        super().__init__(runner.provider, runner.model, CLAUDE_CODE)
         self._runner = runner
         self._context = context
+        self._workspace = workspace
         self._client_tools = {tool.name for tool in request.tools}
         self._session: Session | None = None
-        listed = catalogue.describe(runner.provider.spec, runner.model.name, Config())
-        self._has_own_price = runner.model.rates != listed.rates
         # A budget allows no model call that cannot be reserved first.
-        self._may_compact = bool(runner.workspace) and not has_budget
+        self._may_compact = bool(workspace) and not has_budget
         offered = context.executor.tools if context.executor else ()
         withheld = {t.name for t in offered if has_budget and t.wire and t.name in UNMETERED}
         context.run.dropped.update(f"claude.{name}" for name in withheld)
         self.tools = [tool for tool in offered if tool.name not in withheld]
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
-        assert self._session
-        return await self._session.calls.execute(calls, span)
-
-    async def complete(self, call: ModelCall, write: Write) -> None:
-        self._fit(call, self.info)
-        try:
-            await self.host.attempt(self.info.name, call, partial(self._turn, call, write))
-        except BaseException:
-            await self.aclose()
-            raise
+        executor = self._session.calls if self._session else self._context.executor
+        assert executor
+        return await executor.execute(calls, span)
 
     async def aclose(self) -> None:
         if self._session:
             await self._session.aclose()
             self._session = None
 
-    async def _turn(self, call: ModelCall, write: Write, endpoint: Endpoint) -> None:
+    async def complete(
+        self, model: ProviderModel, endpoint: Endpoint, request: Request, write: Write
+    ) -> None:
         """A process goes on while it would send what we would. Otherwise a new one takes over."""
         runner, context, session = self._runner, self._context, self._session
-        options, turns = split(call.request, self.info, call.dropped)
-        via = ", ".join(filter(None, [call.request.hints.via, f"1.1 {runner.mark}"]))
+        options, turns = split(request, model.info, context.run.dropped)
+        via = ", ".join(filter(None, [request.hints.via, f"1.1 {runner.mark}"]))
         endpoint = replace(endpoint, headers={**endpoint.headers, "via": via})
         if not (session and session.launch.options == options and await session.calls.resume()):
             await self.aclose()
@@ -111,10 +142,11 @@ class _Child(ProviderModel):
                 endpoint=endpoint,
                 uses_login=runner.uses_login,
                 environment=runner.setup.environment,
-                workspace=runner.workspace,
+                workspace=self._workspace,
                 may_compact=self._may_compact,
                 turn_timeout=context.limits.turn_timeout,
             )
             calls = Hooks(options, context.executor, self._client_tools, context.run.span)
             session = self._session = Session(launch, turns[-1], calls, context.run)
-        await session.read_turn(self.info, write, has_own_price=self._has_own_price)
+        listed = catalogue.describe(model.host.spec, model.info.name, Config())
+        await session.read_turn(model.info, write, has_own_price=model.info.rates != listed.rates)

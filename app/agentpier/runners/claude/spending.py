@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from claude_agent_sdk import ResultMessage
 from msgspec.structs import replace
 
-from agentpier.core.context import Meter, Settle
+from agentpier.core.context import Count, Meter, Settle
 from agentpier.core.messages import Message, Text
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Usage
-from agentpier.core.request import Request
+from agentpier.core.request import EmbeddingRequest, Request
 
 UNMETERED = ("Agent", "WebFetch", "WebSearch")
 """Claude Code's tools that call a model with no hook before it, so that nothing can be reserved."""
@@ -31,7 +31,11 @@ class PaddedMeter:
     meter: Meter
     has_own_prompt: bool
 
-    async def reserve(self, model: ModelInfo, request: Request) -> Settle:
+    async def reserve(
+        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None = None
+    ) -> Settle:
+        """`count` is not passed on, since it would leave out all that Claude Code adds."""
+        assert isinstance(request, Request)
         native_tools = sum(bool(tool.wire) for tool in request.tools)
         size = added_bytes(native_tools, has_own_prompt=self.has_own_prompt)
         messages = [Message("system", [Text(" " * size)]), *request.messages]

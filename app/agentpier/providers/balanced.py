@@ -1,0 +1,87 @@
+"""The wrapper that chooses an endpoint for each call to a model, and keeps its record."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from agentpier.core.errors import AgentpierError
+from agentpier.core.models import ModelCall
+from agentpier.core.parts import Embeddings, Write
+from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.providers.balancer import Breaker
+from agentpier.providers.provider import ProviderModel
+from agentpier.providers.spec import Endpoint
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Balanced:
+    """Each turn gets one of its own, so that a second attempt goes to another endpoint.
+
+    A call that is cancelled after `timeout` seconds counts against its endpoint. One that is
+    cancelled sooner only lost its client.
+    """
+
+    __slots__ = ("_is_last_resort", "_timeout", "_tried", "info", "model", "provider", "retries")
+
+    def __init__(
+        self, model: ProviderModel, timeout: float = math.inf, is_last_resort: bool = True
+    ) -> None:
+        self.model = model
+        self.info = model.info
+        self.provider = model.host.spec.name
+        self.retries = model.host.spec.retries
+        self._timeout = timeout
+        self._is_last_resort = is_last_resort
+        self._tried: tuple[Breaker, ...] = ()
+
+    @property
+    def has_spare(self) -> bool:
+        """Whether an endpoint has failed, and a healthy one has not been tried."""
+        return bool(self._tried) and self.model.host.balancer.has_spare(self.info.name, self._tried)
+
+    def complete(self, call: ModelCall, write: Write) -> Awaitable[None]:
+        return self._attempt(self.info.name, self.model.complete, call, write)
+
+    def embed(self, request: EmbeddingRequest) -> Awaitable[Embeddings]:
+        return self._attempt(self.info.name, self.model.embed, request)
+
+    def count_tokens(self, request: Request) -> Awaitable[int | None]:
+        # Counting has rate limits of its own, so its troubles must not pause the model.
+        return self._attempt(f"count_tokens {self.info.name}", self.model.count_tokens, request)
+
+    async def _attempt(
+        self,
+        name: str,
+        work: Callable[Concatenate[Endpoint, P], Awaitable[T]],
+        *args: P.args,
+        **options: P.kwargs,
+    ) -> T:
+        host = self.model.host
+        try:
+            breaker = host.balancer.pick(name, self._tried, self._is_last_resort)
+        except AgentpierError as error:
+            host.explain(error, host.spec.endpoints[0])
+            raise
+        breaker.in_flight += 1
+        started = time.monotonic()
+        try:
+            result = await work(breaker.endpoint, *args, **options)
+        except AgentpierError as error:
+            host.explain(error, breaker.endpoint)
+            breaker.fail(name, error)
+            self._tried += (breaker,)
+            raise
+        except asyncio.CancelledError:
+            if time.monotonic() - started >= self._timeout - 0.01:
+                breaker.fail(name, None)
+                self._tried += (breaker,)
+            raise
+        finally:
+            breaker.in_flight -= 1
+        if breaker.troubles:
+            breaker.succeed(name)
+        return result

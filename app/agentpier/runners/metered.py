@@ -1,0 +1,132 @@
+"""The wrapper that reserves for one attempt at a model call, times it and charges for it."""
+
+import asyncio
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from agentpier.core.answer import Answer
+from agentpier.core.context import RunContext
+from agentpier.core.errors import AgentpierError, RunAborted, TurnTimeout
+from agentpier.core.events import LlmEnd, LlmStart
+from agentpier.core.messages import Message
+from agentpier.core.models import Model, ModelCall, estimate_prompt, estimate_tokens
+from agentpier.core.parts import Finish, Usage
+from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.run import Span, milliseconds
+from agentpier.formats.decoder import ended_early
+from agentpier.providers.balanced import Balanced
+from agentpier.runners.answer_writer import AnswerWriter
+
+
+class Metered:
+    """The run, its events and its key are all charged the same figures, from here."""
+
+    __slots__ = ("_context", "_model", "_writer")
+
+    def __init__(self, model: Model, context: RunContext, writer: AnswerWriter) -> None:
+        self._model = model
+        self._context = context
+        self._writer = writer
+
+    async def call(self, request: Request | EmbeddingRequest, span: Span) -> Message:
+        model, context, writer = self._model, self._context, self._writer
+        run, settle = context.run, None
+        if context.meter is not None:
+            count = None
+            if isinstance(request, Request):
+                request = replace(request, params=dict(request.params))  # It may lower a limit.
+                if isinstance(model, Balanced):
+                    count = partial(Balanced(model.model).count_tokens, request)
+            settle = await context.meter.reserve(model.info, request, count)
+
+        run.provider, run.model = model.provider, model.info.name
+        run.emit(LlmStart(run.provider, run.model), span)
+        turn, end = writer.begin(span), LlmEnd(run.provider, run.model)
+        started, was_refused = time.perf_counter(), False
+        try:
+            with _TimeLimit(context.limits.turn_timeout, run.model):
+                if isinstance(request, Request):
+                    await model.complete(ModelCall(request, run.dropped), writer.write)
+                else:
+                    await self._embed(request)
+            for choice in turn.choices.values():
+                if not choice.finish:
+                    raise ended_early()
+        except AgentpierError as error:
+            end.error, end.status, end.message = error.code, error.status, error.message
+            was_refused = not isinstance(error, TurnTimeout)
+            raise
+        except BaseException:
+            end.error = RunAborted.code
+            raise
+        finally:
+            end.duration_ms = milliseconds(time.perf_counter() - started)
+            message, usage = turn.first.message(model.provider), turn.usage
+            if end.error is None and turn.first.finish:
+                run.finish_reason = end.finish_reason = turn.first.finish.reason
+                end.has_tool_calls = bool(message.calls)
+            # A call that was cut short, or reports nothing, still costs something.
+            if (end.error or not usage) and (message.content or writer.pieces or not was_refused):
+                usage, run.partial = _estimate(request, turn, writer.pieces), True
+            if usage is not None:
+                self._charge(usage, end)
+            run.emit(end, span)
+            if settle is not None:
+                await settle(usage, end.cost_usd)
+        return message
+
+    async def _embed(self, request: EmbeddingRequest) -> None:
+        assert isinstance(self._model, Balanced)
+        result = self._writer.embeddings = await self._model.embed(request)
+        usage = [] if result.input_tokens is None else [Usage(result.input_tokens)]
+        await self._writer.write([Finish("stop"), *usage])
+
+    def _charge(self, usage: Usage, end: LlmEnd) -> None:
+        end.input_tokens, end.output_tokens = usage.input_tokens, usage.output_tokens
+        end.cached_tokens = usage.cached_tokens or None
+        end.cache_write_tokens = usage.cache_write_tokens or None
+        end.reasoning_tokens = usage.reasoning_tokens or None
+        end.cost_usd = self._model.info.cost(usage) if usage.cost_usd is None else usage.cost_usd
+        self._context.run.charge(usage, end.cost_usd)
+
+
+class _TimeLimit:
+    """Does for a model call what `asyncio.timeout` would, at a third of its cost."""
+
+    __slots__ = ("_is_up", "_model", "_seconds", "_task", "_timer")
+
+    def __init__(self, seconds: float, model: str) -> None:
+        self._seconds = seconds
+        self._model = model
+        self._is_up = False
+
+    def __enter__(self) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._task = task
+        self._timer = task.get_loop().call_later(self._seconds, self._expire)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._timer.cancel()
+        if self._is_up and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
+            raise TurnTimeout(
+                f"`{self._model}` did not finish within {self._seconds:g} s. "
+                "Raise the profile's `turn_timeout`, or ask for less."
+            ) from TimeoutError()
+
+    def _expire(self) -> None:
+        self._is_up = True
+        self._task.cancel()
+
+
+def _estimate(request: Request | EmbeddingRequest, turn: Answer, pieces: int) -> Usage:
+    """A provider writes all `n` choices at once, whichever of them it has sent so far."""
+    usage = turn.usage or Usage(estimate_prompt(request))
+    messages = [choice.message() for choice in turn.choices.values()]
+    longest = max(estimate_tokens([message]) if message.content else 0 for message in messages)
+    choices = request.params.get("n") or 1 if isinstance(request, Request) else 1
+    # No piece of a stream is less than a token, however short its text.
+    written = max(usage.output_tokens, longest * choices, pieces)
+    return replace(usage, output_tokens=written, cost_usd=None)

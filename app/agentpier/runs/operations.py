@@ -1,0 +1,117 @@
+"""What can be asked of a model. Each is the "do" step of `runs/lifecycle.py`."""
+
+from functools import partial
+from typing import Protocol, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentpier.core.answer import Answer
+from agentpier.core.context import Meter, RunContext
+from agentpier.core.errors import Unsupported
+from agentpier.core.events import IterationEnd, IterationStart
+from agentpier.core.models import estimate_prompt
+from agentpier.core.parts import Embeddings, Write
+from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.run import Run
+from agentpier.providers.balanced import Balanced
+from agentpier.routing.route import CLAUDE_RUNNERS
+from agentpier.runners.answer_writer import AnswerWriter
+from agentpier.runners.failover import Failover
+from agentpier.runs import continuations
+from agentpier.runs.engine import Engine
+from agentpier.runs.resends import ResendGuard
+from agentpier.runs.server_tools import ServerTools
+from agentpier.runs.status_updates import status_updates
+from agentpier.runtime.plan import Plan, check_tools
+from agentpier.runtime.runtime import Runtime
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Job(Struct):
+    """A run that has been admitted and resolved."""
+
+    engine: Engine
+    run: Run
+    runtime: Runtime
+    plan: Plan
+    meter: Meter | None
+
+
+class Operation(Protocol[T_co]):
+    async def do(self, job: Job) -> T_co: ...
+
+
+class Chat(Struct):
+    """Answers the run's request. With `write`, the answer is streamed there as it is made."""
+
+    write: Write | None = None
+
+    async def do(self, job: Job) -> Answer:
+        run, plan, values = job.run, job.plan, job.engine.state.values
+        request, tools = await _prepare(job)
+        ttl = job.runtime.setup.settings.continuation_ttl
+        context = RunContext(run, plan.models, plan.limits, job.meter, self.write)
+        context.remember = partial(continuations.store, values, run, ttl)
+        if tools and tools.listed:
+            resends = ResendGuard(values, run)
+            await resends.admit()
+            context.executor = tools.executor(resends.before_tool)
+        if self.write and plan.profile.status_updates:
+            async with status_updates(run, self.write) as context.write:
+                return await plan.runner.run(request, context)
+        return await plan.runner.run(request, context)
+
+
+class CountTokens:
+    """The size of the first model call's prompt: the provider's count, or an estimate."""
+
+    async def do(self, job: Job) -> int:
+        request, tools = await _prepare(job)
+        if tools and tools.listed:
+            request = replace(request, tools=[*request.tools, *tools.listed.tools])
+        model = _provider_model(job.plan)
+        return (model and await model.count_tokens(request)) or estimate_prompt(request)
+
+
+class Embed(Struct):
+    request: EmbeddingRequest
+
+    async def do(self, job: Job) -> Embeddings:
+        run, plan = job.run, job.plan
+        if (model := _provider_model(plan)) is None:
+            raise Unsupported(f"`{self.request.model}` is not an embedding model.", param="model")
+        # No fallbacks: another model's vectors would be wrong without looking wrong.
+        context = RunContext(run, [model], plan.limits, job.meter)
+        writer, span = AnswerWriter(context, run.request), run.span.child()
+        run.iterations = 1
+        run.emit(IterationStart(1), span)
+        await Failover(context, writer).call(replace(self.request, options=plan.options), span)
+        run.emit(IterationEnd(1, 0, False), span)
+        return writer.embeddings
+
+
+async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
+    """The request as its runner will get it, and the server tools that go with it."""
+    engine, run, plan = job.engine, job.run, job.plan
+    request, tools, prompt = run.request, None, ""
+    if not plan.profile.client_tools:
+        request = plan.without_client_tools(request)
+    if plan.tools or plan.prompt:
+        tools = ServerTools(run, plan, job.runtime, engine.state, lambda: engine.runtime)
+        prompt = await tools.prepare(request)
+    listed = tools.listed if tools else None
+    messages = await continuations.restore(
+        engine.state.values, run, request.messages, has_server_tools=listed is not None
+    )
+    request = plan.shape(request, messages, prompt)
+    if listed or request.tool_choice:
+        check_tools(request, listed)
+    return request, tools
+
+
+def _provider_model(plan: Plan) -> Balanced | None:
+    """The plan's first model, if it is one that a provider serves directly."""
+    model = plan.models[0] if plan.models and plan.route.runner not in CLAUDE_RUNNERS else None
+    return model if isinstance(model, Balanced) else None
