@@ -5,7 +5,9 @@ import json
 
 import pytest
 
-from tests.support.gateway import openai_env, user
+from agentpier.tools.mcp import toolset
+from tests.support.gateway import eventually, openai_env, user
+from tests.support.mcp_client import process_state
 from tests.support.mcp_notes import notes_server, started
 from tests.support.upstream import Call, Reply
 
@@ -64,6 +66,28 @@ async def test_a_request_names_its_user_and_conversation(serve, tmp_path):
     assert await say("two", "u1", "c2") == "two"
     assert await say("three", "u2", "c1") == "three"
     assert await say("four", "u1", "c1") == "one four"
+
+
+async def test_a_key_made_anew_under_an_old_name_starts_afresh(serve, tmp_path):
+    gateway = await serve(config(notes_server(tmp_path)))
+    for key in KEYS:
+        await note(gateway, key, "old")
+    gateway.write_config(config(notes_server(tmp_path), KEYS | {"ann": {"key": "secret-new"}}))
+    await gateway.engine.rebuild()
+    assert await note(gateway, "new", "fresh") == "fresh"
+    assert await note(gateway, "bob", "kept") == "old kept"
+    assert process_state(started(tmp_path)[0]) == ""
+
+
+async def test_an_instance_outlasts_a_wait_for_approval(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(toolset, "SWEEP_SECONDS", 0.01)
+    gateway = await serve(config(notes_server(tmp_path, idle_timeout=0.05), approve=["kit"]))
+    waiting = asyncio.create_task(note(gateway, "ann", "late"))
+    await eventually(lambda: gateway.events_of("agent.input.request"))
+    await asyncio.sleep(0.3)
+    assert process_state(started(tmp_path)[-1])
+    waiting.cancel()
+    await eventually(lambda: not process_state(started(tmp_path)[-1]))
 
 
 async def test_a_server_without_keys_runs_one_process(start, upstream, tmp_path):
