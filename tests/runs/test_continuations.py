@@ -3,6 +3,7 @@ import asyncio
 import openai
 import pytest
 
+from agentpier.runs import continuations
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import eventually, function, openai_env, user
 from tests.support.kitchen import answer_calls, results, start_kitchen, started
@@ -61,6 +62,15 @@ async def test_expiry_is_an_error_only_for_the_turn_being_answered(start, upstre
     later = [*history, {"role": "assistant", "content": "Fine."}, *user("More")]
     await gateway.chat("helper", tools=TOOLS, messages=later)
     assert results(upstream.last) == ["done"]
+
+
+async def test_beyond_a_bound_only_the_latest_are_restored(start, upstream, monkeypatch):
+    monkeypatch.setattr(continuations, "MAX_BYTES", 25_000)
+    gateway, history = await start_kitchen(start, upstream), user("Hi")
+    for number in range(5):
+        upstream.script(Reply(calls=[Call("flood", {"size": 10_000 + number}), ASK]))
+        history += answer_calls(await gateway.chat("helper", tools=TOOLS, messages=history))
+    assert [len(text) for text in results(upstream.last)] == [4, 4, 10_002, 4, 10_003, 4]
 
 
 async def test_one_key_cannot_continue_anothers_turn(start, upstream):

@@ -81,6 +81,8 @@ class Message(Struct, omit_defaults=True):
     origin: str | None = None
     """The provider that wrote this turn, where known. Its reasoning goes to no other."""
     native: Native | None = None
+    response_id: str | None = None
+    """The response that this turn came in, where the client's dialect says so."""
 
     @property
     def text(self) -> str:

@@ -52,6 +52,8 @@ class Hints(Struct, frozen=True):
     server_tools: bool = True
     is_resend: bool = False
     idempotency_key: str | None = None
+    body_digest: bytes | None = None
+    """Of a resend only: the SHA-256 of its body."""
 
 
 class Request(Struct, kw_only=True):

@@ -124,6 +124,8 @@ class Run:
         """Further response headers, such as a key's rate limits."""
         self.inferred: tuple[type[Event], ...] = ()
         """The events that this run's runner can only infer."""
+        self.forget: Callable[[list[Message]], list[Message] | None] | None = None
+        """Gives the messages with fewer remembered tool turns, or None when none is left."""
         self.events: list[Event] = []
         """All but the chunks."""
         self.listeners: list[Callable[[Event], None]] = []

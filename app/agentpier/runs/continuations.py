@@ -1,6 +1,7 @@
 """Keeps what a stock client would lose of a turn, and puts it back when the client returns."""
 
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -10,7 +11,16 @@ from agentpier.core.call_ids import ContinuationId, continuation_id_of
 from agentpier.core.errors import ContinuationExpired, StateUnavailable
 from agentpier.core.messages import Message, ToolCall, ToolResult
 from agentpier.core.run import Run
+from agentpier.core.threads import LARGE_BYTES, in_thread_if
+from agentpier.runs import remembered_turns
+from agentpier.runs.remembered_turns import Memory
+from agentpier.runtime.plan import Plan
 from agentpier.state.interface import Values
+
+MAX_BYTES = 32 << 20
+"""Of continuations in one request. Beyond it, older ones are treated as expired."""
+_READ_AT_ONCE = 32
+_USUAL_WINDOW = 128_000
 
 
 class Continuation(Struct):
@@ -24,6 +34,7 @@ _DECODER = msgspec.json.Decoder(Continuation)
 
 async def store(values: Values, run: Run, ttl: float, upstream_ids: dict[str, str]) -> None:
     if not upstream_ids:
+        await remembered_turns.remember(values, run, ttl)
         return
     id = continuation_id_of(next(iter(upstream_ids)))
     assert id
@@ -36,21 +47,44 @@ async def store(values: Values, run: Run, ttl: float, upstream_ids: dict[str, st
 
 
 async def restore(
-    values: Values, run: Run, messages: list[Message], *, has_server_tools: bool
+    values: Values,
+    run: Run,
+    messages: list[Message],
+    *,
+    has_server_tools: bool,
+    plan: Plan | None = None,
 ) -> list[Message]:
-    """Replace the client's copy of each handed-back turn by the verbatim turns."""
+    """Replace the client's copy of each turn that we have kept by the verbatim turns."""
     places = _places(messages)
-    if not places:
+    stored = await _read(values, run, messages, places) if places else {}
+    memories: list[Memory] = []
+    if has_server_tools:
+        memories = await remembered_turns.recall(values, run, messages, _room(plan))
+        run.forget = partial(remembered_turns.forget_older, memories)
+    if not (stored or memories):
         return messages
+    is_large = run.request.is_large or sum(map(len, stored.values())) > LARGE_BYTES
+    return await in_thread_if(is_large, _put_back, messages, stored, memories)
+
+
+async def _read(
+    values: Values, run: Run, messages: list[Message], places: dict[int, ContinuationId]
+) -> dict[int, bytes]:
+    """The latest first, and a few at a time, because a short id may stand for megabytes."""
     last_turn = max(index for index, message in enumerate(messages) if message.role == "assistant")
     answered = places.get(last_turn)
+    stored: dict[int, bytes] = {}
+    waiting, size = list(places)[::-1], 0
     try:
-        found = await values.get([_key(run, id) for id in places.values()])
+        while waiting and size < MAX_BYTES:
+            batch, waiting = waiting[:_READ_AT_ONCE], waiting[_READ_AT_ONCE:]
+            found = await values.get([_key(run, places[index]) for index in batch])
+            for index, data in zip(batch, found, strict=True):
+                if data and ((size := size + len(data)) <= MAX_BYTES or index == last_turn):
+                    stored[index] = data
     except StateUnavailable:
-        if answered and answered.holds_server_calls:
+        if answered and answered.holds_server_calls and last_turn not in stored:
             raise
-        found = [None] * len(places)
-    stored = {index: data for index, data in zip(places, found, strict=True) if data}
     if answered and last_turn not in stored:
         if answered.holds_server_calls:
             raise ContinuationExpired(
@@ -59,7 +93,13 @@ async def restore(
                 param="messages",
             )
         run.dropped.add("reasoning")
+    return stored
 
+
+def _put_back(
+    messages: list[Message], stored: dict[int, bytes], memories: list[Memory]
+) -> list[Message]:
+    remembered = {memory.place.start: memory for memory in memories}
     restored: list[Message] = []
     ids: dict[str, str] = {}
     for index, message in enumerate(messages):
@@ -67,6 +107,10 @@ async def restore(
             continuation = _DECODER.decode(stored[index])
             ids |= continuation.upstream_ids
             restored += _with_marker(continuation.turns, message)
+        elif memory := remembered.get(index):
+            restored += (
+                _with_marker(memory.turns, message) if memory.copy else [*memory.turns, message]
+            )
         elif message.role == "tool":
             results = (block for block in message.content if type(block) is ToolResult)
             content = [replace(r, call_id=ids.get(r.call_id, r.call_id)) for r in results]
@@ -76,8 +120,17 @@ async def restore(
     return restored
 
 
+def _room(plan: Plan | None) -> int:
+    """The tokens that remembered turns may take. A budget pays for them on every turn."""
+    if plan is None:
+        return _USUAL_WINDOW // 2
+    window = plan.models[0].info.facts.get("max_input_tokens") if plan.models else None
+    room, budget = (window or _USUAL_WINDOW) // 2, plan.limits.token_budget
+    return min(room, budget // 8) if budget else room
+
+
 def _places(messages: list[Message]) -> dict[int, ContinuationId]:
-    """Where each ticket first appears. A repeat is left alone, so none is expanded twice."""
+    """Where each continuation first appears. A repeat is left alone, so none is expanded twice."""
     first: dict[ContinuationId, int] = {}
     for index, message in enumerate(messages):
         for block in message.content if message.role == "assistant" else ():

@@ -21,7 +21,7 @@ from agentpier.formats.codec import required
 from agentpier.formats.media import data_url
 from agentpier.formats.responses import FORMAT
 from agentpier.formats.responses.client_schema import InputItem, InputPart
-from agentpier.formats.responses.output import unlabel
+from agentpier.formats.responses.output import response_id_of, unlabel
 
 
 def add_items(messages: list[Message], items: Iterable[InputItem]) -> None:
@@ -30,9 +30,12 @@ def add_items(messages: list[Message], items: Iterable[InputItem]) -> None:
         message = _message(item, f"input[{index}]")
         if not message.content:
             continue
+        if item.id and message.role == "assistant":
+            message.response_id = response_id_of(item.id)
         if message.role == "assistant" and messages and messages[-1].role == "assistant":
             messages[-1].content += message.content
             messages[-1].origin = message.origin or messages[-1].origin
+            messages[-1].response_id = message.response_id or messages[-1].response_id
         else:
             messages.append(message)
 

@@ -1,0 +1,173 @@
+"""Remembers the server tool turns behind an answer, of which a client keeps only the text.
+
+Under an answer's words is a short list of the runs that gave it, with their sizes. The turns are
+stored apart, so a request reads only those that it has room for.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from agentpier.core.errors import StateUnavailable
+from agentpier.core.messages import Message, Refusal, Text, ToolCall
+from agentpier.core.models import estimate_tokens
+from agentpier.core.run import Run
+from agentpier.core.threads import LARGE_BYTES, in_thread_if
+from agentpier.formats.codec import encode
+from agentpier.runs import recognition
+from agentpier.runs.recognition import Entry, Place
+from agentpier.state.interface import Values
+
+MAX_BYTES = 4 << 20
+MAX_ANSWERS = 1000
+
+_read_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+_read_turns = msgspec.json.Decoder(list[Message]).decode
+_writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+Found = tuple[Place, Entry]
+
+
+class Memory(msgspec.Struct):
+    place: Place
+    turns: list[Message]
+    """What goes in place of the client's copy."""
+    copy: list[Message]
+
+
+async def remember(values: Values, run: Run, ttl: float) -> None:
+    """An answer that used no tool is listed too, so that it is not taken for one that did."""
+    is_large = recognition.is_large(run.request.messages + run.transcript)
+    place = await in_thread_if(is_large, recognition.place_of_answer, run)
+    entry = Entry(run.id.removeprefix("run_"), place.context, time.time() + ttl)
+    owner, key = run.caller.name, _entries_key(place)
+    with suppress(StateUnavailable):  # The answer has been paid for, and can do without.
+        if len(run.transcript) > 1:
+            data = await in_thread_if(is_large, _describe, run, entry)
+            if entry.size <= MAX_BYTES:
+                await values.put(_turns_key(run, entry), data, ttl, owner)
+        async with _writing.setdefault(key, asyncio.Lock()):
+            (listed,) = await values.get([key])
+            entries = recognition.with_entry(_read_entries(listed) if listed else [], entry)
+            await values.put(key, msgspec.msgpack.encode(entries), ttl, owner)
+
+
+async def recall(values: Values, run: Run, messages: list[Message], room: int) -> list[Memory]:
+    """The turns behind the answers in `messages`, oldest first, in up to `room` tokens."""
+    if sum(message.role not in ("system", "developer") for message in messages) < 2:
+        return []
+    is_large = recognition.is_large(messages)
+    places = (await in_thread_if(is_large, recognition.places_in, run, messages))[-MAX_ANSWERS:]
+    keys = list({_entries_key(place) for place in places})
+    try:
+        listed = dict(zip(keys, await values.get(keys), strict=True)) if keys else {}
+        found = await in_thread_if(is_large, _recognise, run, places, listed)
+        if not (kept := _latest_within(found, room)):
+            return []
+        stored = await values.get([_turns_key(run, entry) for _, entry in kept])
+    except StateUnavailable:
+        return []
+    is_whole = len(kept) == len(found) and all(stored)
+    setting = _setting(run) if is_whole else None
+    is_large = sum(entry.size for _, entry in kept) > LARGE_BYTES
+    return await in_thread_if(is_large, _memories, kept, stored, messages, setting)
+
+
+def forget_older(memories: list[Memory], messages: list[Message]) -> list[Message] | None:
+    """Put the client's own copies back for the older half of `memories`, and drop those."""
+    if not memories:
+        return None
+    count = (len(memories) + 1) // 2
+    instead: dict[int, list[Message]] = {}
+    for memory in memories[:count]:
+        instead |= {id(turn): [] for turn in memory.turns} | {id(memory.turns[0]): memory.copy}
+    fewer = [new for message in messages for new in instead.get(id(message), [message])]
+    del memories[:count]
+    for memory in memories:
+        _unsign(memory.turns)
+    return fewer
+
+
+def _describe(run: Run, entry: Entry) -> bytes:
+    data = encode(run.transcript)
+    entry.deeds, entry.setting = recognition.deeds_of(run.transcript), _setting(run)
+    entry.size, entry.tokens = len(data), estimate_tokens(run.transcript)
+    return data
+
+
+def _recognise(run: Run, places: Sequence[Place], listed: dict[str, bytes | None]) -> list[Found]:
+    """A run that fits several places is put in the last, so none is expanded twice."""
+    entries = {key: _read_entries(data) for key, data in listed.items() if data}
+    found: dict[str, Found] = {}
+    for place in places:
+        entry = recognition.choose(run, place, entries.get(_entries_key(place), ()))
+        if entry and entry.deeds:
+            found.pop(entry.token, None)
+            found[entry.token] = place, entry
+    return list(found.values())
+
+
+def _latest_within(found: Sequence[Found], room: int) -> list[Found]:
+    """Old turns go half the room at a time, so that most requests begin as the last one did."""
+
+    def share(entry: Entry) -> float:
+        return max(entry.size / MAX_BYTES, entry.tokens / max(room, 1))
+
+    kept: deque[Found] = deque()
+    used = 0.0
+    for place, entry in found:
+        if share(entry) > 1:
+            continue
+        kept.append((place, entry))
+        if (used := used + share(entry)) > 1:
+            while used > 0.5 and len(kept) > 1:
+                used -= share(kept.popleft()[1])
+    return list(kept)
+
+
+def _memories(
+    kept: Sequence[Found],
+    stored: Sequence[bytes | None],
+    messages: list[Message],
+    setting: bytes | None,
+) -> list[Memory]:
+    memories = []
+    for (place, entry), data in zip(kept, stored, strict=True):
+        if data is None:
+            continue
+        *turns, last = _read_turns(data)
+        copy = messages[place.start : place.end]
+        # The last turn's calls were cut off and never ran, and some providers refuse an empty turn.
+        last.content = [block for block in last.content if type(block) is not ToolCall]
+        if any(isinstance(block, (Text, Refusal)) and block.text for block in last.content):
+            turns.append(last)
+        if entry.setting != setting or entry.context != place.context:
+            _unsign(turns)
+        memories.append(Memory(place, turns, copy))
+    return memories
+
+
+def _unsign(turns: list[Message]) -> None:
+    """A signature may hold only after the same prompt. Reasoning of no provider is sent to none."""
+    for turn in turns:
+        if turn.role == "assistant":
+            turn.origin = ""
+
+
+def _setting(run: Run) -> bytes:
+    tools = [replace(tool, cache=None) for tool in run.request.tools]
+    return recognition.digest(encode([run.request.model, tools]))
+
+
+def _entries_key(place: Place) -> str:
+    return f"answer:{place.words}"
+
+
+def _turns_key(run: Run, entry: Entry) -> str:
+    return f"turns:{entry.token}:{run.caller.name}"
