@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from agentpier.runtime import doubt
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import start
 
@@ -39,6 +40,15 @@ def _children_hear_ctrl_c():
     """A shell's background job ignores SIGINT. Children inherit that, but not a handler."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    """Tests write whole files, so a gateway in this process waits a tenth as long for the rest."""
+    tenths = {
+        why: doubt.Wait(*(seconds / 10 for seconds in wait)) for why, wait in doubt.WAITS.items()
+    }
+    monkeypatch.setattr(doubt, "WAITS", tenths)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import os
 import threading
 
 import pytest
+import yaml
 
 from agentpier.core.errors import ConfigError
 from agentpier.runtime import supervisor
@@ -48,7 +49,12 @@ async def test_each_kind_of_file_takes_effect_when_saved(start, upstream):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("profiles: {helper: {modle: x}}", "did you mean `model`"), ("a: [", "line 1"), ("", "empty")],
+    [
+        (yaml.safe_dump(config(modle="x")), "did you mean `model`"),
+        ("a: [", "line 1"),
+        ("", "empty"),
+    ],
+    ids=["typo", "syntax", "empty"],
 )
 async def test_a_bad_edit_keeps_the_last_good_runtime(start, upstream, caplog, text, cause):
     gateway = await start_kitchen(start, upstream)

@@ -24,12 +24,18 @@ class Environment(Mapping[str, str]):
     """Names match in any letter case, values lose stray spaces, and an empty one is unset."""
 
     def __init__(
-        self, variables: Mapping[str, str] | None = None, dotenv: Path | None = None
+        self,
+        variables: Mapping[str, str] | None = None,
+        dotenv: Path | None = None,
+        in_dotenv: Mapping[str, str] | None = None,
     ) -> None:
+        """`in_dotenv` is what that file holds, if it has been read already."""
         self.dotenv = dotenv
         self._values: dict[str, str] = {}
         self._origins: dict[str, str] = {}
-        if dotenv is not None and dotenv.is_file():
+        if dotenv is not None and in_dotenv is not None:
+            self._add(in_dotenv, dotenv.name)
+        elif dotenv is not None and dotenv.is_file():
             self._add(_read_dotenv(dotenv), dotenv.name)
         self._add(os.environ if variables is None else variables, "environment")
 
@@ -64,13 +70,21 @@ def _unquoted(value: str) -> str:
     return value[1:-1].strip() if is_quoted else value
 
 
-def _read_dotenv(path: Path) -> dict[str, str]:
-    variables = {}
-    for binding in parse_stream(io.StringIO(read_text(path))):
+def parse_dotenv(text: str) -> tuple[dict[str, str], dict[int, str]]:
+    """The variables, and by its number each line that is none."""
+    variables, broken = {}, {}
+    for binding in parse_stream(io.StringIO(text)):
         if binding.error or (binding.key and binding.value is None):
-            text = binding.original.string
-            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
-            raise ConfigError(f"{path}, line {line}: expected NAME=value, with any quote closed.")
-        if binding.key:
+            piece = binding.original.string
+            blank_lines = piece[: len(piece) - len(piece.lstrip())].count("\n")
+            broken[binding.original.line + blank_lines] = piece
+        elif binding.key:
             variables[binding.key] = binding.value or ""
+    return variables, broken
+
+
+def _read_dotenv(path: Path) -> dict[str, str]:
+    variables, broken = parse_dotenv(read_text(path))
+    if line := min(broken, default=None):
+        raise ConfigError(f"{path}, line {line}: expected NAME=value, with any quote closed.")
     return variables

@@ -28,7 +28,7 @@ def _configured(key: str, where: str) -> str:
 
 
 class Keyring:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, *, may_be_open: bool = True) -> None:
         self._snapshot = Snapshot(setup, {})
         self.limits: dict[str, KeyConfig] = setup.config.keys
         self._callers: dict[str, Caller] = {}
@@ -41,13 +41,10 @@ class Keyring:
             if other := self._callers.get(hashed):
                 raise ConfigError(f"keys.{name} has the same key as `{other.name}`.")
             self._callers[hashed] = Caller(name, False, key.can_approve, key.can_scrape)
-
-    @property
-    def is_open(self) -> bool:
-        return not self._callers
+        self.is_open = may_be_open and not self._callers
 
     def identify(self, hashed: str | None) -> Caller:
-        """The owner of the key with this digest. Without any keys, everyone is the admin."""
+        """The owner of the key with this digest. On an open server, everyone is the admin."""
         if self.is_open:
             return ADMIN
         if hashed is None:

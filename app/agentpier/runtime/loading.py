@@ -48,27 +48,38 @@ class LoadedSetup:
     keys: Keyring
 
 
-def load_setup(inputs: BuildInputs, watch: Callable[[Iterable[Path]], None]) -> LoadedSetup:
+def load_setup(
+    inputs: BuildInputs,
+    watch: Callable[[Iterable[Path]], None],
+    previous: LoadedSetup | None = None,
+) -> LoadedSetup:
     """`watch` hears of each file before it is read, so that no later edit goes unnoticed."""
     setup = inputs.sources.read(watch)
     watch(source_files(setup.config))
     snapshot = first_snapshot(setup, inputs)
     keys = Keyring(snapshot.setup)
+    if previous:
+        _refuse_loss(previous, setup, keys)
     if inputs.listening:
         refuse_own_address(snapshot.providers, *inputs.listening)
         _refuse_open_server(inputs.listening[0], setup, keys)
     for name, profile in setup.config.profiles.items():
         _check_profile(f"{setup.config_path}: profiles.{name}", profile, snapshot)
     catalogue.entries()
-    return LoadedSetup(snapshot, Toolkit(snapshot.setup, inputs.contributions), keys)
+    toolkit = Toolkit(snapshot.setup, inputs.contributions, previous.toolkit if previous else None)
+    return LoadedSetup(snapshot, toolkit, keys)
+
+
+def with_demo(setup: Setup) -> Setup:
+    if not setup.settings.demo:
+        return setup
+    profiles = {DEMO: _DEMO_PROFILE} | setup.config.profiles
+    return dataclasses.replace(setup, config=setup.config.model_copy(update={"profiles": profiles}))
 
 
 def first_snapshot(setup: Setup, inputs: BuildInputs) -> Snapshot:
     """All that routing needs, but for what has to be discovered."""
-    if setup.settings.demo:
-        profiles = {DEMO: _DEMO_PROFILE} | setup.config.profiles
-        config = setup.config.model_copy(update={"profiles": profiles})
-        setup = dataclasses.replace(setup, config=config)
+    setup = with_demo(setup)
     runner, model = inputs.runner, inputs.model
     snapshot = Snapshot(
         setup,
@@ -80,6 +91,21 @@ def first_snapshot(setup: Setup, inputs: BuildInputs) -> Snapshot:
     if not snapshot.runner:
         ladder.provider_rung(snapshot)  # An AP_PROVIDER that cannot be used is an error now.
     return snapshot
+
+
+def _refuse_loss(previous: LoadedSetup, after: Setup, keys: Keyring) -> None:
+    before = previous.snapshot.setup
+    # Some editors empty or remove a file while they save it. No other file may take its place.
+    path, is_meant = before.config_path, after.settings.config != before.settings.config
+    if path and not before.is_blank and (after.is_blank or not (is_meant or path.is_file())):
+        raise ConfigError(
+            f"{path} is empty or gone. To do without its settings, restart, or write `{{}}` in it."
+        )
+    if keys.is_open and not previous.keys.is_open:
+        raise ConfigError(
+            "No key is left, and a reload never opens a server that had keys. Set AP_API_KEY or "
+            "add `keys:` to the config. To serve without a key, restart."
+        )
 
 
 def _refuse_open_server(host: str, setup: Setup, keys: Keyring) -> None:

@@ -4,10 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
 
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders
 from agentpier.core.events import RuntimeState
 from agentpier.routing.resolver import AUTO, resolve
+from agentpier.runtime.edits import Edits
 from agentpier.runtime.loading import BuildInputs, LoadedSetup, load_setup
 from agentpier.runtime.runtime import Runtime, Services
 from agentpier.runtime.watch import POLL_SECONDS, Stamps
@@ -19,6 +22,9 @@ log = logging.getLogger(__name__)
 MERGE_SECONDS = 0.025
 DISCOVERY_SECONDS = 15
 LOAD_SECONDS = 120
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Supervisor:
@@ -36,6 +42,8 @@ class Supervisor:
         self.status = "loading"
         self.error: str | None = None
         self.builds = 0
+        self.has_failed = False
+        """The last build did not apply. A broken skill or tool file is an error without that."""
         self._inputs = inputs
         self._services = services
         self._bus = bus
@@ -43,22 +51,28 @@ class Supervisor:
         self._stamps = Stamps()
         self._is_wanted = asyncio.Event()
         self._is_settled = asyncio.Event()
-        self._has_failed = False
+        self._is_looking = asyncio.Lock()
+        # Other work can fill the loop's own threads, and revoking a key must not wait for it.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="agentpier-watch")
         self._closing: set[asyncio.Task[None]] = set()
 
     async def start(self, loaded: LoadedSetup, stamps: Stamps) -> None:
         self._stamps, self.builds = stamps, 1
         self.tried = loaded.toolkit.contributed
+        self._edits = Edits(self._inputs.sources, loaded.snapshot.setup, stamps)
         self.current = Runtime(loaded, self._inputs, self._services, None)
         await self.current.discover()
+        self._log_problems()
         self._report()
         self._is_settled.set()
 
     async def keep_current(self) -> None:
         """Runs for the life of the engine."""
-        await asyncio.gather(
-            self._build_when_wanted(), self._watch_files(), self._keep_looking(), self._review()
-        )
+        jobs = self._build_when_wanted, self._watch_files, self._keep_looking, self._review
+        try:
+            await asyncio.gather(*(job() for job in jobs))
+        finally:
+            self._thread.shutdown(wait=False)
 
     def invalidate(self) -> None:
         self._is_settled.clear()
@@ -77,13 +91,30 @@ class Supervisor:
         if runtime is not self.current and not runtime.leases:
             self._retire(runtime)
 
+    @property
+    def _in_force(self) -> LoadedSetup:
+        return LoadedSetup(self.current.snapshot, self.current.toolkit, self.current.keys)
+
+    async def _in_thread(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
     async def _watch_files(self) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            await self.settled()
-            stamps = self._stamps
-            if await asyncio.to_thread(stamps.have_changed) and stamps is self._stamps:
+            await self._look()
+
+    async def _look(self) -> None:
+        """Notice edits. What they take away applies now, whatever becomes of the next build."""
+        async with self._is_looking:
+            if await self._in_thread(self._edits.look, self._stamps):
                 self.invalidate()
+            if not self._edits.will_take_away:
+                return
+            try:
+                if less := await self._in_thread(self._edits.take_away, self._in_force):
+                    self._swap(Runtime(less, self._inputs, self._services, self.current))
+            except Exception:
+                log.exception("What the last edit takes away could not be applied on its own.")
 
     async def _review(self) -> None:
         while True:
@@ -94,52 +125,50 @@ class Supervisor:
         while True:
             await asyncio.sleep(DISCOVERY_SECONDS if self.status == "ready" else 2)
             await self.current.discover()
-            if self._is_settled.is_set() and not self._has_failed:
+            if self._is_settled.is_set() and not self.has_failed:
                 self._report()
 
     async def _build_when_wanted(self) -> None:
         while await self._is_wanted.wait():
             await asyncio.sleep(MERGE_SECONDS)
+            await self._look()
             self._is_wanted.clear()
             self._announce("loading", None)
-            stamps, version = Stamps(), self._inputs.contributions.version
+            self._stamps, version = Stamps(), self._inputs.contributions.version
             try:
-                result: Runtime | Exception = await self._build(stamps)
+                await self._build()
             except Exception as error:
-                result = error
-            # A file that changed meanwhile may have been read half-written.
-            if await asyncio.to_thread(stamps.have_changed) or self._is_wanted.is_set():
-                self._is_wanted.set()
-                if isinstance(result, Runtime):
-                    self._retire(result)
-                continue
-            self._stamps, self.tried = stamps, version
-            if isinstance(result, Runtime):
-                self._swap(result)
-            else:
-                self._fail(result)
-            self._is_settled.set()
+                await self._give_up(error)
+            if not self._is_wanted.is_set():
+                self.tried = version
+                self._is_settled.set()
 
-    async def _build(self, stamps: Stamps) -> Runtime:
-        loaded = await self._load(stamps)
-        before, after = self.current.setup, loaded.snapshot.setup
-        # Some editors empty or remove a file while they save it, and that would drop every key.
-        if after.is_blank and before.config.model_fields_set:
-            raise ConfigError(
-                f"{before.config_path} is empty or gone. To do without its settings, restart, or "
-                "write `{}` in it."
-            )
+    async def _build(self) -> None:
+        """Swap in a new runtime, unless a file changes before it is plain that all are whole."""
+        loaded = await self._load()
+        while not await self._is_ripe(loaded):
+            if self._is_wanted.is_set():
+                return
+            await asyncio.sleep(POLL_SECONDS)
         runtime = Runtime(loaded, self._inputs, self._services, self.current)
-        await runtime.discover()
-        return runtime
+        try:
+            await runtime.discover()
+            await self._look()
+            async with self._is_looking:
+                if not self._is_wanted.is_set():
+                    self._accept(runtime)
+        finally:
+            if runtime is not self.current:
+                self._retire(runtime)
 
-    async def _load(self, stamps: Stamps) -> LoadedSetup:
+    async def _load(self) -> LoadedSetup:
         """A user's Python file may hang as it loads. That holds up no later edit, and no exit."""
-        task = asyncio.create_task(call_user(load_setup, self._inputs, stamps.add))
+        stamps = self._stamps
+        task = asyncio.create_task(call_user(load_setup, self._inputs, stamps.add, self._in_force))
         deadline = time.monotonic() + LOAD_SECONDS
         try:
             while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
-                if await asyncio.to_thread(stamps.have_changed):
+                if await self._in_thread(stamps.have_changed):
                     raise ConfigError("A file changed while it was being read.")
                 if time.monotonic() > deadline:
                     raise ConfigError(
@@ -151,34 +180,65 @@ class Supervisor:
         finally:
             task.cancel()
 
-    def _swap(self, runtime: Runtime) -> None:
-        previous = self.lease()
-        self.current, self._has_failed = runtime, False
+    async def _is_ripe(self, loaded: LoadedSetup) -> bool:
+        await self._look()
+        if self._is_wanted.is_set():
+            return False
+        setup = loaded.snapshot.setup
+        return await self._in_thread(self._edits.is_ripe, self._in_force, setup, self._stamps)
+
+    async def _give_up(self, error: Exception) -> None:
+        await self._look()
+        if self._is_wanted.is_set():  # What failed may have been half-written.
+            return
+        self._fail(error)
+        # Whoever asked for the build should find the revoked keys gone when it answers.
+        while self._edits.will_take_away and not self._is_wanted.is_set():
+            if await self._in_thread(self._edits.unfinished, self._stamps):
+                return
+            await asyncio.sleep(POLL_SECONDS)
+        await self._look()
+
+    def _accept(self, runtime: Runtime) -> None:
+        self._edits.accept(runtime.setup, self._stamps)
+        self.has_failed = False
         self.builds += 1
-        self._on_swap(previous, runtime)
-        self.release(previous)
+        self._swap(runtime)
+        self._log_problems()
         self._report()
 
+    def _swap(self, runtime: Runtime) -> None:
+        previous = self.lease()
+        self.current = runtime
+        self._on_swap(previous, runtime)
+        self.release(previous)
+
+    def _log_problems(self) -> None:
+        for problem in self.current.toolkit.problems:
+            log.error("%s", problem)
+
     def _fail(self, error: Exception) -> None:
-        self._has_failed = True
+        self.has_failed = True
         is_known = isinstance(error, AgentpierError)
         message = str(error) if is_known else f"{type(error).__name__}: {error}"
         trace = None if is_known else error
-        log.error("%s\nThe last good setup keeps serving.", message, exc_info=trace)
+        outcome = "The last good setup keeps serving, less any access that the edit takes away."
+        log.error("%s\n%s", message, outcome, exc_info=trace)
         self._announce("error", message)
 
     def _report(self) -> None:
-        snapshot = self.current.snapshot
+        snapshot, problems = self.current.snapshot, self.current.toolkit.problems
         try:
             route = resolve(AUTO, snapshot)
         except AgentpierError as error:
             config = snapshot.setup.config
             own = [p for p in config.profiles.values() if p.base_url or p.runner]
             is_bare = isinstance(error, NoProviders) and not (config.providers or own)
-            if self._announce("no-providers" if is_bare else "no-active-model", error.message):
+            status = "no-providers" if is_bare else "error" if problems else "no-active-model"
+            if self._announce(status, "\n".join([*problems, error.message])):
                 log.warning("%s", error.message)
         else:
-            if self._announce("ready", None):
+            if self._announce("error" if problems else "ready", "\n".join(problems) or None):
                 log.info("`auto` is %s, on %s: %s.", route.name, route.source, route.reason)
 
     def _announce(self, status: str, error: str | None) -> bool:
