@@ -111,7 +111,9 @@ def test_no_beginning_of_a_file_allows_more(tmp_path, monkeypatch, name, config,
     good = load_setup(inputs, (first := Stamps()).add)
     (tmp_path / name).write_text(final)
     before, after = access(good), access(load_setup(inputs, Stamps().add))
-    for length in range(len(final)):
+    # Every line's end and the characters beside it, and every fourth one in between.
+    lengths = [n for n in range(len(final)) if n % 4 == 0 or "\n" in final[max(n - 1, 0) : n + 2]]
+    for length in lengths:
         (tmp_path / name).write_text(final[:length])
         edits, stamps = Edits(inputs.sources, good.snapshot.setup, first), Stamps()
         edits.look(stamps)

@@ -50,9 +50,11 @@ def doubt_about(old: str, new: str, *, is_renamed: bool, has_grown: bool) -> Dou
         return Doubt.NEW_ENDING if has_fewer_lines or has_grown else Doubt.WHOLE
     if is_renamed:
         return Doubt.NEW_ENDING if has_fewer_lines or is_beginning else Doubt.WHOLE
-    if is_beginning and has_fewer_lines and after[-1] != before[len(after) - 1].rstrip():
+    is_abrupt = old.endswith("\n") and not new.endswith("\n")
+    is_mid_line = is_beginning and after[-1] != before[len(after) - 1].rstrip()
+    if is_mid_line and (has_fewer_lines or is_abrupt):
         return Doubt.UNFINISHED
-    if has_grown or (old.endswith("\n") and not new.endswith("\n")):
+    if has_grown or is_abrupt:
         return Doubt.CUT
     return Doubt.SHORTER if is_beginning or has_fewer_lines else Doubt.NEW_ENDING
 

@@ -33,6 +33,8 @@ class _Seen:
 
     def followed_by(self, after: Version) -> "_Seen":
         before = self.version
+        if before._replace(stamp=after.stamp) == after and before.stamp and after.text:
+            return replace(self, version=after)  # Saving the same text again delays nothing.
         is_renamed = before.stamp and after.stamp and before.stamp.inode != after.stamp.inode
         # A writer that held the file open has told us that it is done, by closing it.
         is_recent = self.age < doubt.WAITS[Doubt.CUT].to_apply and not before.has_writer
