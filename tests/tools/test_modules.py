@@ -9,7 +9,8 @@ import threading
 import pytest
 
 from agentpier.core.errors import ConfigError
-from agentpier.tools.modules import MAX_ABANDONED, call_user, load_module
+from agentpier.tools.modules import call_for, call_user, load_module
+from agentpier.tools.threads import MAX_ABANDONED
 from agentpier.tools.toolset import ToolError
 from tests.support.toolsets import put
 
@@ -85,16 +86,17 @@ async def test_no_exception_stops_the_server_or_hangs_the_call(error, is_async):
 async def test_hung_calls_starve_nothing_else_and_are_bounded():
     release = threading.Event()
 
-    def hang():
-        return release.wait()
+    def hang(seconds=None):
+        return release.wait(seconds)
 
     try:
-        calls = [asyncio.wait_for(call_user(hang), 0.05) for _ in range(MAX_ABANDONED)]
+        calls = [asyncio.wait_for(call_user(hang), 0.5) for _ in range(MAX_ABANDONED)]
         results = await asyncio.gather(*calls, return_exceptions=True)
         assert {type(result) for result in results} == {TimeoutError}
         assert await asyncio.to_thread(abs, -1) == await call_user(abs, -1) == 1
         with pytest.raises(ToolError, match="still running"):
             await call_user(hang)
+        assert await call_for("another key", hang, 0) is False
     finally:
         release.set()
     for thread in threading.enumerate():

@@ -3,8 +3,13 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentpier.core.request import Tool
+from agentpier.config.schema import Profile
+from agentpier.config.setup import Sources
+from agentpier.core.request import Caller, Tool
+from agentpier.tools.contributions import Contributions
 from agentpier.tools.tool_list import ServerTool, ToolList
+from agentpier.tools.toolkit import ProfileTools, Toolkit
+from agentpier.tools.toolset import ToolContext
 
 NAMES = st.sampled_from(["search", "a__search", "a.b", "a_b", "9", "x" * 70 + "1", "x" * 70 + "2"])
 
@@ -25,3 +30,17 @@ def test_every_tool_gets_a_legal_name_of_its_own(pairs, clients):
     assert {(item.toolset_name, item.tool.name) for item in items.values()} == pairs
     assert clients.isdisjoint(items)
     assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) for name in items)
+
+
+async def test_keys_whose_tools_differ_each_keep_their_list(tmp_path):
+    class PerKey:
+        lists = {name: [Tool(name)] for name in "ab"}
+
+        async def list_tools(self, context):
+            return self.lists[context.caller.name]
+
+    toolkit = Toolkit(Sources(tmp_path, {}).read(), Contributions())
+    toolkit.toolsets["own"] = PerKey()
+    tools = ProfileTools(toolkit, Profile(tools=["own"]), "agent")
+    a, b, again = [await tools.tool_list(ToolContext("run", Caller(name))) for name in "aba"]
+    assert ([*a.items], [*b.items]) == (["a"], ["b"]) and again is a

@@ -11,6 +11,8 @@ from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.messages import Json
 from agentpier.formats.codec import validate
 from agentpier.state.interface import Approval, Decision
+from agentpier.tools.modules import call_for
+from agentpier.tools.tool_list import checker_for
 
 router = APIRouter(tags=["approvals"])
 
@@ -40,9 +42,8 @@ async def decide(call: ApproverCall, id: str) -> Response:
             code="approval_not_found",
         )
     if answer.decision == "approve" and answer.arguments is not None:
-        from agentpier.tools.arguments import checker  # Only a runtime with tools has imported it.
-
-        if problem := checker(approval.parameters)(answer.arguments):
+        checker = await call_for(call.caller.name, checker_for, approval.parameters)
+        if problem := await checker.problem(answer.arguments, call.caller.name):
             message = f"The call still waits, because these arguments are invalid: {problem}"
             raise InvalidRequest(message, param="arguments")
     decision = Decision(

@@ -10,8 +10,9 @@ from agentpier.runtime.plan import Plan
 from agentpier.runtime.runtime import Runtime
 from agentpier.state.interface import State
 from agentpier.tools.approval import ApprovalGate
+from agentpier.tools.deny import DenyGate
 from agentpier.tools.executor import ToolExecutor
-from agentpier.tools.gates import RateGate, SafetyGate
+from agentpier.tools.gates import Gate, RateGate
 from agentpier.tools.prompts import render_prompt
 from agentpier.tools.tool_list import ToolList
 from agentpier.tools.toolset import ToolContext
@@ -26,32 +27,42 @@ class ServerTools:
     latest: Callable[[], Runtime]
     listed: ToolList | None = None
     """Set by `prepare`, if this run gets server tools."""
+    _context: ToolContext | None = None
 
     async def prepare(self, request: Request) -> str:
         """List the tools that go with `request`, and return the profile's system prompt."""
-        plan, context = self.plan, self._tool_context()
+        plan = self.plan
         self.runtime.toolkit.check_prompt(plan.route.profile)
         if plan.tools and request.hints.server_tools and request.tool_choice != "none":
-            self.listed = (await plan.tools.tool_list(context)).beside(request.tools)
-        prompt = await render_prompt(plan.prompt, context) if plan.prompt else ""
+            self.listed = (await plan.tools.tool_list(await self._make_context())).beside(
+                request.tools
+            )
+        prompt = ""
+        if plan.prompt:
+            prompt = await render_prompt(plan.prompt, self._context or await self._make_context())
         if self.listed and (skills := self.runtime.toolkit.skills_prompt(self.listed)):
             prompt = f"{prompt}\n\n{skills}".lstrip()
         return prompt
 
     def executor(self, before_start: Callable[[], Awaitable[None]]) -> ToolExecutor:
-        assert self.listed
+        assert self.listed and self._context
         profile, state = self.plan.profile, self.state
         webhook = self.runtime.setup.config.approval_webhook
+        gates: list[Gate] = [*self.runtime.toolkit.gates]
+        if profile.rate_limits:
+            gates.insert(
+                0, RateGate(state.rates, self.plan.route.profile or "", profile.rate_limits)
+            )
+        if profile.approve:
+            gates.append(
+                ApprovalGate(state.approvals, profile.approve, profile.approval_timeout, webhook)
+            )
         return ToolExecutor(
             run=self.run,
             tool_list=self.listed,
-            context=self._tool_context(),
-            safety=SafetyGate(self._deny_rules),
-            gates=[
-                RateGate(state.rates, self.plan.route.profile or "", profile.rate_limits),
-                *self.runtime.toolkit.gates,
-                ApprovalGate(state.approvals, profile.approve, profile.approval_timeout, webhook),
-            ],
+            context=self._context,
+            safety=DenyGate(self._deny_rules),
+            gates=gates,
             timeout=profile.tool_timeout,
             max_result_chars=profile.max_result_chars,
             before_start=before_start,
@@ -62,7 +73,11 @@ class ServerTools:
         now = self.latest().setup.config.profiles.get(self.plan.route.profile or "", own)
         return own.deny if now is own else (*own.deny, *now.deny)
 
-    def _tool_context(self) -> ToolContext:
-        run, files = self.run, self.runtime.toolkit.workspace
-        user = run.request.params.get("user")
-        return ToolContext(run.id, run.caller, run.request.hints.conversation_id, files, user=user)
+    async def _make_context(self) -> ToolContext:
+        run, request = self.run, self.run.request
+        files = await self.runtime.toolkit.workspace_of(run.caller)
+        user = request.params.get("user")
+        self._context = ToolContext(
+            run.id, run.caller, request.hints.conversation_id, files, user=user
+        )
+        return self._context

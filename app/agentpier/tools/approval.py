@@ -1,23 +1,27 @@
 """The gate that holds a call until a person decides."""
 
 import asyncio
-import importlib
 import logging
 import secrets
+import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from agentpier.config.schema import Webhook
 from agentpier.core.events import GateDecision, InputRequest
 from agentpier.formats.codec import encode
 from agentpier.state.interface import Approval, Approvals
 from agentpier.tools.gates import GatedCall, Verdict
+from agentpier.tools.threads import in_thread, shared
 from agentpier.tools.tool_list import matches
 
 log = logging.getLogger(__name__)
 
 _WEBHOOK_SECONDS = 10
+_WEBHOOKS_AT_ONCE = 16
+"""For one key. Further notices wait, for as long as their calls do."""
 
 
 @dataclass(frozen=True)
@@ -71,16 +75,37 @@ class ApprovalGate:
 
 
 async def _notify(webhook: Webhook, approval: Approval) -> None:
-    httpx = await asyncio.to_thread(importlib.import_module, "httpx")
-    body = encode({"type": "agent.input.request", "approval": approval})
-    headers = {"content-type": "application/json", **webhook.headers}
+    places = partial(asyncio.Semaphore, _WEBHOOKS_AT_ONCE)
     try:
-        # In a thread, because a new client loads its certificates from disk.
-        response = await asyncio.to_thread(
-            httpx.post, webhook.url, content=body, headers=headers, timeout=_WEBHOOK_SECONDS
-        )
-        problem = None if response.is_success else f"HTTP {response.status_code}"
-    except httpx.HTTPError as error:
+        async with shared((approval.key, "webhook"), places), asyncio.timeout(_WEBHOOK_SECONDS):
+            status = await _post(webhook, {"type": "agent.input.request", "approval": approval})
+        problem = None if 200 <= status < 300 else f"HTTP {status}"
+    except Exception as error:
         problem = type(error).__name__  # Its text may hold the address, which is often a secret.
     if problem:
         log.warning("The approval webhook failed (%s); %s is still waiting.", problem, approval.id)
+
+
+async def _post(webhook: Webhook, notice: object) -> int:
+    """The status of the answer, whose body is never read."""
+    if not _load_client.cache_info().currsize:
+        await in_thread("webhook", _load_client, 1)
+    import httpx2
+
+    headers = httpx2.Headers({"content-type": "application/json"})
+    headers.update(webhook.headers)
+    async with (
+        httpx2.AsyncClient(verify=_load_client(), headers=headers, timeout=None) as client,
+        client.stream("POST", webhook.url, content=encode(notice)) as response,
+    ):
+        return response.status_code
+
+
+@cache
+def _load_client() -> ssl.SSLContext:
+    """Does all that reads from disk: the client's imports, and the certificate authorities."""
+    import httpx2
+
+    authorities = httpx2.create_ssl_context()
+    httpx2.AsyncClient(verify=authorities)
+    return authorities

@@ -1,17 +1,20 @@
 """The `claude` toolset: Claude Code's own tools, as the executor and its gates see them."""
 
-import asyncio
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
 from agentpier.tools.files import reading
+from agentpier.tools.files.places import Place, place_of
+from agentpier.tools.files.toolset import FileTools, files_of, locate_path
 from agentpier.tools.files.workspace import Workspace
-from agentpier.tools.python import FunctionToolset
-from agentpier.tools.toolset import ToolContext, ToolError
+from agentpier.tools.modules import call_for
+from agentpier.tools.toolset import Locate, ToolContext, ToolError
 
 CLAUDE_CODE = "claude-code"
 READING = ("claude.Read", "claude.Glob", "claude.Grep")
@@ -31,25 +34,25 @@ _UNCONFINED = ("Bash", "WebFetch", "WebSearch", "Agent")
 
 
 class ClaudeToolset:
-    def __init__(self, workspace: Workspace | None) -> None:
-        self._workspace = workspace
-        self._searches = FunctionToolset(_searches(workspace) if workspace else [])
-        self._tools: list[Tool] = []
+    def __init__(self, *, has_workspace: bool) -> None:
+        self._has_workspace = has_workspace
+        self.locators: dict[str, Locate] = {"Glob": locate_path, "Grep": locate_path}
+        self.locators |= {name: partial(_locate, key) for name, key in _PATH_ARGUMENTS.items()}
+        self._searches = FileTools([Glob, Grep], self.locators, searches=[Glob, Grep])
+        self._tools = [*self._searches.tools, *map(_native, (*_PATH_ARGUMENTS, *_UNCONFINED))]
 
     async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
-        if self._workspace is None:
+        if not self._has_workspace:
             raise ToolsetUnavailable(
                 "Claude Code's tools need a folder to work in. Add `workspace:` to the config."
             )
-        if not self._tools:
-            native = map(_native, (*_PATH_ARGUMENTS, *_UNCONFINED))
-            self._tools = [*await self._searches.list_tools(), *native]
         return self._tools
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
-        assert self._workspace
         if key := _PATH_ARGUMENTS.get(name):
-            path = await asyncio.to_thread(_confine, self._workspace, arguments[key], name)
+            path = await call_for(
+                context.caller.name, _confine, files_of(context), arguments[key], name
+            )
             arguments = arguments | {key: path}
         elif name not in _UNCONFINED:
             return await self._searches.call(name, arguments, context)
@@ -63,9 +66,15 @@ def _native(name: str) -> Tool:
     return Tool(name, f"Claude Code's {name} tool.", schema, wire=CLAUDE_CODE)
 
 
+def _locate(key: str, arguments: Json, context: ToolContext) -> dict[str, Place]:
+    return {key: replace(place_of(files_of(context), arguments[key]), is_shown_whole=True)}
+
+
 def _confine(workspace: Workspace, path: str, tool: str) -> str:
     """The real path, in a spelling that Claude Code cannot take for another."""
-    target = str(workspace.resolve(path))
+    target = str(
+        workspace.resolve_for_writing(path) if tool in WRITING else workspace.resolve(path)
+    )
     # Claude Code trims and normalises a path, and offers look-alikes for a missing file.
     if not target.isprintable() or target != unicodedata.normalize("NFC", target.strip()):
         raise ToolError(f"{path!r} is not a path that this tool takes.")
@@ -74,26 +83,27 @@ def _confine(workspace: Workspace, path: str, tool: str) -> str:
     return target
 
 
-def _searches(workspace: Workspace) -> list[Callable[..., str]]:
-    """These stand in for Claude Code's two, whose matches and counts would betray hidden files."""
+# These two stand in for Claude Code's own, whose matches and counts would betray hidden files.
 
-    def Glob(pattern: str, path: str = ".") -> str:
-        """Find files by name. The results are relative to the working directory.
 
-        Args:
-            pattern: A glob such as *.py or src/**/*.{js,ts}.
-            path: The folder to search.
-        """
-        return reading.search(workspace, pattern, path)
+def Glob(context: ToolContext, pattern: str, path: str = ".") -> str:
+    """Find files by name. The results are relative to the working directory.
 
-    def Grep(pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False) -> str:
-        """Find the lines of text files that match a regular expression.
+    Args:
+        pattern: A glob such as *.py or src/**/*.{js,ts}.
+        path: The folder to search.
+    """
+    return reading.search(files_of(context), pattern, path)
 
-        Args:
-            pattern: A regular expression, in Python's syntax.
-            path: The folder or file to search.
-            glob: Search only the files that match this, such as *.py.
-        """
-        return reading.grep(workspace, pattern, path, glob, ignore_case)
 
-    return [Glob, Grep]
+def Grep(
+    context: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False
+) -> str:
+    """Find the lines of text files that match a regular expression.
+
+    Args:
+        pattern: A regular expression, in Python's syntax.
+        path: The folder or file to search.
+        glob: Search only the files that match this, such as *.py.
+    """
+    return reading.grep(files_of(context), pattern, path, glob, ignore_case, context.is_denied)

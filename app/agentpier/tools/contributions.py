@@ -24,6 +24,7 @@ ToolFactory = Callable[[Workspace | None], Iterable[Callable[..., Any]]]
 class Tools:
     toolset: str
     factory: ToolFactory
+    uses_files: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,13 @@ class Contributions:
         """Every toolset that code has added, even if it has taken it back since."""
 
     def add_tools(self, *functions: Callable[..., Any], toolset: str = "python") -> Remove:
-        return self.add_tool_factory(lambda _: functions, toolset=toolset)
+        return self._add(Tools(toolset, lambda _: functions, uses_files=False), toolset)
 
     def add_tool_factory(self, factory: ToolFactory, *, toolset: str = "python") -> Remove:
-        """`factory` gets the files view (None without a `workspace`) at each rebuild."""
+        """`factory` gets the files view (None without a `workspace`) at each rebuild.
+
+        If each key has its own workspace, it is called for each key, at that key's first run.
+        """
         return self._add(Tools(toolset, factory), toolset)
 
     def add_skill(self, name: str, description: str, body: str) -> Remove:

@@ -1,7 +1,7 @@
 """The one way in which a server tool runs: intent, gates, execution, result."""
 
 import asyncio
-import logging
+import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,6 @@ from functools import partial
 from agentpier.core.errors import AgentpierError, InvalidRequest
 from agentpier.core.events import (
     Event,
-    GateDecision,
     ToolEnd,
     ToolIntent,
     ToolProgress,
@@ -22,12 +21,21 @@ from agentpier.core.models import estimate_tokens
 from agentpier.core.request import Tool
 from agentpier.core.run import Run, Span, milliseconds
 from agentpier.formats.codec import read_object
-from agentpier.tools.gates import Gate, GatedCall, Verdict
+from agentpier.tools.allowance import USED_UP, Allowance
+from agentpier.tools.checks import SMALL_CHARS
+from agentpier.tools.deny import DenyGate
+from agentpier.tools.gates import Gate, GatedCall
+from agentpier.tools.review import Review
+from agentpier.tools.threads import shared
 from agentpier.tools.tool_list import ServerTool, ToolList
 from agentpier.tools.toolset import ToolContext, ToolError
 
-log = logging.getLogger(__name__)
+MAX_CALLS = 1024
+"""Of one turn."""
 
+_FEW_CALLS = 8
+_MAX_CALLS_AT_ONCE = 2048
+"""Of one key, in turns that have more than a few."""
 _FREE_PROGRESS_REPORTS = 100
 """Past these, a tool's reports are thinned to one a second."""
 
@@ -37,7 +45,7 @@ class ToolExecutor:
     run: Run
     tool_list: ToolList
     context: ToolContext
-    safety: Gate
+    safety: DenyGate
     gates: Sequence[Gate]
     """Those that follow the safety gate."""
     timeout: float
@@ -45,78 +53,86 @@ class ToolExecutor:
     before_start: Callable[[], Awaitable[None]]
     """Awaited before any tool starts. If it raises, the run fails."""
 
+    def __post_init__(self) -> None:
+        self._allowance = Allowance(self.run)
+
     @property
     def tools(self) -> Sequence[Tool]:
         return self.tool_list.tools
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
+        if len(calls) == 1:
+            return [await self._execute(calls[0], span.child())]
+        places = shared((self._key, "calls"), partial(asyncio.Semaphore, _MAX_CALLS_AT_ONCE))
+        tasks: list[asyncio.Task[ToolResult]] = []
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._execute(call, span.child())) for call in calls]
+                for call in calls[:MAX_CALLS]:
+                    if is_one_of_many := len(tasks) >= _FEW_CALLS:
+                        await asyncio.sleep(0)  # Other keys get their turns in between.
+                        await places.acquire()
+                    tasks.append(group.create_task(self._execute(call, span.child())))
+                    if is_one_of_many:
+                        tasks[-1].add_done_callback(lambda _: places.release())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        return [task.result() for task in tasks]
+        too_many = f"A turn can have at most {MAX_CALLS} calls."
+        return [task.result() for task in tasks] + [
+            _not_run(c, too_many) for c in calls[MAX_CALLS:]
+        ]
+
+    @property
+    def _key(self) -> str:
+        return self.context.caller.name
 
     async def _execute(self, asked: ToolCall, span: Span) -> ToolResult:
         emit = partial(self.run.emit, span=span)
         item = self.tool_list.items.get(asked.name)
         names = (asked.id, asked.name, item.name if item else None)
-        arguments = _parse(asked.arguments)
-        emit(ToolIntent(*names, asked.arguments if arguments is None else arguments))
 
         def reject(by: str, reason: str) -> ToolResult:
             emit(ToolRejected(*names, by, reason))
-            return ToolResult(asked.id, [Text(f"The call was not run. {reason}")], is_error=True)
+            return _not_run(asked, reason)
 
+        if not self._allowance.take_for_call(asked.arguments):
+            emit(ToolIntent(*names, asked.arguments[:1000]))
+            return reject("schema", USED_UP)
+        is_small = len(asked.arguments) <= SMALL_CHARS
+        arguments = _parse(asked.arguments)
+        emit(ToolIntent(*names, asked.arguments if arguments is None else arguments))
         if item is None:
             return reject("schema", f"There is no tool named `{asked.name}`.")
         if arguments is None:
             return reject("schema", "Its arguments are not a valid JSON object.")
-        if problem := item.check(arguments):
+        if problem := await item.checker.problem(arguments, self._key, is_small=is_small):
             return reject("schema", f"Its arguments are invalid: {problem}")
         call = GatedCall(
             asked.id, asked.name, item.name, arguments, self.context, emit, item.tool.parameters
         )
-        gate, verdict = await self._pass_gates(call, item)
-        if not verdict.is_allowed:
-            return reject(gate, verdict.reason or "It was refused.")
+        review = Review(call, item, is_small)
+        if refusal := await review.pass_gates(self.safety, self.gates):
+            return reject(*refusal)
         await self.before_start()
-        if verdict.arguments is None or verdict.arguments == arguments:
-            return await self._perform(call, item)
-        # Otherwise the model would report having done what it asked for.
-        result = await self._perform(replace(call, arguments=verdict.arguments), item)
-        result.content.append(Text(f"[A reviewer changed the arguments to {verdict.arguments}.]"))
+        result = await self._perform(review.call, item)
+        if review.is_edited:
+            # Otherwise the model would report having done what it asked for.
+            note = f"[A reviewer changed the arguments to {review.call.arguments}.]"
+            result.content.append(Text(note))
         return result
-
-    async def _pass_gates(self, call: GatedCall, item: ServerTool) -> tuple[str, Verdict]:
-        """The gate that had the last word, and the final verdict. Each decision is audited."""
-        last, is_audited = "audit", False
-        # Safety comes last too: arguments may have been edited, and rules added, meanwhile.
-        for gate in (self.safety, *self.gates, self.safety):
-            if (verdict := await _ask(gate, call)) is None:
-                continue
-            if verdict.arguments is not None:
-                call = replace(call, arguments=verdict.arguments)
-                if problem := item.check(call.arguments):
-                    reason = f"The edited arguments are invalid: {problem}"
-                    verdict = replace(verdict, is_allowed=False, reason=reason)
-            _audit(gate.name, call, verdict)
-            if not verdict.is_allowed:
-                return gate.name, verdict
-            last, is_audited = gate.name, True
-        if not is_audited:
-            _audit(last, call, Verdict.allow())
-        return last, Verdict.edit(call.arguments)
 
     async def _perform(self, call: GatedCall, item: ServerTool) -> ToolResult:
         names = (call.id, call.name, call.tool)
         call.emit(ToolStart(*names, call.arguments))
         progress = _Progress(call)
-        context = replace(self.context, on_progress=progress.report)
+        is_denied = self.safety.path_test(call.tool) if item.locate else None
+        context = replace(self.context, on_progress=progress.report, is_denied=is_denied)
         end, started = ToolEnd(*names, error="The run was aborted."), time.perf_counter()
         try:
             content, is_error = await self._call(item, call.arguments, context)
-            result = ToolResult(call.id, [*_cut(content, self.max_result_chars)], is_error)
+            content = _cut(content, self.max_result_chars)
+            if not self._allowance.take(sum(map(_size, content))):
+                content, is_error = [Text(f"The tool ran, but its result is lost. {USED_UP}")], True
+            result = ToolResult(call.id, [*content], is_error)
             text = text_of(result.content)
             end.result, end.error = (None, text) if is_error else (text, None)
             end.result_tokens = estimate_tokens([Message("tool", [result])])
@@ -170,20 +186,12 @@ class _Progress:
             self._call.emit(self._waiting.pop(0))
 
 
-async def _ask(gate: Gate, call: GatedCall) -> Verdict | None:
-    try:
-        return await gate.check(call)
-    except Exception as error:
-        log.exception("The gate `%s` failed, so the call to %s is refused.", gate.name, call.tool)
-        cause = error.message if isinstance(error, AgentpierError) else type(error).__name__
-        return Verdict(False, f"The gate `{gate.name}` failed: {cause}", settled_by="error")
+def _not_run(call: ToolCall, reason: str) -> ToolResult:
+    return ToolResult(call.id, [Text(f"The call was not run. {reason}")], is_error=True)
 
 
-def _audit(gate: str, call: GatedCall, verdict: Verdict) -> None:
-    allowed = "allowed" if verdict.arguments is None else "edited"
-    outcome = allowed if verdict.is_allowed else "denied"
-    decision = (gate, outcome, verdict.settled_by, verdict.approval_id, verdict.reason)
-    call.emit(GateDecision(call.id, call.name, call.tool, *decision))
+def _size(block: Text | Image) -> int:
+    return sys.getsizeof(block.text if isinstance(block, Text) else block.url)
 
 
 def _parse(arguments: str) -> Json | None:

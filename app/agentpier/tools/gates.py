@@ -1,17 +1,16 @@
 """A gate looks at a tool call before it runs, and allows it, refuses it or edits its arguments."""
 
 import asyncio
-import copy
-import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from agentpier.config.schema import DenyRule
+from msgspec import to_builtins
+
 from agentpier.core.events import Event
 from agentpier.core.messages import Json
 from agentpier.state.interface import RateLimits
-from agentpier.tools.modules import call_user
+from agentpier.tools.modules import call_for
 from agentpier.tools.tool_list import matches
 from agentpier.tools.toolset import ToolContext
 
@@ -77,24 +76,6 @@ def is_gate(value: object) -> bool:
 
 
 @dataclass(frozen=True)
-class SafetyGate:
-    rules: Callable[[], Sequence[DenyRule]]
-    """Asked at each call, so that a new rule stops even the runs that began before it."""
-    name = "safety"
-
-    async def check(self, call: GatedCall) -> Verdict | None:
-        for rule in self.rules():
-            if not matches(call.tool, [rule.tool]):
-                continue
-            if rule.matches is None:
-                return Verdict.deny("This tool is not allowed.")
-            value = call.arguments.get(rule.argument) if rule.argument else call.arguments
-            if any(re.search(rule.matches, text) for text in _texts(value)):
-                return Verdict.deny("This tool is not allowed with these arguments.")
-        return None
-
-
-@dataclass(frozen=True)
 class RateGate:
     rates: RateLimits
     profile: str
@@ -136,19 +117,9 @@ class FunctionGate:
 
     async def check(self, call: GatedCall) -> Verdict | None:
         # A copy, so that the only way to change arguments is an edit, which is checked again.
-        own = replace(call, arguments=copy.deepcopy(call.arguments))
-        verdict = await asyncio.wait_for(call_user(self.function, own), self.timeout)
+        own = replace(call, arguments=to_builtins(call.arguments))
+        async with asyncio.timeout(self.timeout):
+            verdict = await call_for(call.context.caller.name, self.function, own)
         if verdict is not None and not isinstance(verdict, Verdict):
             raise TypeError(f"A gate returns a Verdict or None, not {type(verdict).__name__}.")
         return verdict
-
-
-def _texts(value: Any) -> Iterator[str]:
-    """Every scalar within a value; a list also as one line, the way that a command reads."""
-    if isinstance(value, (dict, list)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-        if isinstance(value, list):
-            yield " ".join(item for item in value if isinstance(item, str))
-    elif value is not None:
-        yield str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,28 +1,20 @@
 """Loads and calls the Python that users write: tools, gates and prompt functions."""
 
 import asyncio
-import contextvars
 import hashlib
 import inspect
 import sys
-import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from agentpier.core.errors import ConfigError
-from agentpier.tools.toolset import ToolError
-
-MAX_ABANDONED = 64
-"""Calls of one function that may still be running after their callers gave up."""
+from agentpier.tools.threads import in_thread
 
 Load = Callable[[Path], ModuleType]
-
-_abandoned: dict[int, set[Future[Any]]] = {}
-_abandoned_lock = threading.Lock()
 
 
 def load_module(path: Path) -> ModuleType:
@@ -58,11 +50,20 @@ def _describe(path: Path, error: BaseException) -> str:
 
 
 async def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Await an async function, or run a sync one in a thread."""
+    """Await an async function, or run a sync one in a thread, on the gateway's own behalf."""
+    return await call_for(None, function, *args, **kwargs)
+
+
+async def call_for(
+    key: str | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """The same on behalf of a key, whose calls of each function have threads of their own."""
     try:
         if inspect.iscoroutinefunction(function):
             return await function(*args, **kwargs)
-        result = await _in_thread(function, args, kwargs)
+        # A bound method is a new object at each look-up; the function behind it is not.
+        lane = (key, id(getattr(function, "__func__", function)))
+        result = await in_thread(lane, partial(function, *args, **kwargs))
         return await result if inspect.isawaitable(result) else result
     except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
         task = asyncio.current_task()
@@ -70,46 +71,3 @@ async def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
             raise
         # Left alone, these would stop the server or pass for a client's disconnect.
         raise RuntimeError(f"the function raised {error!r}") from error
-
-
-async def _in_thread(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    """A daemon thread a call: a hung one holds no shared pool's slot and cannot delay exit."""
-    # A bound method is a new object at each look-up; the function behind it is not.
-    key = id(getattr(function, "__func__", function))
-    if len(_abandoned.get(key, ())) >= MAX_ABANDONED:
-        raise ToolError(
-            f"{MAX_ABANDONED} earlier calls of this function were given up on and are still "
-            "running. It cannot be called until one of them ends."
-        )
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(function(*args, **kwargs))
-        except StopIteration:  # An asyncio future refuses to carry it, and would never finish.
-            future.set_exception(RuntimeError("the function raised StopIteration"))
-        except BaseException as error:
-            future.set_exception(error)
-
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(run,), name="agentpier-user", daemon=True).start()
-    try:
-        return await asyncio.wrap_future(future)
-    except asyncio.CancelledError:
-        _abandon(key, future)
-        raise
-
-
-def _abandon(key: int, future: Future[Any]) -> None:
-    def forget(_: Future[Any]) -> None:
-        with _abandoned_lock:
-            _abandoned[key].remove(future)
-            if not _abandoned[key]:
-                del _abandoned[key]
-
-    with _abandoned_lock:
-        _abandoned.setdefault(key, set()).add(future)
-    future.add_done_callback(forget)

@@ -10,7 +10,7 @@ from agentpier.config.environment import read_text
 from agentpier.config.schema import PromptBlock
 from agentpier.core.errors import AgentpierError, ConfigError
 from agentpier.tools.last_good import LastGood
-from agentpier.tools.modules import Load, call_user, load_module
+from agentpier.tools.modules import Load, call_for, load_module
 from agentpier.tools.toolset import ToolContext
 
 PromptFunction = Callable[[ToolContext], str | Awaitable[str]]
@@ -67,7 +67,7 @@ def _load_function(path: Path, name: str, load: Load) -> PromptFunction:
 async def _call(function: PromptFunction, context: ToolContext) -> str:
     name = getattr(function, "__name__", type(function).__name__)
     try:
-        text = await call_user(function, context)
+        text = await call_for(context.caller.name, function, context)
     except Exception as error:
         # The message is for the operator: a client should not learn what the function reads.
         logger.exception("The prompt function `%s` failed in run %s", name, context.run_id)

@@ -1,5 +1,6 @@
 """Python functions as tools."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from pydantic_core import PydanticSerializationError, to_json
 from agentpier.core.errors import ConfigError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
-from agentpier.tools.modules import Load, call_user, load_module
+from agentpier.tools.files.workspace import Workspace
+from agentpier.tools.modules import Load, call_for, load_module
 from agentpier.tools.signature import Signature
+from agentpier.tools.threads import shared
 from agentpier.tools.toolset import ToolContext, ToolError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -75,8 +78,34 @@ class FunctionToolset:
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         if name not in self._functions:
             raise ToolError(f"There is no tool named `{name}`.")
-        blocks: list[Text | Image] = await call_user(self._functions[name], arguments, context)
+        function = self._functions[name]
+        blocks: list[Text | Image] = await call_for(
+            context.caller.name, function, arguments, context
+        )
         return blocks
+
+
+class KeyedToolset:
+    """Functions that are made anew for each key, from that key's workspace."""
+
+    def __init__(self, make: Callable[[Workspace | None], FunctionToolset]) -> None:
+        self._make = make
+        self._made: dict[str, FunctionToolset] = {}
+
+    async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
+        if context is None:
+            raise ToolsetUnavailable("These tools are made for each key when it first uses them.")
+        return (await self._of(context)).tools
+
+    async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
+        return await (await self._of(context)).call(name, arguments, context)
+
+    async def _of(self, context: ToolContext) -> FunctionToolset:
+        if (key := context.caller.name) not in self._made:
+            async with shared((key, self), asyncio.Lock):
+                if key not in self._made:
+                    self._made[key] = await call_for(key, self._make, context.files)
+        return self._made[key]
 
 
 @dataclass(frozen=True)

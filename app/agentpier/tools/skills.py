@@ -16,14 +16,14 @@ import yaml
 from agentpier.config.environment import read_text
 from agentpier.config.schema import InlineSkill
 from agentpier.core.errors import ConfigError
-from agentpier.core.messages import Image
+from agentpier.core.messages import Image, Json
 from agentpier.tools.files import reading
 from agentpier.tools.files.hiding import real, scan
-from agentpier.tools.files.toolset import Positive
+from agentpier.tools.files.places import Place, place_of
+from agentpier.tools.files.toolset import FileTools, Positive
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.last_good import LastGood
-from agentpier.tools.python import FunctionToolset
-from agentpier.tools.toolset import ToolError, Toolset
+from agentpier.tools.toolset import ToolContext, ToolError, Toolset
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +126,13 @@ def skills_toolset(skills: Sequence[Skill], hidden: Sequence[Path] = ()) -> Tool
         """
         return reading.read(view(find(name)), path, start_line, reading.MAX_LINES)
 
-    return FunctionToolset([load_skill, read_skill_file] if skills else [])
+    def locate(arguments: Json, context: ToolContext) -> dict[str, Place]:
+        try:
+            return {"path": place_of(view(find(arguments["name"])), arguments["path"])}
+        except ToolError:
+            return {}  # The tool will say what is wrong.
+
+    return FileTools([load_skill, read_skill_file] if skills else [], {"read_skill_file": locate})
 
 
 def _other_files(folder: Workspace) -> Iterator[str]:

@@ -3,16 +3,20 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from agentpier.core.messages import Json
 from agentpier.core.request import Tool
-from agentpier.tools.toolset import Toolset
+from agentpier.tools.toolset import FileToolset, Locate, Toolset
+
+if TYPE_CHECKING:
+    from agentpier.tools.arguments import Checker
 
 # The strictest of the providers' rules: Gemini's for the first character, OpenAI's for the rest.
 _ACCEPTED_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -20,8 +24,19 @@ _ACCEPTED_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether `toolset.tool` fits a pattern, in any letter case. `files` means `files.*`."""
-    name = name.lower()
-    return any(fnmatchcase(name, (p if "." in p else f"{p}.*").lower()) for p in patterns)
+    return _matches(name, tuple(patterns))
+
+
+@lru_cache(maxsize=16_384)
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name.lower(), (p if "." in p else f"{p}.*").lower()) for p in patterns)
+
+
+def checker_for(schema: Json | None) -> "Checker":
+    # It is slow to import, so a runtime's build does that, and only if it has tools.
+    from agentpier.tools.arguments import Checker
+
+    return Checker(schema)
 
 
 @dataclass
@@ -37,10 +52,13 @@ class ServerTool:
         return f"{self.toolset_name}.{self.tool.name}"
 
     @cached_property
-    def check(self) -> Callable[[Json], str | None]:
-        from agentpier.tools.arguments import checker  # The runtime's build has imported it.
+    def locate(self) -> Locate | None:
+        toolset = self.toolset
+        return toolset.locators.get(self.tool.name) if isinstance(toolset, FileToolset) else None
 
-        return checker(self.tool.parameters)
+    @cached_property
+    def checker(self) -> "Checker":
+        return checker_for(self.tool.parameters)
 
 
 class ToolList:

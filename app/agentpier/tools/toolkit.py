@@ -3,31 +3,32 @@
 import difflib
 import glob
 import importlib
-import os
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
-from agentpier.config.schema import Config, McpServerConfig, Profile
+from agentpier.config.schema import Config, Profile
 from agentpier.config.setup import Setup
 from agentpier.core.errors import AgentpierError, ConfigError
 from agentpier.core.request import Caller, Tool
 from agentpier.tools.claude import CLAUDE_CODE, ClaudeToolset
 from agentpier.tools.clock import CLOCK
 from agentpier.tools.contributions import Contributions, McpServer, Prompt, Tools
+from agentpier.tools.deny import expression_of
 from agentpier.tools.files.toolset import files_toolset
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.gates import BrokenGate, FunctionGate, Gate, is_gate
 from agentpier.tools.last_good import LastGood
 from agentpier.tools.modules import Load, load_module
 from agentpier.tools.prompts import PromptSource, load_prompt, prompt_files
-from agentpier.tools.python import BrokenToolset, FunctionToolset, load_tools
+from agentpier.tools.python import BrokenToolset, FunctionToolset, KeyedToolset, load_tools
 from agentpier.tools.rules import idle_rules, named_toolsets, rules_of
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
 from agentpier.tools.tool_list import ServerTool, ToolList, matches
 from agentpier.tools.toolset import ToolContext, Toolset
+from agentpier.tools.workspaces import Workspaces
 
+_MAX_TOOL_LISTS = 64
 _NEEDS = {
     "files": " It needs `workspace:`.",
     "skills": " It needs at least one skill.",
@@ -64,9 +65,10 @@ class Toolkit:
         private = [*setup.files, setup.data_dir]
         skill_paths = [entry for entry in config.skills if isinstance(entry, Path)]
         servers = config.mcp_servers | {s.id: s.config for s in contributions.of_kind(McpServer)}
-        trusted = _trusted_files(config, servers.values())
-        hidden = [*private, *source_files(config), *skill_paths, *trusted]
-        self.workspace = Workspace(config.workspace, hidden) if config.workspace else None
+        sources = [*source_files(config), *skill_paths]
+        self._workspaces = Workspaces(setup, servers.values(), sources)
+        self.workspace = self._workspaces.common
+        """The one that all keys share, if they do."""
         self.gates = [gate for path in config.python_gates for gate in self._gates_of(path, load)]
         self.gates += contributions.of_kind(FunctionGate)
         self._skills = [*load_skills(config.skills, self._last_good), *contributions.of_kind(Skill)]
@@ -74,22 +76,24 @@ class Toolkit:
         self.mcp_servers = {name: server for name, server in servers.items() if not server.disabled}
         self.toolsets: dict[str, Toolset] = {}
         """The runtime adds the MCP servers, once it has their connections."""
-        if self.workspace and "files" not in self.mcp_servers:
-            self._add("files", files_toolset(self.workspace))
+        if config.workspace and "files" not in self.mcp_servers:
+            self._add("files", files_toolset())
         if self._skills or config.skills:
             self._add("skills", skills_toolset(self._skills, private))
         for path in config.python_tools:
             self._add(path.stem, self._tools_of(path, load))
-        functions: dict[str, list[Callable[..., Any]]] = {}
+        functions: dict[str, list[Tools]] = {}
         for added in contributions.of_kind(Tools):
-            functions.setdefault(added.toolset, []).extend(added.factory(self.workspace))
+            functions.setdefault(added.toolset, []).append(added)
         for name, own in functions.items():
-            self._add(name, FunctionToolset(own))
+            make = partial(_made_by, own)
+            is_keyed = self._workspaces.are_separate and any(added.uses_files for added in own)
+            self._add(name, KeyedToolset(make) if is_keyed else make(self.workspace))
         if "clock" not in self.names:
             self._add("clock", CLOCK)
         self._default_runner = setup.settings.runner
         if CLAUDE_CODE in (self._default_runner, *(p.runner for p in config.profiles.values())):
-            self._add("claude", ClaudeToolset(self.workspace))
+            self._add("claude", ClaudeToolset(has_workspace=bool(config.workspace)))
 
         added_names = [*functions, *(server.id for server in contributions.of_kind(McpServer))]
         added_names += ["skills"] if contributions.of_kind(Skill) else []
@@ -106,6 +110,8 @@ class Toolkit:
         self._check_rules(setup, {*contributions.toolset_names, *stale})
         if added_names or any(profile.tools for profile in config.profiles.values()):
             importlib.import_module("agentpier.tools.arguments")
+            for rule in (rule for profile in config.profiles.values() for rule in profile.deny):
+                expression_of(rule.matches or "")
 
     @property
     def names(self) -> list[str]:
@@ -117,7 +123,8 @@ class Toolkit:
         return [name for name in self.names if not (is_foreign and name == "claude")]
 
     async def workspace_of(self, caller: Caller) -> Workspace | None:
-        return self.workspace
+        """The folder that a key's runs work in. One of its own is made when first asked for."""
+        return await self._workspaces.of(caller)
 
     def prompt(self, profile_name: str | None) -> list[PromptSource]:
         return [*(self._prompts.get(profile_name or "") or ()), *self._added_prompts]
@@ -178,45 +185,37 @@ class Toolkit:
 
 
 class ProfileTools:
-    """One profile's tool list, made again only when a toolset's list has changed."""
+    """One profile's tool lists. A toolset's list can change, and can differ from key to key."""
 
     def __init__(self, toolkit: Toolkit, profile: Profile, runner: str) -> None:
         self._profile = profile
         names = named_toolsets(toolkit.names_for(runner), profile.tools)
         self._toolsets = {name: toolkit.toolsets[name] for name in names}
-        self._listings: list[Sequence[Tool]] = []
-        self._tool_list = ToolList([])
+        # The listings are kept so that their ids are not used again. The last is the newest.
+        self._made: dict[tuple[int, ...], tuple[ToolList, list[Sequence[Tool]]]] = {}
 
     async def tool_list(self, context: ToolContext | None = None) -> ToolList:
         listings = [await toolset.list_tools(context) for toolset in self._toolsets.values()]
-        if [*map(id, listings)] != [*map(id, self._listings)]:
-            denied = [rule.tool for rule in self._profile.deny if rule.matches is None]
-            items = [
-                ServerTool(
-                    name, toolset, tool, is_listed=not matches(f"{name}.{tool.name}", denied)
-                )
-                for (name, toolset), tools in zip(self._toolsets.items(), listings, strict=True)
-                for tool in tools
-                if matches(f"{name}.{tool.name}", self._profile.tools)
-            ]
-            self._listings, self._tool_list = listings, ToolList(items)
-        return self._tool_list
+        key = tuple(map(id, listings))
+        made = self._made.pop(key, None)
+        self._made[key] = made or (self._make(listings), listings)
+        if len(self._made) > _MAX_TOOL_LISTS:
+            del self._made[next(iter(self._made))]
+        return self._made[key][0]
+
+    def _make(self, listings: Sequence[Sequence[Tool]]) -> ToolList:
+        denied = [rule.tool for rule in self._profile.deny if rule.matches is None]
+        items = [
+            ServerTool(name, toolset, tool, is_listed=not matches(f"{name}.{tool.name}", denied))
+            for (name, toolset), tools in zip(self._toolsets.items(), listings, strict=True)
+            for tool in tools
+            if matches(f"{name}.{tool.name}", self._profile.tools)
+        ]
+        return ToolList(items)
 
 
-def _trusted_files(config: Config, servers: Iterable[McpServerConfig]) -> list[Path]:
-    """A model that could write a server's program could run code at the server's next start.
-
-    One that could write a certificate authority could choose whom the gateway gives its keys to.
-    """
-    programs = [
-        server.cwd / word
-        for server in servers
-        for argument in filter(None, (server.command, *server.args))
-        for word in (argument, argument.partition("=")[2])
-    ]
-    authorities = [provider.ca_file for provider in config.providers.values() if provider.ca_file]
-    # Unlike `Path.is_file`, this bears an argument that is too long to be a name.
-    return [*filter(os.path.isfile, programs), *authorities]
+def _made_by(additions: Sequence[Tools], files: Workspace | None) -> FunctionToolset:
+    return FunctionToolset(function for added in additions for function in added.factory(files))
 
 
 def _check_paths(config: Config) -> None:

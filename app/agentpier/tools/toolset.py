@@ -1,18 +1,16 @@
 """A toolset is a named group of tools with two methods: list and call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, runtime_checkable
 
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Caller, Tool
+from agentpier.tools.errors import ToolError
+from agentpier.tools.files.places import Place
+from agentpier.tools.files.workspace import Workspace
 
-if TYPE_CHECKING:
-    from agentpier.tools.files.workspace import Workspace
-
-
-class ToolError(Exception):
-    """A failure whose message is meant for the model."""
+__all__ = ["FileToolset", "Locate", "ToolContext", "ToolError", "Toolset"]
 
 
 @dataclass(frozen=True)
@@ -22,11 +20,13 @@ class ToolContext:
     run_id: str
     caller: Caller
     conversation_id: str | None = None
-    files: "Workspace | None" = None
-    """The workspace, without the files that the gateway hides."""
+    files: Workspace | None = None
+    """The caller's workspace, without the files that the gateway hides."""
     on_progress: Callable[[str | None, float | None, float | None], None] | None = None
     user: str | None = None
     """The request's `user` field: the caller's own name for its end user."""
+    is_denied: Callable[[Place], bool] | None = None
+    """For a built-in tool that opens more files than it was given: whether a rule covers one."""
 
     def progress(
         self, message: str | None = None, done: float | None = None, total: float | None = None
@@ -45,3 +45,16 @@ class Toolset(Protocol):
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         """Run one tool, whose arguments fit its schema. Cancelling this stops the tool."""
+
+
+Locate = Callable[[Json, ToolContext], Mapping[str, Place]]
+"""Where each path among a call's arguments leads, by the argument's name. It blocks."""
+
+
+@runtime_checkable
+class FileToolset(Protocol):
+    """A toolset whose paths the gateway understands."""
+
+    @property
+    def locators(self) -> Mapping[str, Locate]:
+        """By the tool's name."""

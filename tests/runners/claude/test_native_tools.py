@@ -219,3 +219,14 @@ async def test_the_runner_variable_gives_every_claude_model_the_reading_tools(se
 async def test_without_a_workspace_it_says_what_is_missing(serve):
     response = await (await serve("claude-code", config={"workspace": None})).post("c")
     assert response.status_code == 503 and "`workspace:`" in response.text
+
+
+async def test_rules_see_paths_as_claude_code_will_use_them(coder, claude, monkeypatch):
+    rule = {"tool": "claude.*", "argument": "file_path", "matches": r"\.sh$|^private/"}
+    gateway = await coder(tools=["claude.*"], deny=[rule])
+    monkeypatch.syspath_prepend(gateway.work / "lib")
+    paths = ["b.sh/", str(gateway.work / "private/a"), "lib/json.py", "a/../fine.txt"]
+    writes = [Call("Write", {"file_path": path, "content": "x"}) for path in paths]
+    claude.script(Reply(calls=writes), Reply("ok"))
+    await gateway.chat("c")
+    assert {path.name for path in gateway.work.glob("[!.]*")} == {"notes.txt", "fine.txt"}

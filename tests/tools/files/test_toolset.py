@@ -8,15 +8,14 @@ from hypothesis import strategies as st
 
 from agentpier.core.messages import Image
 from agentpier.tools.files import reading
-from agentpier.tools.files.toolset import files_toolset
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.toolset import ToolError
-from tests.support.toolsets import CONTEXT, call, put
+from tests.support.toolsets import CONTEXT, FilesIn, call, put
 
 
 @pytest.fixture
 def files(tmp_path):
-    return files_toolset(Workspace(tmp_path))
+    return FilesIn(Workspace(tmp_path))
 
 
 async def test_a_files_life(files):

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentpier.core.errors import ConfigError
-from agentpier.tools.files.toolset import files_toolset
 from agentpier.tools.files.workspace import MAX_FILE_BYTES, Workspace
 from agentpier.tools.toolset import ToolError
-from tests.support.toolsets import call, put
+from tests.support.toolsets import FilesIn, call, put
 
 PRIVATE = [
     "../outside.txt", "config/agentpier.yaml", "data/state.db", ".env", ".env.local",
@@ -87,7 +86,7 @@ async def test_listings_and_searches_show_only_what_is_public(workspace):
         "config/", "current/", "gates/", "hard_notes", "notes.txt", "src/", "src/a.py",
         "src/deep/", "to_notes", "vault/",
     ]  # fmt: skip
-    tools = files_toolset(workspace)
+    tools = FilesIn(workspace)
     assert workspace.list(recursive=True) == visible
     found = await call(tools, "search_files", pattern="*")
     assert [line.split()[0] for line in found.splitlines()] == visible
@@ -166,7 +165,7 @@ async def test_a_named_pipe_hangs_nothing(tmp_path):
     for operation in (workspace.read, workspace.list, lambda path: workspace.write(path, "x")):
         with pytest.raises(ToolError, match="a pipe"):
             operation("pipe")
-    assert await call(files_toolset(workspace), "grep_files", pattern="") == "[No matches.]"
+    assert await call(FilesIn(workspace), "grep_files", pattern="") == "[No matches.]"
 
 
 def test_the_gateways_own_python_is_hidden(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Replaces text in a file whose line endings the model cannot see."""
 
-from agentpier.tools.toolset import ToolError
+from agentpier.tools.errors import ToolError
 
 MAX_REPLACEMENTS = 100_000
 

@@ -18,13 +18,13 @@ _NAMES = frozenset({".git", ".settings", ".env"})
 _PREFIXES = (".env.", DRAFT_PREFIX)
 
 
-def _fold(path: str | Path) -> str:
-    """One spelling for all that macOS or Windows would take for the same name."""
+def fold(path: str | Path) -> str:
+    """One spelling for all that macOS or a shared drive would take for the same name."""
     return unicodedata.normalize("NFC", str(path).casefold()).rstrip(". ")
 
 
 def _is_hidden_name(name: str) -> bool:
-    return name.startswith(".") and ((name := _fold(name)) in _NAMES or name.startswith(_PREFIXES))
+    return name.startswith(".") and ((name := fold(name)) in _NAMES or name.startswith(_PREFIXES))
 
 
 def real(path: str | Path) -> Path:
@@ -77,9 +77,9 @@ class Hiding:
         paths = [path.absolute() for path in paths if not root.is_relative_to(real(path))]
         self.root = root
         self.targets = [real(path) for path in paths]
-        self._paths = {_fold(path) for path in self.targets}
-        self._paths |= {_fold(real(path.parent) / path.name) for path in paths}
-        self._pinned = {_fold(place) for place in _routes(paths)}
+        self._paths = {fold(path) for path in self.targets}
+        self._paths |= {fold(real(path.parent) / path.name) for path in paths}
+        self._pinned = {fold(place) for place in _routes(paths)}
 
     def hides(self, path: Path) -> bool:
         """Whether a path is outside the root, hidden, or inside something hidden."""
@@ -94,11 +94,11 @@ class Hiding:
 
     def hides_entry(self, path: str, name: str) -> bool:
         """Whether an entry of a visible folder is hidden."""
-        return _is_hidden_name(name) or _fold(path) in self._paths
+        return _is_hidden_name(name) or fold(path) in self._paths
 
     def pins(self, path: Path) -> bool:
         """Whether a hidden path, existing or not, is reached through this one."""
-        return path == self.root or _fold(path) in self._pinned
+        return path == self.root or fold(path) in self._pinned
 
 
 class HardLinks:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from agentpier.tools.toolset import ToolError
+from agentpier.tools.errors import ToolError
 
 if TYPE_CHECKING:
     import regex
@@ -58,13 +58,17 @@ def _compile_one(glob: str) -> Callable[[str], bool]:
     return test
 
 
-def compile_regex(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
-    """Matching has a timeout. This refuses what could use up memory before that runs out."""
-    import regex
-
+def compile_for_lines(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
     _check_length(pattern)
     if "\n" in pattern:
         raise ToolError("The pattern is matched against one line at a time, so cannot span lines.")
+    return compile_regex(pattern, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
+
+
+def compile_regex(pattern: str, flags: int = 0) -> "regex.Pattern[str]":
+    """Matching has a timeout. This refuses what could use up memory before that runs out."""
+    import regex  # Slow to import, so a runtime's build does it, and only if it has tools.
+
     compact = "".join(pattern.split())  # Verbose mode allows spaces anywhere.
     if found := _UNSUPPORTED.search(compact):
         raise ToolError(f"`{found[0]}` is not supported. Use the syntax of Python's `re`.")
@@ -75,7 +79,6 @@ def compile_regex(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
     nested = math.prod(count for group, count in copies if group)
     if len(pattern) * single * nested > _MAX_COMPILED_SIZE:
         raise ToolError("The pattern repeats too much. Use fewer repeated groups or lower counts.")
-    flags = regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0)
     try:
         return regex.compile(pattern, flags, cache_pattern=False)
     except (regex.error, ValueError, KeyError, RecursionError) as error:

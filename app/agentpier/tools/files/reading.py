@@ -3,15 +3,16 @@
 import base64
 import io
 import re
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING, BinaryIO
 
 from agentpier.core.messages import Image
-from agentpier.tools.files.patterns import compile_glob, compile_regex
+from agentpier.tools.checks import Deadline, repeats_a_group
+from agentpier.tools.errors import ToolError
+from agentpier.tools.files.patterns import compile_for_lines, compile_glob
+from agentpier.tools.files.places import Place
 from agentpier.tools.files.workspace import Entry, Workspace
-from agentpier.tools.toolset import ToolError
 
 if TYPE_CHECKING:
     import regex
@@ -30,16 +31,6 @@ _EXCERPT_CHARS = 300
 _SEES_NEIGHBOURS = re.compile(r"\\[ABZzGK]|\(\?(?:<?!|>|\w*-)|[*+?}]\+")
 """Syntax that can match in a line alone, yet fail when other lines surround it."""
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
-
-
-class _Deadline:
-    def __init__(self) -> None:
-        self._end = time.monotonic() + MAX_SECONDS
-
-    def left(self) -> float:
-        if (seconds := self._end - time.monotonic()) <= 0:
-            raise TimeoutError
-        return seconds
 
 
 def read(workspace: Workspace, path: str, start_line: int, line_count: int) -> str | Image:
@@ -61,7 +52,7 @@ def read(workspace: Workspace, path: str, start_line: int, line_count: int) -> s
 
 
 def _skip_lines(file: BinaryIO, count: int) -> None:
-    deadline = _Deadline()
+    deadline = Deadline(MAX_SECONDS)
     while count and deadline.left() and (block := file.read(_BLOCK_BYTES)):
         if (found := block.count(b"\n")) >= count:
             file.seek(-len(block.split(b"\n", count)[-1]), io.SEEK_CUR)
@@ -86,22 +77,34 @@ def _range(lines: Iterable[str], first: int, count: int) -> str:
 
 
 def listing(workspace: Workspace, path: str, recursive: bool) -> str:
-    entries = _in_time(workspace.walk(path, recursive=recursive), _Deadline())
+    entries = _in_time(workspace.walk(path, recursive=recursive), Deadline(MAX_SECONDS))
     return _results(_described(entries), "[The folder is empty.]")
 
 
 def search(workspace: Workspace, pattern: str, path: str) -> str:
     if not any(mark in pattern for mark in "*?[{/"):
         pattern = f"*{pattern}*"
-    return _results(_described(_matching(workspace, path, pattern, _Deadline())), "[No matches.]")
+    return _results(
+        _described(_matching(workspace, path, pattern, Deadline(MAX_SECONDS))), "[No matches.]"
+    )
 
 
-def grep(workspace: Workspace, pattern: str, path: str, glob: str, ignore_case: bool) -> str:
-    expression, deadline = compile_regex(pattern, ignore_case), _Deadline()
+def grep(
+    workspace: Workspace,
+    pattern: str,
+    path: str,
+    glob: str,
+    ignore_case: bool,
+    is_denied: Callable[[Place], bool] | None = None,
+) -> str:
+    expression, deadline = compile_for_lines(pattern, ignore_case), Deadline(MAX_SECONDS)
 
     def matches() -> Iterator[str]:
         for entry in _matching(workspace, path, glob or "**", deadline):
             if entry.is_folder:
+                continue
+            used = entry.location.removeprefix(f"{workspace.root}/")
+            if is_denied and is_denied(Place(workspace.root, used, entry.path)):
                 continue
             try:
                 file = entry.open()
@@ -114,7 +117,7 @@ def grep(workspace: Workspace, pattern: str, path: str, glob: str, ignore_case: 
     return _results(matches(), "[No matches.]")
 
 
-def _matching(workspace: Workspace, path: str, glob: str, deadline: _Deadline) -> Iterator[Entry]:
+def _matching(workspace: Workspace, path: str, glob: str, deadline: Deadline) -> Iterator[Entry]:
     """Models write a glob from the folder that they search, or from the workspace's root."""
     test = compile_glob(glob)
     folder = f"{workspace.resolve(path).relative_to(workspace.root).as_posix()}/"
@@ -124,7 +127,7 @@ def _matching(workspace: Workspace, path: str, glob: str, deadline: _Deadline) -
             yield entry
 
 
-def _in_time(entries: Iterable[Entry], deadline: _Deadline) -> Iterator[Entry]:
+def _in_time(entries: Iterable[Entry], deadline: Deadline) -> Iterator[Entry]:
     return (entry for entry in entries if deadline.left())
 
 
@@ -165,13 +168,13 @@ def _blocks(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _grep_file(
-    file: BinaryIO, expression: "regex.Pattern[str]", deadline: _Deadline
+    file: BinaryIO, expression: "regex.Pattern[str]", deadline: Deadline
 ) -> Iterator[tuple[int, str]]:
     def find(text: str, start: int = 0) -> "regex.Match[str] | None":
-        timeout = min(deadline.left(), MAX_MATCH_SECONDS)
-        return expression.search(text, start, concurrent=True, timeout=timeout)
+        return Deadline(min(deadline.left(), MAX_MATCH_SECONDS)).search(expression, text, start)
 
-    every_line = _SEES_NEIGHBOURS.search(expression.pattern)
+    # A repeated group takes memory for as far as it matches, which might be a whole block.
+    every_line = _SEES_NEIGHBOURS.search(expression.pattern) or repeats_a_group(expression.pattern)
     number = 1
     for block in _blocks(file):
         text = block.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n")

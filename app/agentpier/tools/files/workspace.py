@@ -4,28 +4,30 @@ import os
 import secrets
 import shutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
 from stat import S_IMODE, S_ISDIR, S_ISREG
 from typing import BinaryIO
+from weakref import WeakValueDictionary
 
 from agentpier.core.errors import ConfigError
+from agentpier.tools.errors import ToolError
 from agentpier.tools.files.edits import replace_text
 from agentpier.tools.files.hiding import DRAFT_PREFIX, HardLinks, Hiding, descend, real, scan
-from agentpier.tools.toolset import ToolError
+from agentpier.tools.files.imports import Importable, Imports
 
 MAX_FILE_BYTES = 10_000_000
 """The most that is read or written whole. `open` has no limit."""
 
 _MAX_PATH_CHARS = 1024
-# Without O_NONBLOCK, opening a named pipe waits for a writer. Windows has neither flag.
-_READ_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+# Without O_NONBLOCK, opening a named pipe waits for a writer.
+_READ_FLAGS = os.O_NONBLOCK | os.O_NOFOLLOW
 
-# A turn's calls run at once, and two edits of one file must both land. The lock is the
-# process's because runs on an old and a new runtime share the folder.
-_changing = threading.RLock()
+# A turn's calls run at once, and two edits of one file must both land. A lock is its folder's
+# because runs on an old and a new runtime share the folder.
+_locks: "WeakValueDictionary[Path, threading.RLock]" = WeakValueDictionary()
 
 
 @contextmanager
@@ -59,20 +61,20 @@ def _require_file(status: os.stat_result, path: str | Path) -> None:
 class Entry:
     """A file or folder that a walk came to."""
 
-    __slots__ = ("_links", "_location", "is_folder", "name", "path")
+    __slots__ = ("_links", "is_folder", "location", "name", "path")
 
     def __init__(self, path: str, name: str, location: str, is_folder: bool, links: HardLinks):
         self.path = path
         """Relative to the workspace, with forward slashes."""
         self.name = name
         self.is_folder = is_folder
-        self._location = location
+        self.location = location
         self._links = links
 
     def size(self) -> int | None:
         """Its size in bytes, or None if it turns out to be hidden or has gone."""
         try:
-            status = os.stat(self._location)  # noqa: PTH116 (there may be very many)
+            status = os.stat(self.location)  # noqa: PTH116 (there may be very many)
         except OSError:
             return None
         return None if self._links.hides(status) else status.st_size
@@ -80,25 +82,45 @@ class Entry:
     def open(self) -> BinaryIO:
         if self.size() is None:
             raise _absent(self.path)
-        return _open(self._location, self.path)
+        return _open(self.location, self.path)
 
 
 class Workspace:
     """Paths are relative to `root`. Every method blocks, and raises `ToolError` on failure."""
 
-    def __init__(self, root: Path, hidden: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, root: Path, hidden: Sequence[Path] = (), code: Sequence[Importable] = ()
+    ) -> None:
+        """What is in `code`, or on the gateway's own import path, can be read but not changed."""
         try:
             root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(f"The workspace {root} is not a folder: {error.strerror}.") from error
         self.root = real(root)
         self._hiding = Hiding(self.root, hidden)
+        self._code = code
+        self._changing = _locks.setdefault(self.root, threading.RLock())
 
     def resolve(self, path: str | Path) -> Path:
         """Where a path really leads, whether or not anything is there yet."""
         if (found := self._locate(path, HardLinks(self._hiding))) is None:
             raise _absent(path)
         return found
+
+    def resolve_for_writing(self, path: str | Path) -> Path:
+        target = self._locate(path, HardLinks(self._hiding))
+        if target is None or self._hiding.pins(target):
+            raise ToolError(f"{path} cannot be written. Choose another path.")
+        self._refuse_code(path, [target, self._unfollowed(path)])
+        return target
+
+    def entry(self, path: str | Path) -> Path:
+        """The entry that a path names, which may be a link."""
+        self.resolve(path)
+        place = self._unfollowed(path)
+        if self._hiding.hides(place) or not os.path.lexists(place):
+            raise _absent(path)
+        return place
 
     def exists(self, path: str | Path) -> bool:
         try:
@@ -160,8 +182,8 @@ class Workspace:
         """Create or replace a file, and any folders above it. No reader sees half of it."""
         data = content.encode(errors="replace") if isinstance(content, str) else content
         _check_size(len(data), path)
-        with _changing, _explained(path):
-            target, mode = self._writable(path), None
+        with self._changing, _explained(path):
+            target, mode = self.resolve_for_writing(path), None
             if os.path.lexists(target):
                 _require_file(status := target.stat(), path)
                 if not os.access(target, os.W_OK):  # Replacing would get round its permissions.
@@ -182,7 +204,7 @@ class Workspace:
 
     def edit(self, path: str | Path, old: str, new: str, *, replace_all: bool = False) -> int:
         """Replace text that occurs once, or everywhere, and say how often. Other bytes stay."""
-        with _changing:
+        with self._changing:
             text = self.read_bytes(path).decode(errors="surrogateescape")
             edited, count = replace_text(text, old, new, replace_all, MAX_FILE_BYTES)
             self.write(path, edited.encode(errors="surrogateescape"))
@@ -190,23 +212,25 @@ class Workspace:
 
     def move(self, source: str | Path, destination: str | Path) -> None:
         """Move a file or folder to a path where nothing is yet."""
-        with _changing:
+        with self._changing:
             origin = self._removable(source)
             # Since links stay put, a path cannot come to lead elsewhere between check and use.
             if origin.is_symlink() or any(entry.is_symlink() for entry in descend(origin)):
                 raise ToolError(f"{source} is or holds a symbolic link, which cannot be moved.")
             with _explained(destination):
-                target = self._writable(destination)
+                target = self.resolve_for_writing(destination)
                 if os.path.lexists(target):
                     raise ToolError(f"{destination} already exists. Give the full new path.")
                 if target.is_relative_to(origin):
                     raise ToolError(f"{source} cannot be moved into itself.")
+                arriving = (target / each.relative_to(origin) for each in _with_contents(origin))
+                self._refuse_code(destination, arriving)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 origin.rename(target)
 
     def delete(self, path: str | Path, *, recursive: bool = False) -> None:
         """Delete a file, a link (not what it points to) or a folder."""
-        with _changing, _explained(path):
+        with self._changing, _explained(path):
             target = self._removable(path)
             if target.is_symlink() or not target.is_dir():
                 target.unlink()
@@ -236,19 +260,17 @@ class Workspace:
                 return None
         return target
 
-    def _writable(self, path: str | Path) -> Path:
-        target = self._locate(path, HardLinks(self._hiding))
-        if target is None or self._hiding.pins(target):
-            raise ToolError(f"{path} cannot be written. Choose another path.")
-        return target
+    def _unfollowed(self, path: str | Path) -> Path:
+        named = Path(os.path.normpath(self.root / path))
+        return real(named.parent) / named.name
+
+    def _refuse_code(self, path: str | Path, changed: Iterable[Path]) -> None:
+        if any(map(Imports(self.root, self._code).hold, changed)):
+            raise ToolError(f"{path} cannot be written or removed: the server imports code there.")
 
     def _removable(self, path: str | Path) -> Path:
-        """The entry that a path names, which may be a link, if nothing hidden depends on it."""
-        self.resolve(path)
-        named = Path(os.path.normpath(self.root / path))
-        place = real(named.parent) / named.name
-        if self._hiding.hides(place) or not os.path.lexists(place):
-            raise _absent(path)
+        """The entry that a path names, if nothing hidden and no code depends on it."""
+        place = self.entry(path)
         links = HardLinks(self._hiding)
         if self._hiding.pins(place) or any(
             self._hiding.hides_entry(entry.path, entry.name)
@@ -256,6 +278,7 @@ class Workspace:
             for entry in (() if place.is_symlink() else descend(place))
         ):
             raise ToolError(f"{path} cannot be moved or deleted as a whole.")
+        self._refuse_code(path, _with_contents(place))
         return place
 
     def _entry(self, prefix: str, found: os.DirEntry[str], links: HardLinks) -> Entry | None:
@@ -272,6 +295,12 @@ class Workspace:
         except (OSError, ToolError):
             return None
         return Entry(prefix + name, name, location, is_folder, links)
+
+
+def _with_contents(place: Path) -> Iterator[Path]:
+    yield place
+    if not place.is_symlink():
+        yield from (Path(entry.path) for entry in descend(place))
 
 
 def _sorted(folder: str | Path) -> Iterator[os.DirEntry[str]]:

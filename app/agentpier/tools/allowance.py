@@ -1,0 +1,45 @@
+"""Bounds the memory that tool calls take. A run keeps its arguments and results until it ends."""
+
+from weakref import WeakSet
+
+from agentpier.core.run import Run
+from agentpier.tools.threads import shared
+
+MAX_BYTES = 100_000_000
+"""For all the runs of one key that are under way."""
+USED_UP = "The runs of this key already hold too much from their tools. Ask for less at a time."
+
+_BYTES_PER_CALL = 2000
+_BYTES_PER_VALUE = 80
+_MAX_VALUES = 500_000
+
+
+class _Account:
+    def __init__(self) -> None:
+        self.allowances: WeakSet[Allowance] = WeakSet()
+        self.size = 0
+        """This includes runs that have ended, until it reaches the limit and is counted anew."""
+
+
+class Allowance:
+    """One run's share of what its key may hold."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._size = 0
+        self._account = shared((run.caller.name, "memory"), _Account)
+        self._account.allowances.add(self)
+
+    def take_for_call(self, arguments: str) -> bool:
+        values = min(sum(map(arguments.count, ",[{")), _MAX_VALUES)
+        return self.take(_BYTES_PER_CALL + len(arguments) + values * _BYTES_PER_VALUE)
+
+    def take(self, size: int) -> bool:
+        account = self._account
+        if account.size + size > MAX_BYTES:
+            account.size = sum(a._size for a in account.allowances if a._run.outcome == "running")
+            if account.size + size > MAX_BYTES:
+                return False
+        account.size += size
+        self._size += size
+        return True

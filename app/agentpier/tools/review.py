@@ -1,0 +1,85 @@
+"""Takes one call through its gates, and audits each decision."""
+
+import logging
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, replace
+
+from agentpier.core.errors import AgentpierError
+from agentpier.core.events import GateDecision
+from agentpier.tools.checks import bounded
+from agentpier.tools.deny import DenyGate
+from agentpier.tools.gates import Gate, GatedCall, Verdict
+from agentpier.tools.tool_list import ServerTool
+
+log = logging.getLogger(__name__)
+
+Refusal = tuple[str, str]
+"""The name of the gate that refused, and its reason."""
+
+
+@dataclass(slots=True)
+class Review:
+    call: GatedCall
+    """With the arguments as they stand by now."""
+    item: ServerTool
+    is_small: bool
+    is_edited: bool = False
+    _is_located: bool = False
+    _is_audited: bool = False
+
+    async def pass_gates(self, safety: DenyGate, gates: Sequence[Gate]) -> Refusal | None:
+        if refusal := await self._ask_safety(safety):
+            return refusal
+        for gate in gates:
+            if refusal := await self._ask(gate.name, self._show_to(gate)):
+                return refusal
+        # Meanwhile arguments may have been edited, rules added, and files moved.
+        if gates and (refusal := await self._ask_safety(safety)):
+            return refusal
+        if not self._is_audited:
+            self._audit("audit", Verdict.allow())
+        return None
+
+    def _ask_safety(self, safety: DenyGate) -> Awaitable[Refusal | None]:
+        return self._ask(safety.name, safety.check(self.call, self.item, is_small=self.is_small))
+
+    async def _show_to(self, gate: Gate) -> Verdict | None:
+        """A gate sees each path as the tool will use it, and the tool gets what the gate saw."""
+        call, locate = self.call, self.item.locate
+        if locate and not self._is_located:
+            key = call.context.caller.name
+            places = await bounded(
+                key, lambda _: locate(call.arguments, call.context), is_small=False
+            )
+            paths = {name: place.argument for name, place in places.items()}
+            self.call, self._is_located = replace(call, arguments=call.arguments | paths), True
+        return await gate.check(self.call)
+
+    async def _ask(self, gate: str, asking: Awaitable[Verdict | None]) -> Refusal | None:
+        try:
+            verdict = await asking
+        except Exception as error:
+            log.exception(
+                "The gate `%s` failed, so the call to %s is refused.", gate, self.call.tool
+            )
+            cause = error.message if isinstance(error, AgentpierError) else type(error).__name__
+            verdict = Verdict(False, f"The gate `{gate}` failed: {cause}", settled_by="error")
+        if verdict is None:
+            return None
+        if verdict.arguments is not None:
+            self.is_edited |= verdict.arguments != self.call.arguments
+            self.call = replace(self.call, arguments=verdict.arguments)
+            self.is_small = self._is_located = False
+            key = self.call.context.caller.name
+            if problem := await self.item.checker.problem(verdict.arguments, key):
+                reason = f"The edited arguments are invalid: {problem}"
+                verdict = replace(verdict, is_allowed=False, reason=reason)
+        self._audit(gate, verdict)
+        return None if verdict.is_allowed else (gate, verdict.reason or "It was refused.")
+
+    def _audit(self, gate: str, verdict: Verdict) -> None:
+        call, allowed = self.call, "allowed" if verdict.arguments is None else "edited"
+        outcome = allowed if verdict.is_allowed else "denied"
+        decision = (gate, outcome, verdict.settled_by, verdict.approval_id, verdict.reason)
+        call.emit(GateDecision(call.id, call.name, call.tool, *decision))
+        self._is_audited = True
