@@ -11,7 +11,7 @@ from agentpier import EventBus, MockRunner, create_app, create_runner, tool
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Finish, TextDelta
 from tests.support.gateway import eventually, openai_env, user
-from tests.support.upstream import Reply
+from tests.support.upstream import Call, Reply
 
 DOUBLE = [{"name": "double", "arguments": {"n": 21}}]
 
@@ -214,3 +214,44 @@ async def test_an_addition_costs_one_build():
         await eventually(lambda: runtimes.builds == 3)
         await agent.run("Hi")
         assert runtimes.builds == 3
+
+
+@pytest.mark.parametrize(
+    ("guard", "wait", "error"),
+    [
+        ({"max_turns": 2}, 0, agentpier.MaxTurnsExceeded),
+        ({"token_budget": 20}, 0, agentpier.TokenBudgetExceeded),
+        ({"turn_timeout": 0.5}, 30, agentpier.TurnTimeout),
+    ],
+)
+async def test_a_runs_own_guards_are_enforced_and_not_sent(
+    upstream, monkeypatch, guard, wait, error
+):
+    for name, value in openai_env(upstream).items():
+        monkeypatch.setenv(name, value)
+    upstream.default = Reply(calls=[Call("double", {"n": 1})], wait=wait)
+    runner = create_runner(model_id="gpt-4o").runner
+    runner.add_tools(double)
+    async with runner:
+        with pytest.raises(error):
+            await runner.run("Go", **guard)
+        assert len(upstream.requests) <= 2 and guard.keys().isdisjoint(upstream.last)
+        upstream.script(*[Reply(calls=[Call("double", {"n": 1})])] * 3, Reply("Done"))
+        assert (await runner.run("Again")).turns == 4
+
+
+@pytest.mark.parametrize("given", [{"max_turns": 0}, {"deny": ["*"]}, {"system_prompt": "Hi"}])
+async def test_an_argument_that_would_do_nothing_is_an_error(given):
+    async with create_runner(fallback_to_mock=True).runner as runner:
+        with pytest.raises(agentpier.AgentpierError, match=next(iter(given))):
+            await runner.run("Go", **given)
+
+
+async def test_a_listener_that_raises_loses_no_run(caplog):
+    def listener(event):
+        raise ValueError("mine")
+
+    async with create_runner(runner=MockRunner().add_response("*", "Fine")).runner as runner:
+        result = await runner.run("Go", on_event=listener)
+        assert result.text == "Fine" and "mine" in caplog.text
+        assert (await runner.engine.state.history.get(result.run_id))["outcome"] == "success"

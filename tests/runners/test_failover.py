@@ -4,8 +4,9 @@ import time
 import openai
 import pytest
 
+from agentpier.providers import balancer
 from tests.support.fake_openai import FakeOpenAI
-from tests.support.gateway import openai_env, user
+from tests.support.gateway import eventually, openai_env, user
 from tests.support.kitchen import start_kitchen
 from tests.support.outside import free_port
 from tests.support.upstream import KEY, Call, Failure, Raw, Reply, sse
@@ -151,3 +152,37 @@ async def test_a_bad_endpoint_is_passed_over_without_spending_retries(start, ups
     gateway = await start({"providers": {"pool": provider(upstream, endpoints=[bad, {}])}})
     upstream.default = Reply("ok")
     assert [(await gateway.post("pool/m")).status_code for _ in range(4)] == [200] * 4
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "gpt-4o-mini"])
+async def test_a_burst_of_failures_beside_an_open_stream_shuts_nobody_out(start, upstream, model):
+    gateway = await start({"providers": {"openai": provider(upstream)}})
+    upstream.script(Reply("a b c", pace=30), *[Failure(529)] * 6)
+    upstream.default = Reply("ok", wait=0.05)
+    stream = asyncio.create_task(gateway.chat("gpt-4o", stream=True))
+    await eventually(lambda: upstream.requests)
+    assert [(await gateway.post("gpt-4o")).status_code for _ in range(6)] == [529] * 6
+    answers = await asyncio.gather(*(gateway.post(model) for _ in range(5)))
+    stream.cancel()
+    assert [answer.status_code for answer in answers] == [200] * 5
+
+
+async def test_one_models_failures_send_no_other_to_its_fallback(start, upstream, spare):
+    gateway = await start(with_fallback(upstream, spare))
+    upstream.script(*[Failure(529)] * 6, Reply("First choice"))
+    for _ in range(6):
+        await gateway.post("gpt-4o-mini")
+    assert (await gateway.chat("p")).choices[0].message.content == "First choice"
+
+
+async def test_an_open_stream_does_not_keep_a_breaker_open(start, upstream, spare, monkeypatch):
+    monkeypatch.setattr(balancer, "OPEN_SECONDS", 0.05)
+    gateway = await start(with_fallback(upstream, spare))
+    upstream.script(Reply("a b c", pace=30), *[Failure(529)] * 5, Reply("Back"))
+    stream = asyncio.create_task(gateway.chat("p", stream=True))
+    await eventually(lambda: upstream.requests)
+    for _ in range(5):
+        await gateway.post("gpt-4o")
+    await asyncio.sleep(0.06)
+    assert (await gateway.chat("p")).choices[0].message.content == "Back"
+    stream.cancel()

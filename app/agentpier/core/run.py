@@ -120,6 +120,8 @@ class Run:
         self.dropped = set()
         self.transcript = []
         self.error: AgentpierError | None = None
+        self.inputs: object = None
+        """What a run without messages was asked, so that history can tell what an error quotes."""
         self.headers: dict[str, str] = {}
         """Further response headers, such as a key's rate limits."""
         self.inferred: tuple[type[Event], ...] = ()

@@ -10,7 +10,6 @@ from typing import TypeVar
 from agentpier.core.errors import (
     AgentpierError,
     InvalidRequest,
-    ModelNotFound,
     RunAborted,
     Unavailable,
     as_error,
@@ -24,7 +23,7 @@ from agentpier.core.events import (
     MessageStart,
     RunError,
 )
-from agentpier.core.run import MAX_NAME_CHARS, Run
+from agentpier.core.run import Run
 from agentpier.runs.engine import Engine
 from agentpier.runs.operations import Job, Operation
 from agentpier.runs.resends import forbid_resend
@@ -49,9 +48,6 @@ async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operati
             if key := engine.runtime.keys.limits.get(run.caller.name):
                 lease = await engine.key_limits.admit(run, key)
             operation = await read()
-            if len(run.request.model) > MAX_NAME_CHARS:
-                message = f"A model's name has at most {MAX_NAME_CHARS} characters."
-                raise ModelNotFound(message, param="model")
 
             # Resolve.
             runtime = engine.runtimes.lease()
@@ -101,7 +97,7 @@ def _check_room(engine: Engine, run: Run) -> None:
 def begin(engine: Engine, run: Run) -> None:
     """A run that was refused, or whose model is unknown, has no route but is a run all the same."""
     if run.is_recorded:
-        run.emit(ConversationStart(run.request.model[:MAX_NAME_CHARS], run.route, run.reason))
+        run.emit(ConversationStart(run.request.model, run.route, run.reason))
         run.emit(MessageStart())
         engine.metrics.start(run)
 

@@ -85,7 +85,7 @@ class Embed(Struct):
         # No fallbacks: another model's vectors would be wrong without looking wrong.
         context = RunContext(run, [model], plan.limits, job.meter)
         writer, span = AnswerWriter(context, run.request), run.span.child()
-        run.iterations = 1
+        run.inputs, run.iterations = self.request.inputs, 1
         run.emit(IterationStart(1), span)
         await Failover(context, writer).call(replace(self.request, options=plan.options), span)
         run.emit(IterationEnd(1, 0, False), span)

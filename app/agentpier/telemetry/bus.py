@@ -13,7 +13,8 @@ from collections.abc import AsyncIterator, Callable
 from itertools import count
 from operator import itemgetter
 
-from agentpier.core.events import Event, EventsDropped, tag_of
+from agentpier.core import events
+from agentpier.core.events import Event, EventsDropped, MessageChunk, ReasoningChunk, tag_of
 from agentpier.formats.codec import encode_line
 from agentpier.state.interface import EventRelay, Frame
 
@@ -26,6 +27,12 @@ _PAGES_REMEMBERED = 4096
 _BATCH_FRAMES = 2000
 _BATCH_SECONDS = 0.02
 """A busy subscriber is woken this often, not once for each event."""
+_EVENT_BYTES = 320
+"""About what the ids and the time of any event come to."""
+_SMALL = frozenset({
+    events.ConversationStart, events.ConversationEnd, events.MessageStart, events.MessageComplete,
+    events.IterationStart, events.IterationEnd, events.LlmStart, events.LlmEnd,
+})  # fmt: skip
 
 Entry = tuple[int | None, Frame]
 """A frame with its id for `Last-Event-ID`. A notice to one subscriber has none."""
@@ -38,7 +45,8 @@ class EventBus:
         self._relay: EventRelay | None = None
         # Counting from the clock keeps ids growing across a restart.
         self._positions = count(time.time_ns() // 1000)
-        self._ring: list[tuple[int, Frame]] = []
+        self._ring: list[tuple[int, Frame, None] | tuple[int, Event, str | None]] = []
+        """Positions, each with a frame, or with an event and its owner."""
         self._pages: deque[tuple[int, int]] = deque()
         """For each full page, the total of frames at its end, and its size."""
         self._page_bytes = 0
@@ -71,11 +79,21 @@ class EventBus:
                 listener(event)
             except Exception:
                 log.exception("An event listener failed.")
-        frame = Frame(tag_of(type(event)), event.run_id, event.trace_id, owner, encode_line(event))
-        if self._relay is None:
-            self._append(next(self._positions), frame)
+        if self._relay is not None:
+            self._relay.send(_frame(event, owner))
+            return
+        # Most events are never read, so those whose size is known are encoded only on demand.
+        if type(event) in _SMALL:
+            size = _EVENT_BYTES
+        elif type(event) is MessageChunk or type(event) is ReasoningChunk:
+            size = _EVENT_BYTES + len(event.delta)
         else:
-            self._relay.send(frame)
+            self._append(next(self._positions), _frame(event, owner))
+            return
+        self._ring.append((next(self._positions), event, owner))
+        self._page_bytes += size
+        if self._page_bytes > _PAGE_BYTES or self._arrival is not None:
+            self._after_append()
 
     def follow(self, after: int | None = None) -> AsyncIterator[list[Entry]]:
         """Batches of what is published from now on, or of all that came after an id."""
@@ -98,17 +116,29 @@ class EventBus:
                 self._arrival = self._arrival or asyncio.Event()
                 await self._arrival.wait()
             start = max(seen - self._evicted, bisect(self._ring, after, key=_id))
-            batch: list[Entry] = [*self._ring[start : start + _BATCH_FRAMES]]
+            batch: list[Entry] = self._encoded(start, start + _BATCH_FRAMES)
             missed, seen = self._evicted - seen, self._evicted + start + len(batch)
             if missed > 0:
-                notice = EventsDropped(missed, time=time.time())
-                batch.insert(0, (None, Frame(notice.type, None, None, None, encode_line(notice))))
+                batch.insert(0, (None, _frame(EventsDropped(missed, time=time.time()), None)))
             yield batch
             await asyncio.sleep(_BATCH_SECONDS if len(batch) < _BATCH_FRAMES else 0)
 
+    def _encoded(self, start: int, end: int) -> list[Entry]:
+        """Part of the ring as frames. The first subscriber to get here encodes them for all."""
+        entries: list[Entry] = []
+        for index, (position, item, owner) in enumerate(self._ring[start:end], start):
+            if not isinstance(item, Frame):
+                item = _frame(item, owner)
+                self._ring[index] = (position, item, None)
+            entries.append((position, item))
+        return entries
+
     def _append(self, position: int, frame: Frame) -> None:
-        self._ring.append((position, frame))
+        self._ring.append((position, frame, None))
         self._page_bytes += len(frame.data)
+        self._after_append()
+
+    def _after_append(self) -> None:
         if self._page_bytes > _PAGE_BYTES:
             self._turn_page()
         if self._arrival is not None:
@@ -124,3 +154,11 @@ class EventBus:
             self._evicted += frames
             self._gone.append((self._ring[frames - 1][0], self._evicted))
             del self._ring[:frames]
+
+
+def _frame(event: Event, owner: str | None) -> Frame:
+    try:
+        data = encode_line(event)
+    except UnicodeError:  # Text from a program's own model can hold half a character.
+        return _frame(EventsDropped(1, time=event.time), None)
+    return Frame(tag_of(type(event)), event.run_id, event.trace_id, owner, data)

@@ -102,7 +102,7 @@ def _clock(moment: float) -> str:
 
 def _word(name: str) -> str:
     """A caller chooses the model's name, and must not forge a line or a field with it."""
-    return name if name.isprintable() and " " not in name else repr(name)
+    return name if name and name.isprintable() and " " not in name else repr(name)
 
 
 def _printable(text: str) -> str:
