@@ -9,7 +9,9 @@ from agentpier.core.errors import InvalidRequest, UpstreamError
 from agentpier.formats import embeddings, limits
 from agentpier.formats.chat.provider_answer import ChatDecoder
 from agentpier.formats.codec import encode, read_object
+from agentpier.formats.gemini.provider_answer import GeminiDecoder
 from agentpier.formats.limits import TooMuchJson, check_values, memory_for
+from agentpier.formats.responses import client_request as responses
 
 TEXTS = st.text('\\"[{,:e.1é', max_size=12)
 VALUES = st.recursive(
@@ -80,3 +82,21 @@ def test_an_answer_of_too_many_values_is_refused_but_vectors_are_not():
         ChatDecoder().whole(b'{"error":%b}' % repeated(b"[]", 2_100_000), [])
     answer = embeddings.decode_answer(encode({"data": [{"embedding": [0.5] * 1024}] * 2048}))
     assert len(answer.vectors) == 2048
+
+
+@pytest.mark.parametrize(
+    ("decoder", "field"), [(ChatDecoder, "choices"), (GeminiDecoder, "candidates")]
+)
+def test_an_answer_has_no_more_choices_than_can_be_asked_for(decoder, field):
+    decoder().whole(encode({field: [{"index": n} for n in range(128)]}), [])
+    with pytest.raises(UpstreamError, match="128 choices"):
+        decoder().whole(encode({field: [{"index": n} for n in range(129)]}), [])
+
+
+def test_what_a_responses_request_would_multiply_is_limited():
+    with pytest.raises(InvalidRequest, match="8 MB"):
+        responses.decode({"input": "Hi", "instructions": "x" * 9_000_000}, {})
+    # Each part of a message goes upstream as an item of its own, with the message's phase.
+    message = {"role": "assistant", "content": "Hi", "phase": "x" * 100}
+    with pytest.raises(InvalidRequest, match="phase"):
+        responses.decode({"input": [message]}, {})

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from agentpier.core.messages import (
     Block,
     Json,
@@ -25,41 +27,49 @@ from agentpier.core.parts import (
     Usage,
 )
 
-_Prose = Text | Refusal | Reasoning
+_PROSE: dict[type, type[Text | Refusal | Reasoning]] = {
+    TextDelta: Text,
+    RefusalDelta: Refusal,
+    ReasoningDelta: Reasoning,
+}
 
 
-class Choice:
+class Choice(Struct, eq=False):
     """One alternative of an answer. Pieces are joined on reading, which keeps the work linear."""
 
-    __slots__ = ("_blocks", "_calls", "_open", "finish", "logprobs")
-
-    def __init__(self) -> None:
-        self.finish: Finish | None = None
-        self.logprobs: list[Json] | None = None
-        self._blocks: list[tuple[Block, list[str]]] = []
-        self._open: tuple[_Prose, list[str]] | None = None
-        self._calls: dict[int, list[str]] = {}
+    finish: Finish | None = None
+    logprobs: list[Json] | None = None
+    _blocks: list[tuple[Block, list[str]]] = []
+    _open: type | None = None
+    """The kind of delta that would continue the last block."""
+    _calls: dict[int, list[str]] = {}
 
     def add(self, part: Part) -> None:
-        if type(part) is TextDelta or type(part) is RefusalDelta:
-            self._extend(Text if type(part) is TextDelta else Refusal, part.text)
-            if part.logprobs is not None:
+        if type(part) is TextDelta or type(part) is ReasoningDelta or type(part) is RefusalDelta:
+            if self._open is not type(part):
+                self._open = type(part)
+                self._blocks.append((_PROSE[self._open](""), []))
+            self._blocks[-1][1].append(part.text)
+            if (scores := getattr(part, "logprobs", None)) is not None:
                 self.logprobs = self.logprobs or []
-                self.logprobs += part.logprobs
+                self.logprobs += scores
         elif type(part) is Finish:
             self.finish = part
-        elif type(part) is ReasoningDelta:
-            self._extend(Reasoning, part.text)
         elif type(part) is CallDelta:
             self._calls[part.index].append(part.arguments)
         elif type(part) is CallStart:
-            call = ToolCall(part.id, part.name, "", native=part.native)
-            self._calls[part.index] = self._begin(call)
+            pieces = self._calls[part.index] = []
+            self._blocks.append((ToolCall(part.id, part.name, "", native=part.native), pieces))
+            self._open = None
         elif type(part) is BlockEnd:
-            self._extend(Text if part.kind == "text" else Reasoning, "").native = part.native
+            kind = TextDelta if part.kind == "text" else ReasoningDelta
+            if self._open is not kind:
+                self.add(kind(""))
+            self._blocks[-1][0].native = part.native
             self._open = None
         elif type(part) is OpaquePart:
-            self._begin(Opaque(native=part.native))
+            self._blocks.append((Opaque(native=part.native), []))
+            self._open = None
 
     def message(self, origin: str | None = None) -> Message:
         content = []
@@ -67,22 +77,9 @@ class Choice:
             content.append(block)
             if type(block) is ToolCall:
                 block.arguments = "".join(pieces)
-            elif isinstance(block, _Prose):
+            elif isinstance(block, (Text, Refusal, Reasoning)):
                 block.text = "".join(pieces)
         return Message("assistant", content, origin=origin)
-
-    def _begin(self, block: Block) -> list[str]:
-        pieces: list[str] = []
-        self._blocks.append((block, pieces))
-        self._open = None
-        return pieces
-
-    def _extend(self, kind: type[_Prose], text: str) -> _Prose:
-        if self._open is None or type(self._open[0]) is not kind:
-            block = kind("")
-            self._open = (block, self._begin(block))
-        self._open[1].append(text)
-        return self._open[0]
 
 
 class Answer:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -107,8 +108,13 @@ def arguments_of(call: ToolCall) -> Json | msgspec.Raw:
 
 def present(**fields: Any) -> Json:
     """The fields that are set: providers refuse many nulls."""
+    return set_fields(fields) if None in fields.values() else fields
+
+
+def set_fields(fields: Json, known: Container[str] = ()) -> Json:
+    """Those of `fields` that are neither null nor `known`."""
     kept = {}
     for name, value in fields.items():
-        if value is not None:
+        if value is not None and name not in known:
             kept[name] = value
     return kept

@@ -5,11 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import ClassVar
 
+from msgspec import Struct
+
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Native
 from agentpier.core.parts import CallDelta, CallStart, Finish, FinishReason, Part
+from agentpier.formats.codec import unreadable
 from agentpier.formats.failures import upstream_error
 from agentpier.formats.framing import Lines, ServerEvents
+from agentpier.formats.limits import MAX_CHOICES
 
 
 class Decoder(ABC):
@@ -25,8 +29,8 @@ class Decoder(ABC):
     @abstractmethod
     def frame(self, data: bytes, parts: list[Part]) -> None: ...
 
-    def whole(self, body: bytes, parts: list[Part]) -> None:
-        self.frame(body, parts)
+    @abstractmethod
+    def whole(self, body: bytes, parts: list[Part], /) -> None: ...
 
     @abstractmethod
     def close(self, parts: list[Part]) -> None:
@@ -40,17 +44,20 @@ def ended_early() -> UpstreamError:
     return UpstreamError("The answer ended before it was finished.", code="upstream_incomplete")
 
 
-class CallNumbering:
+def too_many_choices() -> UpstreamError:
+    return unreadable(f"It has more than {MAX_CHOICES} choices, which is the limit")
+
+
+class CallNumbering(Struct):
     """Numbers one choice's tool calls from 0 and gives each an id of its own.
 
     A `key` is whatever the upstream uses to say which call a fragment belongs to.
     """
 
-    def __init__(self, choice: int = 0) -> None:
-        self._choice = choice
-        self._ids: set[str] = set()
-        self._indexes: dict[Hashable, int] = {}
-        self._empty: set[int] = set()
+    _choice: int = 0
+    _ids: set[str] = set()
+    _indexes: dict[Hashable, int] = {}
+    _empty: set[int] = set()
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -83,6 +90,8 @@ class CallNumbering:
         """End the choice. A call without arguments gets `{}`, unless it was cut off."""
         if reason not in ("stop", "tool_calls"):
             return [Finish(reason, self._choice, native)]
+        if not self._ids:
+            return [Finish("stop", self._choice, native)]
         parts: list[Part] = [CallDelta(index, "{}", self._choice) for index in sorted(self._empty)]
-        parts.append(Finish("tool_calls" if self._ids else "stop", self._choice, native))
+        parts.append(Finish("tool_calls", self._choice, native))
         return parts

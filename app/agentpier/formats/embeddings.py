@@ -12,7 +12,7 @@ from agentpier.core.errors import InvalidRequest, UpstreamError
 from agentpier.core.messages import Json, Native
 from agentpier.core.parts import Embeddings
 from agentpier.core.request import EmbeddingRequest
-from agentpier.formats.codec import encode, present, read_upstream, validate
+from agentpier.formats.codec import encode, present, read_upstream, set_fields, validate
 from agentpier.formats.options import forwarded, with_defaults
 
 FORMAT = "embeddings"
@@ -58,13 +58,13 @@ def decode_request(body: Json) -> tuple[EmbeddingRequest, bool]:
     """The request, and whether the client wants base64."""
     asked = validate(body, EmbeddingsRequest)
     inputs: list[Any] = [asked.input] if isinstance(asked.input, str) else asked.input
-    if len({type(item) for item in inputs}) > 1:
+    if len(set(map(type, inputs))) > 1:
         raise InvalidRequest("`input` must hold only texts or only token lists.", param="input")
     if isinstance(inputs[0], int):
         inputs = [inputs]
     if len(inputs) > _MAX_INPUTS:
         raise InvalidRequest(f"`input` holds more than {_MAX_INPUTS} items.", param="input")
-    unknown = {k: v for k, v in body.items() if k not in asked.__struct_fields__ and v is not None}
+    unknown = set_fields(body, asked.__struct_fields__)
     request = EmbeddingRequest(
         model=asked.model,
         inputs=inputs,

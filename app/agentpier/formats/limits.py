@@ -7,6 +7,7 @@ MAX_VALUES = 500_000
 """In a request. A history that fills a context of a million tokens has about a fifth as many."""
 MAX_ANSWER_VALUES = 2_000_000
 """In one piece of a provider's answer, where log probabilities take up to 200 for a token."""
+MAX_CHOICES = 128
 MAX_DIGITS = 400
 """Reading an integer takes time by the square of its length. The largest float has 309 digits."""
 

@@ -10,7 +10,8 @@ _SAMPLING = (
 
 
 def is_openai_reasoner(model: ModelInfo) -> bool:
-    return model.facts.get("litellm_provider") == "openai" and bool(model.supports("reasoning"))
+    facts = model.facts
+    return facts.get("litellm_provider") == "openai" and bool(facts.get("supports_reasoning"))
 
 
 def refused_params(params: Json, model: ModelInfo) -> set[str]:
@@ -29,4 +30,4 @@ def refused_params(params: Json, model: ModelInfo) -> set[str]:
             refused.update(_SAMPLING)
     elif model.supports("sampling_params") is False:
         refused.update(("temperature", "top_p", "top_k"))
-    return refused & params.keys()
+    return refused.intersection(params)

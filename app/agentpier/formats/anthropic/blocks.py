@@ -1,5 +1,7 @@
 """Reads the content that a Messages client sends, keeping what only Anthropic understands."""
 
+from collections.abc import Container
+
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import (
     Block,
@@ -15,7 +17,7 @@ from agentpier.core.messages import (
 )
 from agentpier.formats.anthropic import client_schema as schema
 from agentpier.formats.anthropic.names import FORMAT
-from agentpier.formats.codec import encode, required, validate
+from agentpier.formats.codec import encode, required, set_fields, validate
 from agentpier.formats.media import data_url
 
 _PLACES = {
@@ -33,8 +35,8 @@ def read_content(content: str | list[Json] | None, role: str, at: str) -> list[B
     return [_block(raw, role, f"{at}[{index}]") for index, raw in enumerate(content or ())]
 
 
-def unknown(raw: Json, known: tuple[str, ...]) -> Native | None:
-    fields = {name: value for name, value in raw.items() if name not in known and value is not None}
+def unknown(raw: Json, known: Container[str]) -> Native | None:
+    fields = set_fields(raw, known)
     return Native(FORMAT, fields) if fields else None
 
 

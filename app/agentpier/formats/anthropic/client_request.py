@@ -14,7 +14,7 @@ from agentpier.formats.anthropic.names import BETA, FORMAT
 from agentpier.formats.anthropic.thinking import BUDGETS
 from agentpier.formats.codec import present, validate
 
-_KNOWN = (*schema.MessagesRequest.__struct_fields__, BETA)
+_KNOWN = frozenset({*schema.MessagesRequest.__struct_fields__, BETA})
 _VERBATIM = ("thinking", "output_config", "metadata")
 _MAX_USER_CHARS = 64
 _BETAS = re.compile(r"[\w.,\- ]+", re.ASCII)

@@ -9,7 +9,14 @@ from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json, Native, ToolCall
 from agentpier.core.parts import BlockEnd, OpaquePart, Part, ReasoningDelta, TextDelta, Usage
 from agentpier.formats.anthropic.names import ERROR_TYPES, FINISH_REASONS, FORMAT
-from agentpier.formats.codec import arguments_of, encode, present, read_upstream, unreadable
+from agentpier.formats.codec import (
+    arguments_of,
+    encode,
+    present,
+    read_upstream,
+    set_fields,
+    unreadable,
+)
 from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
 
@@ -123,14 +130,14 @@ class AnthropicDecoder(Decoder):
             )
         for index in list(self._open):
             self._stop(index, parts)
-        ending = Native(FORMAT, present(**self._ending))
+        ending = Native(FORMAT, set_fields(self._ending))
         parts += self._calls.finish(FINISH_REASONS.get(reason, "stop"), ending)
 
     def _read_message(self, fields: Json, parts: list[Part]) -> None:
         message = _read(fields, _Message)
         if message.error:
             raise _failure(message.error)
-        self._ending = {name: value for name, value in fields.items() if name not in _OUR_FIELDS}
+        self._ending = set_fields(fields, _OUR_FIELDS)
         self._count(message.usage, parts)
         for index, block in enumerate(message.content or ()):
             self._start(index, block, parts)
@@ -202,11 +209,11 @@ class AnthropicDecoder(Decoder):
         if not fields:
             return
         # A later report may leave out counts that have not changed.
-        self._usage |= present(**fields)
+        self._usage |= set_fields(fields)
         usage = _read(self._usage, _Usage)
         read, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
         writes, details = usage.cache_creation, usage.output_tokens_details
-        rest = {name: value for name, value in self._usage.items() if name not in _COUNTS}
+        rest = set_fields(self._usage, _COUNTS)
         parts.append(
             Usage(
                 input_tokens=usage.input_tokens + read + written,
@@ -228,7 +235,7 @@ def _read(fields: Json, shape: type[T]) -> T:
 
 
 def _rest(fields: Json, *known: str) -> Native | None:
-    rest = {k: v for k, v in fields.items() if k != "type" and k not in known and v is not None}
+    rest = set_fields(fields, ("type", *known))
     return Native(FORMAT, rest) if rest else None
 
 

@@ -1,5 +1,7 @@
 """Writes a run's answer for a chat-completions client."""
 
+from msgspec import Struct
+
 from agentpier.core.answer import Answer, Choice
 from agentpier.core.errors import AgentpierError
 from agentpier.core.messages import Json, Opaque, Reasoning, Refusal, Text, ToolCall, fields_of
@@ -32,42 +34,54 @@ def envelope(error: AgentpierError) -> Json:
     }
 
 
-class ChatEncoder:
-    def __init__(self, include_usage: bool) -> None:
-        self._include_usage = include_usage
-        self._usage: Usage | None = None
-        self._opening = b""
-        self._opened_choices: set[int] = set()
+class _ChunkChoice(Struct, omit_defaults=True, gc=False):
+    index: int
+    delta: Json
+    finish_reason: str | None
+    logprobs: object = None
+
+
+class ChatEncoder(Struct):
+    _include_usage: bool
+    _usage: Usage | None = None
+    _opening: bytes = b""
+    """Every chunk begins with the same fields, so they are encoded once."""
+    _opened_choices: set[int] = set()
 
     def whole(self, run: Run, answer: Answer) -> bytes:
         completion = _identity(run, "chat.completion")
-        completion["choices"] = [_choice(n, answer.choices[n]) for n in sorted(answer.choices)]
+        choices = completion["choices"] = []
+        for index in sorted(answer.choices):
+            choices.append(_choice(index, answer.choices[index]))
         if answer.usage:
             completion["usage"] = _usage(answer.usage)
-        if answer.first.finish and answer.first.finish.native:
+        if answer.first.finish:
             completion |= _upstream_facts(answer.first.finish)
         return encode_line(completion)
 
     def frames(self, run: Run, parts: list[Part]) -> bytes:
-        frames = []
         if not self._opening:
-            # Every chunk begins with the same fields, so they are encoded once.
             identity = _identity(run, "chat.completion.chunk")
             if self._include_usage:
                 identity["usage"] = None
             self._opening = b"data: " + encode_line(identity)[:-1]
+        frames = []
         for part in parts:
-            if type(part) is Usage:
+            if type(part) is TextDelta:
+                logprobs = part.logprobs and _logprobs(part.logprobs, is_refusal=False)
+                frames.append(self._chunk(part.choice, {"content": part.text}, None, logprobs))
+            elif type(part) is Usage:
                 self._usage = part
             elif type(part) is Status:
                 # Open WebUI shows this as a status line, and the SDKs ignore it.
                 event = {"type": "status", "data": {"description": part.text, "done": part.done}}
-                frames.append(self._chunk(0, {}, event=event))
+                frames.append(self._chunk(0, {}, fields={"event": event}))
             elif type(part) is Finish:
-                frames.append(self._chunk(part.choice, {}, part.reason, **_upstream_facts(part)))
+                facts = _upstream_facts(part)
+                frames.append(self._chunk(part.choice, {}, part.reason, fields=facts))
             elif delta := _delta(part):
-                scores = getattr(part, "logprobs", None)
-                logprobs = scores and _logprobs(scores, is_refusal=type(part) is RefusalDelta)
+                scores = part.logprobs if type(part) is RefusalDelta else None
+                logprobs = scores and _logprobs(scores, is_refusal=True)
                 frames.append(self._chunk(getattr(part, "choice", 0), delta, None, logprobs))
         return b"".join(frames)
 
@@ -86,16 +100,14 @@ class ChatEncoder:
         delta: Json,
         finish_reason: str | None = None,
         logprobs: object = None,
-        **fields: object,
+        fields: Json | None = None,
     ) -> bytes:
         if index not in self._opened_choices:
             self._opened_choices.add(index)
             delta = {"role": "assistant"} | delta
-        choice = {"index": index, "delta": delta, "finish_reason": finish_reason}
-        if logprobs:
-            choice["logprobs"] = logprobs
-        fields["choices"] = (choice,)
-        return b"%b,%b\n\n" % (self._opening, encode_line(fields)[1:])
+        choice = encode_line(_ChunkChoice(index, delta, finish_reason, logprobs or None))
+        opening = b"%b,%b" % (self._opening, encode_line(fields)[1:-1]) if fields else self._opening
+        return b'%b,"choices":[%b]}\n\n' % (opening, choice)
 
 
 def _identity(run: Run, kind: str) -> Json:
@@ -108,14 +120,15 @@ def _identity(run: Run, kind: str) -> Json:
 
 
 def _upstream_facts(finish: Finish) -> Json:
-    facts = fields_of(finish.native, FORMAT)
-    # Other vendors name tiers that typed clients refuse.
-    return {k: v for k, v in facts.items() if k != "service_tier" or v in _SERVICE_TIERS}
+    if finish.native is None or finish.native.format != FORMAT:
+        return {}
+    facts = finish.native.fields.copy()
+    if facts.get("service_tier") not in _SERVICE_TIERS:
+        facts.pop("service_tier", None)  # Other vendors name tiers that typed clients refuse.
+    return facts
 
 
 def _delta(part: Part) -> Json | None:
-    if type(part) is TextDelta:
-        return {"content": part.text}
     if type(part) is ReasoningDelta:
         return {"reasoning_content": part.text}
     if type(part) is CallDelta:
@@ -133,18 +146,21 @@ def _call(id: str, name: str, arguments: str) -> Json:
 
 def _choice(index: int, choice: Choice) -> Json:
     message: Json = {"role": "assistant", "content": None, "refusal": None}
+    texts: dict[str, list[str]] = {}
     for block in choice.message().content:
         if type(block) is Text:
-            message["content"] = (message["content"] or "") + block.text
+            texts.setdefault("content", []).append(block.text)
         elif type(block) is ToolCall:
             call = _call(block.id, block.name, block.arguments)
             message.setdefault("tool_calls", []).append(call)
         elif type(block) is Reasoning and block.text:
-            message["reasoning_content"] = message.get("reasoning_content", "") + block.text
+            texts.setdefault("reasoning_content", []).append(block.text)
         elif type(block) is Refusal:
-            message["refusal"] = (message["refusal"] or "") + block.text
+            texts.setdefault("refusal", []).append(block.text)
         elif type(block) is Opaque:
             message |= fields_of(block.native, MESSAGE_EXTRAS)
+    for name, pieces in texts.items():
+        message[name] = "".join(pieces)
     if message["content"] is None and not message["refusal"] and "tool_calls" not in message:
         message["content"] = ""
     scores = choice.logprobs
@@ -161,11 +177,12 @@ def _logprobs(scores: list[Json], *, is_refusal: bool) -> Json:
 
 
 def _usage(usage: Usage) -> Json:
-    details = fields_of(usage.native, FORMAT)
-    inputs = details.get("input", {}) | {"cached_tokens": usage.cached_tokens}
+    inputs = {"cached_tokens": usage.cached_tokens}
+    outputs = {"reasoning_tokens": usage.reasoning_tokens}
     if usage.cache_write_tokens:
         inputs["cache_write_tokens"] = usage.cache_write_tokens
-    outputs = details.get("output", {}) | {"reasoning_tokens": usage.reasoning_tokens}
+    if usage.native and (details := fields_of(usage.native, FORMAT)):
+        inputs, outputs = details.get("input", {}) | inputs, details.get("output", {}) | outputs
     return {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,

@@ -21,7 +21,7 @@ from agentpier.core.request import PARAMS, ForcedTool, JsonFormat, Request, Tool
 from agentpier.formats.chat import client_schema as schema
 from agentpier.formats.chat.client_answer import ChatEncoder
 from agentpier.formats.chat.quirks import FORMAT
-from agentpier.formats.codec import encode, required, validate
+from agentpier.formats.codec import encode, required, set_fields, validate
 
 _REQUEST_FIELDS = frozenset(schema.ChatRequest.__struct_fields__)
 # SDKs send their own copy of an answer back, with fields that no upstream takes as input.
@@ -34,24 +34,29 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder
     chat = validate(body, schema.ChatRequest)
     if body.get("functions"):
         raise Unsupported("`functions` is deprecated: send `tools`.", param="functions")
-    tools, tool_choice = _tools(chat)
-    pairs = enumerate(zip(chat.messages, body["messages"], strict=True))
+    messages: list[Message] = []
+    for message, raw in zip(chat.messages, body["messages"], strict=True):
+        messages.append(_message(message, raw, len(messages)))
     request = Request(
         model=chat.model or "auto",
-        messages=[_message(message, raw, index) for index, (message, raw) in pairs],
+        messages=messages,
         stream=bool(chat.stream),
-        tools=tools,
-        tool_choice=tool_choice,
-        response_format=_response_format(chat.response_format),
         params=params_of(body),
-        native=_unknown(body, _REQUEST_FIELDS),
+        native=None if _REQUEST_FIELDS.issuperset(body) else _unknown(body, _REQUEST_FIELDS),
     )
+    if chat.tools or chat.tool_choice:
+        request.tools, request.tool_choice = _tools(chat)
+    if chat.response_format:
+        request.response_format = _response_format(chat.response_format)
     return request, ChatEncoder(bool(chat.stream_options and chat.stream_options.include_usage))
 
 
 def params_of(body: Json) -> Json:
     """The tuning parameters of a body that is valid as `schema.Tuning`."""
-    params = {name: body[name] for name in body.keys() & PARAMS if body[name] is not None}
+    params = {}
+    for name in PARAMS.intersection(body):
+        if body[name] is not None:
+            params[name] = body[name]
     if limit := body.get("max_completion_tokens"):
         params["max_tokens"] = limit
     if isinstance(params.get("stop"), str):
@@ -60,9 +65,7 @@ def params_of(body: Json) -> Json:
 
 
 def _unknown(raw: Json, known: frozenset[str]) -> Native | None:
-    if known.issuperset(raw):
-        return None
-    fields = {name: value for name, value in raw.items() if name not in known and value is not None}
+    fields = set_fields(raw, known)
     return Native(FORMAT, fields) if fields else None
 
 
@@ -87,7 +90,8 @@ def _message(message: schema.ChatMessage, raw: Json, index: int) -> Message:
         content = [ToolResult(call_id, blocks, cache=cache)]
     if message.cache_control and content:
         content[-1].cache = message.cache_control
-    return Message(message.role, content, message.name, native=_unknown(raw, _MESSAGE_FIELDS))
+    native = None if _MESSAGE_FIELDS.issuperset(raw) else _unknown(raw, _MESSAGE_FIELDS)
+    return Message(message.role, content, message.name, native=native)
 
 
 def _assistant_content(message: schema.ChatMessage, content: list[Block]) -> list[Block]:
@@ -141,8 +145,8 @@ def _tools(chat: schema.ChatRequest) -> tuple[list[Tool], ToolChoice | None]:
     return tools, choice
 
 
-def _response_format(format: schema.ResponseFormat | None) -> JsonFormat | None:
-    if format is None or format.type == "text":
+def _response_format(format: schema.ResponseFormat) -> JsonFormat | None:
+    if format.type == "text":
         return None
     if format.type == "json_object":
         return JsonFormat()

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from agentpier.core.messages import Json
+from agentpier.formats.limits import MAX_CHOICES
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Count = Annotated[int, Meta(ge=1, le=2**31)]
@@ -110,7 +111,7 @@ class Tuning(Struct, kw_only=True):
     max_completion_tokens: Count | None = None
     stop: str | list[str] | None = None
     seed: int | None = None
-    n: Annotated[int, Meta(ge=1, le=128)] | None = None
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
     logprobs: bool | None = None
     top_logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
     presence_penalty: Penalty | None = None

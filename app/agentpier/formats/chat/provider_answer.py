@@ -20,9 +20,10 @@ from agentpier.core.parts import (
     Usage,
 )
 from agentpier.formats.chat.quirks import FORMAT, MESSAGE_EXTRAS, SIGNED_REASONING
-from agentpier.formats.codec import encode, present, read_upstream
-from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
+from agentpier.formats.codec import encode, present, read_upstream, set_fields
+from agentpier.formats.decoder import CallNumbering, Decoder, ended_early, too_many_choices
 from agentpier.formats.failures import upstream_error
+from agentpier.formats.limits import MAX_CHOICES
 
 _FINISH_REASONS: dict[str, FinishReason] = {
     "length": "length",
@@ -129,10 +130,10 @@ class ChatDecoder(Decoder):
     def frame(self, data: bytes, parts: list[Part]) -> None:
         if data == b"[DONE]":
             self.done = True
-        elif data:
-            self._read(read_upstream(data, _COMPLETION), parts)
-
-    def _read(self, completion: _Completion, parts: list[Part]) -> None:
+            return
+        if not data:
+            return
+        completion = read_upstream(data, _COMPLETION)
         usage = completion.usage or (completion.x_groq.usage if completion.x_groq else None)
         self._has_usage = usage is not None
         self._tier = completion.service_tier or self._tier
@@ -141,15 +142,20 @@ class ChatDecoder(Decoder):
         if completion.error:
             raise upstream_error(None, completion.error)
         for choice in completion.choices or ():
-            if choice.index not in self._choices:
-                self._choices[choice.index] = _ChoiceDecoder(choice.index)
+            if (decoder := self._choices.get(choice.index)) is None:
+                if len(self._choices) == MAX_CHOICES:
+                    raise too_many_choices()
+                decoder = _ChoiceDecoder(choice.index, CallNumbering(choice.index))
+                self._choices[choice.index] = decoder
                 self._fingerprint = completion.system_fingerprint or None
-            self._choices[choice.index].read(choice, parts)
+            decoder.read(choice, parts)
+
+    whole = frame
 
     def close(self, parts: list[Part]) -> None:
         if 0 not in self._choices:
             raise ended_early()
-        fields = present(system_fingerprint=self._fingerprint, service_tier=self._tier)
+        fields = set_fields({"system_fingerprint": self._fingerprint, "service_tier": self._tier})
         for choice in self._choices.values():
             # Some of OpenRouter's hosts give no reason, yet close with the bill and `[DONE]`.
             if self.done and self._has_usage:
@@ -157,14 +163,14 @@ class ChatDecoder(Decoder):
             choice.close(Native(FORMAT, fields) if fields else None, parts)
 
 
-class _ChoiceDecoder:
-    def __init__(self, index: int) -> None:
-        self._index = index
-        self._calls = CallNumbering(index)
-        self._open: dict[int | None, tuple[Hashable, str | None]] = {}
-        self._placeholders: list[Hashable] = []
-        self._signed: dict[str, list[Json]] = {}
-        self.reason: FinishReason | None = None
+class _ChoiceDecoder(Struct):
+    _index: int
+    _calls: CallNumbering
+    _open: dict[int | None, tuple[Hashable, str | None]] = {}
+    _placeholders: dict[Hashable, str] = {}
+    """The arguments of each call that has had no real ones yet."""
+    _signed: dict[str, list[Json]] = {}
+    reason: FinishReason | None = None
 
     def read(self, choice: _Choice, parts: list[Part]) -> None:
         reason = choice.finish_reason
@@ -172,8 +178,9 @@ class _ChoiceDecoder:
             raise upstream_error(None, choice.error or f"Generation stopped with `{reason}`.")
         if delta := choice.delta or choice.message:
             self._read_delta(delta, choice.logprobs, parts)
-            for position, call in enumerate(delta.tool_calls or ()):
-                self._read_call(call, call.index if choice.delta else position, parts)
+            if delta.tool_calls:
+                for position, call in enumerate(delta.tool_calls):
+                    self._read_call(call, call.index if choice.delta else position, parts)
         if reason and self.reason in (None, "stop"):
             # OpenRouter reports a call that the limit cut off as `tool_calls`.
             native = (choice.native_finish_reason or "").lower()
@@ -182,17 +189,20 @@ class _ChoiceDecoder:
     def close(self, native: Native | None, parts: list[Part]) -> None:
         if self.reason is None:
             raise ended_early()
-        self._end_reasoning(parts)
-        parts += [self._calls.extend(key, "{}") for key in self._placeholders]
+        if self._signed:
+            self._end_reasoning(parts)
+        for key, arguments in self._placeholders.items():
+            parts.append(self._calls.extend(key, arguments))
         parts += self._calls.finish(self.reason, native)
 
     def _read_delta(self, delta: _Delta, logprobs: _Logprobs | None, parts: list[Part]) -> None:
         index = self._index
         if reasoning := delta.reasoning_content or delta.reasoning:
             parts.append(ReasoningDelta(reasoning, index))
-        for name in SIGNED_REASONING:
-            if fragments := getattr(delta, name):
-                self._signed.setdefault(name, []).extend(fragments)
+        if delta.reasoning_details or delta.thinking_blocks or delta.reasoning_items:
+            for name in SIGNED_REASONING:
+                if fragments := getattr(delta, name):
+                    self._signed.setdefault(name, []).extend(fragments)
         text = delta.content
         if isinstance(text, list):
             if thought := "".join(inner.text for chunk in text for inner in chunk.thinking):
@@ -234,17 +244,15 @@ class _ChoiceDecoder:
             arguments = encode(arguments).decode()
         # Groq opens a call without arguments with `null`; others open any call with `{}`.
         if name and arguments in ("null", "{}"):
-            self._placeholders.append(key)
+            self._placeholders[key] = "{}"
         elif arguments:
-            if key in self._placeholders:
-                self._placeholders.remove(key)
+            self._placeholders.pop(key, None)
             parts.append(self._calls.extend(key, arguments))
 
     def _end_reasoning(self, parts: list[Part]) -> None:
-        if self._signed:
-            fields = {name: _merge(fragments) for name, fragments in self._signed.items()}
-            parts.append(BlockEnd("reasoning", Native(FORMAT, fields), self._index))
-            self._signed = {}
+        fields = {name: _merge(fragments) for name, fragments in self._signed.items()}
+        parts.append(BlockEnd("reasoning", Native(FORMAT, fields), self._index))
+        self._signed = {}
 
 
 def _merge(fragments: list[Json]) -> list[Json]:
@@ -270,7 +278,8 @@ def _merge(fragments: list[Json]) -> list[Json]:
 
 def _usage(usage: _Usage, tier: str | None) -> Usage:
     prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
-    inputs, outputs = _counts(usage.prompt_tokens_details), _counts(usage.completion_tokens_details)
+    inputs = _counts(usage.prompt_tokens_details) if usage.prompt_tokens_details else {}
+    outputs = _counts(usage.completion_tokens_details) if usage.completion_tokens_details else {}
     reasoning = outputs.get("reasoning_tokens", 0)
     # xAI counts reasoning in the total but not in `completion_tokens`.
     if usage.total_tokens == prompt + completion + reasoning:
@@ -280,6 +289,7 @@ def _usage(usage: _Usage, tier: str | None) -> Usage:
         "audio_output": outputs.get("audio_tokens", 0),
         "image_output": outputs.get("image_tokens", 0),
     }
+    has_cost = usage.cost is not None or usage.cost_in_usd_ticks is not None
     return Usage(
         input_tokens=prompt,
         output_tokens=completion,
@@ -287,7 +297,7 @@ def _usage(usage: _Usage, tier: str | None) -> Usage:
         cache_write_tokens=inputs.get("cache_write_tokens")
         or inputs.get("cache_creation_tokens", 0),
         reasoning_tokens=reasoning,
-        cost_usd=_cost(usage),
+        cost_usd=_cost(usage) if has_cost else None,
         native=Native(FORMAT, {"input": inputs, "output": outputs}) if inputs or outputs else None,
         service_tier=tier,
         media=media if any(media.values()) else None,
@@ -304,5 +314,5 @@ def _cost(usage: _Usage) -> float | None:
     return float(usage.cost) + ((details and details.upstream_inference_cost) or 0)
 
 
-def _counts(details: Json | None) -> dict[str, int]:
-    return {name: n for name, n in details.items() if type(n) is int} if details else {}
+def _counts(details: Json) -> dict[str, int]:
+    return {name: n for name, n in details.items() if type(n) is int}

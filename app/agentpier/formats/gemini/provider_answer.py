@@ -19,9 +19,10 @@ from agentpier.core.parts import (
 )
 from agentpier.formats.chat.quirks import MESSAGE_EXTRAS
 from agentpier.formats.codec import encode, present, read_upstream
-from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
+from agentpier.formats.decoder import CallNumbering, Decoder, ended_early, too_many_choices
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini.failures import gemini_error
+from agentpier.formats.limits import MAX_CHOICES
 from agentpier.formats.media import data_url
 
 _FILTERED = (
@@ -33,7 +34,7 @@ _FINISH_REASONS: dict[str, FinishReason] = {"STOP": "stop", "MAX_TOKENS": "lengt
 _FINISH_REASONS |= dict.fromkeys(_FILTERED, "content_filter")
 
 
-class _Object(Struct, rename="camel", omit_defaults=True):
+class _Object(Struct, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
@@ -126,10 +127,24 @@ class GeminiDecoder(Decoder):
         self._candidates: dict[int, _CandidateDecoder] = {}
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
-        if data:
-            decoded = read_upstream(data, _RESPONSE)
-            for response in decoded if isinstance(decoded, list) else (decoded,):
-                self._read(response, parts)
+        if not data:
+            return
+        decoded = read_upstream(data, _RESPONSE)
+        for response in decoded if isinstance(decoded, list) else (decoded,):
+            if response.usage_metadata and (usage := _usage(response.usage_metadata)):
+                parts.append(usage)
+            if response.error:
+                raise gemini_error(None, encode({"error": response.error}))
+            if response.prompt_feedback and response.prompt_feedback.block_reason:
+                response.candidates = [_Candidate(finish_reason="SAFETY")]
+            for candidate in response.candidates:
+                if (index := candidate.index) not in self._candidates:
+                    if len(self._candidates) == MAX_CHOICES:
+                        raise too_many_choices()
+                    self._candidates[index] = _CandidateDecoder(index, CallNumbering(index))
+                self._candidates[index].read(candidate, parts)
+
+    whole = frame
 
     def close(self, parts: list[Part]) -> None:
         if 0 not in self._candidates:
@@ -140,28 +155,14 @@ class GeminiDecoder(Decoder):
     def failure(self, status: int, body: bytes) -> UpstreamError:
         return gemini_error(status, body)
 
-    def _read(self, response: _Response, parts: list[Part]) -> None:
-        if response.usage_metadata and (usage := _usage(response.usage_metadata)).total_tokens:
-            parts.append(usage)
-        if response.error:
-            raise gemini_error(None, encode({"error": response.error}))
-        candidates = response.candidates
-        if response.prompt_feedback and response.prompt_feedback.block_reason:
-            candidates = [_Candidate(finish_reason="SAFETY")]
-        for candidate in candidates:
-            if candidate.index not in self._candidates:
-                self._candidates[candidate.index] = _CandidateDecoder(candidate.index)
-            self._candidates[candidate.index].read(candidate, parts)
 
-
-class _CandidateDecoder:
-    def __init__(self, index: int) -> None:
-        self._index = index
-        self._calls = CallNumbering(index)
-        self._reason: FinishReason | None = None
-        self._kind: Literal["text", "reasoning"] = "text"
-        self._signature: str | None = None
-        """Held until its block ends: a stream may sign the first piece of a text or the last."""
+class _CandidateDecoder(Struct):
+    _index: int
+    _calls: CallNumbering
+    _reason: FinishReason | None = None
+    _kind: Literal["text", "reasoning"] = "text"
+    _signature: str | None = None
+    """Held until its block ends: a stream may sign the first piece of a text or the last."""
 
     def read(self, candidate: _Candidate, parts: list[Part]) -> None:
         for part in candidate.content.parts if candidate.content else ():
@@ -219,25 +220,38 @@ class _CandidateDecoder:
             self._signature = None
 
 
-def _usage(usage: _Usage) -> Usage:
-    def count(modality: str, shares: list[_Share]) -> int:
-        return sum(share.token_count for share in shares if share.modality == modality)
-
-    cached_audio = count("AUDIO", usage.cache_tokens_details)
-    media: dict[Medium, int] = {
-        "audio_input": max(count("AUDIO", usage.prompt_tokens_details) - cached_audio, 0),
-        "audio_cached": cached_audio,
-        "audio_output": count("AUDIO", usage.candidates_tokens_details),
-        "image_output": count("IMAGE", usage.candidates_tokens_details),
-    }
+def _usage(usage: _Usage) -> Usage | None:
+    inputs = usage.prompt_token_count + usage.tool_use_prompt_token_count
+    outputs = usage.candidates_token_count + usage.thoughts_token_count
+    if inputs <= 0 and outputs <= 0:
+        return None
+    media: dict[Medium, int] = {}
+    shares = usage.prompt_tokens_details + usage.cache_tokens_details
+    for share in shares + usage.candidates_tokens_details:
+        if share.modality != "TEXT":
+            media = _media(usage)
+            break
     return Usage(
-        input_tokens=usage.prompt_token_count + usage.tool_use_prompt_token_count,
-        output_tokens=usage.candidates_token_count + usage.thoughts_token_count,
+        input_tokens=inputs,
+        output_tokens=outputs,
         cached_tokens=usage.cached_content_token_count,
         reasoning_tokens=usage.thoughts_token_count,
         service_tier=usage.service_tier.lower() or None,
         media=media if any(media.values()) else None,
     )
+
+
+def _media(usage: _Usage) -> dict[Medium, int]:
+    def count(modality: str, shares: list[_Share]) -> int:
+        return sum(share.token_count for share in shares if share.modality == modality)
+
+    cached_audio = count("AUDIO", usage.cache_tokens_details)
+    return {
+        "audio_input": max(count("AUDIO", usage.prompt_tokens_details) - cached_audio, 0),
+        "audio_cached": cached_audio,
+        "audio_output": count("AUDIO", usage.candidates_tokens_details),
+        "image_output": count("IMAGE", usage.candidates_tokens_details),
+    }
 
 
 def _logprobs(result: _Logprobs) -> list[Json]:

@@ -1,6 +1,7 @@
 """Writes the body of a `generateContent` request."""
 
 import re
+from typing import Any
 
 from agentpier.core.memo import remembered
 from agentpier.core.messages import Json
@@ -57,31 +58,28 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
 
 
 def _tuning(params: Json, model: ModelInfo, dropped: set[str]) -> Json:
-    refused = _refused(params, model)
     config = {}
     for name, value in params.items():
-        if name in _NAMES and name not in refused:
+        if name in _NAMES and _takes(model, name, value):
             config[_NAMES[name]] = value
-        elif name == "reasoning_effort" and name not in refused:
+        elif name == "reasoning_effort" and _takes(model, name, value):
             config["thinkingConfig"] = _thinking(value, model, dropped)
         elif not (name == "parallel_tool_calls" and value):  # Gemini always may call in parallel.
             dropped.add(name)
     return config
 
 
-def _refused(params: Json, model: ModelInfo) -> set[str]:
-    refused = set()
-    if model.supports("reasoning") is False or params.get("reasoning_effort") not in _BUDGETS:
-        refused.add("reasoning_effort")
-    if model.supports("reasoning"):  # "Penalty is not enabled for this model", from 2.5 on.
-        refused |= {"presence_penalty", "frequency_penalty"}
-    if model.supports("sampling_params") is False:
-        refused |= {"temperature", "top_p", "top_k"}
-    if model.supports("logprobs") is False:
-        refused |= {"logprobs", "top_logprobs"}
-    if not -(2**31) <= params.get("seed", 0) < 2**31:
-        refused.add("seed")
-    return refused
+def _takes(model: ModelInfo, name: str, value: Any) -> bool:
+    match name:
+        case "reasoning_effort":
+            return model.supports("reasoning") is not False and value in _BUDGETS
+        case "presence_penalty" | "frequency_penalty":
+            return not model.supports("reasoning")  # "Penalty is not enabled", from 2.5 on.
+        case "temperature" | "top_p" | "top_k":
+            return model.supports("sampling_params") is not False
+        case "logprobs" | "top_logprobs":
+            return model.supports("logprobs") is not False
+    return name != "seed" or -(2**31) <= value < 2**31
 
 
 def _thinking(effort: str, model: ModelInfo, dropped: set[str]) -> Json:

@@ -101,6 +101,8 @@ class OllamaDecoder(Decoder):
             self.done, self._last = True, line
             parts.append(Usage(line.prompt_eval_count, line.eval_count))
 
+    whole = frame
+
     def close(self, parts: list[Part]) -> None:
         if self._last is None:
             raise ended_early()

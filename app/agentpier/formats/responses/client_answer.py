@@ -20,7 +20,8 @@ _FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
 
 
 class ResponsesEncoder:
-    def __init__(self, settings: Json) -> None:
+    def __init__(self, settings: bytes) -> None:
+        """`settings` is the JSON object of the request's settings, which each response repeats."""
         self.broken: tuple[str, bytes] | None = None
         """The id and the response of a stream that failed, or whose client left."""
         self._settings = settings
@@ -68,14 +69,14 @@ class ResponsesEncoder:
         fields = {"code": error.code, "message": error.message, "param": error.param}
         stream.emit("error", fields | envelope(error))
         cause = {"code": _FAILURE_CODES.get(error.status, "server_error"), "message": error.message}
-        failed = encode_line(self._snapshot(run, "failed", stream.so_far()) | {"error": cause})
+        failed = self._snapshot(run, "failed", stream.so_far(), error=cause)
         self.broken = response_id(run), failed
         stream.emit("response.failed", {"response": Raw(failed)})
         return stream.drain()
 
     def _open(self, run: Run) -> StreamedOutput:
         self._stream = stream = StreamedOutput(run)
-        opening = {"response": Raw(encode_line(self._snapshot(run, "in_progress", [])))}
+        opening = {"response": Raw(self._snapshot(run, "in_progress", []))}
         stream.emit("response.created", opening)
         stream.emit("response.in_progress", opening)
         return stream
@@ -84,16 +85,15 @@ class ResponsesEncoder:
         cause = _INCOMPLETE.get(self._finish.reason) if self._finish else None
         status = self._status = "incomplete" if cause else "completed"
         output.close(status)
-        response = self._snapshot(run, status, output.items)
-        response["usage"] = _usage(self._usage or Usage())
+        ending: Json = {"usage": _usage(self._usage or Usage())}
         if cause:
-            response["incomplete_details"] = {"reason": cause}
+            ending["incomplete_details"] = {"reason": cause}
         else:
-            response["completed_at"] = int(time.time())
-        self._response = encode_line(response)
+            ending["completed_at"] = int(time.time())
+        self._response = self._snapshot(run, status, output.items, **ending)
 
-    def _snapshot(self, run: Run, status: str, items: list[Json]) -> Json:
-        return {
+    def _snapshot(self, run: Run, status: str, items: list[Json], **ending: object) -> bytes:
+        own = {
             "id": response_id(run),
             "object": "response",
             "created_at": int(run.started),
@@ -102,8 +102,9 @@ class ResponsesEncoder:
             "output": items,
             "error": None,
             "incomplete_details": None,
-            **self._settings,
+            **ending,
         }
+        return b"%b,%b" % (encode_line(own)[:-1], self._settings[1:])
 
 
 def _usage(usage: Usage) -> Json:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import Json, Message, Native, Text
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
-from agentpier.formats.codec import present, required, validate
+from agentpier.formats.codec import encode_line, present, required, too_large, validate
 from agentpier.formats.responses import FORMAT
 from agentpier.formats.responses import client_schema as schema
 from agentpier.formats.responses.client_answer import ResponsesEncoder
 from agentpier.formats.responses.input import add_items
 
 _FIELDS = frozenset(schema.ResponsesRequest.__struct_fields__)
+_MAX_ECHO_BYTES = 8 * 1024 * 1024
 _NOT_SERVED = {
     "background": "Leave it out, and stream the answer if it takes long.",
     "conversation": "Use `previous_response_id`, or send the history in `input`.",
@@ -42,7 +43,13 @@ def decode(
         # Other APIs show what reasoning they can without being asked.
         verbatim=Native(FORMAT, {"reasoning": {"summary": summary}}) if summary else None,
     )
-    return request, ResponsesEncoder(_echo(asked, body, tools))
+    settings = encode_line(_echo(asked, body, tools))
+    if len(settings) > _MAX_ECHO_BYTES:
+        raise too_large(
+            f"`instructions`, `tools`, `text` and `metadata`, which a response repeats, are over "
+            f"their limit of {_MAX_ECHO_BYTES >> 20} MB together. Send long text in `input`."
+        )
+    return request, ResponsesEncoder(settings)
 
 
 def _messages(asked: schema.ResponsesRequest, earlier: Sequence[Json]) -> list[Message]:

@@ -1,7 +1,5 @@
 """Stop sequences, applied on our side because the API has none."""
 
-import re
-
 from agentpier.core.errors import InvalidRequest
 
 _MAX_SEQUENCES = 64
@@ -19,7 +17,7 @@ class Stops:
                 param="stop",
             )
         self.reached = False
-        self._search = re.compile("|".join(map(re.escape, sequences))).search
+        self._sequences = sequences
         self._margin = longest - 1
         self._held = ""
 
@@ -34,7 +32,8 @@ class Stops:
     def _release(self, end: int) -> str:
         if self.reached:
             end, self._held = 0, ""
-        elif (found := self._search(self._held)) and found.start() < end:
-            end, self.reached = found.start(), True
+        for sequence in self._sequences:
+            if 0 <= (start := self._held.find(sequence)) < end:
+                end, self.reached = start, True
         text, self._held = self._held[:end], self._held[end:]
         return text
