@@ -156,6 +156,13 @@ async def test_a_failed_generation_is_not_a_stop(start, fake, reason, stream):
         await (await start(config(fake))).chat(fake.model, stream=stream)
 
 
+@either_way
+async def test_an_answer_that_only_speaks_of_a_failure_is_none(start, fake, stream):
+    fake.script(Reply('"finish_reason":"error"', calls=[Call("weather", {"stopReason": "error"})]))
+    answer = await (await start(config(fake))).chat(fake.model, stream=stream, tools=TOOLS)
+    assert answer.choices[0].finish_reason == "tool_calls"
+
+
 @only(FakeCohere)
 async def test_coheres_stream_as_bare_lines(start, fake):
     fake.sends_events = False

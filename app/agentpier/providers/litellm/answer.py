@@ -14,18 +14,21 @@ from agentpier.formats.codec import encode
 from agentpier.formats.decoder import ended_early
 from agentpier.formats.failures import upstream_error
 from agentpier.providers.litellm.bridge import BridgedCall
-from agentpier.providers.litellm.library import FAILED, litellm
+from agentpier.providers.litellm.library import litellm
+from agentpier.providers.litellm.mending import FAILED_REASONS
 
 _CLASS_NAME = re.compile(r"^(litellm\.\w+: )+")
 
 
-async def batches(answer: Any, *, stream: bool) -> AsyncGenerator[list[Part], None]:
+async def batches(
+    answer: Any, bridged: BridgedCall, *, stream: bool
+) -> AsyncGenerator[list[Part], None]:
     decoder = ChatDecoder()
     parts: list[Part] = []
     if stream:
         async with aclosing(answer):
             async for chunk in answer:
-                if batch := _read(chunk, decoder):
+                if batch := _read(chunk, decoder, bridged):
                     yield batch
         # Where the provider gave no reason, litellm may have supplied a `stop`.
         reason = answer.received_finish_reason or answer.intermittent_finish_reason
@@ -35,7 +38,7 @@ async def batches(answer: Any, *, stream: bool) -> AsyncGenerator[list[Part], No
         for index, reason in answer.received_finish_reasons.items():
             decoder.frame(encode({"choices": [{"index": index, "finish_reason": reason}]}), parts)
     else:
-        parts = _read(answer, decoder)
+        parts = _read(answer, decoder, bridged)
     decoder.close(parts)
     yield parts
 
@@ -69,10 +72,12 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _read(answer: Any, decoder: ChatDecoder) -> list[Part]:
+def _read(answer: Any, decoder: ChatDecoder, bridged: BridgedCall) -> list[Part]:
     fields = answer.model_dump(exclude_none=True, warnings=False)
-    if any(choice.get("finish_reason") == FAILED for choice in fields.get("choices", ())):
-        raise UpstreamError("Generation stopped with an error.", code="upstream_bad_response")
+    for choice in fields.get("choices", ()):
+        native = choice.get("provider_specific_fields", {}).get("native_finish_reason")
+        if choice.get("finish_reason") and (bridged.reasons.has_failed or native in FAILED_REASONS):
+            raise UpstreamError("Generation stopped with an error.", code="upstream_bad_response")
     usage = fields.pop("usage", {})
     usage.pop("cost", None)  # It may be litellm's estimate, which knows nothing of `prices:`.
     if usage.get("prompt_tokens") or usage.get("completion_tokens"):  # Zeros mean unknown.

@@ -15,6 +15,7 @@ from agentpier.core.errors import UpstreamError
 from agentpier.formats.gemini.failures import gemini_error
 from agentpier.providers.answer_size import SMALL_BYTES
 from agentpier.providers.http.response import Response
+from agentpier.providers.litellm.mending import FinishReasons, cohere_lines
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.transport import Transport
 
@@ -29,13 +30,17 @@ _NOT_RELAYED = frozenset(
 class BridgedCall:
     """The requests of one litellm call. Leaving the `with` block hangs up on all of them."""
 
-    def __init__(self, transport: Transport, endpoint: Endpoint, via: str | None) -> None:
+    def __init__(
+        self, transport: Transport, endpoint: Endpoint, via: str | None, *, is_cohere_stream: bool
+    ) -> None:
         self.failure: UpstreamError | None = None
         """What really went wrong, whatever litellm makes of it."""
         self.has_sent = False
         self.is_drained = False
         """Whether the last response has been read to its end."""
-        self.transport = transport
+        self.reasons = FinishReasons()
+        self._is_cohere_stream = is_cohere_stream
+        self._transport = transport
         self._endpoint = endpoint
         self._via = via
         self._responses: list[Response] = []
@@ -47,18 +52,18 @@ class BridgedCall:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         _current.reset(self._token)
         for response in self._responses:
-            self.transport.release(response)
+            self._transport.release(response)
         self.failure = None  # Its frames refer back to this object.
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         self.failure, self.has_sent, self.is_drained = None, True, False
-        target = self.transport.target_at(
+        target = self._transport.target_at(
             self._endpoint, request.method, str(request.url), _relayed(request.headers), self._via
         )
         body = None if request.method == "GET" else Raw(await request.aread())
         try:
             # This reads the usual envelopes of an error, and Vertex AI's details besides.
-            response = await self.transport.request(target, body, gemini_error)
+            response = await self._transport.request(target, body, gemini_error)
         except UpstreamError as error:
             self.failure = error
             raise
@@ -69,25 +74,30 @@ class BridgedCall:
             self.failure = UpstreamError(message, code="upstream_bad_response")
             raise self.failure
         headers = _relayed(httpx.Headers(response.headers))
-        return httpx.Response(response.status, headers=headers, stream=_Body(self, response))
+        pieces = self._read(response)
+        content = cohere_lines(pieces) if self._is_cohere_stream else pieces
+        return httpx.Response(response.status, headers=headers, stream=_Body(content))
+
+    async def _read(self, response: Response) -> AsyncIterator[bytes]:
+        size = 0
+        try:
+            while data := await response.read_some():
+                if (size := size + len(data)) > SMALL_BYTES:
+                    self._transport.sizes.record(response, size)
+                self.reasons.feed(data)
+                yield data
+        except UpstreamError as error:
+            self.failure = error
+            raise
+        self.is_drained = True
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, bridged: BridgedCall, response: Response) -> None:
-        self._bridged = bridged
-        self._response = response
+    def __init__(self, pieces: AsyncIterator[bytes]) -> None:
+        self._pieces = pieces
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        try:
-            while data := await self._response.read_some():
-                if (size := size + len(data)) > SMALL_BYTES:
-                    self._bridged.transport.sizes.record(self._response, size)
-                yield data
-        except UpstreamError as error:
-            self._bridged.failure = error
-            raise
-        self._bridged.is_drained = True
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._pieces
 
 
 class Bridge(httpx.AsyncBaseTransport):

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import json
 import logging
 import os
 from contextlib import suppress
@@ -33,17 +32,8 @@ _IMPORTED_LATE = (
     "openai.resources.embeddings",
 )
 
-FAILED = "finish_reason_unspecified"
-"""Marks a generation that failed. litellm's types allow this reason, and it has no use for it."""
-_FAILED_REASONS = (
-    "error", "ERROR", "TIMEOUT", "network_error", "malformed_model_output", "malformed_tool_use",
-    "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL",
-)  # fmt: skip
-
 litellm: Any = importlib.import_module("litellm")
 _http: Any = importlib.import_module("litellm.llms.custom_httpx.http_handler")
-_core: Any = importlib.import_module("litellm.litellm_core_utils.core_helpers")
-_cohere: Any = importlib.import_module("litellm.llms.cohere.common_utils")
 
 _usual_transport = _http.AsyncHTTPHandler.create_async_transport
 
@@ -52,23 +42,9 @@ def _bridged_transport(**settings: Any) -> Bridge:
     return Bridge(_usual_transport(**settings) or httpx.AsyncHTTPTransport())
 
 
-def _read_cohere_line(self: Any, chunk: str) -> Any:
-    """litellm 1.115 reads Cohere's stream only as bare JSON lines, never as server-sent events.
-
-    It also expects the last event in an envelope that Cohere does not send, and so would miss
-    the finish reason and the usage.
-    """
-    line = chunk.removeprefix("data:").strip()
-    event = json.loads(line) if line.startswith("{") else {}
-    if event.get("type") == "message-end":
-        event = {"event": "message-end", "data": event}
-    return self.chunk_parser(event)
-
-
+# The one patch. litellm's `client` argument is ignored by a dozen providers, Cohere's first API
+# and Replicate among them, and `aclient_session` reaches only those on OpenAI's SDK.
 _http.AsyncHTTPHandler.create_async_transport = staticmethod(_bridged_transport)
-_cohere.CohereV2ModelResponseIterator.convert_str_chunk_to_generic_chunk = _read_cohere_line
-# litellm would report each of these as `stop`.
-_core._FINISH_REASON_MAP.update(dict.fromkeys((FAILED, *_FAILED_REASONS), FAILED))
 
 litellm.suppress_debug_info = True
 litellm.disable_token_counter = True  # It would tokenize on the loop, and report a guess as fact.

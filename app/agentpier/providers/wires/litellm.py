@@ -52,11 +52,11 @@ class LitellmWire(Wire):
         self, body: Json, request: Request, model: ModelInfo, endpoint: Endpoint, dropped: set[str]
     ) -> AsyncGenerator[list[Part], None]:
         name, settings = self._name(), self._settings(model, endpoint)
-        with self._bridged(endpoint, request.hints.via, stream=request.stream):
+        with self._bridged(endpoint, request.hints.via, stream=request.stream) as bridged:
             dropped |= await asyncio.to_thread(fit, body, name, model.name, settings)
             # litellm edits what it is given, and schemas and options outlive this request.
             answer = await litellm.acompletion(**deepcopy(request.options | body | settings))
-            async with aclosing(batches(answer, stream=request.stream)) as read:
+            async with aclosing(batches(answer, bridged, stream=request.stream)) as read:
                 async for parts in read:
                     yield parts
 
@@ -93,12 +93,15 @@ class LitellmWire(Wire):
         return options | own | _FIXED | {"model": f"{self._name()}/{model.name}"}
 
     @contextmanager
-    def _bridged(self, endpoint: Endpoint, via: str | None, *, stream: bool) -> Iterator[None]:
-        with BridgedCall(self.transport, endpoint, via) as bridged:
+    def _bridged(
+        self, endpoint: Endpoint, via: str | None, *, stream: bool
+    ) -> Iterator[BridgedCall]:
+        is_cohere_stream = stream and self._name() in ("cohere", "cohere_chat")
+        with BridgedCall(self.transport, endpoint, via, is_cohere_stream=is_cohere_stream) as call:
             try:
-                yield
+                yield call
             except AgentpierError:
                 raise
             except Exception as error:
                 # litellm's own error is left out of the chain: it may quote a credential.
-                raise translate(error, bridged, stream=stream) from None
+                raise translate(error, call, stream=stream) from None
