@@ -22,9 +22,12 @@ class Misbehaving:
     fault = None
     open_faults = 0
 
+    async def answer_usually(self, request):
+        return await super().answer(request)
+
     async def answer(self, request):
         if self.fault is None:
-            return await super().answer(request)
+            return await self.answer_usually(request)
         body = await request.json()
         self.frames_so_far = list(self.frames(OPENING, body))[:7]
         self.open_faults += 1
@@ -138,3 +141,25 @@ async def test_noise_or_an_endless_line_is_a_502(start, fake, stream, monkeypatc
     endless = await suffer(gateway, fake, fake.endless_line, stream=stream)
     assert endless == (502, "upstream_bad_response")
     await assert_recovers(gateway, fake)
+
+
+async def test_idle_connections_that_died_unnoticed_cost_no_request(start, fake):
+    gateway = await start(config_for(fake.wire, fake))
+    usual, idle, all_here = fake.answer_usually, set(), asyncio.Barrier(8)
+
+    async def answer_together(request):
+        idle.add(request.transport)
+        await all_here.wait()
+        return await usual(request)
+
+    async def reset_if_idle(request):
+        if request.transport in idle:
+            await fake.reset(request)
+            raise asyncio.CancelledError
+        return await usual(request)
+
+    fake.default, fake.answer_usually = Reply("Hi"), answer_together
+    await asyncio.gather(*(CHAT.post(gateway, stream=False) for _ in range(8)))
+    fake.answer_usually = reset_if_idle
+    for stream in (True, False) * 4:
+        assert (await CHAT.post(gateway, stream=stream)).status_code == 200

@@ -1,11 +1,13 @@
 """Bounds the memory that providers' answers take, each alone and all together."""
 
+import asyncio
+
 from agentpier.core.errors import UpstreamError
 
 SMALL_BYTES = 1 << 20
 """An answer up to this size is not counted."""
 MOST_BYTES = 64 << 20
-MOST_BYTES_TOGETHER = 128 << 20
+"""For one answer. When all hold as much together, only the largest is read on until it ends."""
 
 
 class AnswerSizes:
@@ -13,19 +15,20 @@ class AnswerSizes:
 
     def __init__(self) -> None:
         self._sizes: dict[object, int] = {}
+        self._one_ended = asyncio.Event()
 
-    def record(self, answer: object, size: int) -> None:
-        self._sizes[answer] = size
+    async def grow(self, answer: object, size: int) -> None:
+        """Note what an answer holds now, and wait until there is room for more."""
         if size > MOST_BYTES:
-            raise _refusal(f"The answer is over {MOST_BYTES >> 20} MB.")
-        if sum(self._sizes.values()) > MOST_BYTES_TOGETHER:
-            raise _refusal(
-                f"The large answers under way are over {MOST_BYTES_TOGETHER >> 20} MB together."
+            raise UpstreamError(
+                f"The answer is over {MOST_BYTES >> 20} MB.", code="upstream_bad_response"
             )
+        size = self._sizes[answer] = max(size, self._sizes.get(answer, 0))
+        sizes = self._sizes.values()
+        while sum(sizes) > MOST_BYTES and size < max(sizes):
+            await self._one_ended.wait()
 
     def forget(self, answer: object) -> None:
-        self._sizes.pop(answer, None)
-
-
-def _refusal(message: str) -> UpstreamError:
-    return UpstreamError(message, code="upstream_bad_response")
+        if self._sizes.pop(answer, 0):
+            self._one_ended.set()
+            self._one_ended = asyncio.Event()

@@ -141,12 +141,15 @@ class Transport:
         data = response.take()
         if response.is_drained:
             return data
-        pieces, size = [data], len(data)
-        while not response.is_drained:
-            pieces.append(await response.read_some())
-            if (size := size + len(pieces[-1])) > SMALL_BYTES:
-                self.sizes.record(response, size)
-        return b"".join(pieces)
+        body = bytearray(data)
+        try:
+            while not response.is_drained:
+                if len(body) > SMALL_BYTES:
+                    await self.sizes.grow(response, len(body))
+                body += await response.read_some()
+            return bytes(body)
+        finally:
+            body.clear()  # An error keeps this frame for as long as anybody keeps the error.
 
 
 def _url(base_url: str, path: str) -> str:

@@ -163,6 +163,6 @@ async def test_a_stream_is_bounded_by_what_it_says_and_not_by_its_envelopes(serv
     monkeypatch.setattr("agentpier.providers.answer_size.MOST_BYTES", 2 << 20)
     server.reply = CHUNKED + word("a", id="x" * 5000) * 600 + chunk(END) + chunk(b"")
     await Reader(server).call()
-    server.reply = CHUNKED + word("a" * 5000) * 600
+    server.reply = CHUNKED + word("a" * 5000) * 700
     with pytest.raises(UpstreamError, match="over 2 MB"):
         await Reader(server).call()

@@ -9,6 +9,7 @@ import pytest
 
 from agentpier.core.errors import UpstreamError
 from agentpier.formats.failures import upstream_error
+from tests.support.gateway import eventually
 from tests.support.raw_server import CHUNKED, answer, chunk, reset
 
 GZIP = b"content-encoding: gzip"
@@ -116,16 +117,18 @@ async def test_a_compressed_answer_is_bounded_by_what_it_becomes(server, monkeyp
         await server.fetch()
 
 
-async def test_large_answers_share_one_limit_and_give_their_share_back(server, monkeypatch):
-    monkeypatch.setattr("agentpier.providers.answer_size.MOST_BYTES_TOGETHER", 3 << 20)
-    server.reply = answer(bytes(3 << 20))[:-1]
-    asking = [asyncio.create_task(server.fetch()) for _ in range(2)]
-    (refused,), (waiting,) = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
-    assert "together" in refused.exception().message
-    waiting.cancel()
-    await asyncio.wait([waiting])
+async def test_large_answers_that_do_not_fit_together_take_turns(server, monkeypatch):
+    monkeypatch.setattr("agentpier.providers.answer_size.MOST_BYTES", 4 << 20)
+    server.reply = answer(bytes(4 << 20))[:-1]
+    first = asyncio.create_task(server.fetch())
+    await eventually(lambda: server.heads)
+    await server.connections[0].drain()
+    await asyncio.sleep(0.05)
     server.reply = answer(bytes(3 << 20))
-    assert len(await server.fetch()) == 3 << 20
+    second = asyncio.create_task(server.fetch())
+    assert not (await asyncio.wait([first, second], timeout=0.1))[0]
+    server.connections[0].write(b"\0")
+    assert [len(await first), len(await second)] == [4 << 20, 3 << 20]
 
 
 async def test_a_refusal_keeps_its_status_when_its_words_never_end(server):

@@ -29,7 +29,9 @@ class StreamRelay:
         self._frames = decoder.framing()
         self._write = write
         self._sizes = sizes
-        self._size = 0
+        self._size = self._unframed = 0
+        """What the answer holds so far, and the bytes of a frame that has not ended."""
+        self._allowed = SMALL_BYTES
         self._writing: Awaitable[None] | None = None
         self._error: BaseException | None = None
 
@@ -38,20 +40,22 @@ class StreamRelay:
         listener = partial(copy_context().run, self._pass_on)
         try:
             while not (decoder.done or response.is_drained):
-                self._pass_on()
-                if not (self._writing or self._error or decoder.done or response.is_drained):
+                if not self._pass_on():
                     await response.wait(listener)
                 if writing := self._writing:
                     self._writing = None
                     await writing
-                    if response.is_ready:
-                        await response.wait()  # The write may not have given others a turn.
                 if self._error:
                     raise self._error
+                if (size := self._size + self._unframed) > self._allowed:
+                    await self._sizes.grow(response, size)
+                    self._allowed = size + SMALL_BYTES
+                if response.is_ready and not (decoder.done or response.is_drained):
+                    await asyncio.sleep(0)  # More is waiting, so nothing else would let others in.
         finally:
             if isinstance(self._writing, Coroutine):
                 self._writing.close()
-            self._writing = self._error = None  # The error's frames refer back to this object.
+            del self._writing, self._error, self._frames  # An error's frames keep this object.
         if not response.is_drained:
             # The connection can be used again only once its closing chunk has been read.
             with suppress(TimeoutError, UpstreamError):
@@ -64,20 +68,30 @@ class StreamRelay:
         parts: list[Part] = []
         try:
             data = response.take(_BURST_BYTES)
-            if response.is_drained:
-                data += b"\n\n"  # A last frame may lack its blank line.
+            # At the end, a last frame may lack its blank line.
+            frames = self._frames.feed(data + b"\n\n" if response.is_drained else data)
             try:
-                for frame in self._frames.feed(data):
+                for frame in frames:
                     decoder.frame(frame, parts)
-                if self._size <= SMALL_BYTES:
+                if not frames:
+                    self._unframed += len(data)
+                elif self._allowed == SMALL_BYTES:
                     self._size += len(data)
                 else:
-                    # Most of a long stream is envelope, which nobody keeps.
-                    self._size += len(encode(parts)) if parts else len(data)
-                    self._sizes.record(response, self._size)
+                    self._size += _weight(parts) if parts else sum(map(len, frames))
+                    self._unframed = 0
             finally:
                 if parts and (writing := self._write(parts)) is not WRITTEN:
                     self._writing = writing
-        except (Exception, asyncio.CancelledError) as error:
+        except Exception as error:
             self._error = error
-        return bool(self._writing or self._error or decoder.done or response.is_ready)
+        is_too_large = self._size + self._unframed > self._allowed
+        return bool(
+            self._writing or self._error or decoder.done or response.is_ready or is_too_large
+        )
+
+
+def _weight(parts: list[Part]) -> int:
+    """About what a run keeps of them. Most of a long stream is envelope, which nobody keeps."""
+    data = encode(parts)
+    return len(data) if data.isascii() else 3 * len(data)  # One emoji widens a whole string.

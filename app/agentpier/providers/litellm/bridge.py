@@ -83,7 +83,7 @@ class BridgedCall:
         try:
             while data := await response.read_some():
                 if (size := size + len(data)) > SMALL_BYTES:
-                    self._transport.sizes.record(response, size)
+                    await self._transport.sizes.grow(response, size)
                 self.reasons.feed(data)
                 yield data
         except UpstreamError as error:
