@@ -73,6 +73,35 @@ def test_the_verdict_is_that_of_the_library(value):
     assert (problem is None) == Draft202012Validator(SCHEMA).is_valid({"a": value})
 
 
+PROPERTIES = [
+    {"type": "integer"},
+    {"type": "number", "minimum": 1},
+    {"type": "string", "title": "A"},
+]
+
+
+@given(
+    st.dictionaries(st.sampled_from("ab"), st.sampled_from(PROPERTIES)),
+    st.sampled_from([{}, {"required": ["a"]}, {"additionalProperties": False}, {"not": {}}]),
+    st.dictionaries(st.sampled_from("ab"), st.sampled_from([0, 1, 0.5, True, "a"])),
+)
+def test_a_flat_call_is_judged_as_the_library_would(properties, more, arguments):
+    schema = {"type": "object", "properties": properties, **more}
+    problem = asyncio.run(Checker(schema).problem(arguments, "key", is_small=True))
+    assert (problem is None) == Draft202012Validator(schema).is_valid(arguments)
+
+
+async def test_arguments_nested_past_checking_are_refused():
+    nested = []
+    for _ in range(900):
+        nested = [nested]
+    for wrap in range(4):  # The stack then ends at different places within the library.
+        schema = {"items": {"$ref": "#"}}
+        for _ in range(wrap):
+            schema = {"allOf": [schema]}
+        assert await Checker(schema).problem(nested, "key", is_small=True)
+
+
 async def test_a_remote_reference_is_not_fetched(upstream):
     assert await Checker({"$ref": f"{upstream.base_url}/models"}).problem({}, "key") is None
     assert not upstream.requests

@@ -5,7 +5,7 @@ from weakref import WeakSet
 from agentpier.core.run import Run
 from agentpier.tools.threads import shared
 
-MAX_BYTES = 100_000_000
+MAX_BYTES = 64_000_000
 """For all the runs of one key that are under way."""
 USED_UP = "The runs of this key already hold too much from their tools. Ask for less at a time."
 

@@ -18,6 +18,9 @@ from agentpier.tools.files.patterns import compile_regex
 
 _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARS = 300
+_NOTES = {"title", "description", "default", "examples", "$schema"}
+"""Keywords that ask nothing of a value."""
+_SCALARS = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
 
 Errors = Iterator[ValidationError]
 Keyword = Callable[[Any, Any, Any, Json], Iterable[ValidationError] | None]
@@ -31,10 +34,14 @@ class Checker:
         draft = _bounded_draft(validator_for(schema, Draft202012Validator))
         # An empty registry, because the default one would fetch a remote `$ref`.
         self._validator = draft(_prepared(schema), registry=Registry())
+        self._plain_types = _plain_types(schema)
+        self._required = schema.get("required", [])
 
     async def problem(self, arguments: Json, key: str, *, is_small: bool = False) -> str | None:
         """What is wrong with some arguments that a key sent, or None."""
         try:
+            if self._is_plainly_right(arguments):
+                return None
             return await bounded(key, partial(self._check, arguments), is_small=is_small)
         except TimeoutError:
             return "checking them against the schema takes too long. Send less, or simpler text."
@@ -43,10 +50,32 @@ class Checker:
         except Exception:
             return None  # The schema itself is broken, so only the tool can judge.
 
+    def _is_plainly_right(self, arguments: Json) -> bool:
+        """Most calls are a few scalars, and the library would be half of what they cost."""
+        types = self._plain_types
+        return (
+            types is not None
+            and all(type(value) in types.get(name, ()) for name, value in arguments.items())
+            and all(name in arguments for name in self._required)
+        )
+
     def _check(self, arguments: Json, deadline: Deadline) -> str | None:
         _deadline.set(deadline)
         found = islice(self._validator.iter_errors(arguments), _PROBLEMS_SHOWN)
         return "; ".join(f"{e.json_path[:_PROBLEM_CHARS]}: {e.message}" for e in found) or None
+
+
+def _plain_types(schema: Json) -> dict[str, tuple[type, ...]] | None:
+    """The properties that only need a type, or None if more is asked of the object itself."""
+    properties = schema.get("properties", {})
+    is_plain = schema.keys() - _NOTES <= {"type", "properties", "required", "additionalProperties"}
+    if not (is_plain and schema.get("type") == "object" and isinstance(properties, dict)):
+        return None
+    return {
+        name: _SCALARS.get(str(inner["type"]), ())
+        for name, inner in properties.items()
+        if isinstance(inner, dict) and inner.keys() - _NOTES == {"type"}
+    }
 
 
 def _prepared(schema: Json) -> Any:

@@ -1,5 +1,6 @@
 """All the toolsets, prompts and gates of one runtime. Loading it blocks, so it runs in a thread."""
 
+import asyncio
 import difflib
 import glob
 import importlib
@@ -191,11 +192,16 @@ class ProfileTools:
         self._profile = profile
         names = named_toolsets(toolkit.names_for(runner), profile.tools)
         self._toolsets = {name: toolkit.toolsets[name] for name in names}
+        self._has_several_servers = sum(name in toolkit.mcp_servers for name in names) > 1
         # The listings are kept so that their ids are not used again. The last is the newest.
         self._made: dict[tuple[int, ...], tuple[ToolList, list[Sequence[Tool]]]] = {}
 
     async def tool_list(self, context: ToolContext | None = None) -> ToolList:
-        listings = [await toolset.list_tools(context) for toolset in self._toolsets.values()]
+        toolsets = self._toolsets.values()
+        if self._has_several_servers:  # Each may have to start first.
+            listings = await asyncio.gather(*(toolset.list_tools(context) for toolset in toolsets))
+        else:
+            listings = [await toolset.list_tools(context) for toolset in toolsets]
         key = tuple(map(id, listings))
         made = self._made.pop(key, None)
         self._made[key] = made or (self._make(listings), listings)
