@@ -23,9 +23,9 @@ class AnswerSizes:
             raise UpstreamError(
                 f"The answer is over {MOST_BYTES >> 20} MB.", code="upstream_bad_response"
             )
-        size = self._sizes[answer] = max(size, self._sizes.get(answer, 0))
-        sizes = self._sizes.values()
-        while sum(sizes) > MOST_BYTES and size < max(sizes):
+        sizes = self._sizes
+        sizes[answer] = max(size, sizes.get(answer, 0))
+        while sum(sizes.values()) > MOST_BYTES and answer is not max(sizes, key=sizes.__getitem__):
             await self._one_ended.wait()
 
     def forget(self, answer: object) -> None:
