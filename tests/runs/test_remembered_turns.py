@@ -13,7 +13,7 @@ from tests.api.test_dialects import Chat, Messages, References, Responses, gatew
 from tests.support.gateway import function, openai_env, running, user
 from tests.support.kitchen import TOOLS, answer_calls, config, results, start_kitchen
 from tests.support.targets import ONE_PER_WIRE, TARGETS, fakes  # noqa: F401
-from tests.support.upstream import Call, Reply
+from tests.support.upstream import Call, Failure, Reply
 from tests.support.valkey import valkey  # noqa: F401
 
 
@@ -227,7 +227,35 @@ async def test_turns_outlast_a_restart_but_not_their_time(tmp_path, upstream):
         assert await talk.recalled(history) == ["1"]
 
 
-async def test_another_replica_remembers(start, upstream, valkey):
+async def test_another_replica_remembers(valkey, start, upstream):
     env = {"AP_VALKEY_URL": valkey.url}
     a, b = [Talk(await start_kitchen(start, upstream, env=env), upstream) for _ in "ab"]
     assert await b.recalled(await a.answer(user("Go"), 1)) == ["1"]
+
+
+async def test_an_answer_without_tools_is_not_given_those_of_its_namesake(talk):
+    await talk.answer(user("Ann") + said("Hi") + user("Yes"), 1)
+    talk.upstream.script(Reply("Done."))
+    await talk.gateway.chat("helper", "Yes")
+    assert await talk.recalled(user("Yes") + said("Done.")) == []
+
+
+async def test_a_prompt_that_is_refused_is_sent_again_with_less(talk):
+    history = []
+    for number in range(4):
+        history = await talk.answer(history + user(f"Q{number}"), number)
+    too_long = Failure(400, "The prompt is too long.")
+    talk.upstream.default = lambda body: too_long if len(results(body)) > 1 else Reply("So.")
+    await talk.gateway.chat("helper", messages=history + user("And?"))
+    assert results(talk.upstream.last) == ["3"]
+    assert [m["content"] for m in talk.upstream.last["messages"]].count("Done.") == 4
+
+    talk.upstream.default = too_long
+    assert (await talk.gateway.post("helper", messages=history + user("And?"))).status_code == 400
+
+
+async def test_remembered_turns_leave_most_of_a_token_budget(start, upstream):
+    talk = Talk(await start_kitchen(start, upstream, token_budget=4000), upstream)
+    history = await talk.answer(user("Go"), 1)
+    history = await talk.answer(history + user("More"), Call("flood", {"size": 12_000}))
+    assert await talk.recalled(history) == ["1"]

@@ -3,13 +3,14 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+import anthropic
 import pytest
 
 from agentpier.core.errors import ResendRefused
 from agentpier.core.request import Hints
 from agentpier.runs.resends import ResendGuard, note_refusal
-from tests.support.gateway import eventually
-from tests.support.kitchen import results, start_kitchen, started
+from tests.support.gateway import eventually, openai_env, running, user
+from tests.support.kitchen import TOOLS, config, results, start_kitchen, started
 from tests.support.state import deployment, new_run, state  # noqa: F401
 from tests.support.upstream import Call, Failure, Reply
 from tests.support.valkey import valkey  # noqa: F401
@@ -27,7 +28,7 @@ async def statuses(gateway, *numbers):
 
 
 @pytest.fixture(params=["local", "replicas"])
-async def pair(request, start, upstream, valkey):
+async def pair(request, valkey, start, upstream):
     """Two replicas, or one gateway twice. The model calls one tool unless it is scripted."""
     upstream.default = lambda body: Reply("ok") if results(body) else ADD
     env = {"AP_VALKEY_URL": valkey.url} if request.param == "replicas" else {}
@@ -128,3 +129,43 @@ async def test_a_new_request_does_not_excuse_the_retry_of_a_client_that_just_lef
     assert await send(state.values, was_heard=False)
     await ResendGuard(state.values, new_run()).admit()
     assert not await send(state.values, is_resend=True)
+
+
+@pytest.mark.parametrize("sdk", ["openai", "anthropic"])
+async def test_the_retry_of_a_request_that_ran_nothing_is_served(pair, upstream, sdk):
+    a, _ = pair
+    options = {"model": "helper", "messages": user("Hi"), "max_tokens": 99}
+    async with anthropic.AsyncAnthropic(base_url=a.url, api_key="any") as claude:
+        chat = a.openai.with_options(max_retries=2).chat.completions
+        create = chat.create if sdk == "openai" else claude.messages.create
+        await create(**options)
+        upstream.script(Reply(wait=30))
+        await create(**options, timeout=0.5)
+    assert runs(pair) == 2
+
+
+async def test_a_retrys_retry_is_served_until_a_tool_has_run(pair, upstream):
+    a, b = pair
+    assert await statuses(a, 0) == [200]
+    upstream.script(Failure(400), Failure(400))
+    assert await statuses(b, 0, 1) + await statuses(a, 2, 3) == [400, 400, 200, 424]
+
+
+async def test_rounds_outlast_a_restart(tmp_path, upstream):
+    upstream.script(ADD, Reply("ok"), Failure(400), ADD, Reply("ok"))
+    for numbers, expected in (([0], [200]), ([1, 0], [424, 400]), ([1], [200]), ([2], [424])):
+        async with running(tmp_path, config(), openai_env(upstream), {"kit.py": TOOLS}) as gateway:
+            assert await statuses(gateway, *numbers) == expected
+
+
+async def test_the_retry_of_a_request_that_a_key_limit_refused_is_served(start, upstream):
+    keys = {"keys": {"one": {"key": "key-one", "max_concurrent": 1}}}
+    gateway = await start_kitchen(start, upstream, extra=keys)
+    chat = gateway.openai.with_options(api_key="key-one", max_retries=3).chat.completions
+    upstream.script(ADD, Reply("First"), Reply(wait=0.4), ADD, Reply("Second"))
+    await chat.create(model="helper", messages=user("Hi"))
+    other = asyncio.create_task(chat.create(model="gpt-4o", messages=user("Other")))
+    await eventually(lambda: len(upstream.requests) == 3)
+    response = await chat.with_raw_response.create(model="helper", messages=user("Hi"))
+    assert (response.retries_taken > 0, len(started(gateway))) == (True, 2)
+    await other

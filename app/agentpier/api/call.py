@@ -1,9 +1,11 @@
 """One HTTP request: its caller, its body within the limits, and its response."""
 
 import asyncio
+import hashlib
 import math
 import types
 from collections.abc import Awaitable, Callable, Generator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -24,6 +26,7 @@ from agentpier.runs.engine import Engine
 T = TypeVar("T")
 
 SCOPE_KEY = "agentpier.call"
+RETRY_COUNT = "x-stainless-retry-count"
 HAS_ARRIVED = "agentpier.has_arrived"
 """Only our own server puts this in a scope, once the request is whole."""
 Envelope = Callable[[AgentpierError], Json]
@@ -35,6 +38,8 @@ _WEIGHED_BYTES = 1024
 """A smaller body takes less memory, whatever it holds, than its connection does."""
 _PACED_BYTES = 16 * 1024
 _COPIES_WHILE_READ = 3
+_DIGESTED_BYTES = 256 * 1024
+_DIGEST_WAIT_SECONDS = 0.05
 
 
 class Call:
@@ -47,6 +52,7 @@ class Call:
     size = 0
     """Of the body, once it has been read, and of whatever it has brought in."""
     held = 0
+    _small_body: bytes | None = None
 
     def __init__(
         self, engine: Engine, workload: Workload, scope: Scope, receive: Receive, send: Send
@@ -69,7 +75,7 @@ class Call:
             conversation_id=get("x-agentpier-conversation-id", "")[:256] or None,
             via=via and header_text(via),
             server_tools=get("x-agentpier-tools", "").lower() != "off",
-            is_resend=get("x-stainless-retry-count", "0") != "0",
+            is_resend=get(RETRY_COUNT, "0") != "0",
             idempotency_key=get("idempotency-key") or None,
         )
 
@@ -77,16 +83,34 @@ class Call:
         """The body as an object. One that is too large or too slow is refused unread."""
         body = await (self._body() if HAS_ARRIVED in self.scope else self._body_in_time())
         self.size = len(body)
+        self._small_body = body if self.size <= _DIGESTED_BYTES else b""
         document = await self.translate(read_object, body)
         if self.size > _WEIGHED_BYTES:
             self.hold(memory_for(body, document))
         return document
+
+    def digest(self) -> bytes | None:
+        """Of a small body that has been read. A retry's is the same as its original's."""
+        return hashlib.sha256(self._small_body).digest() if self._small_body else None
+
+    async def read_if_at_hand(self) -> None:
+        """For the `digest` of a request that was refused unread."""
+        declared = self.headers.get("content-length", "")
+        if self._small_body is None and declared.isdecimal() and int(declared) <= _DIGESTED_BYTES:
+            with suppress(TimeoutError, AgentpierError):
+                async with asyncio.timeout(_DIGEST_WAIT_SECONDS):
+                    self._small_body = await self._body()
 
     async def translate(self, work: Callable[..., T], *args: object) -> T:
         """Do work that takes the longer the larger the body is, without holding up other keys."""
         if self.size <= _PACED_BYTES:
             return work(*args)
         return await self.workload.read(self.caller.name, self.size > LARGE_BYTES, work, *args)
+
+    def bring_in(self, size: int) -> None:
+        """Count what the body refers to as if it had been sent."""
+        self.size += size
+        self.hold(self.held + size * _COPIES_WHILE_READ)
 
     def hold(self, size: int) -> None:
         """Count this much memory for the request until its end, or refuse it."""

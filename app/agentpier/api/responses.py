@@ -69,7 +69,9 @@ async def delete_response(call: AnyCall, id: str) -> Response:
 
 
 def _stored(call: Call) -> StoredResponses:
-    return StoredResponses(call.engine.state.values, call.settings.response_ttl, call.caller)
+    values, settings = call.engine.state.values, call.settings
+    max_bytes = int(settings.max_body_mb * 2**20)
+    return StoredResponses(values, settings.response_ttl, call.caller, max_bytes, call.bring_in)
 
 
 model_routes = [ModelRoute("/v1/responses", create_response, ResponsesRequest)]

@@ -5,8 +5,10 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
-from agentpier.api.call import Call
-from agentpier.core.errors import RunAborted, as_error
+from msgspec.structs import replace
+
+from agentpier.api.call import RETRY_COUNT, Call
+from agentpier.core.errors import AgentpierError, RunAborted, as_error
 from agentpier.core.messages import Json
 from agentpier.core.parts import WRITTEN, Part
 from agentpier.core.request import Request
@@ -16,6 +18,7 @@ from agentpier.formats.dialect import Encoder
 from agentpier.formats.framing import PING
 from agentpier.runs.lifecycle import perform
 from agentpier.runs.operations import Chat
+from agentpier.runs.resends import note_refusal
 
 _WATCH_AFTER_SECONDS = 0.05
 """A run that ends sooner never pays for the task that watches its client."""
@@ -50,6 +53,8 @@ class Viewer:
     def begin(self, request: Request) -> None:
         """The body has been read, and this is what it asks for."""
         request.hints, self.run.request = self.run.request.hints, request
+        if request.hints.is_resend:
+            request.hints = replace(request.hints, body_digest=self._call.digest())
         request.has_large_body = self._call.size > LARGE_BYTES
         self._last_sent = time.monotonic()
         self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
@@ -78,6 +83,7 @@ class Viewer:
                 await before_end()
         except Exception as error:
             if not self._is_committed:
+                await self._note_refusal(error)
                 raise
             await self._send(self._encoder.error(run, as_error(error)), is_last=True)
         else:
@@ -85,6 +91,15 @@ class Viewer:
                 await self._send(self._encoder.end(run), is_last=True)
             else:
                 await call.respond(body)
+
+    async def _note_refusal(self, error: Exception) -> None:
+        """The retry of an original that never reached a model repeats nothing, so may run."""
+        call = self._call
+        is_retried = isinstance(error, AgentpierError) and error.status in (429, 503)
+        if is_retried and not self.run.iterations and call.headers.get(RETRY_COUNT) == "0":
+            await call.read_if_at_hand()
+            if digest := call.digest():
+                await note_refusal(call.engine.state.values, call.caller, digest)
 
     def _write(self, parts: list[Part]) -> Awaitable[None]:
         return self._send(self._encoder.frames(self.run, parts))

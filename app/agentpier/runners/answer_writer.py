@@ -110,7 +110,7 @@ class AnswerWriter:
             self._show_prose(part, parts)
         if self._holds_calls:
             parts += self._release(calls)
-        if context.remember and (self._handed_back or len(run.transcript) > 1):
+        if context.remember and (self._handed_back or self._holds_calls):
             await context.remember(self._handed_back)
         end = turn.first.finish or Finish(run.finish_reason or "stop")
         if end.reason == "tool_calls" and not calls:

@@ -1,5 +1,7 @@
 """What can be asked of a model. Each is the "do" step of `runs/lifecycle.py`."""
 
+import sys
+from asyncio import CancelledError
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -54,14 +56,19 @@ class Chat(Struct):
         ttl = job.runtime.setup.settings.continuation_ttl
         context = RunContext(run, plan.models, plan.limits, job.meter, self.write)
         context.remember = partial(continuations.store, values, run, ttl)
+        resends = None
         if tools and tools.listed:
             resends = ResendGuard(values, run)
             await resends.admit()
             context.executor = tools.executor(resends.before_tool)
-        if self.write and plan.profile.status_updates:
-            async with status_updates(run, self.write) as context.write:
-                return await plan.runner.run(request, context)
-        return await plan.runner.run(request, context)
+        try:
+            if self.write and plan.profile.status_updates:
+                async with status_updates(run, self.write) as context.write:
+                    return await plan.runner.run(request, context)
+            return await plan.runner.run(request, context)
+        finally:
+            if resends:
+                await resends.close(was_heard=not isinstance(sys.exception(), CancelledError))
 
 
 class CountTokens:
@@ -103,7 +110,7 @@ async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
         prompt = await tools.prepare(request)
     listed = tools.listed if tools else None
     messages = await continuations.restore(
-        engine.state.values, run, request.messages, has_server_tools=listed is not None
+        engine.state.values, run, request.messages, has_server_tools=listed is not None, plan=plan
     )
     request = plan.shape(request, messages, prompt)
     if listed or request.tool_choice:

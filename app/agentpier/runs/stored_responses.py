@@ -6,7 +6,7 @@ its turn is also stored apart as a *link*, which is kept for as long as a later 
 
 import logging
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -73,8 +73,15 @@ class StoredResponses:
     """One caller's responses. Nobody else's can be read or deleted, even with the admin key."""
 
     def __init__(
-        self, values: Values, ttl: float, caller: Caller, max_bytes: int = _MAX_BYTES
+        self,
+        values: Values,
+        ttl: float,
+        caller: Caller,
+        max_bytes: int = _MAX_BYTES,
+        on_load: Callable[[int], None] = lambda _: None,
     ) -> None:
+        """`on_load` is told the size of each part of a conversation, and may refuse it."""
+        self._on_load = on_load
         self._values = values
         self._ttl = ttl
         self._max_bytes = max_bytes
@@ -126,8 +133,8 @@ class StoredResponses:
             raise self._not_found(id)
         if record.turn.is_linked:
             try:
-                async for _ in self._walk(id, record):
-                    pass
+                async for _, _, size in self._walk(id, record):
+                    self._on_load(size)
             except InvalidRequest:
                 raise self._not_found(id) from None
         return record.response
@@ -196,6 +203,7 @@ class StoredResponses:
         turn.recalled_bytes += size
         if turn.recalled_bytes > self._max_bytes:
             raise _too_long(f"{self._max_bytes / 2**20:.3g} MB")
+        self._on_load(size)
 
     def _broken(self, what: str, id: str) -> InvalidRequest:
         return InvalidRequest(
