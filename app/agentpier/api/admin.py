@@ -65,14 +65,15 @@ async def set_model(call: AdminCall) -> Response:
         await engine.runtime.route(model)
     previous, engine.inputs.active_model = engine.inputs.active_model, model
     try:
-        return await _rebuilt(engine)
+        return await _rebuilt(engine, is_strict=False)
     except ConfigError:
         engine.inputs.active_model = previous
         raise
 
 
-async def _rebuilt(engine: Engine) -> Response:
+async def _rebuilt(engine: Engine, *, is_strict: bool = True) -> Response:
+    """A broken skill or tool file is an error to report, though the rest has been applied."""
     await engine.rebuild()
-    if engine.runtimes.status == "error":
+    if engine.runtimes.has_failed or (is_strict and engine.runtimes.status == "error"):
         raise ConfigError(engine.runtimes.error or "The rebuild failed.", status=422)
     return json_response(await report(engine))

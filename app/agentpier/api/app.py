@@ -8,7 +8,10 @@ from typing import NoReturn, Unpack
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from starlette.exceptions import HTTPException
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.types import ASGIApp
 
 from agentpier.api import (
     admin,
@@ -32,6 +35,17 @@ from agentpier.runtime.model_list import ModelListing
 MODEL_ROUTES = [*chat.model_routes, *responses.model_routes, *messages.model_routes]
 
 
+class _Gateway(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """`Access` answers every error and limits every body, so FastAPI's layers for those go."""
+        routes = AsyncExitStackMiddleware(self.router)
+        app: ASGIApp = ExceptionMiddleware(routes, self.exception_handlers)
+        app = Access(app, self.state.engine, MODEL_ROUTES)
+        for middleware, args, options in reversed(self.user_middleware):
+            app = middleware(app, *args, **options)
+        return app
+
+
 def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> FastAPI:
     """The gateway as an app, to serve or to mount. The options are `create_runner`'s."""
     own = engine or create_engine(**options)
@@ -44,7 +58,7 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         finally:
             await own.aclose()
 
-    app = FastAPI(
+    app = _Gateway(
         title="Agentpier",
         version=version("agentpier"),
         description="An OpenAI-compatible gateway that runs the tool loop on the server.",
@@ -58,7 +72,6 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
     for module in (probes, models, responses, events, history, approvals, admin):
         app.include_router(module.router)
     app.router.routes.extend(dashboard.routes)
-    app.add_middleware(Access, engine=own, model_routes=MODEL_ROUTES)
     app.openapi = cache(lambda: document(app, MODEL_ROUTES))  # type: ignore[method-assign]
     app.state.engine, app.state.listing = own, ModelListing()
     return app

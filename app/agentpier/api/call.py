@@ -83,7 +83,8 @@ class Call:
         """The body as an object. One that is too large or too slow is refused unread."""
         body = await (self._body() if HAS_ARRIVED in self.scope else self._body_in_time())
         self.size = len(body)
-        self._small_body = body if self.size <= _DIGESTED_BYTES else b""
+        is_wanted = RETRY_COUNT in self.headers and self.size <= _DIGESTED_BYTES
+        self._small_body = body if is_wanted else b""
         document = await self.translate(read_object, body)
         if self.size > _WEIGHED_BYTES:
             self.hold(memory_for(body, document))

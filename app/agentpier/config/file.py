@@ -124,7 +124,7 @@ def read_config(path: Path, environment: Environment) -> Config | None:
     """None for a file that holds nothing, or only comments."""
     if (document := parse_yaml(read_text(path), path)) is None:
         return None
-    data = _expand(document, environment, path, ())
+    data = expand(document, environment, path, ())
     try:
         return Config.model_validate(data, context={"base": path.parent})
     except ValidationError as error:
@@ -138,14 +138,14 @@ def describe(path: Path | str, problem: ErrorDetails) -> str:
     return f"{path}: {place}{problem['msg'].removeprefix('Value error, ')}"
 
 
-def _expand(value: Any, environment: Environment, path: Path, keys: tuple[str, ...]) -> Any:
+def expand(value: Any, environment: Environment, path: Path, keys: tuple[str, ...]) -> Any:
     """Variables are expanded after parsing, so that a value can never change the structure."""
     if len(keys) > 32:
         raise ConfigError(f"{path}: {'.'.join(keys[:4])} is nested too deeply.")
     if isinstance(value, dict):
-        return {k: _expand(v, environment, path, (*keys, str(k))) for k, v in value.items()}
+        return {k: expand(v, environment, path, (*keys, str(k))) for k, v in value.items()}
     if isinstance(value, list):
-        return [_expand(v, environment, path, (*keys, str(n))) for n, v in enumerate(value)]
+        return [expand(v, environment, path, (*keys, str(n))) for n, v in enumerate(value)]
 
     def substitute(match: re.Match[str]) -> str:
         is_escaped, name, default = match.groups()

@@ -4,13 +4,12 @@ from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
-from agentpier.core.errors import UpstreamError
 from agentpier.core.events import IterationEnd, IterationStart
 from agentpier.core.messages import Message
 from agentpier.core.request import Request, ToolChoice
-from agentpier.core.run import Run
 from agentpier.runners.answer_writer import AnswerWriter
 from agentpier.runners.failover import Failover
+from agentpier.runners.forgetting import Forgetting
 from agentpier.runners.guards import check_another_turn
 
 
@@ -20,7 +19,8 @@ class AgentRunner:
         run, executor = context.run, context.executor
         transcript = run.transcript
         writer = AnswerWriter(context, request)
-        model = Failover(context, writer)
+        failover = Failover(context, writer)
+        model = Forgetting(failover, writer, run.forget) if run.forget else failover
         if executor is not None:
             client_tools = {tool.name for tool in request.tools}
             request = replace(request, tools=[*request.tools, *executor.tools], memo={})
@@ -30,16 +30,8 @@ class AgentRunner:
             if not transcript or transcript[-1].role == "tool":
                 run.iterations += 1
                 run.emit(IterationStart(run.iterations), span)
-                while not transcript or transcript[-1].role == "tool":
-                    view = request
-                    if transcript:
-                        view = next_request(request, transcript, client_tools)
-                    try:
-                        transcript.append(await model.call(view, span))
-                    except UpstreamError as error:
-                        if writer.has_spoken:
-                            raise
-                        request = with_less_remembered(request, run, error)
+                view = next_request(request, transcript, client_tools) if transcript else request
+                transcript.append(await model.call(view, span))
 
             calls = transcript[-1].calls
             if executor is None:  # We are only a go-between, and every call is the client's.
@@ -64,13 +56,6 @@ def next_request(first: Request, transcript: list[Message], client_tools: set[st
     """The model's view of a run after its first turn. The run's own record is never changed."""
     choice = next_tool_choice(first.tool_choice, client_tools)
     return replace(first, messages=first.messages + transcript, tool_choice=choice)
-
-
-def with_less_remembered(request: Request, run: Run, error: UpstreamError) -> Request:
-    """What we put back may be why a prompt was refused. Providers have no common code for that."""
-    if error.status in (400, 413) and run.forget and (fewer := run.forget(request.messages)):
-        return replace(request, messages=fewer, memo={})
-    raise error
 
 
 def next_tool_choice(choice: ToolChoice | None, client_tools: set[str]) -> ToolChoice | None:

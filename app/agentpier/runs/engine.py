@@ -89,7 +89,7 @@ class Engine:
         if self.runtime.toolkit.contributed is self.contributions.version:
             return True
         await self.rebuild()
-        return self.runtimes.status != "error"
+        return not self.runtimes.has_failed
 
     async def _live(self) -> None:
         """One task owns all resources, so even the end of the event loop closes them properly."""

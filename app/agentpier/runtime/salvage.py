@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from agentpier.config.environment import Environment, parse_dotenv
-from agentpier.config.file import _expand
+from agentpier.config.file import expand
 from agentpier.config.schema import Config, KeyConfig, McpServerConfig, Profile, Section
 from agentpier.config.settings import PREFIX, Settings
 from agentpier.config.setup import Setup, Sources
@@ -145,7 +145,7 @@ class _Reader:
 
     def _read(self, kind: type[S], fields: dict[str, Any]) -> S | None:
         try:
-            data = _expand(fields, self._environment, self._path, ())
+            data = expand(fields, self._environment, self._path, ())
             return kind.model_validate(data, context={"base": self._path.parent})
         except (ConfigError, ValidationError):
             return None
