@@ -40,7 +40,7 @@ async def test_blocks_are_joined_in_order(tmp_path):
 )
 def test_a_bad_block_is_caught_when_it_loads(tmp_path, kind, name, message):
     put(tmp_path, {"p.py": FUNCTIONS})
-    assert load_prompt([PromptBlock(**{kind: tmp_path / name})], loaded := LastGood()) is None
+    load_prompt([PromptBlock(**{kind: tmp_path / name})], loaded := LastGood())
     assert message in loaded.problems[0]
 
 

@@ -32,11 +32,9 @@ class ServerTools:
     async def prepare(self, request: Request) -> str:
         """List the tools that go with `request`, and return the profile's system prompt."""
         plan = self.plan
-        self.runtime.toolkit.check_prompt(plan.route.profile)
         if plan.tools and request.hints.server_tools and request.tool_choice != "none":
-            self.listed = (await plan.tools.tool_list(await self._make_context())).beside(
-                request.tools
-            )
+            offered = await plan.tools.tool_list(await self._make_context())
+            self.listed = offered.beside(request.tools)
         prompt = ""
         if plan.prompt:
             prompt = await render_prompt(plan.prompt, self._context or await self._make_context())

@@ -21,12 +21,10 @@ logger = logging.getLogger(__name__)
 
 def load_prompt(
     blocks: Sequence[PromptBlock], last_good: LastGood, load: Load = load_module
-) -> list[PromptSource] | None:
-    """None if a block has never loaded. A run must not go on with a part of its prompt."""
+) -> list[PromptSource]:
     cost = "Profiles with this prompt cannot run."
     found = [last_good.load(block, partial(_load_block, block, load), cost) for block in blocks]
-    sources = [source for source in found if source is not None]
-    return sources if len(sources) == len(blocks) else None
+    return [_never_loaded if source is None else source for source in found]
 
 
 def prompt_files(blocks: Sequence[PromptBlock]) -> list[Path]:
@@ -40,6 +38,15 @@ async def render_prompt(sources: Sequence[PromptSource], context: ToolContext) -
         source if isinstance(source, str) else await _call(source, context) for source in sources
     ]
     return "\n\n".join(filter(None, map(str.strip, texts)))
+
+
+class _NeverLoaded(AgentpierError):
+    code = "prompt_failed"
+
+
+async def _never_loaded(context: ToolContext) -> str:
+    """Stands in for a broken block, since a run must not go on with a part of its prompt."""
+    raise _NeverLoaded("A system prompt's file did not load. The server's log has the details.")
 
 
 def _load_block(block: PromptBlock, load: Load) -> PromptSource:
@@ -68,6 +75,8 @@ async def _call(function: PromptFunction, context: ToolContext) -> str:
     name = getattr(function, "__name__", type(function).__name__)
     try:
         text = await call_for(context.caller.name, function, context)
+    except _NeverLoaded:
+        raise
     except Exception as error:
         # The message is for the operator: a client should not learn what the function reads.
         logger.exception("The prompt function `%s` failed in run %s", name, context.run_id)

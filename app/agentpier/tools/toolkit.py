@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agentpier.config.schema import Config, Profile
 from agentpier.config.setup import Setup
-from agentpier.core.errors import AgentpierError, ConfigError
+from agentpier.core.errors import ConfigError
 from agentpier.core.request import Caller, Tool
 from agentpier.tools.claude import CLAUDE_CODE, ClaudeToolset
 from agentpier.tools.clock import CLOCK
@@ -128,15 +128,7 @@ class Toolkit:
         return await self._workspaces.of(caller)
 
     def prompt(self, profile_name: str | None) -> list[PromptSource]:
-        return [*(self._prompts.get(profile_name or "") or ()), *self._added_prompts]
-
-    def check_prompt(self, profile_name: str | None) -> None:
-        if self._prompts.get(profile_name or "", ()) is None:
-            raise AgentpierError(
-                f"A file of the system prompt of `{profile_name}` did not load. The server's log "
-                "has the details.",
-                code="prompt_failed",
-            )
+        return [*self._prompts.get(profile_name or "", ()), *self._added_prompts]
 
     def skills_prompt(self, tool_list: ToolList) -> str:
         has_skills = any(
