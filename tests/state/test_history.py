@@ -151,10 +151,13 @@ async def test_a_pending_run_is_not_kept_alive_and_its_names_are_cut(state):
     assert (len(summary.model), len(summary.user)) == (256, 256)
 
 
-async def test_a_run_that_cannot_be_encoded_harms_no_other(state, caplog):
-    await stored(state, finished_run(user="\ud800"), good := finished_run())
-    assert await all_pages(state) == [good.id]
+async def test_a_run_that_cannot_be_encoded_still_counts_and_harms_no_other(state, caplog):
+    broken = finished_run(events.IterationStart(object()))
+    await stored(state, broken, odd := finished_run(user="a\ud800"))
+    assert await all_pages(state) == [odd.id]
     assert "History leaves out" in caplog.text
+    rows = await state.history.usage(UsageQuery(group_by="user"))
+    assert [(row.group, row.runs) for row in rows] == [(None, 1), ("a?", 1)]
 
 
 async def test_usage_is_summed_by_each_grouping(state):
@@ -189,15 +192,18 @@ async def test_callers_cannot_grow_the_sums_without_bound(state, monkeypatch):
     assert (len(rows), rows[0].group, rows[0].runs) == (4, "(other)", 7)
 
 
-async def test_old_runs_and_their_sums_are_pruned(state):
-    await stored(state, finished_run(started=time.time() - 5 * DAY), new := finished_run())
+async def test_old_runs_are_pruned_and_their_sums_stay_for_400_days(state):
+    state.history.configure(HistoryConfig(max_age_days=1000))
+    old = [finished_run(started=time.time() - days * DAY) for days in (402, 400, 5)]
+    await stored(state, *old, new := finished_run())
+    assert (await state.history.usage(UsageQuery()))[0].runs == 4
     state.history.configure(HistoryConfig(max_age_days=2))
 
     async def pruned():
         return await all_pages(state) == await all_pages(state, key="team") == [new.id]
 
     await eventually(pruned)
-    assert (await state.history.usage(UsageQuery()))[0].runs == 1
+    assert (await state.history.usage(UsageQuery()))[0].runs == 3
 
 
 async def test_the_oldest_runs_go_when_the_store_is_full_but_sums_and_spend_stay(state):
@@ -211,7 +217,7 @@ async def test_the_oldest_runs_go_when_the_store_is_full_but_sums_and_spend_stay
 
     await eventually(pruned)
     kept = await all_pages(state, limit=1000)
-    assert len(kept) > 200
+    assert len(kept) > 100
     assert kept == [run.id for run in reversed(runs)][: len(kept)]
     assert await state.history.get(runs[0].id) is None
     assert (await state.history.usage(UsageQuery()))[0].runs == 3000

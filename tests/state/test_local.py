@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import shutil
 import sqlite3
 import sys
 from contextlib import closing
@@ -24,6 +25,7 @@ from tests.support.state import *
 async def main():
     state = await Deployment(pathlib.Path(sys.argv[1])).open()
     for n in range(10**6):
+        state.ledger.spend("a", ["total"], 1)
         state.history.add(finished_run())
         if n % 20 == 0:
             await state.values.put_durably(f"claim-{n}", b"1", 600)
@@ -75,7 +77,8 @@ async def test_after_a_kill_the_file_opens_with_its_runs_and_every_claim(
     assert sql(file, "PRAGMA integrity_check") == [("ok",)]
     assert None not in await state.values.get([f"claim-{n}" for n in range(0, last + 1, 20)])
     (row,) = await state.history.usage(UsageQuery())
-    assert sql(file, "SELECT count(*) FROM runs") == [(row.runs,)]
+    assert 0 < sql(file, "SELECT count(*) FROM runs")[0][0] <= row.runs
+    assert (await state.ledger.standing("a", "total")).spent == row.runs
 
 
 async def test_a_file_from_a_newer_version_is_refused_untouched(deployment, file):
@@ -149,56 +152,88 @@ async def test_a_full_disk_loses_nothing_once_there_is_room_again(state):
     assert (await state.history.usage(UsageQuery()))[0].runs == 4000
 
 
-async def test_memory_is_bounded_while_nothing_can_be_written(
+async def test_while_nothing_can_be_written_a_flood_costs_only_its_own_key(
     deployment, file, monkeypatch, caplog
 ):
     monkeypatch.setattr(values, "MAX_PENDING_BYTES", 100_000)
     monkeypatch.setattr(history, "MAX_PENDING_BYTES", 100_000)
     file.parent.touch()
     state = await deployment.open()
+    await state.values.put_durably("quiet", b"1", 60, "quiet")
+    state.history.add(early := finished_run(key="quiet"))
     for n in range(200):
-        await state.values.put(f"{n}", b"x" * 10_000, 60)
+        await state.values.put(f"{n}", b"x" * 10_000, 60, "team")
         state.history.add(finished_run())
-    kept = await state.values.get([f"{n}" for n in range(200)])
-    assert [bool(value) for value in kept] == [False] * 191 + [True] * 9
+    state.history.add(late := finished_run(key="quiet"))
+    quiet, *kept = await state.values.get(["quiet", *[f"{n}" for n in range(200)]])
+    assert quiet and kept[-1] and not any(kept[:190])
     file.parent.unlink()
-    stored = (await state.history.usage(UsageQuery()))[0].runs
-    assert 20 < stored < 100
-    assert f"History lost {200 - stored} runs" in caplog.text
+    assert (await state.history.usage(UsageQuery()))[0].runs == 202
+    stored = [run.id for run in (await state.history.page(RunQuery(limit=200))).data]
+    assert len(stored) < 100 and {early.id, late.id} < set(stored)
+    assert f"History lost {202 - len(stored)} runs" in caplog.text
 
 
-async def test_values_cannot_crowd_out_history_or_claims_and_the_file_shrinks(state, file):
-    state.history.add(run := finished_run())
-    await state.values.claim("mark", b"1", 60)
+async def test_the_file_shrinks_when_its_limit_is_lowered(state, file):
     for n in range(100):
-        await state.values.put(f"{n}", b"x" * 100_000, 60)
-    await state.values.claim("last", b"1", 60)
+        await state.values.put_durably(f"{n}", b"x" * 100_000, 60)
     state.history.configure(HistoryConfig(max_size_mb=2))
-    await eventually(lambda: sql(file, "PRAGMA page_count")[0][0] * 4096 < 2.2 * 2**20)
-    assert [bool(each) for each in await state.values.get(["mark", "0", "99"])] == [
-        True,
-        False,
-        True,
-    ]
-    assert await state.history.get(run.id)
-
-
-async def test_stored_responses_make_room_before_older_values_do(state, file):
-    await state.values.put("continuation:old", b"1", 60)
-    for n in range(100):
-        await state.values.put(f"response:{n}", b"x" * 100_000, 60)
-    await state.values.claim("last", b"1", 60)
-    state.history.configure(HistoryConfig(max_size_mb=2))
-    await eventually(lambda: sql(file, "PRAGMA page_count")[0][0] * 4096 < 2.2 * 2**20)
-    kept = await state.values.get(["continuation:old", "response:0", "response:99"])
-    assert [bool(each) for each in kept] == [True, False, True]
+    await eventually(lambda: sum(path.stat().st_size for path in file.parent.iterdir()) < 2 << 20)
+    assert [bool(each) for each in await state.values.get(["0", "99"])] == [False, True]
 
 
 async def test_expired_and_deleted_values_leave_the_file(state, file):
     await state.values.claim("deleted", b"1", 60)
     await state.values.put("expired", b"22", 1e-9)
     await state.values.delete("deleted")
-    assert sql(file, "SELECT count(*), (SELECT bytes FROM entries_size) FROM entries") == [(0, 0)]
+    left = "SELECT count(*), (SELECT sum(bytes) FROM shares) FROM entries"
+    await eventually(lambda: sql(file, left) == [(0, 0)])
+
+
+def delete_file(file):
+    file.unlink()
+
+
+def delete_log(file):
+    file.with_name("state.db-wal").unlink()
+
+
+def delete_folder(file):
+    shutil.rmtree(file.parent)
+
+
+def restore_backup(file):
+    (file.parent.parent / "backup.db").replace(file)
+
+
+@pytest.mark.parametrize("mishap", [delete_file, delete_log, delete_folder, restore_backup])
+@pytest.mark.parametrize("is_idle", [False, True])
+async def test_a_file_that_leaves_its_place_takes_no_spend_with_it(
+    deployment, state, file, tmp_path, mishap, is_idle
+):
+    async def spend():
+        state.ledger.spend("a", ["total"], 5)
+        state.history.add(finished_run())
+        await state.history.usage(UsageQuery())
+
+    await spend()
+    sql(file, f"VACUUM INTO '{tmp_path / 'backup.db'}'")
+    await spend()
+    mishap(file)
+    if not is_idle:
+        await spend()
+    await state.aclose()
+    restarted, runs = await deployment.open(), 2 if is_idle else 3
+    assert (await restarted.ledger.standing("a", "total")).spent == 5 * runs
+    assert (await restarted.history.usage(UsageQuery()))[0].runs == runs
+    assert sql(file, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_an_idle_server_notices_a_deleted_file(state, file, caplog):
+    await state.history.writer.flush()
+    delete_folder(file)
+    await eventually(file.exists)
+    assert "was deleted or replaced" in caplog.text
 
 
 async def test_a_saturated_event_loop_does_not_starve_the_writer(state):

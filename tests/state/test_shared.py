@@ -8,7 +8,7 @@ import pytest
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError, StateUnavailable
 from agentpier.state.interface import Demand, Frame, RunQuery, Standing, UsageQuery
-from agentpier.state.shared import client, limits, relay
+from agentpier.state.shared import client, limits, space
 from agentpier.state.stores import open_state
 from tests.support.gateway import eventually
 from tests.support.state import Deployment, finished_run
@@ -81,7 +81,7 @@ async def test_positions_grow_through_a_restart_and_own_frames_never_stop(deploy
 
 
 async def test_a_replica_is_told_what_was_trimmed_before_it_looked(deployment, monkeypatch):
-    monkeypatch.setattr(relay, "STREAM_BYTES", 25_000)
+    monkeypatch.setattr(space, "MAX_EVENT_BYTES", 25_000)
     first = await deployment.open()
     here = heard_by(first)
     for n in range(5):
@@ -124,7 +124,7 @@ async def test_a_burst_past_the_bound_is_reported(state):
 
 
 async def test_the_stream_is_bounded_in_bytes(state, server, monkeypatch):
-    monkeypatch.setattr(relay, "STREAM_BYTES", 35_000)
+    monkeypatch.setattr(space, "MAX_EVENT_BYTES", 35_000)
     heard = heard_by(state)
     for n in range(8):
         state.relay.send(frame("x" * 10_000))

@@ -39,6 +39,9 @@ class BatchWriter:
             self._is_nudged = True
             self._schedule(RETRY_SECONDS if self.problem else self._delay)
 
+    def hurry(self) -> None:
+        self._due.set()
+
     async def flush(self) -> None:
         """Wait for a write that starts after this call. If it fails, `problem` says so."""
         if not self._is_closed:

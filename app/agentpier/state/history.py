@@ -1,40 +1,63 @@
-"""History: running runs, finished ones that await their write, and the archive behind them."""
+"""History: running runs, finished ones that await their write, and the archive behind them.
 
+A run that has been charged is stored while it is still under way, as `run_interrupted`. That is
+what it will have been if its process dies. Until then the process that holds it knows better.
+"""
+
+import asyncio
 import heapq
 import logging
 import time
-from bisect import bisect
-from collections.abc import Callable, Iterable
-from itertools import accumulate, islice
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
-from msgspec import convert, to_builtins
+from msgspec import Struct, convert, structs, to_builtins
 
 from agentpier.config.schema import HistoryConfig
 from agentpier.core.messages import Json
-from agentpier.core.run import Run, RunSummary
-from agentpier.state import records, usage
+from agentpier.core.parts import Usage
+from agentpier.core.run import Run, RunSummary, milliseconds
+from agentpier.state import details, records, shares, usage
 from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.interface import RunPage, RunQuery, UsageQuery, UsageRow
 from agentpier.state.peers import Peers
-from agentpier.state.records import Record
+from agentpier.state.records import INTERRUPTED, Record
+from agentpier.state.slow_jobs import SlowJobs
 
 log = logging.getLogger(__name__)
 
 MAX_PENDING_RUNS = 20_000
 MAX_PENDING_BYTES = 32 << 20
+MAX_SEARCHED_BYTES = 64 << 20
+"""Of content that waits to be searched for quotations. Short prompts may go a quarter beyond."""
+_SHORT_BYTES = 256 << 10
+_EVENT_BYTES = 500
 _BATCH_RUNS = 1024
 _BATCH_BYTES = 2 << 20
-_PRUNE_ROUNDS = 20
-_WRITE_DELAY = 0.2
+_WRITE_DELAY = 0.1
+_WATCH_SECONDS = 0.25
+_WATCH_SECONDS_AFTER_SPEND = 0.01
+
+
+class Batch(Struct):
+    records: list[Record]
+    cells: dict[usage.Cell, usage.Sums]
+    serial: int
 
 
 class Archive(Protocol):
-    async def store(self, batch: list[Record], cells: dict[usage.Cell, usage.Sums]) -> None:
+    def limit(self, max_bytes: int) -> None:
+        """Say what the whole store may take."""
+
+    @property
+    def room(self) -> int:
+        """That, or less if the store has a limit of its own."""
+
+    async def store(self, batch: Batch) -> None:
         """Store all of it or none. A batch that fails is offered again, unchanged."""
 
-    async def prune(self, before: float, max_bytes: int) -> bool:
-        """Do a short stretch of pruning, and say whether more is due."""
+    async def prune(self, before: float, first_day: int) -> bool:
+        """Do a short stretch of pruning old runs, old sums and any excess. Is more due?"""
 
     async def page(self, query: RunQuery, count: int) -> list[RunSummary]:
         """The latest `count` runs that match, in any order."""
@@ -49,55 +72,81 @@ class BufferedHistory:
     def __init__(self, archive: Archive, peers: Peers, config: HistoryConfig) -> None:
         self._archive = archive
         self._peers = peers
-        self._config = config
         self._running: Callable[[], Iterable[Run]] = tuple
         self._pending: dict[str, Record] = {}
         self._pending_bytes = 0
+        self._searches = SlowJobs()
+        self._saved: dict[str, tuple[int, Usage]] = {}
+        """How many events each running run had, and what usage, when it was last stored."""
         self._models: set[str] = set()
         self._dropped = 0
-        self._batch: tuple[list[Record], dict[usage.Cell, usage.Sums]] | None = None
+        self._batch: Batch | None = None
+        self._serial = 0
         self._tally = usage.Tally()
+        self._loop = asyncio.get_running_loop()
+        self._watch = self._loop.call_later(_WATCH_SECONDS, self._look_at_running)
+        self._has_spent = False
         self.writer = BatchWriter("History", self._write, _WRITE_DELAY)
-        self.writer.nudge()
-        peers.answerers.update(page=self._answer_page, run=self._answer_run, flush=self._flush)
+        self.configure(config)
+        peers.answerers.update(
+            page=self._answer_page, run=self._answer_run, held=self._answer_held, flush=self._flush
+        )
 
     def configure(self, config: HistoryConfig) -> None:
         self._config = config
+        self._archive.limit(int(min(config.max_size_mb * 2**20, 2**53)))
         self.writer.nudge()
 
     def listen(self, running: Callable[[], Iterable[Run]]) -> None:
         self._running = running
 
+    def on_spend(self) -> None:
+        """The run that has spent must be stored as soon as its spend is."""
+        if not self._has_spent:
+            self._has_spent = True
+            self._watch.cancel()
+            self._watch = self._loop.call_later(_WATCH_SECONDS_AFTER_SPEND, self._look_at_running)
+        self.writer.nudge()
+
     def add(self, run: Run) -> None:
-        if len(self._pending) >= MAX_PENDING_RUNS or self._pending_bytes >= MAX_PENDING_BYTES:
-            self._dropped += 1
-            return
+        replaces = self._saved.pop(run.id, None) is not None
         try:
-            record = records.record(run, self._config.content, self._models)
+            summary = _printable(run.summary())
+            self._tally.count(run, summary)
+            record = self._finished(run, summary)
         except Exception as error:
             log.warning("History leaves out %s: %s.", run.id, type(error).__name__)
             return
+        record.replaces = replaces
         self._pending[run.id] = record
-        self._pending_bytes += record.size
+        self._pending_bytes += len(record.head) + len(record.detail)
+        if len(self._pending) > MAX_PENDING_RUNS or self._pending_bytes > MAX_PENDING_BYTES:
+            self._shed()
         self.writer.nudge()
 
     async def page(self, query: RunQuery) -> RunPage:
         # Read in the order that a run moves, so that none is missed and its latest state wins.
         others = await self._peers.ask("page", to_builtins(query))
-        found = [run for each in convert(others, list[list[RunSummary]]) for run in each]
-        found += self._own_page(query)
-        found += await self._archive.page(query, query.limit + 1)
-        runs = _latest({run.id: run for run in found}.values(), query)
-        more = len(runs) > query.limit
-        return RunPage(runs[: query.limit], _position(runs[-2]) if more else None)
+        live = [run for each in convert(others, list[list[RunSummary]]) for run in each]
+        found = {run.id: run for run in live + self._own_page(query)}
+        doubtful: set[str] = set()
+        for run in await self._archive.page(query, query.limit + 1):
+            if run.error_code != INTERRUPTED:
+                found[run.id] = run
+            elif found.setdefault(run.id, run) is run and query.outcome:
+                doubtful.add(run.id)
+        runs = _latest(found.values(), query)
+        cursor = _position(runs[-2]) if len(runs) > query.limit else None
+        held = await self._held_anywhere(doubtful) if doubtful else ()
+        return RunPage([run for run in runs[: query.limit] if run.id not in held], cursor)
 
     async def get(self, run_id: str, scope: str | None = None) -> Json | None:
-        found = self._own_run(run_id) or await self._archive.get(run_id)
-        if found is None:
+        own = await self._answer_run({"id": run_id})
+        run = _expanded(own or await self._archive.get(run_id))
+        if not own and (run is None or run.get("error_code") == INTERRUPTED):
             others = await self._peers.ask("run", {"id": run_id})
             held = filter(None, convert(others, list[tuple[str, str] | None]))
-            found = next(held, None) or await self._archive.get(run_id)
-        run = records.expand(*found) if found else None
+            run = _expanded(next(held, None) or await self._archive.get(run_id))
         return run if run and scope in (None, run["key"]) else None
 
     async def usage(self, query: UsageQuery) -> list[UsageRow]:
@@ -105,62 +154,172 @@ class BufferedHistory:
         await self._flush({})
         groups = dict(await self._archive.usage(query))
         if self.writer.problem:
-            waiting = usage.Tally().cells(record.summary for record in self._pending.values())
-            usage.add_cells(groups, waiting, query)
+            usage.add_cells(groups, self._batch.cells if self._batch else {}, query)
+            usage.add_cells(groups, self._tally.cells(), query)
         return usage.rows(query.group_by, groups.items())
 
+    async def aclose(self) -> None:
+        self._watch.cancel()
+        await self._searches.aclose()
+        await self.writer.aclose()
+
+    def _finished(self, run: Run, summary: RunSummary) -> Record:
+        """Its detail comes later if the content must first be searched for quotations."""
+        detail = self._detail(run)
+        if isinstance(detail, bytes):
+            return records.record(run, summary, detail, self._models)
+        size = detail.note_content(run) if detail.reasons else None
+        if size is not None:
+            size += len(run.events) * _EVENT_BYTES
+            room = MAX_SEARCHED_BYTES * (1.25 if size < _SHORT_BYTES else 1)
+            if self._searches.bytes + size <= room:
+                record = records.record(run, summary, details.NOTHING, self._models)
+                self._searches.add(run.id, self._complete(record, detail), size)
+                return record
+        return records.record(run, summary, detail.finish_now(), self._models)
+
+    def _unfinished(self, run: Run, summary: RunSummary, *, is_brief: bool) -> Record:
+        detail = self._detail(run, is_brief=is_brief)
+        finished = detail if isinstance(detail, bytes) else detail.finish_now()
+        return records.record(run, summary, finished, self._models)
+
+    def _detail(self, run: Run, *, is_brief: bool = False) -> bytes | details.Draft:
+        content, limit = self._config.content, min(details.MAX_BYTES, self._archive.room // 4)
+        if not is_brief and (whole := details.as_is(run, content)) and len(whole) <= limit:
+            return whole
+        return details.Draft(run, limit, is_truncated=content, is_brief=is_brief)
+
+    def _complete(self, record: Record, draft: details.Draft) -> Iterator[None]:
+        detail = records.compact(record.summary, (yield from draft.finish()))
+        self._pending_bytes += len(detail) - len(record.detail)
+        record.detail = detail
+        self.writer.nudge()
+
+    def _shed(self) -> None:
+        """Their sums have been counted. A run that was stored unfinished must not stay so."""
+        queue = {id: (r.share, r.size) for id, r in self._pending.items() if not r.replaces}
+        for id in shares.surplus(queue):
+            self._pending_bytes -= self._pending.pop(id).size
+            self._searches.discard(id)
+            self._dropped += 1
+
+    def _unsaved(self) -> list[Run]:
+        return [
+            run
+            for run in self._running()
+            if run.usage is not None
+            and run.outcome == "running"
+            and self._saved.get(run.id) != (len(run.events), run.usage)
+        ]
+
+    def _look_at_running(self) -> None:
+        self._has_spent = False
+        self._watch = self._loop.call_later(_WATCH_SECONDS, self._look_at_running)
+        # A short run with no turn behind it is about to end, and needs no write of its own.
+        if not self.writer.problem and any(r.transcript or r.elapsed > 1 for r in self._unsaved()):
+            self.writer.hurry()
+
+    def _interrupted(self) -> Iterator[Record]:
+        for run in self._unsaved():
+            assert run.usage
+            summary = _printable(run.summary())
+            self._tally.count(run, summary)
+            self._saved[run.id] = (len(run.events), run.usage)
+            end = {"error_code": INTERRUPTED, "duration_ms": milliseconds(run.elapsed)}
+            summary = structs.replace(summary, outcome="cancelled", **end)
+            try:
+                record = self._unfinished(run, summary, is_brief=True)
+            except (ValueError, TypeError):
+                record = records.record(run, summary, details.NOTHING, self._models)
+            record.replaces = True
+            yield record
+
     def _own_page(self, query: RunQuery) -> list[RunSummary]:
-        runs = [run.summary() for run in self._running()]
+        runs = [_printable(run.summary()) for run in self._running()]
         runs += [record.summary for record in self._pending.values()]
         return _latest([run for run in runs if records.matches(query, run)], query)
 
-    def _own_run(self, run_id: str) -> tuple[str, str] | None:
-        running = (run for run in self._running() if run.id == run_id)
-        record = self._pending.get(run_id)
-        if record is None and (run := next(running, None)):
-            record = records.record(run, self._config.content, self._models)
-        return (record.head, record.detail) if record else None
+    async def _held_anywhere(self, ids: set[str]) -> set[str]:
+        question = {"ids": list(ids)}
+        others = convert(await self._peers.ask("held", question), list[list[str]])
+        return set(await self._answer_held(question)).union(*others)
+
+    async def _answer_held(self, question: Json) -> list[str]:
+        running = {run.id for run in self._running()}
+        return [id for id in question["ids"] if id in running or id in self._pending]
 
     async def _answer_page(self, question: Json) -> list[RunSummary]:
         return self._own_page(convert(question, RunQuery))
 
     async def _answer_run(self, question: Json) -> tuple[str, str] | None:
-        return self._own_run(question["id"])
+        await self._searches.wait_for(id := question["id"])
+        record = self._pending.get(id)
+        if record is None and (run := next((r for r in self._running() if r.id == id), None)):
+            record = self._unfinished(run, _printable(run.summary()), is_brief=False)
+        return (record.head.decode(), record.detail.decode()) if record else None
 
     async def _flush(self, question: Json) -> None:
-        if self._pending:
+        if self._pending or self._tally or self._batch or self._unsaved():
             await self.writer.flush()
 
     async def _write(self) -> None:
-        before = time.time() - self._config.max_age_days * usage.DAY
-        max_bytes = int(self._config.max_size_mb * 2**20)
         try:
             await self._store_pending()
         finally:  # Pruning is what frees a store that is too full to write.
-            await self._prune(max(before, 0), min(max_bytes, 2**53))
+            await self._prune()
         if self._dropped:
             log.warning("History lost %d runs: the store could not take them.", self._dropped)
             self._dropped = 0
 
-    async def _prune(self, before: float, max_bytes: int) -> None:
-        for _ in range(_PRUNE_ROUNDS):
-            if not await self._archive.prune(before, max_bytes):
-                return
-        self.writer.nudge()
+    async def _prune(self) -> None:
+        now, days = time.time(), self._config.max_age_days
+        first_day = max(now / usage.DAY - max(days, usage.KEPT_DAYS), 0)
+        if await self._archive.prune(max(now - days * usage.DAY, 0), int(first_day)):
+            self.writer.hurry()
 
     async def _store_pending(self) -> None:
-        due = len(self._pending)
-        while due > 0:
-            if self._batch is None:
-                oldest = list(islice(self._pending.values(), _BATCH_RUNS))
-                sizes = list(accumulate(record.size for record in oldest))
-                batch = oldest[: bisect(sizes, _BATCH_BYTES) + 1]
-                self._batch = (batch, self._tally.cells([record.summary for record in batch]))
-            await self._archive.store(*self._batch)
-            batch, self._batch = self._batch[0], None
-            for record in batch:
-                self._pending_bytes -= self._pending.pop(record.summary.id).size
-            due -= len(batch)
+        if self._batch:
+            await self._store(self._batch)
+        due = list(self._interrupted())
+        due += [record for id, record in self._pending.items() if id not in self._searches]
+        for index, some in enumerate(_batches(due, min(_BATCH_BYTES, self._archive.room // 32))):
+            if index:
+                await self._prune()
+            self._serial += 1
+            await self._store(Batch(some, self._tally.take(), self._serial))
+
+    async def _store(self, batch: Batch) -> None:
+        self._batch = batch
+        await self._archive.store(batch)
+        self._batch = None
+        for record in batch.records:
+            if self._pending.get(id := record.summary.id) is record:
+                del self._pending[id]
+                self._pending_bytes -= len(record.head) + len(record.detail)
+
+
+def _batches(due: list[Record], max_bytes: int) -> Iterator[list[Record]]:
+    """There is always one, for the sums."""
+    start = size = 0
+    for index, record in enumerate(due):
+        if size > max_bytes or index - start == _BATCH_RUNS:
+            yield due[start:index]
+            start, size = index, 0
+        size += len(record.head) + len(record.detail)
+    yield due[start:]
+
+
+def _printable(run: RunSummary) -> RunSummary:
+    """A caller of the library can give a name with half a character, which no store would take."""
+    if f"{run.model}{run.user}{run.conversation_id}".isascii():
+        return run
+    names = {k: getattr(run, k) for k in ("model", "served_model", "user", "conversation_id")}
+    mended = {k: v.encode(errors="replace").decode() for k, v in names.items() if v}
+    return structs.replace(run, **mended)
+
+
+def _expanded(found: tuple[str, str] | None) -> Json | None:
+    return records.expand(*found) if found else None
 
 
 def _position(run: RunSummary) -> str:

@@ -13,7 +13,8 @@ from agentpier.core.run import Outcome, Run, RunSummary
 class Values(Protocol):
     """Bytes that expire: continuations, stored responses, marks against resends, tickets.
 
-    `owner` is the name of the key that a value is stored for.
+    `owner` is the name of the key that a value is stored for. A full store drops the values of
+    the key that holds most (see `shares`), and refuses one that would take most of it.
     """
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
@@ -21,10 +22,10 @@ class Values(Protocol):
     async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None: ...
 
     async def put_durably(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
-        """Put, so that neither a crash nor a full store loses it."""
+        """Put, so that no crash loses it, and a full store drops it last."""
 
     async def claim(self, key: str, value: bytes, ttl: float, owner: str = "") -> bool:
-        """Secure, unless the key is taken. Of several claims at once, exactly one succeeds."""
+        """Put durably, unless the key is taken. Of several claims at once, one succeeds."""
 
     async def delete(self, key: str) -> bool: ...
 
@@ -170,16 +171,19 @@ class UsageRow(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
-    """Of the runs whose price is known; None if there are none."""
+    """Of the calls whose price is known; None if there are none."""
     unpriced_runs: int = 0
-    """Runs that used tokens at an unknown price."""
+    """Runs in which some call had no known price."""
 
 
 class History(Protocol):
     def configure(self, config: HistoryConfig) -> None: ...
 
     def listen(self, running: Callable[[], Iterable[Run]]) -> None:
-        """`running()` gives this process's unfinished runs, which any replica can then read."""
+        """`running()` gives this process's unfinished runs, which any replica can then read.
+
+        One that has been charged is also stored as it stands, so that a crash does not lose it.
+        """
 
     def add(self, run: Run) -> None:
         """Keep a finished run. It never blocks or raises, and keeps no reference to the run."""

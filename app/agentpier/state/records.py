@@ -1,39 +1,24 @@
 """A run as either store keeps it."""
 
 import zlib
-from typing import Any
 
-from msgspec import UNSET, Struct, json, structs
+from msgspec import Struct, json
 
-from agentpier.core import events
 from agentpier.core.messages import Json
 from agentpier.core.run import Run, RunSummary
 from agentpier.formats.codec import encode
 from agentpier.state.interface import RunQuery
+from agentpier.state.shares import Share
 
-MAX_DETAIL_BYTES = 4 << 20
-WITHHELD = "[not stored]"
 END = ":"
 """Sorts after every position."""
+INTERRUPTED = "run_interrupted"
+REFUSED = "refused"
+"""In a facet, the outcome of an error that came before any model was called."""
 
-_CONTENT: dict[type[events.Event], dict[str, Any]] = {
-    events.ToolIntent: {"arguments": UNSET},
-    events.ToolStart: {"arguments": UNSET},
-    events.InputRequest: {"arguments": UNSET},
-    events.ToolProgress: {"message": UNSET},
-    events.HarnessNative: {"payload": UNSET},
-    # Errors and refusals often quote the arguments or the prompt that caused them.
-    events.ToolEnd: {"result": UNSET, "error": WITHHELD},
-    events.ToolRejected: {"reason": WITHHELD},
-    events.GateDecision: {"reason": WITHHELD},
-    events.RunError: {"message": WITHHELD},
-}
-"""The fields that can hold content, and what stands in for each."""
-
-_EVENTS_KEPT_AT_EACH_END = 500
 _OWN_FACETS = 200
 _UNSERVED_BUCKETS = 256
-_STAMP_MARK = "\x01"  # JSON never holds a raw control character.
+_STAMP_MARK = b"\x01"  # JSON never holds a raw control character.
 
 Facet = tuple[str, str, str, str]
 """Key, source, outcome and model. Runs are indexed by this one combination, so that any mix of
@@ -44,31 +29,49 @@ class Record(Struct, gc=False):
     summary: RunSummary
     position: str
     facet: Facet
-    head: str
+    head: bytes
     """The summary as JSON."""
-    detail: str
+    detail: bytes
     """The events and any content as JSON, less the ids that every event repeats."""
-    size: int
+    replaces: bool = False
+    """The run has been stored before, unfinished."""
+
+    @property
+    def share(self) -> Share:
+        return self.facet[0], "refusal" if self.facet[2] == REFUSED else "run"
+
+    @property
+    def size(self) -> int:
+        return len(self.head) + len(self.detail)
 
 
-def record(run: Run, content: bool, names: set[str]) -> Record:
+def record(run: Run, summary: RunSummary, detail: bytes, names: set[str]) -> Record:
     """`names` collects the model names that have facets of their own even when not served."""
-    summary = run.summary()
     model = summary.model
     if len(names) < _OWN_FACETS:
         names.add(model)
     elif not run.was_served and model not in names:
         model = unserved(model)
+    is_refused = summary.outcome == "error" and run.provider is None and run.usage is None
+    facet = (summary.key, summary.runner_source, REFUSED if is_refused else summary.outcome, model)
+    place = position(summary.started, summary.id)
+    return Record(summary, place, facet, encode(summary), compact(summary, detail))
+
+
+def compact(summary: RunSummary, detail: bytes) -> bytes:
     # Twice as fast as `replace`, which searches once to count and once to copy.
-    detail = _STAMP_MARK.join(_detail(run, content).decode().split(_stamp(run.id, run.trace_id)))
-    facet = (summary.key, summary.runner_source, summary.outcome, model)
-    head, place = encode(summary).decode(), position(run.started, run.id)
-    return Record(summary, place, facet, head, detail, len(head) + len(detail))
+    return _STAMP_MARK.join(detail.split(_stamp(summary.id, summary.trace_id).encode()))
+
+
+def outcomes(outcome: str) -> tuple[str, str]:
+    """What facets call an outcome."""
+    return outcome, REFUSED if outcome == "error" else outcome
 
 
 def expand(head: str, detail: str) -> Json:
     run: Json = json.decode(head)
-    rest: Json = json.decode(detail.replace(_STAMP_MARK, _stamp(run["id"], run["trace_id"])))
+    stamp = _stamp(run["id"], run["trace_id"])
+    rest: Json = json.decode(detail.replace(_STAMP_MARK.decode(), stamp))
     return run | rest
 
 
@@ -79,7 +82,7 @@ def unserved(model: str) -> str:
 
 def position(started: float, run_id: str = "") -> str:
     """Text that sorts runs by their start. A page's cursor is its last run's position."""
-    return str(int(started * 1e6)).zfill(16) + run_id
+    return f"{int(started * 1e6):016}{run_id}"
 
 
 def bounds(query: RunQuery) -> tuple[str, str]:
@@ -99,23 +102,3 @@ def matches(query: RunQuery, summary: RunSummary) -> bool:
 
 def _stamp(run_id: str, trace_id: str) -> str:
     return f'"run_id":"{run_id}","trace_id":"{trace_id}","span_id":"'
-
-
-def _detail(run: Run, content: bool) -> bytes:
-    """As much as is allowed and fits: everything, the bare events, their two ends, or nothing."""
-    if content:
-        messages, transcript = run.request.messages, run.transcript
-        whole = encode({"events": run.events, "messages": messages, "transcript": transcript})
-        if len(whole) <= MAX_DETAIL_BYTES:
-            return whole
-    bare = [_without_content(event) if type(event) in _CONTENT else event for event in run.events]
-    detail = encode({"events": bare, "truncated": True} if content else {"events": bare})
-    if len(detail) > MAX_DETAIL_BYTES:
-        del bare[_EVENTS_KEPT_AT_EACH_END:-_EVENTS_KEPT_AT_EACH_END]
-        detail = encode({"events": bare, "truncated": True})
-    return detail if len(detail) <= MAX_DETAIL_BYTES else b'{"events":[],"truncated":true}'
-
-
-def _without_content(event: events.Event) -> events.Event:
-    fields = _CONTENT[type(event)].items()
-    return structs.replace(event, **{k: v for k, v in fields if getattr(event, k) is not None})

@@ -1,16 +1,22 @@
 """The SQLite file, reached only from threads of its own."""
 
 import asyncio
+import logging
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from agentpier.core.errors import ConfigError, StateUnavailable
+from agentpier.state.local import rescue
 from agentpier.state.local.migrations import MIGRATIONS
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Connection = sqlite3.Connection
@@ -20,8 +26,7 @@ _NEW_FILE_PRAGMAS = ("page_size = 16384", "auto_vacuum = INCREMENTAL")
 _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = NORMAL",
-    "journal_size_limit = 16777216",
-    "wal_autocheckpoint = 1000",
+    "wal_autocheckpoint = 64",  # Until the limit on the file's size is known.
     "secure_delete = FAST",
     "recursive_triggers = ON",  # Or REPLACE would skip the delete trigger.
     "temp_store = MEMORY",
@@ -32,29 +37,37 @@ _HANDOVER_SECONDS = 0.00005
 
 
 class Database:
-    """One connection on one thread. It connects when it can, so a fixed disk needs no restart."""
+    """One connection on one thread. It connects when it can, so a fixed disk needs no restart.
+
+    SQLite goes on writing to a file that has been deleted or replaced, so each job first looks
+    whether the file is still in its place.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._files = [f"{path}{suffix}" for suffix in ("", "-wal", "-shm")]
+        self._inodes: list[int | None] = []
+        self._rescued: rescue.Rescued | None = None
         self._thread = ThreadPoolExecutor(1, "agentpier-sqlite")
+        self._reporter = ThreadPoolExecutor(1, "agentpier-reports")
         self._connection: Connection | None = None
 
     async def read(self, job: Callable[[Connection], T]) -> T:
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
+        return await _in_thread(self._thread, lambda: self._attempt(job))
 
-        def make_way() -> None:
-            # A saturated loop drops the GIL too briefly for a waiting thread to take it, yet often
-            # enough that Python never forces a switch. A write could then wait for seconds.
-            nonlocal timer
-            time.sleep(_HANDOVER_SECONDS)
-            timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
+    async def report(self, job: Callable[[Connection], T]) -> T:
+        """Read on another thread and connection, so that no request waits behind it."""
 
-        timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
-        try:
-            return await loop.run_in_executor(self._thread, self._attempt, job)
-        finally:
-            timer.cancel()
+        def apart() -> T:
+            address = f"{self.path.absolute().as_uri()}?mode=ro"
+            try:
+                with closing(sqlite3.connect(address, timeout=2, uri=True)) as connection:
+                    return job(connection)
+            except sqlite3.Error as error:
+                raise self._unavailable(error) from error
+
+        await self.read(lambda db: None)
+        return await _in_thread(self._reporter, apart)
 
     async def write(self, job: Callable[[Connection], T]) -> T:
         """Run `job` as one transaction."""
@@ -67,21 +80,39 @@ class Database:
         return await self.read(transaction)
 
     async def aclose(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
+        self._reporter.shutdown(wait=False)
+        await _in_thread(self._thread, self._disconnect)
         self._thread.shutdown(wait=False)
 
     def _attempt(self, job: Callable[[Connection], T]) -> T:
         try:
+            if self._connection and list(map(_inode, self._files)) != self._inodes:
+                self._leave(self._connection)
             self._connection = self._connection or self._connect()
             return job(self._connection)
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY"):
                 self._disconnect()  # A connection that was opened read-only stays so.
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise StateUnavailable(
-                f"The gateway cannot use {self.path.name}: {cause}. "
-                "Check the free space and permissions of AP_DATA_DIR."
-            ) from error
+            raise self._unavailable(error) from error
+
+    def _unavailable(self, error: Exception) -> StateUnavailable:
+        cause = error.strerror if isinstance(error, OSError) else error
+        return StateUnavailable(
+            f"The gateway cannot use {self.path.name}: {cause}. "
+            "Check the free space and permissions of AP_DATA_DIR."
+        )
+
+    def _leave(self, connection: Connection) -> None:
+        """Take what must not be lost from a file that is no longer in its place."""
+        log.warning("%s was deleted or replaced. Spend and usage are written back.", self.path)
+        self._rescued = rescue.take(connection)
+        if _inode(self._files[0]) == self._inodes[0]:  # Only the log is gone, but we can read it.
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        # The old file's log would corrupt the new one.
+        for path, inode in zip(self._files[1:], self._inodes[1:], strict=True):
+            if _inode(path) == inode:
+                Path(path).unlink(missing_ok=True)
+        self._disconnect()
 
     def _connect(self) -> Connection:
         if not self.path.exists():
@@ -94,6 +125,11 @@ class Database:
                 connection.execute(f"PRAGMA {pragma}")
             if not is_current:
                 self._migrate(connection)
+            if self._rescued:
+                rescue.write_back(connection, self._rescued)
+                self._rescued = None
+            self._version(connection)  # A first read creates the log.
+            self._inodes = list(map(_inode, self._files))
         except BaseException:
             connection.close()
             raise
@@ -119,6 +155,31 @@ class Database:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
+
+
+async def _in_thread(thread: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def make_way() -> None:
+        # A saturated loop drops the GIL too briefly for a waiting thread to take it, yet often
+        # enough that Python never forces a switch. A write could then wait for seconds.
+        nonlocal timer
+        time.sleep(_HANDOVER_SECONDS)
+        timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
+
+    timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
+    try:
+        return await loop.run_in_executor(thread, work)
+    finally:
+        timer.cancel()
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino  # noqa: PTH116 - a Path would double the cost
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def scalar(connection: Connection, sql: str, *parameters: object) -> Any:

@@ -1,11 +1,14 @@
 """Rates and holds in memory, which one event loop makes atomic; spend in the file as well."""
 
+import asyncio
 import fcntl
 import os
 import time
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from msgspec import json
 
 from agentpier.core.errors import StateUnavailable
 from agentpier.state.batch_writer import BatchWriter
@@ -13,10 +16,15 @@ from agentpier.state.buckets import allowance
 from agentpier.state.interface import Allowance, Demand, Hold, Standing
 from agentpier.state.local.database import Connection, Database, insert, scalar
 
-_WRITE_DELAY = 0.1
+_UNLOCK_DELAY = 0.1
 _LOCK_NAME = "budgets.lock"
 _ADD_SPEND = """INSERT INTO spend VALUES {rows}
     ON CONFLICT DO UPDATE SET amount = amount + excluded.amount"""
+_ALL_SPEND = """SELECT json_group_array(json_array(account, period, amount)) FROM (
+    SELECT account, period, sum(amount) AS amount
+    FROM (SELECT * FROM spend UNION ALL SELECT * FROM spend_elsewhere) GROUP BY account, period)"""
+
+_Cell = tuple[str, str]
 
 
 class LocalRates:
@@ -43,81 +51,120 @@ class LocalRates:
 class LocalLedger:
     """Another process on the same file cannot see these holds, so only one at a time holds money.
 
-    It keeps a lock from its first hold until all are released and their spend is saved.
+    It keeps a lock from its first hold until all are released and their spend is saved. History's
+    writer saves the spend, with the runs that made it.
     """
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._held: Counter[str] = Counter()
-        self._spent: Counter[tuple[str, str]] = Counter()
-        self._unsaved: Counter[tuple[str, str]] = Counter()
-        self._version: int | None = None
+        self._held: defaultdict[str, int] = defaultdict(int)
+        self._spent: Counter[_Cell] = Counter()
+        """Less what is unsaved."""
+        self._unsaved: Counter[_Cell] = Counter()
+        self._version: tuple[Connection, int] | None = None
         self._lock: int | None = None
         self._asking = 0
-        self.writer = BatchWriter("Spend", self._write, _WRITE_DELAY)
+        self._saving = asyncio.Lock()
+        # Looking each second is also how an idle server notices that the file was deleted.
+        self.writer = BatchWriter("Spend", self._refresh, _UNLOCK_DELAY, idle=1)
+        self.saver = self.writer
+        """The writer that calls `save_with`."""
+        self.on_spend: Callable[[], None] = lambda: None
 
     async def hold(self, account: str, demand: Demand) -> Hold:
-        self._asking += bool(demand.period)
+        spent = 0
+        if period := demand.period:
+            if self._lock is None or self.writer.problem or self.saver.problem:
+                await self._take_turn()
+            spent = self._spent.get((account, period), 0) + self._unsaved.get((account, period), 0)
+        held = self._held[account]
+        free = demand.limit - spent - held
+        amount = 0
+        if free >= (demand.enough if held else demand.least):
+            amount = min(max(free // 4, demand.enough), demand.most, free)
+        self._held[account] = held + amount
+        return Hold("", account, amount, Standing(spent, held))
+
+    def spend(self, account: str, periods: Iterable[str], amount: int) -> None:
+        for period in periods:
+            self._unsaved[account, period] += amount
+        self.on_spend()
+
+    async def release(self, hold: Hold) -> None:
+        self._held[hold.account] -= hold.amount
+        if self._lock is not None:
+            self.writer.nudge()
+
+    async def standing(self, account: str, period: str | None) -> Standing:
+        if period and (self._unsaved or self.saver.problem):
+            await self.saver.commit()
+        if period and (self._lock is None or self.writer.problem):
+            await self.writer.commit()
+        cell = (account, period or "")
+        return Standing(self._spent[cell] + self._unsaved[cell], self._held[account])
+
+    async def save_with(self, job: Callable[[Connection], None] | None) -> None:
+        """Save the spend so far and do `job`, in one transaction."""
+        batch = self._unsaved.copy()
+
+        def both(db: Connection) -> None:
+            insert(db, _ADD_SPEND, [(*cell, amount) for cell, amount in batch.items()])
+            if job:
+                job(db)
+
+        if batch or job:
+            async with self._saving:
+                await self._database.write(both)
+                self._spent.update(batch)
+                self._unsaved -= batch
+        if self._lock is not None:
+            self.writer.nudge()
+
+    async def aclose(self) -> None:
+        await self.writer.aclose()
+        self._unlock()
+
+    async def _take_turn(self) -> None:
+        self._asking += 1
         try:
-            before = await self.standing(account, demand.period)
+            # A restart would forget spend that cannot be saved, so budgets wait for the file.
+            if self.saver.problem:
+                await self.saver.commit()
+            await self.writer.commit()
         finally:
-            self._asking -= bool(demand.period)
-            self._unlock_soon()
-        if demand.period and self._lock is None:
+            self._asking -= 1
+            self.writer.nudge()
+        if self._lock is None:
             raise StateUnavailable(
                 "Another gateway process is spending budgets from the same AP_DATA_DIR. "
                 "To run several at once, set AP_VALKEY_URL.",
                 retry_after=1,
             )
-        free = demand.limit - before.spent - before.held
-        amount = 0
-        if free >= (demand.enough if before.held else demand.least):
-            amount = min(max(free // 4, demand.enough), demand.most, free)
-        self._held[account] += amount
-        return Hold("", account, amount, before)
 
-    def spend(self, account: str, periods: Iterable[str], amount: int) -> None:
-        for period in periods:
-            self._spent[account, period] += amount
-            self._unsaved[account, period] += amount
-        self.writer.nudge()
-
-    async def release(self, hold: Hold) -> None:
-        self._held[hold.account] -= hold.amount
-        self._unlock_soon()
-
-    async def standing(self, account: str, period: str | None) -> Standing:
-        # Spend that cannot be saved would be forgotten by a restart, so budgets wait for the file.
-        if period and (self.writer.problem or self._lock is None):
-            await self.writer.commit()
-        return Standing(self._spent[account, period or ""], self._held[account])
-
-    def _unlock_soon(self) -> None:
-        if self._lock is not None:
-            self.writer.nudge()
-
-    async def _write(self) -> None:
-        if self._lock is None:
+    async def _refresh(self) -> None:
+        async with self._saving:
             self._lock, saved = await self._database.read(self._catch_up)
             if saved is not None:
-                self._spent = saved + self._unsaved
-        if batch := self._unsaved.copy():
-            rows = [(*cell, amount) for cell, amount in batch.items()]
-            await self._database.write(lambda db: insert(db, _ADD_SPEND, rows))
-            self._unsaved -= batch
-        if self._lock is not None and not (self._asking or self._unsaved or +self._held):
+                self._spent = saved
+        if not (self._asking or self._unsaved or any(self._held.values())):
+            self._unlock()
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
             os.close(self._lock)
             self._lock = None
 
-    def _catch_up(self, db: Connection) -> tuple[int | None, Counter[tuple[str, str]] | None]:
+    def _catch_up(self, db: Connection) -> tuple[int | None, Counter[_Cell] | None]:
         """The lock if it is wanted and free, and all spend if another process may have added."""
-        lock = _try_lock(self._database.path.with_name(_LOCK_NAME)) if self._asking else None
+        lock = self._lock
+        if lock is None and self._asking:
+            lock = _try_lock(self._database.path.with_name(_LOCK_NAME))
         try:
-            if (version := scalar(db, "PRAGMA data_version")) == self._version:
+            if (version := (db, scalar(db, "PRAGMA data_version"))) == self._version:
                 return lock, None
-            rows = db.execute("SELECT account, period, amount FROM spend").fetchall()
+            rows = json.decode(scalar(db, _ALL_SPEND))
         except BaseException:
-            if lock is not None:
+            if lock is not None and self._lock is None:
                 os.close(lock)
             raise
         self._version = version

@@ -30,4 +30,67 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TRIGGER entry_removed AFTER DELETE ON entries
             BEGIN UPDATE entries_size SET bytes = bytes - length(old.value); END""",
     ],
+    [
+        # What each key holds is kept up by triggers. The constants are for a row's indexes.
+        "ALTER TABLE facets ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0",
+        """UPDATE facets SET bytes = (
+            SELECT total(length(head) + length(detail) + 250) FROM runs WHERE facet = facets.id)""",
+        """CREATE TRIGGER run_removed AFTER DELETE ON runs BEGIN
+            UPDATE facets SET bytes = bytes - (length(old.head) + length(old.detail) + 250)
+            WHERE id = old.facet; END""",
+        """CREATE TABLE shares (
+            owner TEXT, kind TEXT, bytes INTEGER NOT NULL,
+            PRIMARY KEY (owner, kind)) WITHOUT ROWID""",
+        "DROP TRIGGER entry_added",
+        "DROP TRIGGER entry_removed",
+        "DROP TABLE entries_size",
+        "ALTER TABLE entries RENAME TO old_entries",
+        """CREATE TABLE entries (
+            key TEXT NOT NULL UNIQUE, expires REAL NOT NULL, owner TEXT NOT NULL,
+            kind TEXT NOT NULL, size INTEGER NOT NULL, value BLOB NOT NULL)""",
+        "CREATE INDEX entries_by_share ON entries (owner, kind, expires)",
+        """CREATE TRIGGER entry_added AFTER INSERT ON entries BEGIN
+            INSERT INTO shares VALUES (new.owner, new.kind, new.size)
+            ON CONFLICT DO UPDATE SET bytes = bytes + new.size; END""",
+        """CREATE TRIGGER entry_removed AFTER DELETE ON entries BEGIN
+            UPDATE shares SET bytes = bytes - old.size
+            WHERE (owner, kind) = (old.owner, old.kind); END""",
+        # The keys are `response:<length of the name>:<name>:<id>`, `continuation:<token>:<name>`.
+        """INSERT INTO entries SELECT key, expires,
+            CASE
+                WHEN key GLOB 'response:*' THEN substr(rest, instr(rest, ':') + 1, rest + 0)
+                WHEN key GLOB 'continuation:*' THEN substr(rest, instr(rest, ':') + 1)
+                ELSE '' END,
+            CASE
+                WHEN key GLOB 'response:*' OR key GLOB 'ticket:*' THEN 'response'
+                WHEN key GLOB 'started:*' THEN 'mark'
+                WHEN claimed THEN 'durable' ELSE 'value' END,
+            length(value) + 300, value
+            FROM (SELECT *, substr(key, instr(key, ':') + 1) AS rest FROM old_entries)""",
+        "DROP TABLE old_entries",
+        """CREATE INDEX usage_names ON usage (key, dimension DESC, day)
+            WHERE name NOT IN ('', '(other)')""",
+        """INSERT INTO shares SELECT key, 'names', sum(2 * length(CAST(name AS BLOB)) + 100)
+            FROM usage WHERE name NOT IN ('', '(other)') GROUP BY key""",
+        """CREATE TRIGGER name_added AFTER INSERT ON usage WHEN new.name NOT IN ('', '(other)')
+            BEGIN INSERT INTO shares
+            VALUES (new.key, 'names', 2 * length(CAST(new.name AS BLOB)) + 100)
+            ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes; END""",
+        """CREATE TRIGGER name_removed AFTER DELETE ON usage WHEN old.name NOT IN ('', '(other)')
+            BEGIN UPDATE shares SET bytes = bytes - (2 * length(CAST(old.name AS BLOB)) + 100)
+            WHERE (owner, kind) = (old.key, 'names'); END""",
+        # Copies of one file get one id, so that Valkey takes over their spend only once.
+        "CREATE TABLE file (id TEXT NOT NULL)",
+        """INSERT INTO file VALUES (coalesce(
+            (SELECT id FROM runs ORDER BY position DESC LIMIT 1), hex(randomblob(12))))""",
+        # Valkey's sums as they were last seen, among them how much of each it took from this file.
+        """CREATE TABLE shared_spend (
+            account TEXT, period TEXT, amount INTEGER NOT NULL,
+            PRIMARY KEY (account, period)) WITHOUT ROWID""",
+        """CREATE VIEW spend_elsewhere AS
+            SELECT seen.account, seen.period, seen.amount - coalesce(taken.amount, 0) AS amount
+            FROM shared_spend AS seen LEFT JOIN shared_spend AS taken ON taken.period = seen.period
+                AND taken.account = 'carried:' || (SELECT id FROM file) || ':' || seen.account
+            WHERE seen.account NOT GLOB 'carried:*' AND seen.amount > coalesce(taken.amount, 0)""",
+    ],
 ]

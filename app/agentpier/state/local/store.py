@@ -11,6 +11,7 @@ from agentpier.state.history import BufferedHistory
 from agentpier.state.local.archive import LocalArchive
 from agentpier.state.local.database import Database
 from agentpier.state.local.limits import LocalLedger, LocalRates
+from agentpier.state.local.space import Space
 from agentpier.state.local.values import LocalValues
 from agentpier.state.peers import PeerApprovals, PeerCancels, Peers
 
@@ -21,18 +22,17 @@ class LocalState:
     relay = None
 
     def __init__(self, database: Database, config: HistoryConfig) -> None:
-        # Reports get a connection of their own, so that no request waits behind one.
-        reader = Database(database.path)
-        peers = Peers()
+        peers, space = Peers(), Space(database)
         self.deployment_id = secrets.token_hex(8)
-        self.values = LocalValues(database)
+        self.values = LocalValues(database, space)
         self.rates = LocalRates()
         self.ledger = LocalLedger(database)
         self.approvals = PeerApprovals(peers)
         self.cancels = PeerCancels(peers)
-        self.history = BufferedHistory(LocalArchive(database, reader), peers, config)
+        self.history = BufferedHistory(LocalArchive(database, self.ledger, space), peers, config)
+        self.ledger.saver, self.ledger.on_spend = self.history.writer, self.history.on_spend
         self._writers = (self.ledger.writer, self.values.writer, self.history.writer)
-        self._databases = [reader, database]
+        self._database: Database | None = database
 
     @classmethod
     async def open(cls, directory: Path, config: HistoryConfig) -> Self:
@@ -52,7 +52,9 @@ class LocalState:
         return next((writer.problem for writer in self._writers if writer.problem), None)
 
     async def aclose(self) -> None:
-        for writer in self._writers:
-            await writer.aclose()
-        while self._databases:
-            await self._databases.pop(0).aclose()
+        await self.values.writer.aclose()
+        await self.history.aclose()
+        await self.ledger.aclose()
+        if database := self._database:
+            self._database = None
+            await database.aclose()

@@ -11,68 +11,42 @@ from msgspec import json, msgpack
 from agentpier.core.run import RunSummary
 from agentpier.formats.codec import encode
 from agentpier.state import records, usage
+from agentpier.state.history import Batch
 from agentpier.state.interface import RunQuery, UsageQuery
-from agentpier.state.records import Record
 from agentpier.state.shared.client import PREFIX, Client
+from agentpier.state.shared.layout import RUNS, SHARES, USAGE
+from agentpier.state.shared.space import Space
 
-_RUN_OVERHEAD = 700  # Keys, index entries and the allocator's rounding.
+_RUN_OVERHEAD = 800  # Keys, index entries and the allocator's rounding.
 
-_STORE = """
+_STORE = (
+    SHARES
+    + RUNS
+    + USAGE
+    + """
 local runs, cells = unpack(cmsgpack.unpack(ARGV[1]))
 local last_batch = prefix .. 'stored:' .. ARGV[2]
-if call('GET', last_batch) == runs[1][1] then return end
-call('SET', last_batch, runs[1][1], 'EX', 86400)
-local bytes, facets = 0, {}
+if call('GET', last_batch) == ARGV[3] then return end
+call('SET', last_batch, ARGV[3], 'EX', 86400)
+local sizes, facets = {}, {}
 for _, run in ipairs(runs) do
-  local id, position, facet, size, head, detail = unpack(run)
-  call('HSET', prefix .. 'run:' .. id, 'facet', facet, 'size', size, 'head', head, 'detail', detail)
+  local id, position, facet, share, size, replaces, head, detail = unpack(run)
+  if replaces then drop_run(position) end
+  call('HSET', prefix .. 'run:' .. id,
+    'facet', facet, 'share', share, 'size', size, 'head', head, 'detail', detail)
   call('ZADD', prefix .. 'runs', 0, position)
   call('ZADD', prefix .. 'runs:' .. facet, 0, position)
-  bytes, facets[facet] = bytes + size, true
+  call('ZADD', prefix .. 'share:' .. share, 0, position .. ':' .. size)
+  sizes[share], facets[facet] = (sizes[share] or 0) + size, true
 end
 for facet in pairs(facets) do call('SADD', prefix .. 'facets', facet) end
-call('INCRBY', prefix .. 'runs-size', int(bytes))
-for _, cell in ipairs(cells) do
-  local dimension, day, field, sums = unpack(cell)
-  local key = prefix .. 'usage:' .. day .. ':' .. dimension
-  local before = call('HGET', key, field)
-  if before then
-    for i, sum in ipairs(cjson.decode(before)) do sums[i] = sums[i] + sum end
-  else
-    call('ZADD', prefix .. 'usage', day, key)
-  end
-  call('HSET', key, field, cjson.encode(sums))
+for share, bytes in pairs(sizes) do
+  count(share, bytes)
+  resize_runs(bytes)
 end
+for _, cell in ipairs(cells) do add_usage(unpack(cell)) end
 """
-
-_PRUNE = """
-local before, first_day, max_bytes = ARGV[1], ARGV[2], tonumber(ARGV[3])
-for _, key in ipairs(call('ZRANGEBYSCORE', prefix .. 'usage', '-inf', '(' .. first_day)) do
-  call('UNLINK', key)
-  call('ZREM', prefix .. 'usage', key)
-end
-local bytes = tonumber(call('GET', prefix .. 'runs-size') or 0)
-for _ = 1, 500 do
-  local position = call('ZRANGE', prefix .. 'runs', 0, 0)[1]
-  if not position then
-    call('DEL', prefix .. 'runs-size')
-    return 0
-  end
-  local started, id = position:sub(1, #before), position:sub(#before + 1)
-  if bytes <= max_bytes and tonumber(started) >= tonumber(before) then return 0 end
-  local facet, size = unpack(call('HMGET', prefix .. 'run:' .. id, 'facet', 'size'))
-  call('ZREM', prefix .. 'runs', position)
-  if facet then
-    call('DEL', prefix .. 'run:' .. id)
-    call('ZREM', prefix .. 'runs:' .. facet, position)
-    if call('EXISTS', prefix .. 'runs:' .. facet) == 0 then
-      call('SREM', prefix .. 'facets', facet)
-    end
-    bytes = call('DECRBY', prefix .. 'runs-size', size)
-  end
-end
-return 1
-"""
+)
 
 _FACETS = "return '[' .. table.concat(call('SMEMBERS', prefix .. 'facets'), ',') .. ']'"
 
@@ -115,22 +89,27 @@ _decode_cells = json.Decoder(list[tuple[tuple[str, str], usage.Sums]]).decode
 
 
 class SharedArchive:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, space: Space) -> None:
         self._client = client
+        self._space = space
         self._id = secrets.token_hex(8)
 
-    async def store(self, batch: list[Record], cells: dict[usage.Cell, usage.Sums]) -> None:
-        facets = {facet: encode(facet).decode() for facet in {record.facet for record in batch}}
-        runs = [
-            (r.summary.id, r.position, facets[r.facet], r.size + _RUN_OVERHEAD, r.head, r.detail)
-            for r in batch
-        ]
-        sums = [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in cells.items()]
-        await self._client.run(_STORE, msgpack.encode((runs, sums)), self._id)
+    @property
+    def room(self) -> int:
+        return self._space.room
 
-    async def prune(self, before: float, max_bytes: int) -> bool:
-        first_day = int(before // usage.DAY)
-        return bool(await self._client.run(_PRUNE, records.position(before), first_day, max_bytes))
+    def limit(self, max_bytes: int) -> None:
+        self._space.limit(max_bytes)
+
+    async def store(self, batch: Batch) -> None:
+        facets = {facet: encode(facet).decode() for facet in {r.facet for r in batch.records}}
+        runs = [_row(record, facets[record.facet]) for record in batch.records]
+        cells = [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in batch.cells.items()]
+        if runs or cells:
+            await self._client.run(_STORE, msgpack.encode((runs, cells)), self._id, batch.serial)
+
+    async def prune(self, before: float, first_day: int) -> bool:
+        return await self._space.prune(before, first_day)
 
     async def page(self, query: RunQuery, count: int) -> list[RunSummary]:
         indexes = ["runs"]
@@ -163,11 +142,19 @@ class SharedArchive:
         return list(groups.items())
 
 
+def _row(record: records.Record, facet: str) -> tuple[object, ...]:
+    owner, kind = record.share
+    place = (record.summary.id, record.position, facet, f"{kind}:{owner}")
+    # Valkey's MessagePack has no type for bytes.
+    texts = (record.head.decode(), record.detail.decode())
+    return (*place, record.size + _RUN_OVERHEAD, record.replaces, *texts)
+
+
 def _covers(facet: records.Facet, query: RunQuery) -> bool:
     key, source, outcome, model = facet
     return (
         query.key in (None, key)
         and query.source in (None, source)
-        and query.outcome in (None, outcome)
+        and (query.outcome is None or outcome in records.outcomes(query.outcome))
         and (query.model is None or model in (query.model, records.unserved(query.model)))
     )

@@ -2,20 +2,31 @@
 
 import asyncio
 import math
+import re
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import date
+from typing import Any
 
+from agentpier.core.errors import StateUnavailable
+from agentpier.core.messages import Json
 from agentpier.formats.codec import encode
 from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.buckets import allowance
 from agentpier.state.interface import Allowance, Demand, Hold, Standing
-from agentpier.state.shared.client import Client
+from agentpier.state.peers import Peers
+from agentpier.state.shared.carry_over import CarryOver, Cell, in_parts
+from agentpier.state.shared.client import Argument, Client
+from agentpier.state.shared.layout import SHARES, SPEND, USAGE
+from agentpier.state.usage import OTHER
 
 HOLD_SECONDS = 20.0
 """How long a hold outlives its replica. A live one renews it four times as often."""
 _WRITE_DELAY = 0.1
+_CHANGES = 2000
 _REGROUP_SECONDS = 1.0
 """How long, once Valkey is back, the other replicas get to tell it what they hold and spent."""
 
@@ -69,28 +80,61 @@ return {amount, spent, held}
 )
 _SETTLE = (
     _HOLDS
+    + SPEND
     + """
 local spent, released, renewed = unpack(cjson.decode(ARGV[1]))
 local last_batch = prefix .. 'settled:' .. ARGV[2]
 if #spent > 0 and call('GET', last_batch) ~= ARGV[3] then
   call('SET', last_batch, ARGV[3], 'EX', 86400)
-  for _, s in ipairs(spent) do call('HINCRBY', prefix .. 'spend:' .. s[1], s[2], s[3]) end
+  for _, s in ipairs(spent) do
+    call('HINCRBY', prefix .. 'spend:' .. s[1], s[2], s[3])
+    note_spend(s[1], s[2])
+  end
 end
 for _, hold in ipairs(released) do drop(hold[1], hold[2]) end
 for _, hold in ipairs(renewed) do keep(hold[1], hold[2], hold[3], ARGV[4]) end
-local totals = {}
-for i, s in ipairs(spent) do
-  totals[i] = {s[1], s[2], call('HGET', prefix .. 'spend:' .. s[1], s[2]) or 0}
+local totals, changes = {}, call('ZRANGEBYSCORE', prefix .. 'spend-changes',
+  '(' .. (ARGV[5] == epoch and ARGV[6] or 0), '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[7])
+for i = 1, #changes, 2 do
+  local period, account = string.match(changes[i], '(%S*) (.*)')
+  local total = call('HGET', prefix .. 'spend:' .. account, period) or 0
+  totals[#totals + 1] = {account, period, total, changes[i + 1]}
 end
 return totals
 """
 )
-_REMIND = """
+# What a key spent on a day that Valkey forgot goes back into the usage sums too, under no name.
+_REMIND = (
+    _HOLDS
+    + SPEND
+    + SHARES
+    + USAGE
+    + """
+call('SET', prefix .. 'epoch', ARGV[3], 'NX')
 for _, s in ipairs(cjson.decode(ARGV[1])) do
-  local key = prefix .. 'spend:' .. s[1]
-  if tonumber(call('HGET', key, s[2]) or 0) < tonumber(s[3]) then call('HSET', key, s[2], s[3]) end
+  local account, period, amount, day, field = unpack(s)
+  local lost = amount - (call('HGET', prefix .. 'spend:' .. account, period) or 0)
+  if lost > 0 then
+    call('HSET', prefix .. 'spend:' .. account, period, amount)
+    note_spend(account, period)
+    for dimension in pairs(day and ranks or {}) do
+      add_usage(dimension, day, field, {0, 0, 0, 0, lost / 1e9, 0, 0})
+    end
+  end
 end
+local epoch = call('GET', prefix .. 'epoch')
+-- Within its epoch a replica's holds are there, and one that it has just released must stay away.
+for _, hold in ipairs(epoch ~= ARGV[5] and cjson.decode(ARGV[2]) or {}) do
+  keep(hold[1], hold[2], hold[3], ARGV[4])
+end
+return epoch
 """
+)
+_IN_EPOCH = """
+local epoch = call('GET', prefix .. 'epoch')
+if epoch ~= ARGV[#ARGV] then return end
+"""
+"""The epoch vanishes with the rest of the data, so no script acts on a server that forgot."""
 
 
 class SharedRates:
@@ -108,43 +152,48 @@ class SharedRates:
 class SharedLedger:
     """While Valkey is away, spend and releases wait in memory and no hold is granted.
 
-    It may come back having forgotten, so each replica then repeats its holds and the sums it saw.
+    Each replica follows every sum. Whoever finds that Valkey may have forgotten has all replicas
+    repeat their holds and the sums that they know, before it goes on.
     """
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, peers: Peers, local: CarryOver | None) -> None:
         self._client = client
+        self._peers = peers
+        self._local = local
         self._id = secrets.token_hex(8)
         self._holds: dict[str, Hold] = {}
-        self._unsaved: Counter[tuple[str, str]] = Counter()
-        self._released: list[tuple[str, str]] = []
-        self._batch: bytes | None = None
+        """Until their release is saved, since they stand for the spend that is saved with it."""
+        self._unsaved: Counter[Cell] = Counter()
+        self._released: dict[str, str] = {}
+        self._batch: tuple[bytes, list[str]] | None = None
         self._serial = 0
         self._renewed_at = time.monotonic()
-        self._seen: dict[tuple[str, str], int] = {}
-        self._must_remind = False
+        self._seen: dict[Cell, int] = local.seen if local else {}
+        self._followed = (b"", b"0")
+        """The epoch and number of the last change to a sum that this replica has seen."""
+        self._epoch = b""
+        self._regrouping = asyncio.Lock()
         self._regrouped_at = -math.inf
-        self.writer = BatchWriter("Spend", self._write, _WRITE_DELAY, idle=HOLD_SECONDS / 4)
-        client.on_return = self._regroup
+        self.on_spend: Callable[[], None] = lambda: None
+        self.writer = BatchWriter("Spend", self._write, _WRITE_DELAY, min(HOLD_SECONDS / 4, 1))
+        client.on_return = self._doubt
+        peers.answerers["remind"] = self._answer_remind
 
     async def hold(self, account: str, demand: Demand) -> Hold:
         self._client.line.check()
-        if (wait := self._regrouped_at - time.monotonic()) > 0:
-            await asyncio.sleep(wait)
         if self.writer.problem:
             await self.writer.commit()
         id = secrets.token_hex(8)
         terms = (HOLD_SECONDS, demand.limit, demand.least, demand.enough, demand.most)
         try:
-            amount, *before = await self._client.run(
-                _HOLD, account, demand.period or "", id, *terms
-            )
+            amount, *before = await self._run(_HOLD, account, demand.period or "", id, *terms)
         except BaseException:  # It may have been granted all the same.
-            self._released.append((account, id))
+            self._released[id] = account
             self.writer.nudge()
             raise
         hold = Hold(id, account, amount, Standing(*before))
         if demand.period:
-            self._seen[account, demand.period] = hold.before.spent
+            self._see({(account, demand.period): hold.before.spent})
         if amount:
             self._holds[id] = hold
         return hold
@@ -153,43 +202,92 @@ class SharedLedger:
         for period in periods:
             self._unsaved[account, period] += amount
         self.writer.nudge()
+        self.on_spend()
 
     async def release(self, hold: Hold) -> None:
-        if self._holds.pop(hold.id, None):
-            self._released.append((hold.account, hold.id))
+        if hold.id in self._holds:
+            self._released[hold.id] = hold.account
             await self.writer.flush()
 
     async def standing(self, account: str, period: str | None) -> Standing:
         await self.writer.commit()
-        return Standing(*await self._client.run(_STANDING, account, period or ""))
+        return Standing(*await self._run(_STANDING, account, period or ""))
 
-    def _regroup(self) -> None:
-        self._must_remind, self._renewed_at = True, -math.inf
+    async def _run(self, script: str, *arguments: Argument) -> Any:
+        while True:
+            epoch = self._epoch
+            answer = await self._client.run(_IN_EPOCH + script, *arguments, epoch)
+            if answer is not None:
+                return answer
+            async with self._regrouping:
+                if self._epoch in (epoch, b""):
+                    await self._regroup()
+
+    def _doubt(self) -> None:
+        """A server that restarted may have lost its last writes, and kept its epoch."""
+        self._epoch, self._followed = b"", (b"", b"0")
         self._regrouped_at = time.monotonic() + _REGROUP_SECONDS
         self.writer.nudge()
 
+    async def _regroup(self) -> None:
+        epoch = await self._remind()
+        await asyncio.sleep(max(self._regrouped_at - time.monotonic(), 0))
+        await self._peers.ask("remind", {})
+        if self._local:
+            await self._local.send(self._client)
+        self._epoch = epoch
+
+    async def _remind(self) -> bytes:
+        terms = (secrets.token_hex(8), HOLD_SECONDS, self._epoch)
+        sums = [(*cell, str(n), *_usage_cell(*cell)) for cell, n in self._seen.items()]
+        epoch: bytes = await self._client.run(_REMIND, "[]", encode(self._held()), *terms)
+        for some in in_parts(sums):
+            await self._client.run(_REMIND, encode(some), "[]", *terms)
+        return epoch
+
+    async def _answer_remind(self, question: Json) -> None:
+        with suppress(StateUnavailable):
+            await self._remind()
+
+    def _held(self) -> list[tuple[str, str, str]]:
+        return [(hold.account, id, str(hold.amount)) for id, hold in self._holds.items()]
+
+    def _see(self, sums: dict[Cell, int]) -> None:
+        self._seen.update(sums)
+        if self._local:
+            self._local.keep(sums)
+
     async def _write(self) -> None:
-        if self._must_remind:
-            sums = [(*cell, str(amount)) for cell, amount in self._seen.items()]
-            await self._client.run(_REMIND, encode(sums))
-            self._must_remind = False
         if self._batch:
-            await self._send(self._batch)
+            await self._send(*self._batch)
         renewed = []
         if time.monotonic() - self._renewed_at > HOLD_SECONDS / 5:
             self._renewed_at = time.monotonic()
-            renewed = [(hold.account, id, str(hold.amount)) for id, hold in self._holds.items()]
+            renewed = [hold for hold in self._held() if hold[1] not in self._released]
         spent = [(*cell, str(amount)) for cell, amount in self._unsaved.items()]
-        if spent or self._released or renewed:
-            batch = encode((spent, self._released, renewed))
-            self._unsaved, self._released = Counter(), []
-            self._serial += 1
-            await self._send(batch)
+        released = [(account, id) for id, account in self._released.items()]
+        self._batch = (encode((spent, released, renewed)), list(self._released))
+        self._unsaved, self._released = Counter(), {}
+        self._serial += 1
+        await self._send(*self._batch)
 
-    async def _send(self, batch: bytes) -> None:
+    async def _send(self, batch: bytes, released: list[str]) -> None:
         """A batch whose answer is lost goes again; its serial stops it from counting twice."""
-        self._batch = batch
-        totals = await self._client.run(_SETTLE, batch, self._id, self._serial, HOLD_SECONDS)
+        terms = (self._id, self._serial, HOLD_SECONDS, *self._followed, _CHANGES)
+        totals = await self._run(_SETTLE, batch, *terms)
         self._batch = None
-        for account, period, total in totals:
-            self._seen[account.decode(), period.decode()] = int(total)
+        for id in released:
+            self._holds.pop(id, None)
+        self._see({(account.decode(), period.decode()): int(n) for account, period, n, _ in totals})
+        if totals:
+            self._followed = (self._epoch, totals[-1][3])
+        if len(totals) == _CHANGES:
+            self.writer.hurry()
+
+
+def _usage_cell(account: str, period: str) -> tuple[int, str] | tuple[()]:
+    """The day and field in the usage sums, if this is what a key spent on one day."""
+    kind, _, key = account.partition(":")
+    if kind != "usd" or not re.fullmatch(r"\d{4}-\d\d-\d\d", period):
+        return ()
+    return (date.fromisoformat(period) - date(1970, 1, 1)).days, encode((key, OTHER)).decode()

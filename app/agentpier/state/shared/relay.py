@@ -26,9 +26,9 @@ from agentpier.state.shared.client import (
     Line,
     exchange,
 )
+from agentpier.state.shared.space import Space
 
 MAX_PENDING_BYTES = 8 << 20
-STREAM_BYTES = 32 << 20
 STREAM_SECONDS = 300
 _FRAME_OVERHEAD = 150
 _BACKLOG_ENTRIES = 1000
@@ -65,8 +65,9 @@ for _, key in ipairs({stream, totals, sizes}) do call('EXPIRE', key, seconds) en
 
 
 class SharedRelay:
-    def __init__(self, address: Address, client: Client) -> None:
+    def __init__(self, address: Address, client: Client, space: Space) -> None:
         self._client = client
+        self._space = space
         self._id = secrets.token_hex(8).encode()
         self._serial = 0
         self._outbox: list[Frame] = []
@@ -93,7 +94,7 @@ class SharedRelay:
 
     def send(self, frame: Frame) -> None:
         size = len(frame.data) + _FRAME_OVERHEAD
-        if self._outbox_bytes + size > self._room:
+        if self._outbox_bytes + size > min(self._room, self._space.max_memory // 8):
             self._dropped += 1
         else:
             self._outbox.append(frame)
@@ -115,7 +116,7 @@ class SharedRelay:
         self._room -= size
         try:
             self.line.check()
-            terms = (len(sent), self._position, STREAM_BYTES, STREAM_SECONDS)
+            terms = (len(sent), self._position, self._space.event_bytes, STREAM_SECONDS)
             await self._client.run(_APPEND, batch, msgpack.encode(sent), *terms)
             self._unshared = 0
         except StateUnavailable:

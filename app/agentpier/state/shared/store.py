@@ -1,37 +1,46 @@
 """The shared store, put together. A replica holds three connections, whatever its load."""
 
+from pathlib import Path
 from typing import Self
 
 from agentpier.config.schema import HistoryConfig
 from agentpier.state.history import BufferedHistory
 from agentpier.state.peers import PeerApprovals, PeerCancels
 from agentpier.state.shared.archive import SharedArchive
+from agentpier.state.shared.carry_over import CarryOver
 from agentpier.state.shared.client import Address, Client
 from agentpier.state.shared.limits import SharedLedger, SharedRates
 from agentpier.state.shared.peers import SharedPeers
 from agentpier.state.shared.relay import SharedRelay
+from agentpier.state.shared.space import Space
 from agentpier.state.shared.values import SharedValues
 
 
 class SharedState:
-    def __init__(self, address: Address, config: HistoryConfig) -> None:
+    def __init__(self, address: Address, config: HistoryConfig, local: CarryOver | None) -> None:
         client = self._client = Client(address)
         peers = self._peers = SharedPeers(address, client)
-        self.values = SharedValues(client)
+        space = self._space = Space(client)
+        self._local = local
+        self.values = SharedValues(client, space)
         self.rates = SharedRates(client)
-        self.ledger = SharedLedger(client)
+        self.ledger = SharedLedger(client, peers, local)
         self.approvals = PeerApprovals(peers)
         self.cancels = PeerCancels(peers)
-        self.history = BufferedHistory(SharedArchive(client), peers, config)
-        self.relay = SharedRelay(address, client)
+        self.history = BufferedHistory(SharedArchive(client, space), peers, config)
+        self.ledger.on_spend = self.history.on_spend
+        self.relay = SharedRelay(address, client, space)
         self._lines = (client.line, peers.line, self.relay.line)
         self._writers = (self.ledger.writer, self.history.writer, self.relay.writer)
 
     @classmethod
-    async def open(cls, url: str, config: HistoryConfig) -> Self:
-        state = cls(Address(url), config)
+    async def open(cls, url: str, config: HistoryConfig, local_file: Path | None) -> Self:
+        address = Address(url)
+        state = cls(address, config, await CarryOver.open(local_file) if local_file else None)
         for line in state._lines:
             await line.tried.wait()
+        await state._space.measure()
+        await state.ledger.writer.flush()
         return state
 
     @property
@@ -46,8 +55,12 @@ class SharedState:
         return self._client.problem or next(filter(None, problems), None)
 
     async def aclose(self) -> None:
-        for writer in self._writers:
-            await writer.aclose()
+        await self.ledger.writer.aclose()
+        await self.history.aclose()
+        await self.relay.writer.aclose()
+        if local := self._local:
+            self._local = None
+            await local.aclose()
         await self.relay.line.aclose()
         await self._peers.aclose()
         await self._client.line.aclose()

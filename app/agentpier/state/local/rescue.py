@@ -1,0 +1,29 @@
+"""Moves spend and usage from a file that was deleted or replaced while open, to its successor."""
+
+from sqlite3 import Connection
+from typing import Any
+
+Rescued = dict[str, list[Any]]
+
+_FIGURES = {
+    "spend": ["amount"],
+    "shared_spend": ["amount"],
+    "usage": ["runs", "errors", "input", "output", "usd", "priced", "unpriced"],
+}
+
+
+def take(db: Connection) -> Rescued:
+    return {table: db.execute(f"SELECT * FROM {table}").fetchall() for table in ("file", *_FIGURES)}
+
+
+def write_back(db: Connection, rescued: Rescued) -> None:
+    """The larger figure wins: the successor may be a backup, or another process got here first."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        db.executemany("UPDATE file SET id = ?", rescued["file"])
+        for table, figures in _FIGURES.items():
+            if rows := rescued[table]:
+                larger = ", ".join(f"{name} = max({name}, excluded.{name})" for name in figures)
+                marks = ",".join("?" * len(rows[0]))
+                sql = f"INSERT INTO {table} VALUES ({marks}) ON CONFLICT DO UPDATE SET {larger}"
+                db.executemany(sql, rows)
