@@ -18,8 +18,9 @@ install: .venv/runtime.stamp ## Install .venv/bin/agentpier.
 demo: .venv/runtime.stamp ## Serve, with a scripted model if there is no provider.
 	@PATH="$$PATH:$(CURDIR)/$(BIN)" $(BIN)/agentpier serve --demo $(ARGS)
 
+# Much of a test's time is spent waiting, so two cores keep four workers going.
 test: .venv/dev.stamp ## Run the tests. Those that need a missing program skip.
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-model: .venv/dev.stamp ## Build the small model for the tests that use a real Ollama.
 	PYTHONPATH=. $(BIN)/python .ci/prepare_model.py

@@ -1,7 +1,9 @@
+import gc
 import os
 import signal
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 
 from agentpier.runtime import doubt
@@ -23,6 +25,12 @@ settings.load_profile("seeded")
 _KEPT = ("PATH", "LANG", "TMPDIR", "SSL_CERT_", "REQUESTS_CA_", "PYTEST_", "AGENTPIER_", "HF_")
 
 
+def pytest_collection_finish():
+    """What has been imported stays, so no collection of garbage needs to walk it again."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_real_credentials(tmp_path_factory):
     """No test can reach a real model: this machine's keys, logins and Ollama are out of sight."""
@@ -32,6 +40,11 @@ def _no_real_credentials(tmp_path_factory):
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("AP_DISCOVER_OLLAMA", "false")
         patch.setenv("AP_DISCOVER_CLAUDE_LOGIN", "false")
+        if not os.environ.get("AGENTPIER_LIVE"):
+            # Every SDK client loads the authorities anew, and the real ones take it 25 ms.
+            authority = tmp_path_factory.mktemp("authority") / "ca.pem"
+            trustme.CA().cert_pem.write_to_path(authority)
+            patch.setenv("SSL_CERT_FILE", str(authority))
         yield
 
 
