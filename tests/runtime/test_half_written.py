@@ -266,3 +266,27 @@ def test_a_writer_is_found_without_a_lease_too(tmp_path):
         assert watch.has_visible_writer(tmp_path / "file")
     with (tmp_path / "file").open():
         assert not watch.has_visible_writer(tmp_path / "file")
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("held", "edited", "revoked", "kept"),
+    [(".env", "agentpier.yaml", "ann", "admin"), ("agentpier.yaml", ".env", "admin", "ann")],
+)
+async def test_a_stalled_writer_holds_up_no_other_files_revocation(
+    gateway, monkeypatch, held, edited, revoked, kept
+):
+    async def status(name):
+        headers = {"authorization": f"Bearer key-of-{name}"}
+        return (await gateway.post("gpt-4o", headers=headers)).status_code
+
+    async def is_revoked():
+        return await status(revoked) == 401
+
+    monkeypatch.setattr(doubt, "WAITS", REAL_WAITS)
+    with (gateway.directory / held).open("w") as file:
+        print(PIECES[held][0].splitlines()[0], file=file, flush=True)
+        path = gateway.directory / edited
+        path.write_text(path.read_text().replace(f"key-of-{revoked}", "another-key"))
+        await eventually(is_revoked)
+        assert await status(kept) == 200

@@ -42,13 +42,14 @@ class _Seen:
         return _Seen(after, time.monotonic(), bool(is_renamed), bool(has_grown))
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Reading:
     """What `.env` and the config say now, as far as they can be read."""
 
     setup: Setup
     doubts: dict[Path, Doubt]
     has_lost_variables: bool
+    is_partly_taken: bool = False
 
 
 class Edits:
@@ -91,12 +92,15 @@ class Edits:
         self._is_taken_away = True
         reading = self._read()
         waits = ((path, doubt.WAITS[d].to_take_away) for path, d in reading.doubts.items())
-        is_early = any(self._seen[path].age < wait for path, wait in waits)
+        early = [path for path, wait in waits if self._seen[path].age < wait]
         less = self._less(current, reading)
-        if less and is_early:
-            self._is_taken_away = False
+        if not (less and early):
+            return less
+        self._is_taken_away = False
+        if reading.is_partly_taken or len(early) == len(reading.doubts):
             return None
-        return less
+        reading.is_partly_taken = True
+        return self._less(current, self._without(early[0], reading, current.snapshot.setup))
 
     def is_ripe(self, current: LoadedSetup, new: Setup, stamps: Stamps) -> bool:
         """Whether the files that `new` was read from have stayed the same for long enough.
@@ -181,6 +185,15 @@ class Edits:
         doubts = {path: self._weigh(path, found, new, lost[path]) for path, found in doubts.items()}
         self._reading = _Reading(new, doubts, bool(lost[dotenv]))
         return self._reading
+
+    def _without(self, doubted: Path, reading: _Reading, current: Setup) -> _Reading:
+        """What the other file says alone, so that one slow writer does not hold up both."""
+        if doubted != self._dotenv:
+            return replace(reading, setup=replace(reading.setup, config=current.config))
+        (path,) = reading.doubts.keys() - {doubted}
+        if self._text(path) == self._good.get(path, Version()).text:
+            return replace(reading, setup=current)
+        return replace(reading, setup=with_demo(salvage_config(current, path, self._text(path))[0]))
 
     def _weigh(self, path: Path, found: Doubt, new: Setup, lost: set[str]) -> Doubt:
         """Add to a doubt by what is missing: `lost` names whole sections, or variables."""
