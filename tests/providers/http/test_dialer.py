@@ -1,6 +1,7 @@
 """Addresses, logins and proxies. tests/providers/test_network.py has them on every wire."""
 
 import asyncio
+import os
 import socket
 
 import pytest
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from agentpier.core.errors import InvalidRequest, UpstreamError
 from agentpier.providers.spec import Endpoint
-from tests.support.raw_server import RawServer
+from tests.support.raw_server import RawServer, answer, private_tls
 from tests.support.tunnel import tunnelling
 
 
@@ -54,6 +55,22 @@ async def test_each_address_of_a_name_is_tried_after_one_lookup(server, monkeypa
     server.endpoint = Endpoint(base_url=f"http://bücher.test:{server.port}")
     assert await asyncio.gather(*(server.fetch() for _ in range(5))) == [b"hi"] * 5
     assert lookups.count("xn--bcher-kva.test") == 1
+
+
+async def test_an_authority_is_read_again_when_it_changes_and_kept_when_it_goes(
+    tls, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("agentpier.providers.http.dialer._KEEP_LOOKUP_SECONDS", -1)
+    _, ca_file = private_tls(tmp_path)
+    os.utime(ca_file, (0, 0))
+    async with RawServer(tls[0], ca_file) as server:
+        server.reply = answer(b"hi", b"connection: close")
+        with pytest.raises(UpstreamError, match="certificate verify failed"):
+            await server.fetch()
+        ca_file.write_bytes(tls[1].read_bytes())
+        assert await server.fetch() == b"hi"
+        ca_file.unlink()
+        assert await server.fetch() == b"hi"
 
 
 async def test_a_handshake_that_hangs_is_given_up(server, tls, monkeypatch):

@@ -8,6 +8,7 @@ import weakref
 import pytest
 
 from agentpier.core.errors import UpstreamError
+from agentpier.providers.http.connection import Connection
 from tests.support.gateway import eventually
 from tests.support.raw_server import CHUNKED, answer, reset
 
@@ -17,6 +18,14 @@ linux_only = pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason=
 
 def close(writer):
     writer.close()
+
+
+def _noting(connection_made, sockets):
+    def note(connection, transport):
+        sockets.append(transport.get_extra_info("socket"))
+        connection_made(connection, transport)
+
+    return note
 
 
 async def fill(server, count):
@@ -92,6 +101,27 @@ async def test_a_request_that_nobody_acknowledges_goes_again_on_a_new_connection
         pytest.skip("This kernel cannot be made to drop a connection's segments.")
     assert await server.fetch({}) == b"hi"
     assert (len(server.heads), len(server.connections)) == (1, 2)
+
+
+@linux_only
+async def test_a_connection_grows_patient_again_while_the_model_thinks(server, monkeypatch):
+    monkeypatch.setattr("agentpier.providers.http.pool.IDLE_SECONDS", 0.1)
+    sockets = []
+    monkeypatch.setattr(Connection, "connection_made", _noting(Connection.connection_made, sockets))
+
+    def limit():
+        return sockets[0].getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT)
+
+    await server.fetch()
+    assert limit() == 5000
+    monkeypatch.setattr("agentpier.providers.http.pool.QUIET_SECONDS", 0)
+
+    async def reply(writer):
+        await eventually(lambda: limit() == 0)
+        writer.write(answer(b"hi"))
+
+    server.reply = reply
+    assert (await server.fetch({}), limit(), len(sockets)) == (b"hi", 5000, 1)
 
 
 async def test_idle_connections_expire(either, monkeypatch):

@@ -163,6 +163,14 @@ async def test_an_answer_that_only_speaks_of_a_failure_is_none(start, fake, stre
     assert answer.choices[0].finish_reason == "tool_calls"
 
 
+async def test_a_long_stream_keeps_its_text_and_its_usage(start, fake, monkeypatch):
+    gateway, text = await start(config(fake)), " ".join(map(str, range(40)))
+    monkeypatch.setattr("agentpier.providers.litellm.answer._END_CHUNKS", 4)
+    fake.script(Reply(text))
+    answer = await gateway.chat(fake.model, stream=True)
+    assert (answer.choices[0].message.content, answer.usage.total_tokens) == (text, 15)
+
+
 @only(FakeCohere)
 async def test_coheres_stream_as_bare_lines(start, fake):
     fake.sends_events = False

@@ -35,7 +35,8 @@ class Connection(asyncio.Protocol):
         self.failure: str | None = None
         """Why the connection is closed, if it is."""
         self.has_timed_out = False
-        self.idle_since = 0.0
+        self.since = 0.0
+        """When its request had been sent or, if it is idle, when it was given back."""
         self.seconds_to_open = 0.0
         self.on_body = self.pieces.append
         self._loop = asyncio.get_running_loop()

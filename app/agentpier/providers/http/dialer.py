@@ -33,6 +33,7 @@ class Dialer:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._lookups: dict[Hashable, tuple[asyncio.Future[Any], float]] = {}
+        self._found: dict[Hashable, Any] = {}
 
     async def open(self, route: Route) -> Connection:
         """Every failure is an `OSError`."""
@@ -60,7 +61,10 @@ class Dialer:
         _set(connected, TCP_KEEPIDLE=QUIET_SECONDS, TCP_KEEPALIVE=QUIET_SECONDS, TCP_KEEPINTVL=10)
         _set(connected, TCP_KEEPCNT=3, TCP_NODELAY=1)
         _, connection = await self._loop.create_connection(
-            Connection, sock=connected, ssl=tls, server_hostname=server.host if tls else None
+            Connection,
+            sock=connected,
+            ssl=tls,
+            server_hostname=server.certified_name if tls else None,
         )
         return connection
 
@@ -76,7 +80,7 @@ class Dialer:
                 )
             connection = Connection()
             transport = await self._loop.start_tls(
-                proxy.transport, connection, tls, server_hostname=route.server.host
+                proxy.transport, connection, tls, server_hostname=route.server.certified_name
             )
         except BaseException:
             proxy.close()
@@ -87,7 +91,7 @@ class Dialer:
         return connection
 
     async def _shared(self, key: Hashable, look_up: Callable[[], Awaitable[T]]) -> T:
-        """A burst of new connections makes one lookup, and so takes one thread."""
+        """A burst of new connections makes one lookup. If it fails, the last result stands in."""
         lookup, expiry = self._lookups.get(key, (None, 0))
         now = self._loop.time()
         if not lookup or (lookup.done() and (expiry < now or _has_failed(lookup))):
@@ -95,19 +99,23 @@ class Dialer:
             lookup.add_done_callback(_has_failed)  # Those who asked may all have left by then.
             self._lookups[key] = lookup, now + _KEEP_LOOKUP_SECONDS
         await asyncio.wait([lookup])
-        if error := lookup.exception():
+        if not (error := lookup.exception()):
+            self._found[key] = lookup.result()
+        elif key not in self._found:
             # Raised itself, the kept error would keep the frames of each request that it passed.
             raise OSError(str(error))
-        found: T = lookup.result()
+        found: T = self._found[key]
         return found
 
 
-def expect_acknowledgements(connection: Connection) -> None:
+def expect_acknowledgements(connection: Connection, is_on: bool) -> None:
     """Have Linux give up soon on bytes that nobody acknowledges, as when a NAT swallows them.
 
     A new connection goes without this, since a busy server may leave a large request unread.
     """
-    _set(connection.transport.get_extra_info("socket"), TCP_USER_TIMEOUT=_ACKNOWLEDGE_MILLISECONDS)
+    if not connection.failure:
+        milliseconds = _ACKNOWLEDGE_MILLISECONDS if is_on else 0
+        _set(connection.transport.get_extra_info("socket"), TCP_USER_TIMEOUT=milliseconds)
 
 
 def tls_context(ca_file: Path | None) -> ssl.SSLContext:

@@ -28,6 +28,8 @@ class Pool:
         self._dialer = Dialer()
         self._open: WeakSet[Connection] = WeakSet()
         self._idle: defaultdict[Route, list[Connection]] = defaultdict(list)
+        self._impatient: set[Connection] = set()
+        """Those that `expect_acknowledgements`: the idle ones, and those that lately were."""
         self._sweep: asyncio.TimerHandle | None = None
         self._is_closed = False
 
@@ -51,7 +53,7 @@ class Pool:
             try:
                 rest = _begin(connection, target.head, body)
                 is_sent = not rest or await connection.upload(rest)
-                sent_at = monotonic()
+                connection.since = monotonic()
                 while not (connection.status or connection.failure):
                     await connection.wait()
             except BaseException:
@@ -64,7 +66,7 @@ class Pool:
                 return Response(connection, partial(self._give_back, route, connection))
             if kept:
                 self._drop_idle(route)  # Whatever ended this one has probably ended them too.
-            if self._is_closed or not (kept and _was_dead(connection, monotonic() - sent_at)):
+            if self._is_closed or not (kept and _was_dead(connection)):
                 raise _unreachable(route, connection.failure)
             kept = None
 
@@ -85,13 +87,14 @@ class Pool:
 
     def _give_back(self, route: Route, connection: Connection) -> None:
         connection.take()
-        is_sound = connection.is_reusable and not connection.failure
+        is_sound = connection.is_reusable and not (connection.failure or self._is_closed)
         if not is_sound or connection.transport.get_write_buffer_size():
             connection.close()
             return
-        if not connection.idle_since:
-            expect_acknowledgements(connection)
-        connection.idle_since = monotonic()
+        if connection not in self._impatient:
+            self._impatient.add(connection)
+            expect_acknowledgements(connection, True)
+        connection.since = monotonic()
         self._idle[route].append(connection)
         if not self._sweep:
             self._sweep_later()
@@ -99,19 +102,24 @@ class Pool:
     def _drop_idle(self, route: Route, before: float = float("inf")) -> None:
         idle = self._idle.pop(route, [])
         for connection in idle:
-            if connection.idle_since < before:
+            if connection.since < before:
                 connection.close()
             else:
                 self._idle[route].append(connection)
 
     def _sweep_later(self) -> None:
-        self._sweep = asyncio.get_running_loop().call_later(IDLE_SECONDS / 10, self._drop_expired)
+        self._sweep = asyncio.get_running_loop().call_later(IDLE_SECONDS / 10, self._look_over)
 
-    def _drop_expired(self) -> None:
-        self._sweep = None
+    def _look_over(self) -> None:
+        self._sweep, now = None, monotonic()
         for route in list(self._idle):
-            self._drop_idle(route, before=monotonic() - IDLE_SECONDS)
-        if self._idle:
+            self._drop_idle(route, before=now - IDLE_SECONDS)
+        for connection in list(self._impatient):
+            # While a model thinks, one lost probe must not end the connection.
+            if connection.failure or connection.since < now - QUIET_SECONDS:
+                self._impatient.remove(connection)
+                expect_acknowledgements(connection, False)
+        if self._impatient:
             self._sweep_later()
 
 
@@ -130,11 +138,12 @@ def _begin(connection: Connection, head: bytes, body: object) -> AsyncGenerator[
     return None
 
 
-def _was_dead(connection: Connection, seconds: float) -> bool:
-    """Whether a kept connection, which failed this long after a request, had died before it.
+def _was_dead(connection: Connection) -> bool:
+    """Whether a kept connection, which has just failed, had died before its request.
 
     If it did not, the provider may have begun work that it will charge for.
     """
+    seconds = monotonic() - connection.since
     if connection.has_heard:
         return False
     if connection.has_timed_out:  # Before the first probe, only unacknowledged bytes time out.

@@ -15,7 +15,8 @@ HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _KEPT_IN_A_PATH = "%/?:@!$&'()*+,;=[]"
 _USUAL = {"user-agent": "agentpier", "accept": "*/*", "accept-encoding": "gzip"}
-_FRAMING = ("content-length", "transfer-encoding")
+_OURS = ("accept-encoding", "content-length", "transfer-encoding")
+"""Only the client knows how it frames a body, and what it can decompress."""
 
 
 class Server(NamedTuple):
@@ -31,6 +32,10 @@ class Server(NamedTuple):
     def name(self) -> str:
         """As the `Host` header spells it."""
         return self.authority.removesuffix(f":{_usual_port(self.scheme)}")
+
+    @property
+    def certified_name(self) -> str:
+        return self.host.removesuffix(".")
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.name}"
@@ -65,7 +70,7 @@ def target(
     query = f"?{address.query}" if address.query else ""
     path = quote((address.path or "/") + query, _KEPT_IN_A_PATH)
     fields = {"host": server.name} | _USUAL | _login("authorization", address)
-    fields |= {name.lower(): v for name, v in headers.items() if name.lower() not in _FRAMING}
+    fields |= {name.lower(): v for name, v in headers.items() if name.lower() not in _OURS}
     if proxy:
         proxy_address, proxy_server = _parse(proxy, "proxy")
         route = Route(server, ca_file, proxy_server)

@@ -18,6 +18,7 @@ from agentpier.providers.litellm.library import litellm
 from agentpier.providers.litellm.mending import FAILED_REASONS
 
 _CLASS_NAME = re.compile(r"^(litellm\.\w+: )+")
+_END_CHUNKS = 100
 
 
 async def batches(
@@ -30,6 +31,9 @@ async def batches(
             async for chunk in answer:
                 if batch := _read(chunk, decoder, bridged):
                     yield batch
+                # litellm keeps every chunk, at 3 KB each, but the usage is at one of the ends.
+                if len(answer.chunks) > 3 * _END_CHUNKS:
+                    del answer.chunks[_END_CHUNKS:-_END_CHUNKS]
         # Where the provider gave no reason, litellm may have supplied a `stop`.
         reason = answer.received_finish_reason or answer.intermittent_finish_reason
         if not (reason or answer.received_any_finish_reason):

@@ -7,6 +7,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
+import anyio
 import httpx
 
 from agentpier.providers.litellm.bridge import Bridge
@@ -22,8 +23,6 @@ os.environ.update(
 )
 
 _IMPORTED_LATE = (
-    "anyio._backends._asyncio",
-    "litellm._service_logger",
     "litellm.litellm_core_utils.logging_callback_manager",
     "litellm.llms.github_copilot.per_user_auth",
     "litellm.proxy.guardrails.exception_utils",
@@ -54,6 +53,7 @@ if "LITELLM_LOG" not in os.environ:
 
 # What the first call would otherwise do on the loop.
 _http.get_ssl_configuration()
+anyio.get_available_backends()
 for _module in _IMPORTED_LATE:
     with suppress(ImportError):
         importlib.import_module(_module)
