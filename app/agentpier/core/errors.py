@@ -1,6 +1,5 @@
 """Every failure that a caller can see, each with an HTTP status and a stable code."""
 
-import asyncio
 import logging
 from collections.abc import Mapping
 
@@ -142,12 +141,16 @@ class RunAborted(GuardError):
     status, code = 499, "run_aborted"
 
 
+class Suspended(Exception):
+    """Raised by a gate to put a run aside. The loop can later go on from the run alone."""
+
+
 def as_error(failure: BaseException) -> AgentpierError:
     """Any failure in a form that a caller may see. A surprise is logged, and says no more."""
     if isinstance(failure, AgentpierError):
         return failure
     error: AgentpierError
-    if isinstance(failure, asyncio.CancelledError):
+    if not isinstance(failure, Exception):  # Such as asyncio's `CancelledError`.
         error = RunAborted("The run was cancelled.")
     elif isinstance(failure, RecursionError):
         error = InvalidRequest("The request is nested too deeply.")

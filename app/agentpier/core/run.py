@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from agentpier.core.errors import AgentpierError
 from agentpier.core.events import SYNTHETIC, Event, MessageChunk, ReasoningChunk
-from agentpier.core.messages import Message
+from agentpier.core.messages import Message, ToolResult
 from agentpier.core.parts import FinishReason, Usage
 from agentpier.core.request import Caller, Request
 
@@ -65,7 +65,7 @@ class Run:
     """Runners advance this; headers, metrics, history and traces read it.
 
     The fields are plain data, and all that the loop needs: it can go on from a copy that msgspec
-    has written and read. What only this process has, such as listeners, is set in `__init__`.
+    has written and read. What only this process has, such as listeners, is set by `attach`.
     """
 
     id: str
@@ -79,6 +79,8 @@ class Run:
     """The parameters that were left out or lowered."""
     transcript: list[Message]
     """The turns that this run has added. What the model sees is made from these for each turn."""
+    results: dict[str, ToolResult]
+    """By call id, what the latest turn's calls have come to so far, refusals included."""
     operation: str = "chat"
     is_recorded: bool = True
     """False for what calls no model and costs nothing: it has no events, metrics or history."""
@@ -119,6 +121,11 @@ class Run:
         self.caller = caller
         self.dropped = set()
         self.transcript = []
+        self.results = {}
+        self.attach(publish)
+
+    def attach(self, publish: Callable[[Event, str], None]) -> None:
+        """Give a new run, or a copy of one, what only this process has."""
         self.error: AgentpierError | None = None
         self.inputs: object = None
         """What a run without messages was asked, so that history can tell what an error quotes."""

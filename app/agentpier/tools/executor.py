@@ -4,10 +4,11 @@ import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from agentpier.core.errors import AgentpierError, InvalidRequest
+from agentpier.core.errors import AgentpierError, InvalidRequest, Suspended
 from agentpier.core.events import (
     Event,
     ToolEnd,
@@ -61,25 +62,36 @@ class ToolExecutor:
         return self.tool_list.tools
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
-        if len(calls) == 1:
-            return [await self._execute(calls[0], span.child())]
+        """Calls that have a result in the run are not run again. See `Suspended`."""
+        results = self.run.results
+        pending = [call for call in calls[:MAX_CALLS] if call.id not in results]
+        if len(pending) == 1:
+            await self._answer(pending[0], span)
+        else:
+            await self._answer_all(pending, span)
+        if any(call.id not in results for call in pending):
+            raise Suspended
+        too_many = f"A turn can have at most {MAX_CALLS} calls."
+        return [results.pop(c.id) if c.id in results else _not_run(c, too_many) for c in calls]
+
+    async def _answer(self, call: ToolCall, span: Span) -> None:
+        with suppress(Suspended):  # The turn's other calls go on to their end first.
+            self.run.results[call.id] = await self._execute(call, span.child())
+
+    async def _answer_all(self, calls: Sequence[ToolCall], span: Span) -> None:
         places = shared((self._key, "calls"), partial(asyncio.Semaphore, _MAX_CALLS_AT_ONCE))
-        tasks: list[asyncio.Task[ToolResult]] = []
+        tasks: list[asyncio.Task[None]] = []
         try:
             async with asyncio.TaskGroup() as group:
-                for call in calls[:MAX_CALLS]:
+                for call in calls:
                     if is_one_of_many := len(tasks) >= _FEW_CALLS:
                         await asyncio.sleep(0)  # Other keys get their turns in between.
                         await places.acquire()
-                    tasks.append(group.create_task(self._execute(call, span.child())))
+                    tasks.append(group.create_task(self._answer(call, span)))
                     if is_one_of_many:
                         tasks[-1].add_done_callback(lambda _: places.release())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        too_many = f"A turn can have at most {MAX_CALLS} calls."
-        return [task.result() for task in tasks] + [
-            _not_run(c, too_many) for c in calls[MAX_CALLS:]
-        ]
 
     @property
     def _key(self) -> str:

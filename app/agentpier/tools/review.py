@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 
-from agentpier.core.errors import AgentpierError
+from agentpier.core.errors import AgentpierError, Suspended
 from agentpier.core.events import GateDecision
 from agentpier.tools.checks import bounded
 from agentpier.tools.deny import DenyGate
@@ -58,6 +58,8 @@ class Review:
     async def _ask(self, gate: str, asking: Awaitable[Verdict | None]) -> Refusal | None:
         try:
             verdict = await asking
+        except Suspended:
+            raise
         except Exception as error:
             log.exception(
                 "The gate `%s` failed, so the call to %s is refused.", gate, self.call.tool
