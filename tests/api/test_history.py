@@ -4,9 +4,14 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from tests.support import kitchen
 from tests.support.gateway import eventually, openai_env
-from tests.support.upstream import Failure, Reply
+from tests.support.process import serving
+from tests.support.state import deployment
+from tests.support.upstream import Call, Failure, Reply
 from tests.support.valkey import ValkeyServer
+
+__all__ = ["deployment"]
 
 CONFIG = {
     "keys": {"ann": {"key": "ann-key"}, "bo": {"key": "bo-key"}},
@@ -54,13 +59,42 @@ async def test_content_is_kept_when_the_config_says_so(start, upstream):
     assert found["transcript"][-1]["content"][0]["text"] == "The answer."
 
 
-async def test_an_error_that_quotes_the_prompt_is_not_kept(gw, upstream):
-    upstream.script(Failure(400, "Cannot say 'swordfish'."))
+async def test_every_failed_call_says_why_without_quoting_the_prompt(gw, upstream):
+    upstream.script(Failure(503, "Shard z9 is down."), Failure(400, "Cannot say 'swordfish'."))
     await gw.post("gpt-4o", "swordfish")
     (id,) = await ids(gw, outcome="error")
     response = await gw.http.get(f"/runs/{id}")
-    assert response.json()["error_code"]
+    retried, last, error = [event for event in response.json()["events"] if "message" in event]
+    assert (retried["status"], last["status"], error["status"]) == (503, 400, 400)
+    assert "Shard z9 is down." in retried["message"]
+    assert "Cannot say '[…]'." in last["message"]
     assert "swordfish" not in response.text
+
+
+@pytest.mark.parametrize("deployment", ["local", "valkey"], indirect=True)
+async def test_a_run_under_way_at_a_kill_is_shown_with_what_it_was_charged(
+    start, upstream, tmp_path, deployment
+):
+    config, files = kitchen.config(approve=["kit.write"]) | CONFIG, {"kit.py": kitchen.TOOLS}
+    env = openai_env(upstream) | {"AP_DATA_DIR": str(tmp_path / "data"), "AP_API_KEY": "admin-key"}
+    env |= {"AP_VALKEY_URL": deployment.server.url} if deployment.server else {}
+    upstream.script(
+        Reply(calls=[Call("add", {"a": 1, "b": 2})]), Reply(calls=[Call("write", {"path": "a"})])
+    )
+    async with serving(tmp_path / "doomed", config, env, files) as doomed:
+        asking = asyncio.create_task(doomed.post("helper", headers=ANN))
+
+        async def is_waiting():
+            return (await doomed.http.get("/approvals")).json()["data"]
+
+        await eventually(is_waiting)
+        doomed.process.kill()
+        await asyncio.gather(asking, return_exceptions=True)
+    gw = await start(config, env, files)
+    (found,), (row,) = [(await gw.http.get(path)).json()["data"] for path in ("/runs", "/usage")]
+    balance = (await gw.http.get("/usage/balance", headers=ANN)).json()
+    assert (found["outcome"], found["error_code"]) == ("cancelled", "run_interrupted")
+    assert found["cost_usd"] == row["cost_usd"] == balance["spent_usd"] == 0.04
 
 
 async def test_runs_are_filtered_and_paged(gw):

@@ -6,6 +6,7 @@ import pytest
 
 from agentpier.config.setup import Sources
 from agentpier.core import events
+from agentpier.core.errors import RateLimited
 from agentpier.core.messages import Message, Text
 from agentpier.core.parts import Usage
 from agentpier.core.request import Caller, Request
@@ -82,4 +83,12 @@ def finished_run(*extra, started=None, outcome="success", source="env-openai", c
     run.charge(Usage(10, 5), cost)
     run.outcome, run.was_served = outcome, outcome != "error"
     run.iterations, run.duration_seconds, run.finish_reason = 1, 0.002, "stop"
+    return run
+
+
+def refused_run(message="Rate limit reached.", **asked):
+    """A run that failed before any model was called."""
+    run = new_run(**asked)
+    run.error, run.outcome, run.duration_seconds = RateLimited(message), "error", 0.001
+    run.emit(events.RunError(run.error.code, message, run.error.status))
     return run

@@ -85,7 +85,7 @@ async def cancel_run(call: AnyCall, id: str) -> Response:
 
 @router.get("/usage")
 async def get_usage(call: AnyCall, filters: Annotated[UsageFilters, Query()]) -> Response:
-    """Runs, tokens and cost of finished runs, summed over whole UTC days."""
+    """Runs, tokens and cost summed over whole UTC days."""
     query = filters.within(call.caller.scope)
     rows = await call.engine.state.history.usage(UsageQuery(**query)) if query else []
     return json_response({"group_by": filters.group_by, "data": rows})

@@ -86,7 +86,7 @@ class BufferedHistory:
         self._loop = asyncio.get_running_loop()
         self._watch = self._loop.call_later(_WATCH_SECONDS, self._look_at_running)
         self._has_spent = False
-        self.writer = BatchWriter("History", self._write, _WRITE_DELAY)
+        self.writer = BatchWriter("History", self._write, _WRITE_DELAY, idle=1)
         self.configure(config)
         peers.answerers.update(
             page=self._answer_page, run=self._answer_run, held=self._answer_held, flush=self._flush
@@ -107,6 +107,11 @@ class BufferedHistory:
             self._watch.cancel()
             self._watch = self._loop.call_later(_WATCH_SECONDS_AFTER_SPEND, self._look_at_running)
         self.writer.nudge()
+
+    async def save_running(self) -> None:
+        """Before a long wait, during which a crash is the most likely."""
+        if not self.writer.problem and self._unsaved():
+            await self.writer.flush()
 
     def add(self, run: Run) -> None:
         replaces = self._saved.pop(run.id, None) is not None

@@ -48,13 +48,15 @@ class PeerCancels:
 
 
 class PeerApprovals:
-    def __init__(self, peers: Peers) -> None:
+    def __init__(self, peers: Peers, before_waiting: Callable[[], Awaitable[None]]) -> None:
         self._peers = peers
+        self._before_waiting = before_waiting
         self._waiting: dict[str, tuple[Approval, asyncio.Future[Decision | None]]] = {}
         peers.answerers.update(pending=self._list_own, decide=self._decide_own)
 
     async def ask(self, approval: Approval, on_listed: Callable[[], None]) -> Decision | None:
         self._peers.check()
+        await self._before_waiting()
         loop = asyncio.get_running_loop()
         decided: asyncio.Future[Decision | None] = loop.create_future()
         self._waiting[approval.id] = (approval, decided)

@@ -29,12 +29,13 @@ _SHORTEST_PART = 4
 # Scripts that put no spaces between words, and emoji. Each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\U0001f000-\U0001faff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_ACCENT = re.compile("[\u0300-\u036f]")
 _SPACED_OUT = {code: chr(code) if chr(code).isalnum() else " " for code in range(128)}
 _BREAK = re.compile(r"\\[nrtbf]")
 _ESCAPE = r"(?:\\{1,8}u[0-9a-f]{4})+|(?:\\{1,8}x[0-9a-f]{2})+|(?:%[0-9a-f]{2})+|&#?\w{1,8};"
 _ESCAPES = re.compile(_ESCAPE, re.IGNORECASE)
 _TOKEN = re.compile(
-    rf"({_BREAK.pattern})|[{_UNSPACED}]|(?:(?i:{_ESCAPE})|[^\W_{_UNSPACED}])+",
+    rf"({_BREAK.pattern})|[{_UNSPACED}]|(?:(?i:{_ESCAPE})|{_ACCENT.pattern}|[^\W_{_UNSPACED}])+",
 )
 _IN_QUOTES = re.compile(r"""(?<!\w)['"“«].*?(?:['"”»](?!\w)|$)""", re.DOTALL)
 _JOINED = re.compile(r"""[^\s'"`“”«»()\[\]{}<>,;:=]+(?<!\.)""")
@@ -107,9 +108,9 @@ def _slices(content: bytes) -> Iterator[str]:
 
 
 def _unescaped(text: str) -> str:
-    if "\\" in text or "%" in text or "&" in text:
-        return _ESCAPES.sub(_meaning, _BREAK.sub(" ", text))
-    return text
+    text = _BREAK.sub(" ", text)
+    is_plain = not any(start in text for start in ("\\u", "\\U", "\\x", "\\X", "%", "&"))
+    return text if is_plain else _ESCAPES.sub(_meaning, text)
 
 
 def _meaning(match: re.Match[str]) -> str:
@@ -129,7 +130,7 @@ def _meaning(match: re.Match[str]) -> str:
 def _words(text: str) -> list[str]:
     if text.isascii():
         return text.lower().translate(_SPACED_OUT).split()
-    return _WORD.findall(unicodedata.normalize("NFKD", text).upper().casefold())
+    return _WORD.findall(_ACCENT.sub("", unicodedata.normalize("NFKD", text.upper())).casefold())
 
 
 def _spaced(text: str) -> str:
@@ -171,7 +172,8 @@ def _read(message: str) -> _Message:
         count = 3 if word.isascii() else 2
         if len(row := words[at : at + count]) == count:
             joined = "".join(row)
-            suspect(joined if len(joined) >= _PART_CHARS else f" {' '.join(row)} ", at, count)
+            is_telling = len(joined) >= (_SHORTEST_PART if joined.isdigit() else _PART_CHARS)
+            suspect(joined if is_telling else f" {' '.join(row)} ", at, count)
     return _Message(spans, clues, unusual - stock)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 log = logging.getLogger(__name__)
 
-_STRETCH_SECONDS = 0.002
+_STRETCH_SECONDS = 0.001
 
 
 class SlowJobs:

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -105,9 +105,10 @@ class Database:
     def _leave(self, connection: Connection) -> None:
         """Take what must not be lost from a file that is no longer in its place."""
         log.warning("%s was deleted or replaced. Spend and usage are written back.", self.path)
-        self._rescued = rescue.take(connection)
-        if _inode(self._files[0]) == self._inodes[0]:  # Only the log is gone, but we can read it.
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with suppress(sqlite3.DatabaseError):  # It may have been replaced for being damaged.
+            self._rescued = rescue.take(connection)
+            if _inode(self._files[0]) == self._inodes[0]:  # Only the log is gone, and still open.
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         # The old file's log would corrupt the new one.
         for path, inode in zip(self._files[1:], self._inodes[1:], strict=True):
             if _inode(path) == inode:

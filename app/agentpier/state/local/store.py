@@ -27,10 +27,10 @@ class LocalState:
         self.values = LocalValues(database, space)
         self.rates = LocalRates()
         self.ledger = LocalLedger(database)
-        self.approvals = PeerApprovals(peers)
         self.cancels = PeerCancels(peers)
         self.history = BufferedHistory(LocalArchive(database, self.ledger, space), peers, config)
         self.ledger.saver, self.ledger.on_spend = self.history.writer, self.history.on_spend
+        self.approvals = PeerApprovals(peers, self.history.save_running)
         self._writers = (self.ledger.writer, self.values.writer, self.history.writer)
         self._database: Database | None = database
 

@@ -15,6 +15,7 @@ from agentpier.state.history import Batch
 from agentpier.state.interface import RunQuery, UsageQuery
 from agentpier.state.shared.client import PREFIX, Client
 from agentpier.state.shared.layout import RUNS, SHARES, USAGE
+from agentpier.state.shared.limits import SharedLedger
 from agentpier.state.shared.space import Space
 
 _RUN_OVERHEAD = 800  # Keys, index entries and the allocator's rounding.
@@ -89,8 +90,9 @@ _decode_cells = json.Decoder(list[tuple[tuple[str, str], usage.Sums]]).decode
 
 
 class SharedArchive:
-    def __init__(self, client: Client, space: Space) -> None:
+    def __init__(self, client: Client, ledger: SharedLedger, space: Space) -> None:
         self._client = client
+        self._ledger = ledger
         self._space = space
         self._id = secrets.token_hex(8)
 
@@ -106,6 +108,7 @@ class SharedArchive:
         runs = [_row(record, facets[record.facet]) for record in batch.records]
         cells = [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in batch.cells.items()]
         if runs or cells:
+            await self._ledger.writer.flush()  # No crash may leave a run stored but not charged.
             await self._client.run(_STORE, msgpack.encode((runs, cells)), self._id, batch.serial)
 
     async def prune(self, before: float, first_day: int) -> bool:
@@ -131,6 +134,7 @@ class SharedArchive:
         return (head.decode(), detail.decode()) if head else None
 
     async def usage(self, query: UsageQuery) -> list[tuple[str | int, usage.Sums]]:
+        await self._ledger.writer.flush()  # It restores the costs if Valkey has forgotten them.
         groups: dict[str | int, usage.Sums] = {}
         for hash in await self._client.call("ZRANGEBYSCORE", f"{PREFIX}usage", *usage.days(query)):
             *_, day, dimension = hash.decode().split(":")

@@ -92,7 +92,8 @@ class SharedPeers(Peers):
     async def _answer(self, topic: str, question: _Message) -> None:
         body = None
         try:
-            body = await self.answerers[topic](question.body)
+            if answerer := self.answerers.get(topic):  # A newer version may ask other things.
+                body = await answerer(question.body)
         except Exception:
             log.exception("Another replica's question about `%s` went unanswered.", topic)
         with suppress(StateUnavailable):

@@ -94,7 +94,7 @@ class SharedRelay:
 
     def send(self, frame: Frame) -> None:
         size = len(frame.data) + _FRAME_OVERHEAD
-        if self._outbox_bytes + size > min(self._room, self._space.max_memory // 8):
+        if self._outbox_bytes + size > min(self._room, self._space.event_batch_bytes):
             self._dropped += 1
         else:
             self._outbox.append(frame)

@@ -16,7 +16,7 @@ from agentpier.state.usage import OTHER
 
 MAX_EVENT_BYTES = 32 << 20
 _SWEEP_SECONDS = 5.0
-_MEASURE_SECONDS = 1.0
+_MEASURE_SECONDS = 0.5
 _MEMORY = re.compile(rb"^(used_memory|maxmemory|mem_not_counted_for_evict):(\d+)", re.MULTILINE)
 
 # Each of these deletes before it writes, which is what lets it run on a full server.
@@ -103,7 +103,7 @@ class Space:
         self._client = client
         self._upgrade = Upgrade(client)
         self._max_bytes = 0
-        self.max_memory = 2**62
+        self._max_memory = 2**62
         self._crowded_limit = 2**62
         """What the shares may take while something else fills the server."""
         self._sweep_at = self._measure_at = 0.0
@@ -114,16 +114,21 @@ class Space:
 
     @property
     def room(self) -> int:
-        return min(self._max_bytes, self.max_memory // 2)
+        return min(self._max_bytes, self._max_memory // 2)
 
     @property
     def event_bytes(self) -> int:
         return min(self.room // 8, MAX_EVENT_BYTES)
 
     @property
+    def event_batch_bytes(self) -> int:
+        """The server holds a batch once more for each replica that reads it."""
+        return self._max_memory // 32
+
+    @property
     def value_bytes(self) -> int:
         """The largest value. On its way in, the server holds it several times."""
-        return min(self._max_bytes // 2, self.max_memory // 8)
+        return min(self._max_bytes // 2, self._max_memory // 8)
 
     @property
     def share_bytes(self) -> int:
@@ -145,11 +150,11 @@ class Space:
         with suppress(StateUnavailable):  # Some hosted servers do not allow INFO.
             figures = dict(_MEMORY.findall(await self._client.call("INFO", "memory")))
             self._measure_at = time.monotonic() + _MEASURE_SECONDS
-            self.max_memory = int(figures.get(b"maxmemory", 0)) or 2**62
+            self._max_memory = int(figures.get(b"maxmemory", 0)) or 2**62
             used = int(figures[b"used_memory"]) - int(figures.get(b"mem_not_counted_for_evict", 0))
             self._crowded_limit = 2**62
-            if (excess := used - int(self.max_memory * 0.8)) > 0:
-                self._crowded_limit = max(await self._held() - excess, self.max_memory // 8)
+            if (excess := used - int(self._max_memory * 0.8)) > 0:
+                self._crowded_limit = max(await self._held() - excess, self._max_memory // 8)
 
     async def evict(self) -> bool:
         """Start on dropping any excess. Says whether there was some."""

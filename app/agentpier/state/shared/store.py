@@ -25,12 +25,12 @@ class SharedState:
         self.values = SharedValues(client, space)
         self.rates = SharedRates(client)
         self.ledger = SharedLedger(client, peers, local)
-        self.approvals = PeerApprovals(peers)
         self.cancels = PeerCancels(peers)
-        self.history = BufferedHistory(SharedArchive(client, space), peers, config)
+        self.history = BufferedHistory(SharedArchive(client, self.ledger, space), peers, config)
         self.ledger.on_spend = self.history.on_spend
         self.relay = SharedRelay(address, client, space)
         self._lines = (client.line, peers.line, self.relay.line)
+        self.approvals = PeerApprovals(peers, self.history.save_running)
         self._writers = (self.ledger.writer, self.history.writer, self.relay.writer)
 
     @classmethod
