@@ -111,14 +111,37 @@ class UpstreamError(AgentpierError):
         return self.status in (408, 429) or self.status >= 500
 
 
-class UpstreamAuthError(UpstreamError):
-    """The provider refused our key. That is a 502: the client's own key is fine."""
-
-    code = "upstream_auth_failed"
+class UpstreamAccountError(UpstreamError):
+    """The provider will not serve the gateway's account. Another endpoint or model may."""
 
     @property
     def retryable(self) -> bool:
         return False
+
+
+class UpstreamAuthError(UpstreamAccountError):
+    """The provider refused our key. That is a 502: the client's own key is fine."""
+
+    code = "upstream_auth_failed"
+
+
+class CreditExhausted(UpstreamAccountError):
+    """Our account with the provider has no credit or quota left."""
+
+    status, code = 402, "insufficient_quota"
+
+
+class ContextOverflow(UpstreamError):
+    """The prompt does not fit in the model's context. Clients know the code, and compact."""
+
+    status, code = 400, "context_length_exceeded"
+
+    def __init__(self, message: str, tokens: int | None = None, limit: int | None = None) -> None:
+        super().__init__(message)
+        self.tokens = tokens
+        """The size of the prompt, where the provider gave it."""
+        self.limit = limit
+        """The size of the context, where the provider gave it."""
 
 
 class GuardError(AgentpierError):
