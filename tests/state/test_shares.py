@@ -116,6 +116,13 @@ async def test_a_store_that_is_full_of_old_runs_still_keeps_new_responses(state)
     assert all(await state.values.get([f"response:{n}" for n in range(15)]))
 
 
+async def test_even_the_smallest_store_keeps_a_little(state):
+    state.history.configure(HistoryConfig(max_size_mb=0.001))
+    kept = await settle_in(state, "team")
+    await state.history.writer.flush()
+    assert len(await kept()) == 5
+
+
 async def test_a_value_that_would_take_most_of_the_store_is_refused(state):
     state.history.configure(HistoryConfig(max_size_mb=1))
     with pytest.raises(StateUnavailable, match="max_size_mb"):

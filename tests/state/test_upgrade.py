@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from agentpier.config.schema import HistoryConfig
+from agentpier.state import history
 from agentpier.state.interface import RunQuery, UsageQuery
 from agentpier.state.shared import upgrade
 from tests.support.gateway import eventually
@@ -75,7 +76,7 @@ async def test_it_opens_whole(deployment):
     assert state.problem is None
 
 
-async def test_all_of_it_is_counted_for_its_owner_and_can_be_evicted(deployment):
+async def test_all_of_it_is_counted_for_its_owner_and_can_be_evicted(deployment, monkeypatch):
     state = await open_old(deployment)
     await state.history.writer.flush()
     if deployment.server:
@@ -84,6 +85,7 @@ async def test_all_of_it_is_counted_for_its_owner_and_can_be_evicted(deployment)
         with closing(sqlite3.connect(deployment.directory / ".agentpier" / "state.db")) as db:
             sql = "SELECT kind || ':' || owner FROM shares UNION SELECT 'run:' || key FROM facets"
             assert {name for (name,) in db.execute(sql)} == SHARES
+    monkeypatch.setattr(history, "MIN_STORE_BYTES", 0)
     state.history.configure(HistoryConfig(max_age_days=1e5, max_size_mb=1e-5))
 
     async def is_empty():

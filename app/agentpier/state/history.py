@@ -26,6 +26,8 @@ from agentpier.state.slow_jobs import SlowJobs
 
 log = logging.getLogger(__name__)
 
+MIN_STORE_BYTES = 512 << 10
+"""An empty file takes over half of this, and tools cannot run without room for their marks."""
 MAX_PENDING_RUNS = 20_000
 MAX_PENDING_BYTES = 32 << 20
 MAX_SEARCHED_BYTES = 64 << 20
@@ -94,7 +96,7 @@ class BufferedHistory:
 
     def configure(self, config: HistoryConfig) -> None:
         self._config = config
-        self._archive.limit(int(min(config.max_size_mb * 2**20, 2**53)))
+        self._archive.limit(int(min(max(config.max_size_mb * 2**20, MIN_STORE_BYTES), 2**53)))
         self.writer.nudge()
 
     def listen(self, running: Callable[[], Iterable[Run]]) -> None:

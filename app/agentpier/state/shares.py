@@ -29,11 +29,11 @@ _STEPS = 32
 
 
 def kind_of(key: str, value: bytes, is_durable: bool) -> Kind:
-    if key.startswith(("response:", "ticket:")):
+    if key.startswith(("response:", "ticket:", "refused:")):
         return "response"
-    if not is_durable:
-        return "value"
-    return "mark" if len(value) <= _MARK_BYTES else "durable"
+    if key.startswith(("started:", "round:")) or (is_durable and len(value) <= _MARK_BYTES):
+        return "mark"
+    return "durable" if is_durable else "value"
 
 
 def check_fits(value: bytes, limit: int) -> None:

@@ -48,13 +48,6 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TABLE entries (
             key TEXT NOT NULL UNIQUE, expires REAL NOT NULL, owner TEXT NOT NULL,
             kind TEXT NOT NULL, size INTEGER NOT NULL, value BLOB NOT NULL)""",
-        "CREATE INDEX entries_by_share ON entries (owner, kind, expires)",
-        """CREATE TRIGGER entry_added AFTER INSERT ON entries BEGIN
-            INSERT INTO shares VALUES (new.owner, new.kind, new.size)
-            ON CONFLICT DO UPDATE SET bytes = bytes + new.size; END""",
-        """CREATE TRIGGER entry_removed AFTER DELETE ON entries BEGIN
-            UPDATE shares SET bytes = bytes - old.size
-            WHERE (owner, kind) = (old.owner, old.kind); END""",
         # The keys are `response:<length of the name>:<name>:<id>`, `continuation:<token>:<name>`.
         """INSERT INTO entries SELECT key, expires,
             CASE
@@ -68,6 +61,15 @@ MIGRATIONS: list[list[str]] = [
             length(value) + 300, value
             FROM (SELECT *, substr(key, instr(key, ':') + 1) AS rest FROM old_entries)""",
         "DROP TABLE old_entries",
+        # Only now, since SQLite copies in memory all that goes into a table with a trigger.
+        "INSERT INTO shares SELECT owner, kind, sum(size) FROM entries GROUP BY owner, kind",
+        "CREATE INDEX entries_by_share ON entries (owner, kind, expires)",
+        """CREATE TRIGGER entry_added AFTER INSERT ON entries BEGIN
+            INSERT INTO shares VALUES (new.owner, new.kind, new.size)
+            ON CONFLICT DO UPDATE SET bytes = bytes + new.size; END""",
+        """CREATE TRIGGER entry_removed AFTER DELETE ON entries BEGIN
+            UPDATE shares SET bytes = bytes - old.size
+            WHERE (owner, kind) = (old.owner, old.kind); END""",
         """CREATE INDEX usage_names ON usage (key, dimension DESC, day)
             WHERE name NOT IN ('', '(other)')""",
         """INSERT INTO shares SELECT key, 'names', sum(2 * length(CAST(name AS BLOB)) + 100)
