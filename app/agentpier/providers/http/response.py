@@ -63,11 +63,11 @@ class Response:
         """Until there is more to take. Other tasks always get a turn, even during a flood."""
         return asyncio.sleep(0) if self.is_ready else self._connection.wait(listener)
 
-    async def read_some(self) -> bytes:
+    async def read_some(self, at_most: int = _PIECE_BYTES) -> bytes:
         """Empty only at the end of the body."""
         while not self.is_drained:
             await self.wait()
-            if data := self.take():
+            if data := self.take(at_most):
                 return data
         return b""
 

@@ -21,6 +21,9 @@ from agentpier.providers.transport import Transport
 
 _current: ContextVar["BridgedCall | None"] = ContextVar("exchange", default=None)
 
+_BURST_BYTES = 4096
+"""litellm decodes all that it is handed before other requests get a turn, and is slow."""
+
 # Our client frames and decompresses the bodies itself.
 _NOT_RELAYED = frozenset(
     {"accept-encoding", "connection", "content-encoding", "content-length", "transfer-encoding"}
@@ -81,7 +84,7 @@ class BridgedCall:
     async def _read(self, response: Response) -> AsyncIterator[bytes]:
         size = 0
         try:
-            while data := await response.read_some():
+            while data := await response.read_some(_BURST_BYTES):
                 if (size := size + len(data)) > SMALL_BYTES:
                     await self._transport.sizes.grow(response, size)
                 self.reasons.feed(data)
