@@ -100,3 +100,8 @@ def test_what_a_responses_request_would_multiply_is_limited():
     message = {"role": "assistant", "content": "Hi", "phase": "x" * 100}
     with pytest.raises(InvalidRequest, match="phase"):
         responses.decode({"input": [message]}, {})
+
+
+def test_wide_text_is_known_to_need_more_memory_however_it_is_spelled():
+    plain, wide = (json.dumps({"a": first + "x" * 1_000_000}).encode() for first in "x😀")
+    assert memory_for(wide, read_object(wide)) > memory_for(plain, read_object(plain)) + 2_900_000

@@ -1,7 +1,10 @@
 """Limits on JSON beyond its length. Two bytes, `[]`, make an object forty times their size."""
 
 import gc
+import sys
 from collections.abc import Iterable, Iterator
+
+from agentpier.core.threads import LARGE_BYTES
 
 MAX_VALUES = 500_000
 """In a request. A history that fills a context of a million tokens has about a fifth as many."""
@@ -17,7 +20,8 @@ _PIECE_BYTES = 256 * 1024
 _MARKS = bytes.maketrans(b"{.eE:123456789", b"[...,000000000")
 _TOO_MANY_DIGITS = b"0" * (MAX_DIGITS + 1)
 _BYTES_PER_VALUE = 250
-_COPIES = 3
+_COPIES = 2
+"""The body as it came, and as it is sent on."""
 
 
 class TooMuchJson(ValueError):
@@ -44,10 +48,13 @@ def check_values(texts: Iterable[bytes], most: int, *, counts_numbers: bool = Tr
 
 def memory_for(body: bytes, decoded: object) -> int:
     """About how many bytes a request holds while it runs: its body, translated and sent on."""
-    values, level = 0, [decoded]
+    values, built, level = 0, 0, [decoded]
     while level and (values := values + len(level)) < MAX_VALUES:
+        if len(body) > LARGE_BYTES:  # One emoji makes a whole string four times as large.
+            built += sum(map(sys.getsizeof, level))
         level = gc.get_referents(*level)
-    return len(body) * _COPIES + min(values, MAX_VALUES) * _BYTES_PER_VALUE
+    translated = len(body) + min(values, MAX_VALUES) * _BYTES_PER_VALUE
+    return len(body) * _COPIES + max(built, translated)
 
 
 def _outline(text: bytes) -> Iterator[tuple[int, bytes]]:

@@ -78,7 +78,7 @@ def test_any_schema_is_rewritten_without_changing_the_callers_copy(schema):
 
 @pytest.mark.parametrize(
     ("target", "limit"),
-    [({"description": "x" * 20_000}, "8 MB"), ({"anyOf": [{}] * 600}, "250,000 keywords")],
+    [({"description": "x" * 20_000}, "8 MB"), ({"anyOf": [{}] * 600}, "80,000 keywords")],
 )
 def test_all_the_tools_of_a_request_share_one_allowance(target, limit):
     tool = Tool("f", parameters={"anyOf": [{"$ref": "#/$defs/a"}] * 10, "$defs": {"a": target}})

@@ -7,12 +7,14 @@ from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Json
 from agentpier.formats.codec import encode, too_large
 
-_MAX_KEYWORDS = 250_000
+_MAX_KEYWORDS = 80_000
+"""At four tokens each, more than the largest context that Ollama is given."""
 _MAX_COPIED_BYTES = 8 * 1024 * 1024
 _MAX_DEPTH = 64
 _MAX_REPEATS = 1000
 _REPEATS = ("minLength", "maxLength", "minItems", "maxItems")
 _DEFINITIONS = ("$defs", "definitions")
+_LEFT_OUT = (*_DEFINITIONS, "additionalProperties")
 _NAMED_SCHEMAS = ("properties", *_DEFINITIONS)
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 
@@ -26,9 +28,10 @@ class PromptSchemas:
     def __init__(self) -> None:
         self._keywords = self._copied_bytes = 0
         self._root: Json = {}
+        self._targets: dict[str, tuple[Json, int]] = {}
 
     def spell(self, root: Json) -> Json:
-        self._root = root
+        self._root, self._targets = root, {}
         return self._spell(root, 0, ("#",))
 
     def _spell(self, schema: Any, depth: int, inside: tuple[str, ...]) -> Json:
@@ -38,7 +41,9 @@ class PromptSchemas:
         self._keywords += len(schema) or 1
         if self._keywords > _MAX_KEYWORDS:
             raise _too_much(f"{_MAX_KEYWORDS:,} keywords")
-        own = {key: value for key, value in schema.items() if key not in _DEFINITIONS}
+        own = schema.copy()
+        for keyword in _LEFT_OUT:
+            own.pop(keyword, None)
         if isinstance(ref := own.pop("$ref", None), str):
             target = {"type": "object"} if ref in inside else self._copy_of(ref)
             return self._spell(target | own, depth + 1, (*inside, ref))
@@ -50,12 +55,14 @@ class PromptSchemas:
             own["anyOf"] = own.pop("oneOf")
         if "const" in own:
             own["enum"] = [own.pop("const")]
-        own.pop("additionalProperties", None)
         return _each_child(own, lambda child: self._spell(child, depth + 1, inside))
 
     def _copy_of(self, ref: str) -> Json:
-        target = _follow(self._root, ref)
-        self._copied_bytes += len(encode(target))
+        if ref not in self._targets:
+            target = _follow(self._root, ref)
+            self._targets[ref] = target, len(encode(target))
+        target, size = self._targets[ref]
+        self._copied_bytes += size
         if self._copied_bytes > _MAX_COPIED_BYTES:
             raise _too_much(f"{_MAX_COPIED_BYTES >> 20} MB")
         return target

@@ -104,7 +104,7 @@ class ResponsesEncoder:
             "incomplete_details": None,
             **ending,
         }
-        return b"%b,%b" % (encode_line(own)[:-1], self._settings[1:])
+        return b",".join([memoryview(encode_line(own))[:-1], self._settings[1:]])
 
 
 def _usage(usage: Usage) -> Json:

@@ -45,7 +45,7 @@ class StreamedOutput(OutputItems):
 
     def emit(self, type: str, fields: Json) -> None:
         event = encode_line({"type": type, "sequence_number": self._sequence, **fields})
-        self._frames.append(b"event: %b\ndata: %b\n\n" % (type.encode(), event))
+        self._frames += b"event: %b\ndata: " % type.encode(), event, b"\n\n"
         self._sequence += 1
 
     def drain(self) -> bytes:

@@ -106,6 +106,8 @@ class OutputItems:
 
     def close(self, status: str = "completed") -> None:
         if self._open is not None:
+            if pieces := self._open.pieces:  # Each closing event repeats the text: join it once.
+                pieces[:] = ["".join(pieces)]
             self.items.append(self._open.json(status))
             self.on_close(self._open, self.items[-1])
             self._open = None
