@@ -59,7 +59,10 @@ class Choice(Struct, eq=False):
             self._calls[part.index].append(part.arguments)
         elif type(part) is CallStart:
             pieces = self._calls[part.index] = []
-            self._blocks.append((ToolCall(part.id, part.name, "", native=part.native), pieces))
+            call = ToolCall(
+                part.id, part.name, "", part.namespace, part.is_text, native=part.native
+            )
+            self._blocks.append((call, pieces))
             self._open = None
         elif type(part) is BlockEnd:
             kind = TextDelta if part.kind == "text" else ReasoningDelta

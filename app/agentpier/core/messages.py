@@ -61,6 +61,9 @@ class ToolCall(_Block):
     name: str
     arguments: str
     """JSON text as the model wrote it, which may be cut off or malformed."""
+    namespace: str | None = None
+    is_text: bool = False
+    """The tool takes plain text, and `arguments` is that text."""
 
 
 class ToolResult(_Block):

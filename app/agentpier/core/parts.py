@@ -59,6 +59,9 @@ class CallStart(Struct):
     name: str
     choice: int = 0
     native: Native | None = None
+    namespace: str | None = None
+    is_text: bool = False
+    """The tool takes plain text, so the call's deltas are that text and not JSON."""
 
 
 class CallDelta(Struct):
@@ -94,6 +97,8 @@ class Usage(Struct):
     """The one that served the call, which need not be the one that was asked for."""
     media: dict[Medium, int] | None = None
     """The shares of the counts above that are not text."""
+    searches: int = 0
+    """Web searches that the provider ran, and charges for."""
 
     def __post_init__(self) -> None:
         """One absurd figure from a provider would spoil every sum that it enters."""

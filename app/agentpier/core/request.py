@@ -16,6 +16,32 @@ PARAMS = frozenset({
 """The keys of `Request.params`. They mean what they do in chat completions; `stop` is a list."""
 
 
+class Namespace(Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str | None = None
+
+
+class TextInput(Struct, frozen=True, omit_defaults=True):
+    """What a tool takes in place of JSON: any text, or text that follows a grammar."""
+
+    grammar: str | None = None
+    syntax: str | None = None
+    """The grammar's, such as `lark` or `regex`."""
+
+
+class WebSearch(Struct, omit_defaults=True):
+    """What the providers' hosted searches have in common."""
+
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
+    location: dict[str, str] | None = None
+    """Any of `city`, `region`, `country` and `timezone`."""
+    max_uses: int | None = None
+    context_size: str | None = None
+    is_live: bool = True
+    """False if only the provider's index may be searched, and no site may be contacted."""
+
+
 class Tool(Struct, omit_defaults=True):
     name: str
     description: str | None = None
@@ -24,11 +50,16 @@ class Tool(Struct, omit_defaults=True):
     cache: Json | None = None
     native: Native | None = None
     wire: str | None = None
-    """Set for a provider's own tool type, which only this wire can offer."""
+    """Set for a provider's own tool type, which only this wire can offer. `native` is all of it."""
+    namespace: Namespace | None = None
+    text_input: TextInput | None = None
+    search: WebSearch | None = None
+    """Set beside `wire` for a hosted web search, so that another provider's can stand in."""
 
 
-class ForcedTool(Struct, frozen=True):
+class ForcedTool(Struct, frozen=True, omit_defaults=True):
     name: str
+    namespace: str | None = None
 
 
 ToolChoice = Literal["auto", "none", "required"] | ForcedTool

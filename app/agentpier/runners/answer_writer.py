@@ -158,7 +158,8 @@ class AnswerWriter:
         parts: list[Part] = []
         for index, call in enumerate(calls):
             id = self._hand_back(call.id, holds_server_calls=ran_tools) if is_kept else call.id
-            start = CallStart(index, id, call.name, native=None if is_kept else call.native)
+            native = None if is_kept else call.native
+            start = CallStart(index, id, call.name, 0, native, call.namespace, call.is_text)
             parts += [start, CallDelta(index, call.arguments)]
         return parts
 
