@@ -12,6 +12,8 @@ from agentpier.formats.codec import encode, read_object
 from agentpier.formats.gemini.provider_answer import GeminiDecoder
 from agentpier.formats.limits import TooMuchJson, check_values, memory_for
 from agentpier.formats.responses import client_request as responses
+from tests.support.fake_openai import FakeOpenAI
+from tests.support.wires import DIALECTS, config_for
 
 TEXTS = st.text('\\"[{,:e.1é', max_size=12)
 VALUES = st.recursive(
@@ -105,3 +107,13 @@ def test_what_a_responses_request_would_multiply_is_limited():
 def test_wide_text_is_known_to_need_more_memory_however_it_is_spelled():
     plain, wide = (json.dumps({"a": first + "x" * 1_000_000}).encode() for first in "x😀")
     assert memory_for(wide, read_object(wide)) > memory_for(plain, read_object(plain)) + 2_900_000
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.path)
+async def test_a_client_is_told_the_limit_and_the_provider_hears_nothing(start, dialect):
+    async with FakeOpenAI() as fake:
+        gateway = await start(config=config_for("openai", fake))
+        response = await dialect.post(gateway, novel=[[]] * 510_000)
+        assert response.status_code == 413
+        assert "500,000 JSON values" in dialect.error_of(response)["message"]
+        assert not fake.requests
