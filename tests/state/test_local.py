@@ -229,6 +229,13 @@ async def test_a_file_that_leaves_its_place_takes_no_spend_with_it(
     assert sql(file, "PRAGMA integrity_check") == [("ok",)]
 
 
+async def test_a_file_that_was_moved_away_keeps_its_latest_writes(state, file, tmp_path):
+    await state.values.claim("a", b"1", 60)
+    moved = file.rename(tmp_path / "moved.db")
+    await state.aclose()
+    assert sql(moved, "SELECT key FROM entries") == [("a",)]
+
+
 async def test_an_idle_server_notices_a_deleted_file(state, file, caplog):
     await state.history.writer.flush()
     delete_folder(file)

@@ -107,8 +107,8 @@ class Database:
         log.warning("%s was deleted or replaced. Spend and usage are written back.", self.path)
         with suppress(sqlite3.DatabaseError):  # It may have been replaced for being damaged.
             self._rescued = rescue.take(connection)
-            if _inode(self._files[0]) == self._inodes[0]:  # Only the log is gone, and still open.
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            # The file may only have been moved, or only its log deleted: leave it whole.
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         # The old file's log would corrupt the new one.
         for path, inode in zip(self._files[1:], self._inodes[1:], strict=True):
             if _inode(path) == inode:
