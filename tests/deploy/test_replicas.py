@@ -249,7 +249,8 @@ async def test_a_killed_replica_leaves_no_approval_behind_and_its_slot_comes_fre
         await a.exited()
         assert await listed(b, "/approvals") == []
         assert (await decide(b, approval, "admin")).status_code == 404
-        assert await listed(b, "/runs") == [finished]
+        interrupted, *earlier = await listed(b, "/runs")
+        assert (interrupted["error_code"], earlier) == ("run_interrupted", [finished])
         assert (await b.post("helper", headers=key("ann"), messages=turn, tools=WEATHER)).is_success
 
         assert (await b.post(headers=key("single"))).status_code == 429
