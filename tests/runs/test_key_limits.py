@@ -1,8 +1,9 @@
 """A key's limits, through the official client: on one process, and on two replicas."""
 
+# ruff: noqa: F811
+
 import asyncio
 import datetime
-import itertools
 from contextlib import suppress
 
 import openai
@@ -17,64 +18,11 @@ from agentpier.core.parts import Usage
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.providers import catalogue
 from agentpier.providers.prices import priced
-from agentpier.runs import key_limits
+from agentpier.runs import budget as budgets
 from agentpier.runs.cost_bound import CostBound, to_nanos, unpriced_extra
-from tests.support.gateway import eventually, openai_env, running, user
+from tests.support.gateway import eventually, running
+from tests.support.team import Team, config, env, server, team_with  # noqa: F401
 from tests.support.upstream import Failure, Reply
-from tests.support.valkey import ValkeyServer
-
-# Prompts are free, and a token of answer costs a tenth of a cent.
-PRICES = {"openai/gpt-4o": {"input": 0, "output": 1000}, "openai/own": {"input": 0, "output": 1000}}
-
-
-class Team:
-    """The key `team`, spread over the replicas in turn."""
-
-    def __init__(self, gateways):
-        self.gateways = gateways
-        self._next = itertools.cycle(gateways)
-
-    async def raw(self, model="gpt-4o", prompt="Hi", key="team-key", **fields):
-        client = next(self._next).openai.with_options(api_key=key)
-        create = client.chat.completions.with_raw_response.create
-        return await create(model=model, messages=user(prompt), **fields)
-
-    async def refusal(self, error=openai.RateLimitError, **fields):
-        with pytest.raises(error) as caught:
-            await self.raw(**fields)
-        return caught.value
-
-    async def balance(self):
-        headers = {"authorization": "Bearer team-key"}
-        return (await self.gateways[0].http.get("/usage/balance", headers=headers)).json()
-
-
-def config(**limits):
-    keys = {"team": {"key": "team-key", **limits}, "free": {"key": "free-key"}}
-    return {"keys": keys, "prices": PRICES, "providers": {"openai": {"retries": 0}}}
-
-
-@pytest.fixture(params=["local", "valkey"])
-async def server(request, tmp_path):
-    if request.param == "local":
-        yield None
-    else:
-        async with ValkeyServer(tmp_path / "valkey", persist=True) as server:
-            yield server
-
-
-@pytest.fixture
-def env(upstream, server):
-    upstream.default = Reply("Fine.")
-    return openai_env(upstream) | ({"AP_VALKEY_URL": server.url} if server else {})
-
-
-@pytest.fixture
-def team_with(env, start, server):
-    async def team_with(**limits):
-        return Team([await start(config(**limits), env) for _ in range(2 if server else 1)])
-
-    return team_with
 
 
 def longest(body):
@@ -103,6 +51,15 @@ async def test_tpm_counts_what_was_used_not_what_was_reserved(team_with, upstrea
     error = await team.refusal(max_tokens=100)
     assert error.response.headers["x-ratelimit-remaining-tokens"] == "0"
     assert "needs 104 with its `max_tokens`" in error.message
+    again = await team.refusal(max_tokens=100)
+    waits = [int(each.response.headers["retry-after"]) for each in (error, again)]
+    assert waits[0] - 2 <= waits[1] <= waits[0]
+
+
+async def test_a_limit_far_beyond_tpm_does_not_take_the_whole_minute(team_with, upstream):
+    upstream.default = Reply("Fine.", wait=0.1)
+    team = await team_with(tpm=10_000)
+    await asyncio.gather(*[team.raw(max_tokens=128_000) for _ in range(6)])
 
 
 async def test_a_prompt_that_can_never_fit_is_not_worth_a_retry(team_with):
@@ -129,18 +86,17 @@ async def test_a_slot_is_held_while_a_run_lasts_however_it_ends(team_with, upstr
         await team.raw()
 
 
-async def test_eight_at_once_against_a_budget_that_covers_one(team_with, upstream):
+async def test_eight_at_once_against_a_budget_that_covers_one_and_a_half(team_with, upstream):
     upstream.default = longest
     team = await team_with(budget_usd=0.15)
     ends = await asyncio.gather(
         *[team.raw(max_tokens=100) for _ in range(8)], return_exceptions=True
     )
-    assert [end.code for end in ends if isinstance(end, Exception)] == ["insufficient_quota"] * 7
+    assert [end.code for end in ends if isinstance(end, Exception)] == ["insufficient_quota"] * 6
+    assert [body["max_tokens"] for body in upstream.requests] == [100, 50]
     error = await team.refusal(max_tokens=100)
-    assert "Set `max_tokens` to 50 or less" in error.message
+    assert "has $0 left" in error.message
     assert error.response.headers["x-should-retry"] == "false"
-    await team.refusal(max_tokens=50, n=2)
-    await team.raw(max_tokens=50)
     balance = await team.balance()
     assert (balance["spent_usd"], balance["remaining_usd"]) == (0.15, 0)
 
@@ -280,12 +236,12 @@ async def test_a_budget_is_whole_again_in_the_next_period(team_with, monkeypatch
         datetime.datetime(*d, tzinfo=datetime.UTC).timestamp() for d in ((2028, 2, 28), resets)
     )
     team = await team_with(budget_usd=0.02, budget_period=period)
-    monkeypatch.setattr(key_limits, "_today", lambda: int(monday // 86_400))
+    monkeypatch.setattr(budgets, "_today", lambda: int(monday // 86_400))
     await team.raw()
     assert (await team.balance())["resets_at"] == end
-    monkeypatch.setattr(key_limits, "_today", lambda: int(end // 86_400) - 1)
+    monkeypatch.setattr(budgets, "_today", lambda: int(end // 86_400) - 1)
     await team.refusal()
-    monkeypatch.setattr(key_limits, "_today", lambda: int(end // 86_400))
+    monkeypatch.setattr(budgets, "_today", lambda: int(end // 86_400))
     await team.raw()
 
 

@@ -1,26 +1,30 @@
 """The most that one model call can cost. Money is counted in whole billionths of a dollar."""
 
 import math
+from collections.abc import Sequence
 
-from agentpier.core.messages import Image, Json, ToolResult
-from agentpier.core.models import ModelInfo, TokenPrices
+from agentpier.core.messages import Block, Image, Json, Text, ToolCall, ToolResult
+from agentpier.core.models import ModelInfo
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.formats.codec import encode
+
+TOKENS_PER_IMAGE = 5000
+TOKENS_FOR_TOOL_USE = 600
+"""Providers add instructions of their own when there are tools."""
 
 _NANOS = 10**9
 _MAX_NANOS = 2**53  # What Valkey's scripts can count exactly: nine million dollars.
 
 _DEARER_TIERS = ("priority", "fast", "ultrafast")
-_TOKENS_PER_IMAGE = 5000
-_TOKENS_FOR_TOOL_USE = 600  # Providers add instructions of their own when there are tools.
+_TOKENS_AROUND_PROMPT = 64
+_TOKENS_AROUND_BLOCK = 32  # A chat template's markers, for a message or for a block in one.
 _TOKENS_AROUND_INPUT = 4  # Embedding models mark the start and the end of each text.
-_SHORTEST_ANSWER = 16  # The Responses API refuses a lower limit.
-_FULL_ANSWER = 4096
 _LONGEST_ANSWER = 131_072  # Assumed of a model whose limit is not in the catalogue.
+_SHORTEST_ANSWER = 16  # The Responses API refuses a lower limit.
 
 
 def to_nanos(usd: float) -> int:
-    return round(min(max(usd, 0) * _NANOS, _MAX_NANOS))
+    return round(min(usd * _NANOS, _MAX_NANOS)) if usd > 0 else 0
 
 
 def to_usd(nanos: int) -> float:
@@ -28,93 +32,134 @@ def to_usd(nanos: int) -> float:
 
 
 class CostBound:
-    """A call's price with its shortest useful answer, a full one, and its longest.
-
-    A caller's own `max_tokens` is all three: it is met or refused, never cut.
-    """
+    """A call's price if nothing is read from the provider's cache and all is written to it."""
 
     def __init__(self, model: ModelInfo, request: Request | EmbeddingRequest) -> None:
+        self._model = model
+        self._extras = _extras(request)
+        self._details = b""
         if isinstance(request, EmbeddingRequest):
-            tokens = sum(
-                len(item.encode() if isinstance(item, str) else item) + _TOKENS_AROUND_INPUT
-                for item in request.inputs
-            )
-            self._prompt = tokens * max(rates.input for _, rates in model.rates) * _NANOS
-            self._token = 0.0
-            self.least = self.enough = self.most = self._price(0)
+            self.longest = self._choices = 0
+            self.set_prompt(_inputs_bound(request.inputs))
             return
-        prompt = encode(
-            (
-                request.messages,
-                request.tools,
-                request.response_format,
-                request.native,
-                request.options,
-            )
-        )
-        tokens = _prompt_bound(request, len(prompt))
-        tokens = min(tokens, model.facts.get("max_input_tokens") or tokens)
-        extras = _extras(request)
-        schedule = (*model.rates, *model.tier_rates.get(str(extras.get("service_tier")), ()))
-        steps = [rates for above, rates in schedule if above < tokens]
-        nanos = max(model.factor(extras), 1) * _NANOS
-        self._prompt = tokens * _dearest_input(steps, prompt) * nanos
-        self._token = max(map(_dearest_output, steps)) * (request.params.get("n") or 1) * nanos
+        facts, asked = model.facts, request.params.get("max_tokens")
+        limit = facts.get("max_output_tokens")
+        if asked is None:
+            self.longest = limit or _LONGEST_ANSWER
+        else:  # Some servers take a limit of zero for the smallest that they allow.
+            self.longest = min(asked, limit or asked) or _SHORTEST_ANSWER
+        self._choices = request.params.get("n") or 1
+        if type(drafts := self._extras.get("best_of")) is int:
+            self._choices = max(self._choices, drafts)
+        tokens, self._details = _prompt_bound(request)
+        window = facts.get("max_input_tokens") or tokens
+        # A provider refuses a prompt beyond the model's window, unless a beta has widened that.
+        is_cut_short = window < tokens and b"context-1m" not in self._details
+        self.set_prompt(window if is_cut_short else tokens)
 
-        limit = model.facts.get("max_output_tokens")
-        # A server may refuse a `max_tokens` beyond a limit that we don't know, so ask for little.
-        self._ceiling: int = limit or _FULL_ANSWER
-        if asked := request.params.get("max_tokens"):
-            self.least = self.enough = self.most = self._price(min(asked, limit or asked))
-        else:
-            self.most = self._price(limit or _LONGEST_ANSWER)
-            self.enough = min(self._price(_FULL_ANSWER), self.most)
-            self.least = min(self._price(_SHORTEST_ANSWER), self.most)
+    def set_prompt(self, tokens: int) -> None:
+        """Price the call for a prompt of at most this many tokens."""
+        model, extras, details = self._model, self._extras, self._details
+        schedule, factor = model.rates, 1.0
+        if extras:
+            schedule += model.tier_rates.get(str(extras.get("service_tier")), ())
+            factor = max(model.factor(extras), 1)
+        read = written = 0.0
+        for above, rates in schedule:
+            if above >= tokens and above:
+                continue
+            media = rates.media
+            dearer = max(media.get("audio_output", 0), media.get("image_output", 0), 0)
+            written = max(written, rates.output + dearer)
+            read = max(read, rates.input, rates.cache_write)
+            if details and b"audio" in details:
+                read = max(read, rates.input + media.get("audio_input", 0))
+            if details and b'"ttl":"1h"' in details:
+                read = max(read, rates.cache_write_1h)
+        self.prompt_tokens = tokens
+        self._per_prompt_token = _picos(read * factor)
+        self._per_answer_token = _picos(written * factor) * self._choices
+        self.most = self.price(self.longest)
+
+    @property
+    def least(self) -> int:
+        return self.price(_SHORTEST_ANSWER)
+
+    def price(self, answer_tokens: int) -> int:
+        """With an answer of this length, or of the longest that the call allows."""
+        answer = min(answer_tokens, self.longest) * self._per_answer_token
+        return min(-(-(self.prompt_tokens * self._per_prompt_token + answer) // 1000), _MAX_NANOS)
 
     def max_tokens(self, nanos: int) -> int:
         """The longest answer that this much pays for."""
-        if not self._token:
-            return 0
-        return min(max(int((nanos - self._prompt) / self._token), 0), self._ceiling)
-
-    def _price(self, answer_tokens: int) -> int:
-        return math.ceil(
-            min(self._prompt + min(answer_tokens, _MAX_NANOS) * self._token, _MAX_NANOS)
-        )
+        if not self._per_answer_token:
+            return self.longest
+        spare = nanos * 1000 - self.prompt_tokens * self._per_prompt_token
+        return min(max(spare // self._per_answer_token, 0), self.longest)
 
 
 def unpriced_extra(model: ModelInfo, request: Request | EmbeddingRequest) -> str | None:
     """The field, if any, that buys a dearer service whose price for this model is not known."""
-    asked = _extras(request)
+    if not (asked := _extras(request)):
+        return None
     if (tier := asked.get("service_tier")) in _DEARER_TIERS and tier not in model.tier_rates:
         return "service_tier"
     return "speed" if asked.get("speed") == "fast" and model.factor(asked) == 1 else None
 
 
 def _extras(request: Request | EmbeddingRequest) -> Json:
-    return request.options | (request.native.fields if request.native else {})
+    return request.options | request.native.fields if request.native else request.options
 
 
-def _dearest_input(steps: list[TokenPrices], prompt: bytes) -> float:
-    prices = [max(rates.input, rates.cache_write) for rates in steps]
-    if b"audio" in prompt:
-        prices += [rates.input + rates.media.get("audio_input", 0) for rates in steps]
-    if b'"1h"' in prompt:
-        prices += [rates.cache_write_1h for rates in steps]
-    return max(prices)
+def _picos(usd: float) -> int:
+    """Whole trillionths, so that a price and the length it buys agree. Float noise is not one."""
+    return math.ceil(usd * 1e12 - 1e-6)
 
 
-def _dearest_output(rates: TokenPrices) -> float:
-    media = rates.media
-    return rates.output + max(media.get("audio_output", 0), media.get("image_output", 0), 0)
+def _prompt_bound(request: Request) -> tuple[int, bytes]:
+    """No token is shorter than a byte, so unlike an estimate this holds for any text.
 
-
-def _prompt_bound(request: Request, encoded_bytes: int) -> int:
-    """No token is shorter than a byte, so unlike an estimate this holds for any text."""
-    tokens = encoded_bytes + (_TOKENS_FOR_TOOL_USE if request.tools else 0)
+    Text is measured where it lies. The details, which are all the rest, are given back as JSON.
+    """
+    details: list[object] = []
+    tokens = _TOKENS_AROUND_PROMPT
     for message in request.messages:
-        for outer in message.content:
-            for block in outer.content if type(outer) is ToolResult else (outer,):
-                if type(block) is Image:
-                    tokens += _TOKENS_PER_IMAGE - len(block.url)
+        tokens += _TOKENS_AROUND_BLOCK + _blocks_bound(message.content, details)
+        if message.name or message.native:
+            details += message.name, message.native
+    if request.tools:
+        tokens += TOKENS_FOR_TOOL_USE
+        details.append(request.tools)
+    if request.response_format or request.native or request.options:
+        details += request.response_format, request.native, request.options
+    encoded = encode(details) if details else b""
+    return tokens + len(encoded), encoded
+
+
+def _blocks_bound(blocks: Sequence[Block], details: list[object]) -> int:
+    tokens = 0
+    for block in blocks:
+        tokens += _TOKENS_AROUND_BLOCK
+        if type(block) is Text:
+            tokens += _bytes(block.text)
+        elif type(block) is ToolCall:
+            tokens += _TOKENS_AROUND_BLOCK + _bytes(block.id + block.name) + _bytes(block.arguments)
+        elif type(block) is ToolResult:
+            tokens += _bytes(block.call_id) + _blocks_bound(block.content, details)
+        elif type(block) is Image:
+            tokens += TOKENS_PER_IMAGE
+        else:
+            details.append(block)
+            continue
+        if block.cache or block.native:
+            details += block.cache, block.native
     return tokens
+
+
+def _inputs_bound(inputs: Sequence[str | list[int]]) -> int:
+    sizes = (_bytes(item) if isinstance(item, str) else len(item) for item in inputs)
+    return sum(sizes) + len(inputs) * _TOKENS_AROUND_INPUT
+
+
+def _bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))

@@ -1,36 +1,51 @@
 """A key's limits: requests and tokens a minute, runs at once, and a budget."""
 
-import datetime
-import functools
-import math
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from agentpier.config.schema import KeyConfig
 from agentpier.core.context import Settle
-from agentpier.core.errors import Forbidden, RateLimited, StateUnavailable
+from agentpier.core.errors import RateLimited, StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Usage
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.run import Run
-from agentpier.runs.cost_bound import CostBound, to_nanos, to_usd, unpriced_extra
-from agentpier.state.interface import Allowance, Demand, Hold, State
+from agentpier.runs.budget import UNDER_WAY_WAIT_SECONDS, Budget
+from agentpier.runs.claim import Claim, Count
+from agentpier.runs.rate_limit import RateLimit
+from agentpier.state.interface import Demand, Hold, State
 
-_DAY = 86_400
+_OUTAGE_SECONDS = 30.0
+"""How long a run that is under way waits for the store to come back."""
+_RETRY_SECONDS = 0.2
+_LIKELY_ANSWER = 4096
+_MAX_TOKENS_HEADER = "x-agentpier-max-tokens"
 
-Count = Callable[[], Awaitable[int | None]]
-"""The provider's exact count of a prompt's tokens, or None if it has none."""
+
+class Account:
+    """What the runs of one key share in this process."""
+
+    def __init__(self, state: State, name: str) -> None:
+        self.state = state
+        self.name = name
+        self.requests = RateLimit(state, name, "requests")
+        self.tokens = RateLimit(state, name, "tokens")
+        self.budget = Budget(state, name)
 
 
 class KeyLimits:
     def __init__(self, state: State) -> None:
         self._state = state
+        self._accounts: dict[str, Account] = {}
 
     async def admit(self, run: Run, key: KeyConfig) -> "Lease":
-        """Count a run against its key, or refuse it. Release the lease when the run ends."""
-        lease = Lease(self._state, run, key)
+        """Count a run against its key, or refuse it. Release the lease when the run ends.
+
+        The request need not have been read. A spent budget is not refused here, since the model
+        may turn out to be free.
+        """
+        lease = Lease(self._account(run.caller.name), run, key)
         try:
             await lease.enter()
         except BaseException:
@@ -39,210 +54,137 @@ class KeyLimits:
         return lease
 
     async def balance(self, name: str, key: KeyConfig) -> Json:
-        period, resets = _periods(_today())[key.budget_period]
-        money = await self._state.ledger.standing(f"usd:{name}", period)
-        left = None
-        if key.budget_usd is not None:
-            left = to_usd(max(to_nanos(key.budget_usd) - money.spent - money.held, 0))
         return {
             "key": name,
-            "budget_usd": key.budget_usd,
-            "budget_period": key.budget_period,
-            "spent_usd": to_usd(money.spent),
-            "reserved_usd": to_usd(money.held),
-            "remaining_usd": left,
-            "resets_at": resets,
+            **await self._account(name).budget.balance(key),
             "rpm": key.rpm,
             "tpm": key.tpm,
             "max_concurrent": key.max_concurrent,
         }
 
+    def _account(self, name: str) -> Account:
+        if (account := self._accounts.get(name)) is None:
+            account = self._accounts[name] = Account(self._state, name)
+        return account
+
 
 class Lease:
     """One run's share of its key's limits. A key without limits never waits for the store."""
 
-    def __init__(self, state: State, run: Run, key: KeyConfig) -> None:
-        self._state = state
+    def __init__(self, account: Account, run: Run, key: KeyConfig) -> None:
+        self._account = account
+        self._run = run
         self._key = key
-        self._name = run.caller.name
-        self._headers = run.headers
-        self._holds: list[Hold] = []
+        self._slot: Hold | None = None
+        self._claims: list[Claim] = []
 
     async def enter(self) -> None:
-        if limit := self._key.max_concurrent:
-            slot = await self._hold("runs", Demand(limit))
-            if not slot.amount:
-                raise RateLimited(
-                    f"The key `{self._name}` is at its limit of {limit} runs at once "
-                    "(`max_concurrent`). Try again when one has ended.",
-                    retry_after=1,
-                )
-        if self._key.rpm:
-            await self._take("requests", 1, self._key.rpm)
+        account, key, headers = self._account, self._key, self._run.headers
+        try:
+            if limit := key.max_concurrent:
+                slot = await account.state.ledger.hold(f"runs:{account.name}", Demand(limit))
+                if not slot.amount:
+                    raise RateLimited(
+                        f"The key `{account.name}` is at its limit of {limit} runs at once "
+                        "(`max_concurrent`). Try again when one has ended.",
+                        retry_after=1,
+                    )
+                self._slot = slot
+            if key.rpm:
+                await account.requests.take(1, key.rpm, headers)
+            if key.tpm and account.tokens.last_refused:
+                await account.tokens.refuse_if_in_debt(key.tpm, headers)
+        except StateUnavailable as error:
+            raise self._unchecked(error) from error
 
     async def reserve(
         self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None = None
     ) -> Settle:
-        money = await self._reserve_money(model, request)
-        try:
-            tokens = await self._reserve_tokens(request)
-        except BaseException:
-            await self._release(money)
-            raise
-
-        async def settle(usage: Usage | None, cost_usd: float | None) -> None:
-            if cost_usd:
-                periods = [period for period, _ in _periods(_today()).values()]
-                self._state.ledger.spend(f"usd:{self._name}", periods, to_nanos(cost_usd))
-            await self._release(money)
-            if self._key.tpm and (more := (usage.total_tokens if usage else 0) - tokens):
-                with suppress(StateUnavailable):  # The answer is paid for: let it through.
-                    await self._state.rates.adjust(f"tokens:{self._name}", more, self._key.tpm)
-
-        return settle
+        """Set aside what one model call may use. This may lower the limits in `request`."""
+        run, give_up_at = self._run, None
+        # A run that has got this far would lose its work, or repeat a tool, if it were refused.
+        is_under_way = run.iterations > 1 or run.tool_has_started
+        while True:
+            try:
+                return await self._reserve(model, request, count, is_under_way)
+            except StateUnavailable as error:
+                give_up_at = give_up_at or time.monotonic() + _OUTAGE_SECONDS
+                if not is_under_way or time.monotonic() > give_up_at:
+                    raise self._unchecked(error) from error
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def release(self) -> None:
         """Give back the run's slot, and any reservation that was never settled."""
-        if self._holds:
-            try:
-                await self._release(self._holds[-1])
-            finally:
-                await self.release()
+        try:
+            while self._claims:
+                await self._account.budget.release(self._claims.pop())
+        finally:
+            if slot := self._slot:
+                self._slot = None
+                await self._account.state.ledger.release(slot)
 
-    async def _reserve_tokens(self, request: Request | EmbeddingRequest) -> int:
-        if not (limit := self._key.tpm):
-            return 0
-        if isinstance(request, EmbeddingRequest):
-            prompt = sum(len(i) // 4 if isinstance(i, str) else len(i) for i in request.inputs) + 1
-            answers = 0
+    async def _reserve(
+        self,
+        model: ModelInfo,
+        request: Request | EmbeddingRequest,
+        count: Count | None,
+        is_under_way: bool,
+    ) -> Settle:
+        account, key, headers = self._account, self._key, self._run.headers
+        budget, tpm, tokens = account.budget, key.tpm, 0
+        claim = None if key.budget_usd is None else budget.claim(model, request, count)
+        # Tokens come first, so that a call holds no money while it waits for them.
+        if tpm:
+            tokens = self._likely_tokens(request, tpm, is_under_way)
+            await account.tokens.take(tokens, tpm, headers, UNDER_WAY_WAIT_SECONDS * is_under_way)
+
+        async def settle(usage: Usage | None, cost_usd: float | None) -> None:
+            if cost_usd:
+                budget.spend(cost_usd)
+            try:
+                if claim and claim in self._claims:
+                    self._claims.remove(claim)
+                    if usage:
+                        claim.teach(budget.known, usage)
+                    await budget.release(claim)
+            finally:
+                if tpm and (more := (usage.total_tokens if usage else 0) - tokens):
+                    await account.tokens.adjust(more, tpm)
+
+        if claim:
+            self._claims.append(claim)
+            try:
+                await budget.reserve(key, claim, is_under_way=is_under_way)
+            except BaseException:
+                await settle(None, None)
+                raise
+            if lowered := claim.limit_answer():
+                headers[_MAX_TOKENS_HEADER] = str(lowered)
+            else:
+                headers.pop(_MAX_TOKENS_HEADER, None)
+        return settle
+
+    def _likely_tokens(
+        self, request: Request | EmbeddingRequest, limit: int, is_under_way: bool
+    ) -> int:
+        if isinstance(request, Request):
+            prompt, choices = estimate_prompt(request), request.params.get("n") or 1
+            answer: int = request.params.get("max_tokens") or 0
         else:
-            prompt = estimate_prompt(request)
-            answers = (request.params.get("max_tokens") or 0) * (request.params.get("n") or 1)
-        if prompt > limit:
+            prompt = sum(len(i) // 4 + 1 if isinstance(i, str) else len(i) for i in request.inputs)
+            answer = choices = 0
+        if prompt > limit and not is_under_way:
             raise RateLimited(
-                f"Request too large for the key `{self._name}`: its prompt is about {prompt} "
-                f"tokens, and the key may use {limit} a minute (`tpm`). Shorten the prompt.",
+                f"Request too large for the key `{self._account.name}`: its prompt is about "
+                f"{prompt} tokens, and the key may use {limit} a minute (`tpm`). "
+                "Shorten the prompt.",
                 headers={"x-ratelimit-limit-tokens": str(limit)},
             )
-        tokens: int = min(prompt + answers, limit)
-        await self._take("tokens", tokens, limit)
-        return tokens
-
-    async def _reserve_money(
-        self, model: ModelInfo, request: Request | EmbeddingRequest
-    ) -> Hold | None:
-        if self._key.budget_usd is None:
-            return None
-        if not model.rates:
-            raise Forbidden(
-                f"The key `{self._name}` has a budget, and the price of `{model.name}` is not "
-                "known. Add it under `prices:` in the gateway's config.",
-                code="model_not_priced",
-                param="model",
-            )
-        if field := unpriced_extra(model, request):
-            raise Forbidden(
-                f"The key `{self._name}` has a budget, and the price of this `{field}` is not "
-                f"known for `{model.name}`. Leave `{field}` out.",
-                code="model_not_priced",
-                param=field,
-            )
-        bound = CostBound(model, request)
-        if not bound.most:
-            return None
-        budget = to_nanos(self._key.budget_usd)
-        period, _ = _periods(_today())[self._key.budget_period]
-        hold = await self._hold(
-            "usd", Demand(budget, bound.least, bound.enough, bound.most, period)
-        )
-        if not hold.amount:
-            raise self._over_budget(bound, max(budget - hold.before.spent, 0))
-        if hold.amount < bound.most and isinstance(request, Request):
-            request.params["max_tokens"] = bound.max_tokens(hold.amount)
-            self._headers["x-agentpier-max-tokens"] = str(request.params["max_tokens"])
-        return hold
-
-    def _over_budget(self, bound: CostBound, left: int) -> RateLimited:
-        key = self._key
-        message = (
-            f"The key `{self._name}` has ${to_usd(left):.6g} left of its budget of "
-            f"${key.budget_usd:.6g} (`budget_period: {key.budget_period}`)"
-        )
-        if left >= bound.least:
-            message += ", and its running calls have reserved that. Try again when they end."
-            return RateLimited(message, code="insufficient_quota", retry_after=1)
-        message += f", and this call needs ${to_usd(bound.least):.6g} set aside. "
-        if tokens := bound.max_tokens(left):
-            message += f"Set `max_tokens` to {tokens} or less, or ask for a higher `budget_usd`."
-        else:
-            message += "Ask for a higher `budget_usd`."
-        return RateLimited(message, code="insufficient_quota")
-
-    async def _hold(self, kind: str, demand: Demand) -> Hold:
-        try:
-            hold = await self._state.ledger.hold(f"{kind}:{self._name}", demand)
-        except StateUnavailable as error:
-            raise self._unchecked(error) from error
-        if hold.amount:
-            self._holds.append(hold)
-        return hold
-
-    async def _release(self, hold: Hold | None) -> None:
-        if hold is not None and hold in self._holds:
-            self._holds.remove(hold)
-            await self._state.ledger.release(hold)
-
-    async def _take(self, unit: str, amount: int, limit: int) -> None:
-        try:
-            allowance = await self._state.rates.take(f"{unit}:{self._name}", amount, limit)
-        except StateUnavailable as error:
-            raise self._unchecked(error) from error
-        self._headers.update(_rate_headers(unit, limit, allowance))
-        if not allowance.granted:
-            needed = f", and this call needs {amount} with its `max_tokens`" * (unit == "tokens")
-            raise RateLimited(
-                f"Rate limit reached for the key `{self._name}`: {limit} {unit} a minute{needed}. "
-                f"Try again in {_duration(allowance.reset_seconds)}.",
-                retry_after=math.ceil(allowance.reset_seconds),
-                headers=self._headers,
-            )
+        # Agents send the model's own limit with every call, which says nothing of the answer.
+        if answer > _LIKELY_ANSWER or prompt + answer > limit:
+            answer = min(answer, _LIKELY_ANSWER, limit // 8)
+        return min(prompt + answer * choices, limit)
 
     def _unchecked(self, error: StateUnavailable) -> StateUnavailable:
-        message = f"The limits of the key `{self._name}` cannot be checked. {error.message}"
+        message = f"The limits of the key `{self._account.name}` cannot be checked. {error.message}"
         return StateUnavailable(message, retry_after=1)
-
-
-def _rate_headers(unit: str, limit: int, allowance: Allowance) -> dict[str, str]:
-    return {
-        f"x-ratelimit-limit-{unit}": str(limit),
-        f"x-ratelimit-remaining-{unit}": str(allowance.remaining),
-        f"x-ratelimit-reset-{unit}": _duration(allowance.reset_seconds),
-    }
-
-
-def _duration(seconds: float) -> str:
-    """As OpenAI spells it: `120ms`, `1.5s`, `6m0s`."""
-    minutes, millis = divmod(math.ceil(seconds * 1000), 60_000)
-    if minutes:
-        return f"{minutes}m{millis / 1000:g}s"
-    return f"{millis}ms" if millis < 1000 else f"{millis / 1000:g}s"
-
-
-def _today() -> int:
-    return int(time.time() // _DAY)
-
-
-@functools.lru_cache(1)
-def _periods(day: int) -> dict[str, tuple[str, int | None]]:
-    """Each kind of period that a UTC day is in: its name, and when it ends.
-
-    Spend counts in all of them, so a key's `budget_period` can change without forgetting any.
-    """
-    date = datetime.datetime.fromtimestamp(day * _DAY, datetime.UTC)
-    next_month = (date.replace(day=28) + datetime.timedelta(4)).replace(day=1)
-    return {
-        "day": (f"{date:%Y-%m-%d}", (day + 1) * _DAY),
-        "week": (f"{date:%G-W%V}", (day + 7 - date.weekday()) * _DAY),
-        "month": (f"{date:%Y-%m}", int(next_month.timestamp())),
-        "total": ("total", None),
-    }

@@ -1,0 +1,192 @@
+"""One key's money: what a call sets aside before it starts, and how calls wait for it."""
+
+import asyncio
+import datetime
+import functools
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from agentpier.config.schema import KeyConfig
+from agentpier.core.errors import Forbidden, RateLimited
+from agentpier.core.messages import Json
+from agentpier.core.models import ModelInfo
+from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.runs.claim import Claim, Count
+from agentpier.runs.cost_bound import to_nanos, to_usd, unpriced_extra
+from agentpier.runs.known_prompts import KnownPrompts
+from agentpier.state.interface import Demand, Hold, Standing, State
+
+STALL_SECONDS = 10.0
+"""A new run gives up its wait when none of its key's calls has ended for this long."""
+WAIT_SECONDS = 30.0
+UNDER_WAY_WAIT_SECONDS = 300.0
+"""A run that is under way cannot simply be sent again, so it waits much longer."""
+
+_POLL_SECONDS = 0.025
+_DAY = 86_400
+
+
+class Budget:
+    def __init__(self, state: State, name: str) -> None:
+        self._state = state
+        self._name = name
+        self._account = f"usd:{name}"
+        self.known = KnownPrompts()
+        self._line = asyncio.Lock()
+        self._waiting = 0
+        self._spent_seen = 0
+        self._moved_at = 0.0
+
+    async def balance(self, key: KeyConfig) -> Json:
+        money = await self._standing(key)
+        left = None
+        if key.budget_usd is not None:
+            left = to_usd(max(to_nanos(key.budget_usd) - money.spent - money.held, 0))
+        return {
+            "budget_usd": key.budget_usd,
+            "budget_period": key.budget_period,
+            "spent_usd": to_usd(money.spent),
+            "reserved_usd": to_usd(money.held),
+            "remaining_usd": left,
+            "resets_at": _periods(_today())[key.budget_period][1],
+        }
+
+    def claim(
+        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None
+    ) -> Claim:
+        if not model.rates:
+            raise Forbidden(
+                f"The key `{self._name}` has a budget, and the price of `{model.name}` is not "
+                "known. Add it under `prices:` in the gateway's config.",
+                code="model_not_priced",
+                param="model",
+            )
+        if field := unpriced_extra(model, request):
+            raise Forbidden(
+                f"The key `{self._name}` has a budget, and the price of this `{field}` is not "
+                f"known for `{model.name}`. Leave `{field}` out.",
+                code="model_not_priced",
+                param=field,
+            )
+        return Claim(model, request, count)
+
+    async def reserve(self, key: KeyConfig, claim: Claim, *, is_under_way: bool) -> None:
+        """Set `claim.hold`, which the caller must release even if this raises."""
+        if not (most := claim.bound.most):
+            return
+        # Asked like this, the ledger gives a quarter of what is free at most.
+        hold = claim.hold = await self._hold(key, 1, most)
+        free = to_nanos(key.budget_usd or 0) - hold.before.spent - hold.before.held
+        # Only a call that is too small to keep the others waiting may pass them.
+        if hold.amount == most and (not self._waiting or most * 32 <= free):
+            return
+        await self.release(claim)
+        self._waiting += 1
+        try:
+            await claim.recall(self.known)
+            await claim.count_if_it_matters(free)
+            if (left := free + hold.before.held) < claim.bound.least:
+                raise self._used_up(key, claim, left)
+            async with asyncio.timeout(UNDER_WAY_WAIT_SECONDS if is_under_way else WAIT_SECONDS):
+                await self._wait_for_share(key, claim, is_under_way)
+        except TimeoutError:
+            raise RateLimited(
+                f"The running calls of the key `{self._name}` have reserved what is left of its "
+                f"budget of ${key.budget_usd:.6g}. Try again when they end.",
+                code="insufficient_quota",
+                retry_after=1,
+            ) from None
+        finally:
+            self._waiting -= 1
+
+    def spend(self, usd: float) -> None:
+        self._state.ledger.spend(self._account, _period_names(_today()), to_nanos(usd))
+
+    async def release(self, claim: Claim) -> None:
+        hold, claim.hold = claim.hold, None
+        if hold and hold.amount:
+            await self._state.ledger.release(hold)
+
+    async def _wait_for_share(self, key: KeyConfig, claim: Claim, is_under_way: bool) -> None:
+        """First come, first served. Only the first in line asks the store."""
+        arrived = time.monotonic()
+        async with self._line, self._turn_among_replicas():
+            while True:
+                money = await self._standing(key)
+                left = to_nanos(key.budget_usd or 0) - money.spent
+                await claim.count_if_it_matters(left - money.held)
+                if left < claim.bound.least:
+                    raise self._used_up(key, claim, left)
+                is_alone = not money.held and self._waiting == 1
+                if share := claim.share(left, money.held, is_alone=is_alone):
+                    claim.hold = await self._hold(key, share, share)
+                    if claim.hold.amount:
+                        return
+                now = time.monotonic()
+                if money.spent != self._spent_seen:
+                    self._spent_seen, self._moved_at = money.spent, now
+                if not is_under_way and now - max(arrived, self._moved_at) > STALL_SECONDS:
+                    raise TimeoutError
+                await asyncio.sleep(_POLL_SECONDS)
+
+    @asynccontextmanager
+    async def _turn_among_replicas(self) -> AsyncIterator[None]:
+        """The way to the turn is through `next`, so no replica can take it twice in a row."""
+        async with AsyncExitStack() as stack:
+            async with self._locked("next"):
+                await stack.enter_async_context(self._locked("turn"))
+            yield
+
+    @asynccontextmanager
+    async def _locked(self, lock: str) -> AsyncIterator[None]:
+        ledger = self._state.ledger
+        while True:
+            if (hold := await ledger.hold(f"{lock}:{self._name}", Demand(1))).amount:
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            await ledger.release(hold)
+
+    def _hold(self, key: KeyConfig, least: int, most: int) -> Awaitable[Hold]:
+        period, _ = _periods(_today())[key.budget_period]
+        demand = Demand(to_nanos(key.budget_usd or 0), least, least, most, period)
+        return self._state.ledger.hold(self._account, demand)
+
+    async def _standing(self, key: KeyConfig) -> Standing:
+        period, _ = _periods(_today())[key.budget_period]
+        return await self._state.ledger.standing(self._account, period)
+
+    def _used_up(self, key: KeyConfig, claim: Claim, left: int) -> RateLimited:
+        return RateLimited(
+            f"The key `{self._name}` has ${to_usd(max(left, 0)):.6g} left of its budget of "
+            f"${key.budget_usd:.6g} (`budget_period: {key.budget_period}`), and this call can "
+            f"cost ${to_usd(claim.bound.least):.6g} even with the shortest answer. "
+            "Shorten the prompt, or ask for a higher `budget_usd`.",
+            code="insufficient_quota",
+        )
+
+
+def _today() -> int:
+    return int(time.time() // _DAY)
+
+
+@functools.lru_cache(1)
+def _periods(day: int) -> dict[str, tuple[str, int | None]]:
+    """Each kind of period that a UTC day is in: its name, and when it ends."""
+    date = datetime.datetime.fromtimestamp(day * _DAY, datetime.UTC)
+    next_month = (date.replace(day=28) + datetime.timedelta(4)).replace(day=1)
+    return {
+        "day": (f"{date:%Y-%m-%d}", (day + 1) * _DAY),
+        "week": (f"{date:%G-W%V}", (day + 7 - date.weekday()) * _DAY),
+        "month": (f"{date:%Y-%m}", int(next_month.timestamp())),
+        "total": ("total", None),
+    }
+
+
+@functools.lru_cache(1)
+def _period_names(day: int) -> tuple[str, ...]:
+    """Spend counts in all of them, so a key's `budget_period` can change without forgetting any."""
+    return tuple(name for name, _ in _periods(day).values())
