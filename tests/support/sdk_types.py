@@ -8,8 +8,9 @@ import collections.abc
 import types
 import typing
 from dataclasses import dataclass
+from typing import get_args, get_origin
 
-from typing_extensions import get_args, get_origin, get_type_hints, is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 _ABSENT = object()
 _WRAPPERS = (typing.Required, typing.NotRequired, typing.Annotated)

@@ -55,7 +55,8 @@ class Viewer:
         request.hints, self.run.request = self.run.request.hints, request
         if request.hints.is_resend:
             request.hints = replace(request.hints, body_digest=self._call.digest())
-        request.has_large_body = self._call.size > LARGE_BYTES
+        # What a body holds grows with its values, and so does the work of translating it.
+        request.has_large_body = self._call.held > 3 * LARGE_BYTES
         self._last_sent = time.monotonic()
         self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct, json
 
+from agentpier.core.memo import remembered, translated
 from agentpier.core.messages import File, Image, Json, Message, ToolCall, ToolResult
 from agentpier.core.parts import Medium, Usage, Write
 from agentpier.core.request import EmbeddingRequest, Request
@@ -123,8 +124,19 @@ def estimate_prompt(request: Request | EmbeddingRequest) -> int:
     if isinstance(request, EmbeddingRequest):
         inputs = request.inputs
         return sum(_size(i) // _BYTES_PER_TOKEN if isinstance(i, str) else len(i) for i in inputs)
-    schemas = len(json.encode(request.tools)) if request.tools else 0
-    return estimate_tokens(request.messages) + schemas // _BYTES_PER_TOKEN
+    schemas = remembered(request.memo, _encoded_size, request.tools) if request.tools else 0
+    return translated(request.memo, request.messages, _Tally).tokens + schemas // _BYTES_PER_TOKEN
+
+
+class _Tally(Struct):
+    tokens: int = 0
+
+    def extend(self, messages: list[Message]) -> None:
+        self.tokens += estimate_tokens(messages)
+
+
+def _encoded_size(value: object) -> int:
+    return len(json.encode(value))
 
 
 def _size(text: str) -> int:

@@ -67,9 +67,12 @@ class ProviderModel:
         wire = self.host.wires.get(name) or await self.host.wire(name)
         if wire.inspects_models:
             info = await wire.inspect(info, endpoint)
-        request, body = await in_thread_if(
-            request.is_large, self._translate, wire, request, info, dropped
+        is_slow = request.is_large or (
+            wire.writes_out_references
+            and bool(request.tools or request.response_format)
+            and not request.memo  # A run's later turns find their tools there.
         )
+        request, body = await in_thread_if(is_slow, self._translate, wire, request, info, dropped)
         await wire.send(body, request, info, endpoint, write, dropped)
 
     async def count_tokens(self, endpoint: Endpoint, request: Request) -> int | None:

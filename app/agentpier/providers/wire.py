@@ -24,6 +24,8 @@ _WIRES = {
 
 
 class Wire(ABC):
+    writes_out_references = False
+    """Whether even a short schema can take long to translate."""
     inspects_models = False
     """Whether `inspect` has anything to add."""
 

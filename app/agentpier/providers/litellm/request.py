@@ -23,6 +23,7 @@ from agentpier.core.request import ForcedTool, Request
 from agentpier.formats.chat.provider_request import encode_request
 from agentpier.formats.chat.quirks import FORMAT, Quirks
 from agentpier.formats.media import data_url, split_data_url
+from agentpier.formats.ollama.schemas import PromptSchemas
 
 # litellm's arguments can name an address, a credential or a canned answer, and it keeps gaining
 # new ones. So of the fields that we do not model, only these get through.
@@ -43,6 +44,7 @@ _GIVE_ONE_CHOICE = frozenset({"cohere", "cohere_chat"})
 _OPEN_WITH_THE_USER = frozenset({"bedrock"})
 _FORCE_ONLY_A_SOLE_TOOL = frozenset({"cohere", "cohere_chat"})
 """With other tools on offer, litellm silently drops a `tool_choice` that names one."""
+_WRITE_OUT_REFERENCES = frozenset({"gemini", "vertex_ai", "vertex_ai_beta"})
 _FETCH_ADDRESSES = frozenset(
     {"anthropic", "azure", "groq", "mistral", "openai", "openrouter", "xai"}
 )
@@ -55,6 +57,8 @@ def encode_body(
     if native := request.native:
         dropped |= native.fields.keys() - _ALLOWED
         native = Native(native.format, {k: v for k, v in native.fields.items() if k in _ALLOWED})
+    if provider in _WRITE_OUT_REFERENCES:
+        _check_references(request)
     if provider not in _FETCH_ADDRESSES:
         for message in request.messages:
             if message.role != "assistant":
@@ -94,6 +98,15 @@ def encode_body(
         request, messages=messages, tools=tools, params=params, native=native, options={}
     )
     return encode_request(request, model, quirks, dropped)
+
+
+def _check_references(request: Request) -> None:
+    """litellm copies what each `$ref` points to, with no limit of its own."""
+    schemas = PromptSchemas()
+    for tool in request.tools:
+        schemas.spell(tool.parameters or {})
+    if request.response_format:
+        schemas.spell(request.response_format.schema or {})
 
 
 def _plain(message: Message) -> Message:

@@ -31,6 +31,8 @@ _MODEL_NAME = re.compile(r"(?!.*(\.\.|//))[\w.:@/+=-]+", re.ASCII)
 
 
 class LitellmWire(Wire):
+    writes_out_references = True
+
     def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
         return encode_body(request, model, self._name(), self.provider.vendor.quirks, dropped)
 

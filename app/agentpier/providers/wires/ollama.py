@@ -36,6 +36,7 @@ _KEEP_FACTS_SECONDS = 60
 
 class OllamaWire(Wire):
     inspects_models = True
+    writes_out_references = True
 
     def __init__(self, provider: ProviderSpec, transport: Transport) -> None:
         super().__init__(provider, transport)
