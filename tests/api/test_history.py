@@ -8,7 +8,7 @@ from tests.support import kitchen
 from tests.support.gateway import eventually, openai_env
 from tests.support.process import serving
 from tests.support.state import deployment
-from tests.support.upstream import Call, Failure, Reply
+from tests.support.upstream import Call, Failure, Raw, Reply
 from tests.support.valkey import ValkeyServer
 
 __all__ = ["deployment"]
@@ -68,6 +68,18 @@ async def test_every_failed_call_says_why_without_quoting_the_prompt(gw, upstrea
     assert (retried["status"], last["status"], error["status"]) == (503, 400, 400)
     assert "Shard z9 is down." in retried["message"]
     assert "Cannot say '[…]'." in last["message"]
+    assert "swordfish" not in response.text
+
+
+async def test_an_error_in_mid_stream_does_not_keep_what_was_said_so_far(gw, upstream):
+    upstream.script(
+        Raw(
+            b'data: {"choices":[{"index":0,"delta":{"content":"It is swordfish"}}]}\n\n'
+            b'data: {"error":{"message":"Filter z9 stopped at swordfish."}}\n\n'
+        )
+    )
+    response = await gw.http.get(f"/runs/{await run(gw, stream=True)}")
+    assert "Filter z9 stopped at […]." in response.text
     assert "swordfish" not in response.text
 
 

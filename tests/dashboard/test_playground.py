@@ -47,7 +47,8 @@ async def test_chat_edit_and_approve_a_call_then_open_the_run(shop, upstream, pa
     await page.get_by_role("link", name="Playground").click()
     await say(page, "Thanks")
     await expect(page.locator(".answer")).to_have_text(["All done.", "Welcome."])
-    assert [m["content"] for m in upstream.last["messages"]] == ["Refund it", "All done.", "Thanks"]
+    asked, _, result, *rest = [message["content"] for message in upstream.last["messages"]]
+    assert [asked, *rest] == ["Refund it", "All done.", "Thanks"] and "Refunded" in result
 
 
 async def test_markup_from_models_tools_and_callers_stays_text(shop, upstream, page):

@@ -90,7 +90,7 @@ def _all_findings(sources: Sources) -> Iterator[Finding]:
 async def _store(setup: Setup) -> list[Finding]:
     if url := setup.settings.valkey_url:
         try:
-            state = await open_state(setup)
+            state = await open_state(setup, carry_over=False)
             problem = state.problem
             await state.aclose()
         except ConfigError as error:

@@ -129,6 +129,8 @@ class Run:
         self.error: AgentpierError | None = None
         self.inputs: object = None
         """What a run without messages was asked, so that history can tell what an error quotes."""
+        self.broken_turns: tuple[Message, ...] = ()
+        """What failed calls had said so far, which their errors may quote as well."""
         self.headers: dict[str, str] = {}
         """Further response headers, such as a key's rate limits."""
         self.inferred: tuple[type[Event], ...] = ()

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
 from typing import ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -14,6 +16,10 @@ LARGE_COUNT = 2000
 
 # More threads would finish no sooner, and the loop would wait for the interpreter behind each.
 _TRANSLATOR = ThreadPoolExecutor(1, "agentpier-translate")
+_turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+working_for = ContextVar("working_for", default="")
+"""The name of the key whose run this task carries."""
 
 
 async def in_thread_if(
@@ -23,4 +29,6 @@ async def in_thread_if(
     if not is_large:
         return work(*args, **options)
     loop = asyncio.get_running_loop()
-    return await loop.run_in_executor(_TRANSLATOR, partial(work, *args, **options))
+    # A key has one piece of work in the thread's queue at a time, so keys take turns.
+    async with _turns.setdefault((loop, working_for.get()), asyncio.Lock()):
+        return await loop.run_in_executor(_TRANSLATOR, partial(work, *args, **options))

@@ -64,6 +64,8 @@ class Metered:
         finally:
             end.duration_ms = milliseconds(time.perf_counter() - started)
             message, usage = turn.first.message(model.provider), turn.usage
+            if end.message and message.content:
+                run.broken_turns += (message,)
             if end.error is None and turn.first.finish:
                 run.finish_reason = end.finish_reason = turn.first.finish.reason
                 end.has_tool_calls = bool(message.calls)

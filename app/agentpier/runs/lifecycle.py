@@ -24,6 +24,7 @@ from agentpier.core.events import (
     RunError,
 )
 from agentpier.core.run import Run
+from agentpier.core.threads import working_for
 from agentpier.runs.engine import Engine
 from agentpier.runs.operations import Job, Operation
 from agentpier.runs.resends import forbid_resend
@@ -41,6 +42,7 @@ async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operati
         await engine.catch_up()
     _check_room(engine, run)
     engine.active.add(run)
+    working_for.set(run.caller.name)
     lease = runtime = None
     try:
         try:

@@ -67,7 +67,8 @@ class Draft:
         of_tools: list[events.Event] = [e for e in self.reasons if isinstance(e, events.ToolEvent)]
         of_models = [e for e in self.reasons if not isinstance(e, events.ToolEvent)]
         # The transcript repeats a tool's error, so that one is compared only with what preceded it.
-        for reasons, content in ((of_tools, asked), (of_models, (asked, run.transcript))):
+        said = (asked, run.transcript, run.broken_turns)
+        for reasons, content in ((of_tools, asked), (of_models, said)):
             if reasons:
                 self._searches.append((reasons, encode(content)))
         return sum(len(content) for _, content in self._searches)
