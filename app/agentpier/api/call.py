@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
 
+from agentpier.api.compression import encoding_of, unpack
 from agentpier.api.workload import Workload
 from agentpier.core.errors import AgentpierError, InvalidRequest, RunAborted
 from agentpier.core.messages import Json
@@ -81,10 +82,15 @@ class Call:
 
     async def json(self) -> Json:
         """The body as an object. One that is too large or too slow is refused unread."""
+        encoding = "content-encoding" in self.headers and encoding_of(
+            self.headers["content-encoding"]
+        )
         body = await (self._body() if HAS_ARRIVED in self.scope else self._body_in_time())
         self.size = len(body)
         is_wanted = RETRY_COUNT in self.headers and self.size <= _DIGESTED_BYTES
         self._small_body = body if is_wanted else b""
+        if encoding:
+            body = await self._unpacked(body, encoding)
         document = await self.translate(read_object, body)
         if self.size > _WEIGHED_BYTES:
             self.hold(memory_for(body, document))
@@ -148,6 +154,23 @@ class Call:
             received += len(pieces[-1])
             has_more = message.get("more_body", False)
         raise too_large(f"The body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB).")
+
+    async def _unpacked(self, body: bytes, encoding: str) -> bytes:
+        """Each step is counted before the next is taken, as if its bytes had just arrived."""
+        megabytes, steps = self.settings.max_body_mb, unpack(body, encoding)
+        read, key = self.workload.read, self.caller.name
+        pieces: list[bytes] = []
+        size = 0
+        while (piece := await read(key, self.size > LARGE_BYTES, next, steps, None)) is not None:
+            pieces.append(piece)
+            if (size := size + len(piece)) > megabytes * 2**20:
+                raise too_large(
+                    f"Unpacked, the body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB)."
+                )
+            self.size = max(size, len(body))
+            self.hold(self.size * _COPIES_WHILE_READ)
+        self.size = size
+        return b"".join(pieces)
 
     def run_headers(self) -> Headers:
         if (run := self.run) is None or not run.events:  # No id is given that finds nothing.
