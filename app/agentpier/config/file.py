@@ -1,5 +1,6 @@
 """Finds and reads the YAML file."""
 
+import logging
 import re
 from collections.abc import Collection, Hashable
 from pathlib import Path
@@ -11,12 +12,17 @@ from pydantic_core import ErrorDetails
 from yaml.composer import Composer
 
 from agentpier.config.environment import Environment, read_text
+from agentpier.config.foreign import own_document, without_comments
 from agentpier.config.schema import Config, spelling
 from agentpier.core.errors import ConfigError
 
+logger = logging.getLogger(__name__)
+
 DEFAULT_PATHS = (Path("agentpier.yaml"), Path("config/agentpier.yaml"))
 
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-((?:\$\{caller\}|[^}])*))?\}")
+_VARIABLE = re.compile(r"\$(\$?)\{(?:env:)?(\w+)(?::-((?:\$\{caller\}|[^}])*))?\}")
+_EDITORS_VARIABLE = re.compile(r"\$(\$?)(\{(?:input|config|command):[^}]*\})")
+_PROSE = ("systemprompt", "skills", "description")
 _FREE_FORM = ("params", "options", "capabilities")
 _BY_CALLER = ("mcpservers", "workspace")
 _SLIPS = (
@@ -64,6 +70,8 @@ def parse_yaml(text: str, path: Path, free_form: Collection[str] = _FREE_FORM) -
 
     Errors give the place but never quote the line, which may hold a key.
     """
+    if path.suffix.lower() in (".json", ".jsonc"):
+        text = without_comments(text)
     try:
         loader = _Loader(text)
         if (root := loader.get_single_node()) is None:
@@ -124,7 +132,12 @@ def read_config(path: Path, environment: Environment) -> Config | None:
     """None for a file that holds nothing, or only comments."""
     if (document := parse_yaml(read_text(path), path)) is None:
         return None
-    data = expand(document, environment, path, ())
+    ignored: list[str] = []
+    data = expand(own_document(document, ignored), environment, path, ())
+    if ignored:
+        logger.warning(
+            "%s: these are not Agentpier's, and are ignored: %s.", path, ", ".join(ignored)
+        )
     try:
         return Config.model_validate(data, context={"base": path.parent})
     except ValidationError as error:
@@ -159,7 +172,7 @@ def expand(value: Any, environment: Environment, path: Path, keys: tuple[str, ..
                 f"{path}: {'.'.join(keys)}: ${{caller}} names a key only under `mcp_servers` and "
                 "in `workspace`. Write $${caller} for text."
             )
-        if (found := environment.get(name, default)) is None:
+        if (found := environment.get(name, _folder(name, path) or default)) is None:
             state = "empty, which counts as unset" if environment.is_empty(name) else "not set"
             raise ConfigError(
                 f"{path}: {'.'.join(keys)}: {name} is {state}. "
@@ -167,4 +180,24 @@ def expand(value: Any, environment: Environment, path: Path, keys: tuple[str, ..
             )
         return found
 
-    return _VARIABLE.sub(substitute, value) if isinstance(value, str) else value
+    def refuse(match: re.Match[str]) -> str:
+        if match[1]:
+            return f"${match[2]}"
+        raise ConfigError(
+            f"{path}: {'.'.join(keys)}: only an editor can fill in {match[0]}. Put the value in "
+            f"a variable and write ${{NAME}}, or write ${match[0]} for text."
+        )
+
+    if not isinstance(value, str) or "${" not in value:
+        return value
+    if not any(spelling(key) in _PROSE for key in keys):
+        value = _EDITORS_VARIABLE.sub(refuse, value)
+    return _VARIABLE.sub(substitute, value)
+
+
+def _folder(name: str, path: Path) -> str | None:
+    """Two folders that editors have names for. A project's file is in a folder like `.vscode`."""
+    if name == "workspaceFolder":
+        folder = path.absolute().parent
+        return str(folder.parent if folder.name.startswith(".") else folder)
+    return str(Path.home()) if name == "userHome" else None

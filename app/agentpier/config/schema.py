@@ -27,6 +27,10 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _transport(value: object) -> object:
+    return "streamable-http" if spelling(value) == "streamablehttp" else _lower(value)
+
+
 def _one_or_many(value: object) -> object:
     return value if isinstance(value, (list, tuple)) else [value]
 
@@ -78,6 +82,9 @@ Usd = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 ProviderName = Annotated[str, AnyCase]
 RunnerName = Annotated[Literal["agent", "claude-api", "claude-code", "mock"], AnyCase]
 Tier = Annotated[Literal["opus", "sonnet", "haiku"], AnyCase]
+McpTransport = Annotated[
+    Literal["stdio", "http", "streamable-http", "local", "remote"], BeforeValidator(_transport)
+]
 WireName = Annotated[
     Literal["openai", "openai-responses", "anthropic", "google", "ollama", "litellm"], AnyCase
 ]
@@ -137,7 +144,7 @@ class McpServerConfig(Section):
     cwd: FilePath = Field(Path(), validate_default=True)
     url: HttpUrl | None = None
     headers: dict[str, str] = {}
-    type: Annotated[Literal["stdio", "http", "streamable-http"], AnyCase] | None = None
+    type: McpTransport | None = None
     disabled: bool = False
     startup_timeout: Seconds = 60
     scope: Annotated[Literal["key", "user", "conversation", "shared"], AnyCase] = "key"

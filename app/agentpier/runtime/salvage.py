@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from agentpier.config.environment import Environment, parse_dotenv
 from agentpier.config.file import expand
+from agentpier.config.foreign import own_server
 from agentpier.config.schema import Config, KeyConfig, McpServerConfig, Profile, Section
 from agentpier.config.settings import PREFIX, Settings
 from agentpier.config.setup import Setup, Sources
@@ -122,6 +123,8 @@ class _Reader:
 
     def server(self, given: Any, old: McpServerConfig | None) -> McpServerConfig:
         beside = {"command": "any"}
+        if type(given) is dict:
+            given = own_server(given, "", [])
         changes = self.values(
             McpServerConfig, _given(McpServerConfig, given), ("disabled",), beside
         )
