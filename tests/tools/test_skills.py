@@ -129,3 +129,21 @@ async def test_a_skills_files_stop_at_its_folder(tmp_path, path):
     tools = skills_toolset(skills_in([folder]), [folder, folder / "agentpier.yaml"])
     with pytest.raises(ToolError, match=r"outside|does not exist"):
         await call(tools, "read_skill_file", name="pdf", path=path)
+
+
+def test_skills_are_found_at_any_depth_of_a_collection_and_once(tmp_path, caplog):
+    found = ("flat", "writing/deep", ".curated/chosen", "plugins/a/skills/deeper")
+    passed_over = ("flat/examples/own", "writing/node_modules/theirs", ".git/old", "1/2/3/4/5/6/7")
+    text = "---\ndescription: D\n---\n"
+    put(tmp_path, {f"{folder}/SKILL.md": text for folder in (*found, *passed_over)})
+    (tmp_path / "writing/loop").symlink_to(tmp_path)
+    assert {skill.name for skill in skills_in([tmp_path])} == {"flat", "deep", "chosen", "deeper"}
+    assert tmp_path / "plugins/a/skills" in skill_files([tmp_path])
+    assert [record.args for record in caplog.records] == [(tmp_path / "1",)]
+
+
+def test_the_search_for_skills_is_bounded(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("agentpier.tools.skills._MOST_FOLDERS", 3)
+    put(tmp_path, {f"{name}/SKILL.md": "---\ndescription: D\n---\n" for name in "abcd"})
+    assert [skill.name for skill in skills_in([tmp_path])] == ["a", "b"]
+    assert "only 3 folders" in caplog.text

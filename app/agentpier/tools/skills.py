@@ -28,6 +28,12 @@ from agentpier.tools.toolset import ToolContext, ToolError, Toolset
 logger = logging.getLogger(__name__)
 
 _LISTED_FILES = 100
+_DEEPEST = 6
+_MOST_FOLDERS = 5000
+_HIDDEN_COLLECTIONS = frozenset({
+    ".agents", ".claude", ".codex", ".curated", ".cursor", ".experimental", ".github", ".system",
+})  # fmt: skip
+_INSTALLED = ("node_modules", "site-packages", "__pycache__")
 _LEFT_OUT = "The skill is left out."
 _OWNERS = "the file that has each skill's name"
 _FENCE = re.compile(r"^[^\S\n]*-{3,}[^\S\n]*$", re.MULTILINE)
@@ -46,7 +52,7 @@ class Skill:
 
 
 def load_skills(entries: Sequence[Path | InlineSkill], last_good: LastGood) -> list[Skill]:
-    """Each path is a SKILL.md, a skill's folder, or a folder of such folders."""
+    """Each path is a SKILL.md, a skill's folder, or a folder with such folders below it."""
     found: dict[Path | int, Skill] = {}
     for number, entry in enumerate(entries):
         if isinstance(entry, InlineSkill):
@@ -56,8 +62,7 @@ def load_skills(entries: Sequence[Path | InlineSkill], last_good: LastGood) -> l
         for file in files:
             if skill := last_good.load(real(file), partial(_read_skill, file), _LEFT_OUT):
                 found[real(file)] = skill
-        for folder in sorted(set(folders[1:] or folders) - {file.parent for file in files}):
-            logger.warning("%s is not a skill: it holds no file named SKILL.md.", folder)
+        _warn_of_gaps(files, folders)
     # A copy that is made to start a new skill must not take the name from its original.
     owners = {name: key for name, key in last_good.earlier.get(_OWNERS, {}).items() if key in found}
     owners = {name: key for name, key in owners.items() if found[key].name.casefold() == name}
@@ -145,15 +150,33 @@ def _discover(entry: Path) -> tuple[list[Path], list[Path]]:
     """The skill files that a path stands for, and the folders that were looked in."""
     if not os.path.isdir(entry):  # noqa: PTH112 (pathlib's raises if a folder above is closed)
         return [entry], []
-    if own := _skill_files_in(entry):
-        return own, [entry]
-    children = sorted(Path(child.path) for child in scan(entry) if not child.name.startswith("."))
-    folders = list(filter(os.path.isdir, children))
-    return [file for folder in folders for file in _skill_files_in(folder)], [entry, *folders]
+    files: list[Path] = []
+    folders, seen = [entry], {real(entry)}
+    for folder in folders:  # The list grows meanwhile, so the nearest are looked in first.
+        children = sorted(scan(folder), key=lambda child: child.name)
+        if own := [Path(child.path) for child in children if child.name.lower() == "skill.md"]:
+            files += own  # Whatever lies below a skill is that skill's own.
+        elif len(folder.parts) - len(entry.parts) < _DEEPEST:
+            for inner in (Path(child.path) for child in children if _may_hold_skills(child)):
+                if len(folders) < _MOST_FOLDERS and real(inner) not in seen:
+                    seen.add(real(inner))
+                    folders.append(inner)
+    return sorted(files), folders
 
 
-def _skill_files_in(folder: Path) -> list[Path]:
-    return sorted(Path(entry.path) for entry in scan(folder) if entry.name.lower() == "skill.md")
+def _may_hold_skills(child: os.DirEntry[str]) -> bool:
+    is_hidden = child.name.startswith(".") and child.name not in _HIDDEN_COLLECTIONS
+    return not is_hidden and child.name not in _INSTALLED and os.path.isdir(child)  # noqa: PTH112
+
+
+def _warn_of_gaps(files: list[Path], folders: list[Path]) -> None:
+    if len(folders) == _MOST_FOLDERS:
+        message = "Skills are looked for in only %d folders of %s. Name their own folders."
+        logger.warning(message, _MOST_FOLDERS, folders[0])
+    fruitful = {parent for file in files for parent in file.parents}
+    for folder in [inner for inner in folders[1:] if inner.parent == folders[0]] or folders:
+        if folder not in fruitful:
+            logger.warning("%s is not a skill: it holds no file named SKILL.md.", folder)
 
 
 def _read_skill(path: Path) -> Skill:
