@@ -57,3 +57,10 @@ async def test_an_untagged_name_stays_ollamas_while_it_is_down(start):
     await gateway.engine.runtime.discover()
     explained = (await gateway.http.get("/resolve", params={"model": "mistral"})).json()
     assert (explained["provider"], explained["runner_source"]) == ("ollama", "env-ollama")
+
+
+async def test_a_profile_with_tools_is_also_listed_without_them(start, upstream):
+    profiles = {"helper": {"model": "gpt-4o", "tools": ["clock"]}, "bare": {"model": "gpt-4o"}}
+    gateway = await start({"profiles": profiles}, openai_env(upstream))
+    listed = [model.id async for model in gateway.openai.models.list()]
+    assert [name for name in listed if name.endswith(":no-tools")] == ["helper:no-tools"]

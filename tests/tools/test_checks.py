@@ -155,3 +155,12 @@ async def test_a_key_gets_many_threads_that_wait_but_few_that_compute():
     stop.set()
     await spinning
     assert count < 10
+
+
+async def test_a_required_property_with_a_default_may_be_left_out():
+    properties = {"scale": {"enum": ["css"], "default": "css"}, "name": {"type": "string"}}
+    shot = {"type": "object", "properties": properties, "required": ["scale", "name"]}
+    assert await Checker(shot).problem({"name": "a"}, "key") is None
+    assert "'name' is a required" in await Checker(shot).problem({}, "key")
+    nested = Checker({"properties": {"shots": {"items": shot}}, "not": shot})
+    assert await nested.problem({"shots": [{"name": "a"}], "name": "a"}, "key") is None

@@ -15,7 +15,7 @@ from agentpier.providers.configured import GATEWAY_NAME, own_endpoint
 from agentpier.providers.provider import Provider
 from agentpier.providers.vendors import TIERS
 from agentpier.routing import families
-from agentpier.routing.resolver import AUTO, resolve
+from agentpier.routing.resolver import AUTO, NO_TOOLS, resolve
 from agentpier.routing.route import Route
 from agentpier.runtime.runtime import Runtime
 
@@ -61,8 +61,10 @@ class ModelListing:
         return offered.task if is_first else None
 
     def _describe_all(self, runtime: Runtime, hosts: list[Provider], caller: Caller) -> list[Json]:
-        snapshot = runtime.snapshot
-        names = [*runtime.setup.config.profiles, AUTO, *TIERS]
+        snapshot, profiles = runtime.snapshot, runtime.setup.config.profiles
+        # Open WebUI ignores a task model that is not listed, and runs the tools for each title.
+        plain = [name + NO_TOOLS for name, profile in profiles.items() if profile.tools]
+        names = [*profiles, AUTO, *TIERS, *plain]
         for host in hosts:
             spec, models = host.spec, self._offered[host].names
             if models is None and spec.name == "ollama":

@@ -20,6 +20,8 @@ _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARS = 300
 _NOTES = {"title", "description", "default", "examples", "$schema"}
 """Keywords that ask nothing of a value."""
+_TESTS = ("if", "not", "oneOf")
+"""Under these, a schema that asks less can make the whole ask more."""
 _SCALARS = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
 
 Errors = Iterator[ValidationError]
@@ -35,7 +37,7 @@ class Checker:
         # An empty registry, because the default one would fetch a remote `$ref`.
         self._validator = draft(_prepared(schema), registry=Registry())
         self._plain_types = _plain_types(schema)
-        self._required = schema.get("required", [])
+        self._required = _needed(schema)
 
     async def problem(self, arguments: Json, key: str, *, is_small: bool = False) -> str | None:
         """What is wrong with some arguments that a key sent, or None."""
@@ -87,12 +89,24 @@ def _prepared(schema: Json) -> Any:
             return name == "$ref" and "//json-schema.org/" not in value
         return not (has_patterns and name == "unevaluatedProperties")
 
-    def copy(node: Any) -> Any:
-        if isinstance(node, dict):
-            return {name: copy(value) for name, value in node.items() if is_kept(name, value)}
-        return [*map(copy, node)] if isinstance(node, list) else node
+    def copy(node: Any, is_test: bool = False) -> Any:
+        if not isinstance(node, dict):
+            return [copy(item, is_test) for item in node] if isinstance(node, list) else node
+        if "required" in node and not is_test:
+            node = node | {"required": _needed(node)}
+        kept = ((name, value) for name, value in node.items() if is_kept(name, value))
+        return {name: copy(value, is_test or name in _TESTS) for name, value in kept}
 
     return copy(schema)
+
+
+def _needed(schema: Json) -> Any:
+    """`required`, less what has a default: Zod lists such a property, though it may be left out."""
+    required, properties = schema.get("required", []), schema.get("properties")
+    if not (isinstance(required, list) and isinstance(properties, dict)):
+        return required
+    filled = {name for name, of in properties.items() if isinstance(of, dict) and "default" in of}
+    return [name for name in required if str(name) not in filled]
 
 
 @cache
