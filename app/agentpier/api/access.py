@@ -8,13 +8,15 @@ from urllib.parse import parse_qs
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentpier.api.call import SCOPE_KEY, Call
+from agentpier.api import gemini
+from agentpier.api.call import SCOPE_KEY, Call, Envelope
 from agentpier.api.model_route import ModelRoute
 from agentpier.api.workload import Workload
 from agentpier.core.addresses import ip_of, is_loopback
 from agentpier.core.errors import Forbidden, Unauthorized, as_error, drop_tracebacks
 from agentpier.formats.anthropic.client_answer import envelope as anthropic_envelope
 from agentpier.formats.chat.client_answer import envelope as openai_envelope
+from agentpier.formats.gemini.client_answer import envelope as google_envelope
 from agentpier.runs.engine import Engine
 from agentpier.runtime.keys import digest
 
@@ -64,14 +66,17 @@ class Access:
                 call.key_digest = _key_digest(call)
                 if call.key_digest is None and path == "/events":
                     call.key_digest = await _redeem_ticket(call)
+                elif call.key_digest is None and path.startswith(gemini.PREFIXES):
+                    call.key_digest = digest(key) if (key := gemini.key_of(call)) else None
                 call.caller = engine.runtime.keys.identify(call.key_digest)
             if scope["method"] == "POST" and (handler := self._handlers.get(path.rstrip("/"))):
                 await handler(call)
+            elif scope.get("method") == "POST" and (route := gemini.route_for(path)):
+                await route.handler(call)
             else:
                 await self._app({**scope, SCOPE_KEY: call}, receive, send)
         except Exception as error:
-            envelope = anthropic_envelope if path.startswith("/v1/messages") else openai_envelope
-            await call.fail(as_error(error), envelope)
+            await call.fail(as_error(error), _envelope_for(call, path))
             drop_tracebacks(error)
         finally:
             if call.held:
@@ -98,6 +103,12 @@ async def _redeem_ticket(call: Call) -> str | None:
     if stored is None:
         raise Unauthorized("That ticket is not valid any more. POST /events/ticket gives another.")
     return stored.decode()
+
+
+def _envelope_for(call: Call, path: str) -> Envelope:
+    if gemini.is_spoken(call):
+        return google_envelope
+    return anthropic_envelope if path.startswith("/v1/messages") else openai_envelope
 
 
 def _key_digest(call: Call) -> str | None:

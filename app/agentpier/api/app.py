@@ -19,6 +19,7 @@ from agentpier.api import (
     chat,
     dashboard,
     events,
+    gemini,
     history,
     messages,
     models,
@@ -72,7 +73,8 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
     for module in (probes, models, responses, events, history, approvals, admin):
         app.include_router(module.router)
     app.router.routes.extend(dashboard.routes)
-    app.openapi = cache(lambda: document(app, MODEL_ROUTES))  # type: ignore[method-assign]
+    documented = [*MODEL_ROUTES, *gemini.model_routes]
+    app.openapi = cache(lambda: document(app, documented))  # type: ignore[method-assign]
     app.state.engine, app.state.listing = own, ModelListing()
     return app
 
@@ -85,7 +87,7 @@ async def _no_route(request: Request, error: HTTPException) -> NoReturn:
         error = HTTPException(405, headers={"allow": "POST"})
     raise InvalidRequest(
         f"There is no {request.method} {request.scope['path'][:200]}. An OpenAI client's base URL "
-        "ends in /v1, an Anthropic client's does not; /docs lists the routes.",
+        "ends in /v1, an Anthropic or Gemini client's does not; /docs lists the routes.",
         status=error.status_code,
         code="unknown_route",
         headers=error.headers,

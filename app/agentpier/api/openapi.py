@@ -10,9 +10,11 @@ from msgspec import Struct
 from agentpier.api.model_route import ModelRoute
 from agentpier.core.messages import Json
 
+_MODEL_IN_PATH = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}
+
 
 class ErrorDetail(Struct):
-    """Anthropic's envelope, on `/v1/messages`, has no `param`."""
+    """Anthropic's envelope, on `/v1/messages`, has no `param`. Gemini's routes use Google's."""
 
     message: str
     type: str
@@ -37,13 +39,15 @@ def document(app: FastAPI, model_routes: Sequence[ModelRoute]) -> Json:
     for route in model_routes:
         answer = content[route.answer] if route.answer else {"application/json": {"schema": {}}}
         success = {"description": "The answer.", "content": answer | {"text/event-stream": {}}}
-        operation = {
+        operation: Json = {
             "tags": ["models"],
             "operationId": route.handler.__name__,
             "summary": route.handler.__doc__,
             "requestBody": {"required": True, "content": content[route.body]},
             "responses": {"200": success},
         }
+        if "{model}" in route.path:
+            operation["parameters"] = [_MODEL_IN_PATH]
         paths[route.path] = {"post": operation}
     spec["paths"] = paths | spec["paths"]
     for operation in (o for methods in spec["paths"].values() for o in methods.values()):
