@@ -63,6 +63,9 @@ ConfigFile = Annotated[
 Host = Annotated[str | None, Option(help="The address to listen on. [default: 127.0.0.1]")]
 Port = Annotated[int | None, Option(help="The port; 0 picks a free one. [default: 8000]")]
 Demo = Annotated[bool, Option("--demo", help="Add `demo`, a scripted model that needs no key.")]
+ModelName = Annotated[
+    str, Option("--model", "-m", metavar="NAME", help="A model, tier or profile.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Approved = Annotated[
     list[str] | None,
@@ -122,9 +125,7 @@ def run(
     prompt: Annotated[
         list[str] | None, Argument(help="What to ask. What is piped in follows it.")
     ] = None,
-    model: Annotated[
-        str, Option("--model", "-m", metavar="NAME", help="A model, tier or profile.")
-    ] = "auto",
+    model: ModelName = "auto",
     system: Annotated[
         str | None, Option("--system", "-s", metavar="TEXT", help="A system prompt.")
     ] = None,
@@ -205,6 +206,37 @@ def resolve(
     from agentpier.cli import resolving
 
     resolving.show_route(_sources(config, demo), model, as_json=as_json)
+
+
+@app.command()
+def connect(
+    client: Annotated[
+        str, Argument(help="codex, claude-code, gemini, opencode, cursor or open-webui.")
+    ],
+    model: ModelName = "auto",
+    url: Annotated[
+        str | None,
+        Option(
+            "--url",
+            metavar="ADDRESS",
+            help="Where the client finds the gateway. [default: from AP_HOST and AP_PORT]",
+        ),
+    ] = None,
+    context_window: Annotated[
+        int | None,
+        Option(min=1024, max=10**9, metavar="TOKENS", help="In place of the catalogue's figure."),
+    ] = None,
+    config: ConfigFile = None,
+    demo: Demo = False,
+) -> None:
+    """Print the settings that point a client at the gateway.
+
+    The settings go to standard output, and where to paste them to standard error. No file is
+    changed, and no key is shown.
+    """
+    from agentpier.cli import connecting
+
+    connecting.show_settings(_sources(config, demo), client, model, url=url, window=context_window)
 
 
 @app.command()

@@ -1,0 +1,172 @@
+"""The settings that point each client at the gateway, in that client's own syntax."""
+
+import json
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agentpier.core.errors import ConfigError
+from agentpier.formats.codec import present
+
+KEY_VARIABLE = "AGENTPIER_KEY"
+
+_SHELL = "Run this in the shell that will start the client, not in the gateway's"
+_USUAL_OUTPUT_TOKENS = 32_000
+_GEMINI_WINDOW = 1_048_576
+_GEMINI_ALIASES = ("pro", "flash", "flash-lite", "none")
+_GEMINI_SCOPES = ("core", "codebase_investigator", "cli_help")
+
+
+@dataclass(frozen=True)
+class Connection:
+    url: str
+    """The gateway's address, without `/v1`."""
+    model: str
+    needs_key: bool
+    is_profile: bool = False
+    window: int | None = None
+    most_output: int | None = None
+
+    @property
+    def output_tokens(self) -> int:
+        """Clients keep this much of the window free, so a small window needs a small figure."""
+        quarter = self.window and self.window // 4
+        return min(filter(None, (_USUAL_OUTPUT_TOKENS, self.most_output, quarter)))
+
+
+class Paste(NamedTuple):
+    where: str
+    text: str
+
+
+def _codex(to: Connection) -> list[Paste]:
+    top = _toml(model=to.model, model_provider="agentpier", model_context_window=to.window)
+    provider = _toml(
+        name="Agentpier",
+        base_url=f"{to.url}/v1",
+        wire_api="responses",
+        env_key=KEY_VARIABLE if to.needs_key else None,
+    )
+    text = f"{top}\n\n[model_providers.agentpier]\n{provider}"
+    return [Paste("Put this in ~/.codex/config.toml, the first lines above any [table]", text)]
+
+
+def _claude_code(to: Connection) -> list[Paste]:
+    # Subagents and small chores ask for a tier, which would otherwise mean one of Anthropic's.
+    tiers = {f"ANTHROPIC_DEFAULT_{tier}_MODEL": to.model for tier in ("OPUS", "SONNET", "HAIKU")}
+    is_short = to.output_tokens < _USUAL_OUTPUT_TOKENS
+    text = _exports(
+        "ANTHROPIC_AUTH_TOKEN",
+        ANTHROPIC_BASE_URL=to.url,
+        ANTHROPIC_MODEL=to.model,
+        **tiers,
+        CLAUDE_CODE_MAX_CONTEXT_TOKENS=to.window,
+        CLAUDE_CODE_MAX_OUTPUT_TOKENS=to.output_tokens if is_short else None,
+    )
+    return [Paste(_SHELL, text)]
+
+
+def _gemini(to: Connection) -> list[Paste]:
+    if to.model in _GEMINI_ALIASES or "$" in to.model:
+        raise _replaced_name("Gemini CLI", to.model)
+    # To Gemini CLI, `auto` means its own choice among Google's models. We read it in any case.
+    model = "Auto" if to.model == "auto" else to.model
+    # It takes every model's window to be Gemini's, and compacts at a share of that.
+    threshold = to.window and round(min(to.window / _GEMINI_WINDOW, 1) / 2, 6)
+    # Without these, its summaries and its subagents would ask for Google's models by name.
+    overrides = [
+        {"match": {"overrideScope": scope}, "modelConfig": {"model": model}}
+        for scope in _GEMINI_SCOPES
+    ]
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "model": present(name=model, compressionThreshold=threshold),
+        "modelConfigs": {"customOverrides": overrides},
+    }
+    exports = _exports("GEMINI_API_KEY", GOOGLE_GEMINI_BASE_URL=to.url, GEMINI_MODEL=model)
+    return [
+        Paste(_SHELL, exports),
+        Paste("Merge this into ~/.gemini/settings.json", json.dumps(settings, indent=2)),
+    ]
+
+
+def _opencode(to: Connection) -> list[Paste]:
+    if "{env:" in to.model or "{file:" in to.model:
+        raise _replaced_name("opencode", to.model)
+    limit = to.window and {"context": to.window, "output": to.output_tokens}
+    provider = {
+        "name": "Agentpier",
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{to.url}/v1", "apiKey": f"{{env:{KEY_VARIABLE}}}"},
+        "models": {to.model: present(limit=limit)},
+    }
+    settings = {"model": f"agentpier/{to.model}", "provider": {"agentpier": provider}}
+    text = json.dumps(settings, indent=2)
+    return [Paste("Merge this into ~/.config/opencode/opencode.json", text)]
+
+
+def _cursor(to: Connection) -> list[Paste]:
+    lines = [
+        f"OpenAI API Key:           {'your key for the gateway' if to.needs_key else 'any'}",
+        f"Override OpenAI Base URL: {to.url}/v1",
+        f"Add Custom Model:         {to.model}",
+    ]
+    return [Paste("Enter these in Cursor Settings, under Models", "\n".join(lines))]
+
+
+def _open_webui(to: Connection) -> list[Paste]:
+    has_tools = to.is_profile and not to.model.endswith(":no-tools")
+    text = _exports(
+        "OPENAI_API_KEY",
+        OPENAI_API_BASE_URL=f"{to.url}/v1",
+        DEFAULT_MODELS=to.model,
+        TASK_MODEL_EXTERNAL=f"{to.model}:no-tools" if has_tools else to.model,
+    )
+    return [Paste(_SHELL, text)]
+
+
+def _replaced_name(client: str, model: str) -> ConfigError:
+    return ConfigError(
+        f"{client} would replace the name `{model}`. Give the model a profile with another name."
+    )
+
+
+def _exports(key_name: str, **variables: str | int | None) -> str:
+    values = {name: shlex.quote(str(value)) for name, value in present(**variables).items()}
+    values[key_name] = f'"${{{KEY_VARIABLE}:-any}}"'
+    return "\n".join(f"export {name}={value}" for name, value in values.items())
+
+
+def _toml(**values: str | int | None) -> str:
+    """JSON's strings and numbers are also TOML's, as long as no surrogate pair is escaped."""
+    pairs = present(**values).items()
+    return "\n".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in pairs)
+
+
+class Client(NamedTuple):
+    settings: Callable[[Connection], list[Paste]]
+    wants_window: bool = True
+    """Whether it compacts by a figure that we have to give it."""
+    reads_variables: bool = True
+    if_loopback: str | None = None
+    """A warning for when the address works only on this machine."""
+
+
+CLIENTS = {
+    "codex": Client(_codex),
+    "claude-code": Client(_claude_code),
+    "gemini": Client(_gemini),
+    "opencode": Client(_opencode),
+    "cursor": Client(
+        _cursor,
+        wants_window=False,
+        reads_variables=False,
+        if_loopback="Cursor calls from its own servers, so give --url a public HTTPS address.",
+    ),
+    "open-webui": Client(
+        _open_webui,
+        wants_window=False,
+        if_loopback="In a container, Open WebUI cannot reach this address; --url gives another.",
+    ),
+}

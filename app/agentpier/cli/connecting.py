@@ -1,0 +1,88 @@
+"""`connect`."""
+
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from agentpier.cli import terminal
+from agentpier.cli.client_settings import CLIENTS, KEY_VARIABLE, Connection
+from agentpier.cli.offline import discover, snapshot_of
+from agentpier.config.schema import check_url
+from agentpier.config.settings import Settings
+from agentpier.config.setup import Setup, Sources
+from agentpier.core.errors import AgentpierError, ConfigError, ModelNotFound
+from agentpier.providers import catalogue
+from agentpier.routing.resolver import resolve
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+def show_settings(
+    sources: Sources, name: str, model: str, *, url: str | None, window: int | None
+) -> None:
+    if (client := CLIENTS.get(name.lower())) is None:
+        raise ConfigError(f"There is no client `{name}`. Choose from {', '.join(CLIENTS)}.")
+    if not (model.strip() and model.isprintable()):
+        raise ConfigError("--model needs a name, without control characters.")
+    setup = sources.read()
+    to = Connection(
+        _own_address(setup.settings) if url is None else _checked_address(url),
+        model,
+        # Another address may be another gateway, whose keys we cannot see.
+        needs_key=bool(url or setup.settings.api_key or setup.config.keys),
+    )
+    try:
+        to = _with_model(to, setup)
+    except AgentpierError as error:
+        # The gateway may have profiles and provider keys that this shell lacks.
+        if isinstance(error, ModelNotFound) and not url:
+            raise ConfigError(str(error)) from None
+        terminal.warn(
+            f"`{model}` would not run with the config and variables here. "
+            "`agentpier resolve` tells why."
+        )
+    to = replace(to, window=window or to.window)
+
+    for paste in client.settings(to):
+        terminal.note(f"{paste.where}:")
+        terminal.show(paste.text)
+    if to.needs_key and client.reads_variables:
+        terminal.note(f"First set {KEY_VARIABLE} to your key for the gateway.")
+    if client.wants_window and not to.window:
+        terminal.warn(
+            f"The context window of `{model}` is unknown, so the client may compact too late. "
+            "Give it with --context-window."
+        )
+    if client.if_loopback and urlsplit(to.url).hostname in _LOOPBACK:
+        terminal.warn(client.if_loopback)
+
+
+def _with_model(to: Connection, setup: Setup) -> Connection:
+    snapshot = discover(snapshot_of(setup), [to.model])
+    route = resolve(to.model, snapshot)
+    target = route.targets[0]
+    spec = snapshot.providers.get(target.provider)
+    facts = catalogue.describe(spec, target.model, setup.config).facts if spec else {}
+    return replace(
+        to,
+        is_profile=route.profile in setup.config.profiles,
+        window=facts.get("max_input_tokens"),
+        most_output=facts.get("max_output_tokens"),
+    )
+
+
+def _own_address(settings: Settings) -> str:
+    if not settings.port:
+        raise ConfigError("AP_PORT is 0, so the port is not known yet. Give the address as --url.")
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+
+
+def _checked_address(url: str) -> str:
+    """No error repeats the address, because it may hold a password."""
+    try:
+        check_url(url)
+    except ValueError:
+        raise ConfigError("--url needs an address such as https://gateway.example.com.") from None
+    if not url.isprintable() or set(url) & set("@?# ${}"):
+        raise ConfigError("--url takes no login, query, fragment, variable or space.")
+    return url.rstrip("/").removesuffix("/v1beta").removesuffix("/v1")
