@@ -44,16 +44,17 @@ local_only = pytest.mark.parametrize("server", ["local"], indirect=True)
 valkey_only = pytest.mark.parametrize("server", ["valkey"], indirect=True)
 
 
-class Uncounted(FakeAnthropic):
-    """Like most providers, it cannot count a prompt in advance."""
+class Counting(FakeAnthropic):
+    count = None
+    """Without one it cannot count a prompt in advance, like most providers."""
 
     async def count_tokens(self, request):
-        return web.Response(status=404)
+        return web.json_response({"input_tokens": self.count}, status=200 if self.count else 404)
 
 
 @pytest.fixture
 async def anthropic():
-    async with Uncounted() as fake:
+    async with Counting() as fake:
         fake.default = Reply("Hello.")
         yield fake
 
@@ -140,6 +141,16 @@ async def test_a_lowered_limit_covers_every_choice_and_spelling(team_with, upstr
     assert (upstream.last["max_tokens"], upstream.last["max_new_tokens"]) == (250, 250)
 
 
+async def test_the_providers_count_admits_a_prompt_that_its_bytes_would_not(
+    on_anthropic, anthropic
+):
+    gateway, prompt = await on_anthropic(1), user("word " * 120_000)
+    assert (await ask(gateway, OPUS, prompt)).status_code == 429
+    anthropic.count = 150_000
+    assert (await ask(gateway, OPUS, prompt)).status_code == 200
+    assert 0.98 < 150_000 * 5e-6 + anthropic.last["max_tokens"] * 20e-6 <= 1
+
+
 async def test_six_long_calls_run_side_by_side_on_ten_dollars(on_anthropic, anthropic):
     gateway, all_here, play = await on_anthropic(10), asyncio.Barrier(6), anthropic._play
 
@@ -156,11 +167,11 @@ async def test_six_long_calls_run_side_by_side_on_ten_dollars(on_anthropic, anth
 
 
 @pytest.mark.parametrize(
-    ("model", "kilobytes", "bytes_per_token", "cached", "share"),
-    [(OPUS, 300, 4, 0.8, 0.95), (SONNET, 600, 4, 0.5, 0.95), (OPUS, 90, 1, 0, 0.95)],
+    ("model", "kilobytes", "bytes_per_token", "cached"),
+    [(OPUS, 300, 4, 0.8), (SONNET, 600, 4, 0.5), (OPUS, 90, 1, 0)],
 )
 async def test_a_coding_agent_uses_its_budget_and_no_more(
-    on_anthropic, anthropic, model, kilobytes, bytes_per_token, cached, share
+    on_anthropic, anthropic, model, kilobytes, bytes_per_token, cached
 ):
     def reply(body):
         tokens = sum(len(b["text"]) for m in body["messages"] for b in m["content"])
@@ -176,7 +187,7 @@ async def test_a_coding_agent_uses_its_budget_and_no_more(
 
     gateway, anthropic.default = await on_anthropic(10), reply
     await asyncio.gather(*map(agent, "abc"))
-    assert 10 * share <= (await Team([gateway]).balance())["spent_usd"] <= 10
+    assert 9.5 <= (await Team([gateway]).balance())["spent_usd"] <= 10
 
 
 async def test_calls_wait_in_order_for_held_money_and_are_not_cut(team_with, upstream, held_back):

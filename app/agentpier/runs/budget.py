@@ -8,11 +8,12 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from agentpier.config.schema import KeyConfig
+from agentpier.core.context import Count
 from agentpier.core.errors import Forbidden, RateLimited
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import EmbeddingRequest, Request
-from agentpier.runs.claim import Claim, Count
+from agentpier.runs.claim import Claim
 from agentpier.runs.cost_bound import to_nanos, to_usd, unpriced_extra
 from agentpier.runs.known_prompts import KnownPrompts
 from agentpier.state.interface import Demand, Hold, Standing, State

@@ -1,11 +1,11 @@
 """One model call's claim on a budget: how much it needs, and how long an answer that buys."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from agentpier.core.context import Count
 from agentpier.core.errors import AgentpierError
 from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Usage
@@ -14,9 +14,6 @@ from agentpier.core.threads import in_thread_if
 from agentpier.runs.cost_bound import CostBound
 from agentpier.runs.known_prompts import Fingerprint, KnownPrompts
 from agentpier.state.interface import Hold
-
-Count = Callable[[], Awaitable[int | None]]
-"""The provider's exact count of a prompt's tokens, or None if it has none."""
 
 _COUNT_SECONDS = 5.0
 
@@ -59,10 +56,8 @@ class Claim:
                 self._tighten(tokens)
 
     def teach(self, known: KnownPrompts, usage: Usage) -> None:
-        if self._fingerprint is None or not isinstance(self._request, Request):
-            return
         # A call without the provider's count is charged our estimate, which proves nothing.
-        if usage.input_tokens not in (0, estimate_prompt(self._request)):
+        if self._fingerprint and usage.input_tokens not in (0, estimate_prompt(self._request)):
             known.learn(self._fingerprint, usage.input_tokens)
 
     async def count_if_it_matters(self, free: int) -> None:

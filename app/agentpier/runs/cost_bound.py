@@ -143,7 +143,8 @@ def _blocks_bound(blocks: Sequence[Block], details: list[object]) -> int:
         if type(block) is Text:
             tokens += _bytes(block.text)
         elif type(block) is ToolCall:
-            tokens += _TOKENS_AROUND_BLOCK + _bytes(block.id + block.name) + _bytes(block.arguments)
+            names = block.id + block.name + (block.namespace or "")
+            tokens += _TOKENS_AROUND_BLOCK + _bytes(names) + _bytes(block.arguments)
         elif type(block) is ToolResult:
             tokens += _bytes(block.call_id) + _blocks_bound(block.content, details)
         elif type(block) is Image:

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from agentpier.config.schema import KeyConfig
-from agentpier.core.context import Settle
+from agentpier.core.context import Count, Settle
 from agentpier.core.errors import RateLimited, StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo, estimate_prompt
@@ -12,7 +12,7 @@ from agentpier.core.parts import Usage
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.run import Run
 from agentpier.runs.budget import UNDER_WAY_WAIT_SECONDS, Budget
-from agentpier.runs.claim import Claim, Count
+from agentpier.runs.claim import Claim
 from agentpier.runs.rate_limit import RateLimit
 from agentpier.state.interface import Demand, Hold, State
 
@@ -167,12 +167,10 @@ class Lease:
     def _likely_tokens(
         self, request: Request | EmbeddingRequest, limit: int, is_under_way: bool
     ) -> int:
-        if isinstance(request, Request):
-            prompt, choices = estimate_prompt(request), request.params.get("n") or 1
-            answer: int = request.params.get("max_tokens") or 0
-        else:
-            prompt = sum(len(i) // 4 + 1 if isinstance(i, str) else len(i) for i in request.inputs)
-            answer = choices = 0
+        prompt = estimate_prompt(request)
+        params = request.params if isinstance(request, Request) else {}
+        answer: int = params.get("max_tokens") or 0
+        choices: int = params.get("n") or 1
         if prompt > limit and not is_under_way:
             raise RateLimited(
                 f"Request too large for the key `{self._account.name}`: its prompt is about "
