@@ -248,10 +248,10 @@ def with_tool(start, env):
     return with_tool
 
 
-@pytest.mark.parametrize(("used", "words"), [(60_100, 1), (10, 50_000)])
-async def test_a_run_waits_for_tokens_between_turns(with_tool, upstream, used, words):
+@pytest.mark.parametrize(("tpm", "used", "words"), [(60_000, 60_100, 1), (6000, 5, 6000)])
+async def test_a_run_waits_for_tokens_between_turns(with_tool, upstream, tpm, used, words):
     """In the second case its prompt has outgrown `tpm`."""
-    team = await with_tool(tpm=60_000)
+    team = await with_tool(tpm=tpm)
     upstream.script(Reply(calls=[Call("write", {"size": words})], output_tokens=used))
     assert (await team.raw("a")).parse().choices[0].message.content == "Fine."
 
