@@ -12,12 +12,13 @@ UNSIGNED = "skip_thought_signature_validator"
 BAD_KEY = "API key not valid"
 FIELDS = {
     "contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "safetySettings",
-    "cachedContent",
+    "cachedContent", "labels", "serviceTier", "store", "continuationToken", "cacheControl",
 }  # fmt: skip
 CONFIG_FIELDS = {
     "temperature", "topP", "topK", "maxOutputTokens", "stopSequences", "seed", "candidateCount",
     "responseLogprobs", "logprobs", "presencePenalty", "frequencyPenalty", "thinkingConfig",
-    "responseMimeType", "responseJsonSchema", "mediaResolution",
+    "responseMimeType", "responseJsonSchema", "mediaResolution", "responseSchema",
+    "responseModalities", "speechConfig", "imageConfig", "enableEnhancedCivicAnswers",
 }  # fmt: skip
 DATA_FIELDS = {
     "text", "inlineData", "fileData", "functionCall", "functionResponse", "executableCode",
@@ -109,6 +110,7 @@ class FakeGemini(FakeUpstream):
             "logprobs" not in config or config.get("responseLogprobs"), "needs responseLogprobs"
         )
         if "responseJsonSchema" in config:
+            require("responseSchema" not in config, "set only one of the two schemas")
             require(config.get("responseMimeType") == "application/json", "needs a MIME type")
         require(
             not {"presencePenalty", "frequencyPenalty"} & config.keys(), "Penalty is not enabled"
@@ -129,6 +131,8 @@ class FakeGemini(FakeUpstream):
         require(len(set(names)) == len(names), "Duplicate function declaration found")
         for declaration in declared:
             require(re.fullmatch(r"[A-Za-z_][\w.:-]{0,63}", declaration["name"]), "Invalid name")
+            forms = declaration.keys() & {"parameters", "parametersJsonSchema"}
+            require(len(forms) < 2, "parameters and parametersJsonSchema exclude each other")
             subset = json.dumps(declaration.get("parameters"))
             for keyword in ("$schema", "$ref", "additionalProperties", "exclusiveMinimum"):
                 require(keyword not in subset, f"Unknown name {keyword}")

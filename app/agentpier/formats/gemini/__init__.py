@@ -1,3 +1,3 @@
-"""Gemini's `generateContent` and `batchEmbedContents`, towards an upstream."""
+"""Gemini's `generateContent` and `batchEmbedContents`, from clients and to upstreams."""
 
 FORMAT = "gemini"

@@ -150,8 +150,7 @@ def _effort(thinking: schema.ThinkingConfig) -> str | None:
         return level
     if budget is not None and budget >= 0:
         return next((effort for effort, least in _EFFORTS if budget >= least), "none")
-    # Gemini thinks unasked, but other models have no thoughts to show until they are told to.
-    return "medium" if budget or thinking.include_thoughts else None
+    return "medium" if budget else None  # A budget of -1 leaves the amount to the model.
 
 
 def _format(config: schema.GenerationConfig) -> JsonFormat | None:

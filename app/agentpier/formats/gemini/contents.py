@@ -12,6 +12,7 @@ from agentpier.core.messages import (
     Image,
     Json,
     Message,
+    Opaque,
     Reasoning,
     Refusal,
     Text,
@@ -21,7 +22,7 @@ from agentpier.core.messages import (
     text_of,
 )
 from agentpier.formats.chat.quirks import FORMAT as CHAT
-from agentpier.formats.codec import arguments_of, present
+from agentpier.formats.codec import arguments_of, present, set_fields
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.history import attachments_of
 from agentpier.formats.media import split_data_url
@@ -66,7 +67,9 @@ class _Contents(Struct):
                 results = [block for block in message.content if type(block) is ToolResult]
                 responses = list(map(_response, calls, results))
                 self.contents.append({"role": "user", "parts": responses})
-                self._append("user", _user_parts(attachments_of(message)))
+                # A Gemini client's media stay inside their response.
+                rest: list[Block] = [r for r in results if not fields_of(r.native, FORMAT)]
+                self._append("user", _user_parts(attachments_of(Message("tool", rest))))
             else:
                 self._append("user", _user_parts(message.content))
 
@@ -87,8 +90,8 @@ def _model_parts(message: Message) -> list[Json]:
         own = fields_of(block.native, FORMAT)
         if type(block) is ToolCall:
             call = present(id=own.get("id"), name=block.name, args=arguments_of(block))
-            signature = own.get("thoughtSignature", stand_in)
-            parts.append(present(functionCall=call, thoughtSignature=signature))
+            part = present(thoughtSignature=stand_in) | set_fields(own, ("id",))
+            parts.append(part | {"functionCall": call | own.get("functionCall", {})})
             stand_in = None
         elif isinstance(block, (Text, Refusal)):
             if block.text or own:
@@ -104,16 +107,21 @@ def _response(call: ToolCall, result: ToolResult) -> Json:
     # Gemini matches by name and order. It gets an id back only where it gave one.
     id = fields_of(call.native, FORMAT).get("id")
     response = {"error" if result.is_error else "output": text_of(result.content)}
-    return {"functionResponse": present(id=id, name=call.name, response=response)}
+    fields, own = (
+        present(id=id, name=call.name, response=response),
+        fields_of(result.native, FORMAT),
+    )
+    return own | {"functionResponse": fields | own.get("functionResponse", {})}
 
 
 def _user_parts(blocks: list[Block]) -> list[Json]:
     parts = []
     for block in blocks:
+        own = fields_of(block.native, FORMAT) if block.native else {}
         if type(block) is not Text:
-            parts.append(_attachment(block))
+            parts.append(own if own and type(block) is Opaque else _attachment(block) | own)
         elif block.text:  # An empty text is a part without data, which is refused.
-            parts.append({"text": block.text})
+            parts.append({"text": block.text, **own})
     return parts
 
 

@@ -6,11 +6,12 @@ import msgspec
 from msgspec import Struct
 
 from agentpier.core.errors import Unsupported
-from agentpier.core.messages import Json
+from agentpier.core.messages import Json, fields_of
 from agentpier.core.parts import Embeddings
 from agentpier.core.request import EmbeddingRequest
 from agentpier.formats.codec import present, read_upstream
 from agentpier.formats.embeddings import pack
+from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini.provider_request import camel_case
 
 _BATCH = 100
@@ -43,6 +44,10 @@ def encode_batches(request: EmbeddingRequest, model: str) -> list[Json]:
     shared = camel_case(request.options)
     shared |= present(model=f"models/{model}", outputDimensionality=request.dimensions)
     items = [shared | {"content": {"parts": [{"text": text}]}} for text in request.inputs]
+    for item, own in zip(
+        items, fields_of(request.native, FORMAT).get("requests", ()), strict=False
+    ):
+        item |= own
     return [{"requests": items[start : start + _BATCH]} for start in range(0, len(items), _BATCH)]
 
 

@@ -1,9 +1,11 @@
 """Reads Gemini's answer, streamed or whole. Both are made of the same objects."""
 
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json, Native
@@ -18,7 +20,7 @@ from agentpier.core.parts import (
     Usage,
 )
 from agentpier.formats.chat.quirks import MESSAGE_EXTRAS
-from agentpier.formats.codec import encode, present, read_upstream
+from agentpier.formats.codec import encode, present, read_upstream, set_fields
 from agentpier.formats.decoder import CallNumbering, Decoder, ended_early, too_many_choices
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini.failures import gemini_error
@@ -30,7 +32,11 @@ _FILTERED = (
     "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "ESCALATION", "MODEL_ARMOR",
 )  # fmt: skip
 # Any other reason, such as MALFORMED_FUNCTION_CALL, means that there is no answer to trust.
-_FINISH_REASONS: dict[str, FinishReason] = {"STOP": "stop", "MAX_TOKENS": "length"}
+_FINISH_REASONS: dict[str, FinishReason] = {
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
+}
 _FINISH_REASONS |= dict.fromkeys(_FILTERED, "content_filter")
 
 
@@ -55,6 +61,7 @@ class _Part(_Object):
     thought_signature: str | None = None
     function_call: _Call | None = None
     inline_data: _Blob | None = None
+    file_data: Json | None = None
     # The work of Google's own tools, which a profile can switch on. It is only handed back.
     executable_code: Json | None = None
     code_execution_result: Json | None = None
@@ -86,6 +93,20 @@ class _Candidate(_Object):
     logprobs_result: _Logprobs | None = None
     finish_reason: str | None = None
     finish_message: str = ""
+    # Only a Gemini client reads these.
+    grounding_metadata: Json | None = None
+    citation_metadata: Json | None = None
+    url_context_metadata: Json | None = None
+    safety_ratings: list[Json] | None = None
+    avg_logprobs: Any = None
+    continuation_token: str | None = None
+    prompt_feedback: Json | None = None
+    """Google puts it beside the candidates, and it stands for them when the prompt is blocked."""
+
+
+_FOR_CLIENTS = _Candidate.__struct_encode_fields__[5:]
+_for_clients = attrgetter(*_Candidate.__struct_fields__[5:])
+_NOTHING = _for_clients(_Candidate())
 
 
 class _Share(_Object):
@@ -105,14 +126,10 @@ class _Usage(_Object):
     service_tier: str = ""
 
 
-class _Feedback(_Object):
-    block_reason: str | None = None
-
-
 class _Response(_Object):
     candidates: list[_Candidate] = []
     usage_metadata: _Usage | None = None
-    prompt_feedback: _Feedback | None = None
+    prompt_feedback: Json | None = None
     error: Any = None
 
 
@@ -125,6 +142,7 @@ _RESPONSE: msgspec.json.Decoder[_Response | list[_Response]] = msgspec.json.Deco
 class GeminiDecoder(Decoder):
     def __init__(self) -> None:
         self._candidates: dict[int, _CandidateDecoder] = {}
+        self._usage: Usage | None = None
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
         if not data:
@@ -133,10 +151,11 @@ class GeminiDecoder(Decoder):
         for response in decoded if isinstance(decoded, list) else (decoded,):
             if response.usage_metadata and (usage := _usage(response.usage_metadata)):
                 parts.append(usage)
+                self._usage = usage
             if response.error:
                 raise gemini_error(None, encode({"error": response.error}))
-            if response.prompt_feedback and response.prompt_feedback.block_reason:
-                response.candidates = [_Candidate(finish_reason="SAFETY")]
+            if (feedback := response.prompt_feedback) and feedback.get("blockReason"):
+                response.candidates = [_Candidate(finish_reason="SAFETY", prompt_feedback=feedback)]
             for candidate in response.candidates:
                 if (index := candidate.index) not in self._candidates:
                     if len(self._candidates) == MAX_CHOICES:
@@ -149,8 +168,11 @@ class GeminiDecoder(Decoder):
     def close(self, parts: list[Part]) -> None:
         if 0 not in self._candidates:
             raise ended_early()
+        searches = 0
         for candidate in self._candidates.values():
-            candidate.close(parts)
+            searches += candidate.close(parts)
+        if searches and self._usage:
+            parts.append(replace(self._usage, searches=searches))
 
     def failure(self, status: int, body: bytes) -> UpstreamError:
         return gemini_error(status, body)
@@ -163,6 +185,7 @@ class _CandidateDecoder(Struct):
     _kind: Literal["text", "reasoning"] = "text"
     _signature: str | None = None
     """Held until its block ends: a stream may sign the first piece of a text or the last."""
+    _own: Json = {}
 
     def read(self, candidate: _Candidate, parts: list[Part]) -> None:
         for part in candidate.content.parts if candidate.content else ():
@@ -172,17 +195,24 @@ class _CandidateDecoder(Struct):
                 self._read_other(part, parts)
         if candidate.logprobs_result:
             parts.append(TextDelta("", self._index, _logprobs(candidate.logprobs_result)))
+        if (values := _for_clients(candidate)) != _NOTHING:
+            self._own |= set_fields(dict(zip(_FOR_CLIENTS, values, strict=True)))
         if (reason := candidate.finish_reason) and reason != "FINISH_REASON_UNSPECIFIED":
             if reason not in _FINISH_REASONS:
                 message = f"Generation stopped with `{reason}`. {candidate.finish_message}"
                 raise UpstreamError(message.strip(), code="upstream_bad_response")
             self._reason = _FINISH_REASONS[reason]
+            if reason not in ("STOP", "MAX_TOKENS", "SAFETY"):
+                self._own["finishReason"] = reason
 
-    def close(self, parts: list[Part]) -> None:
+    def close(self, parts: list[Part]) -> int:
+        """Returns how many searches Google ran for this candidate."""
         if self._reason is None:
             raise ended_early()
         self._end_block(parts)
-        parts += self._calls.finish(self._reason)
+        parts += self._calls.finish(self._reason, Native(FORMAT, self._own) if self._own else None)
+        queries = self._own.get("groundingMetadata", {}).get("webSearchQueries")
+        return len(queries) if type(queries) is list else 0
 
     def _read_prose(self, part: _Part, parts: list[Part]) -> None:
         if not (part.text or part.thought_signature):

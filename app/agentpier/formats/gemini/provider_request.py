@@ -4,11 +4,12 @@ import re
 from typing import Any
 
 from agentpier.core.memo import remembered
-from agentpier.core.messages import Json
+from agentpier.core.messages import Json, fields_of
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, Request, Tool, ToolChoice
 from agentpier.formats.codec import present
 from agentpier.formats.gemini import FORMAT
+from agentpier.formats.gemini.client_schema import camel
 from agentpier.formats.gemini.contents import encode_contents
 from agentpier.formats.options import forwarded, with_defaults
 
@@ -30,7 +31,6 @@ _TOP_LEVEL = frozenset({
     "cachedContent", "generationConfig", "labels", "safetySettings", "serviceTier", "store",
     "systemInstruction", "toolConfig", "tools",
 })  # fmt: skip
-_SNAKE = re.compile(r"_([a-z])")
 
 # Gemini 2.5 thinks within a budget of tokens; later models take a level.
 _TAKES_BUDGET = re.compile(r"gemini-2\b")
@@ -43,18 +43,45 @@ _SMALLEST_BUDGET = 128
 
 def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Json:
     body = encode_contents(request.messages, request.memo)
-    if request.native:
-        body = forwarded(request.native, FORMAT, dropped) | body
     config = _tuning(request.params, model, dropped) if request.params else {}
     if format := request.response_format:
         config |= present(responseMimeType="application/json", responseJsonSchema=format.schema)
+    if request.verbatim and (asked := fields_of(request.verbatim, FORMAT)):
+        _respell(config, asked, request.params.get("reasoning_effort"), model)
     if config:
         body["generationConfig"] = config
     if request.tools:
-        body["tools"] = [remembered(request.memo, _functions, request.tools)]
-        if request.tool_choice:
+        body["tools"] = remembered(request.memo, _tools, request.tools).copy()
+        if request.tool_choice and "functionDeclarations" in body["tools"][0]:
             body["toolConfig"] = {"functionCallingConfig": _calling(request.tool_choice)}
+    if request.native:
+        _add_own(body, forwarded(request.native, FORMAT, dropped))
     return _with_options(body, request.options) if request.options else body
+
+
+def _add_own(body: Json, fields: Json) -> None:
+    """A Gemini client's other fields. Those of parts and functions have come with their owners."""
+    for name, value in fields.items():
+        *parents, last = name.split(".")
+        if not parents or parents[0] in _TOP_LEVEL:
+            place = body
+            for parent in parents:
+                place = place.setdefault(parent, {})
+            place.setdefault(camel(last), value)
+
+
+def _respell(config: Json, asked: Json, effort: str | None, model: ModelInfo) -> None:
+    """Use a Gemini client's own words, unless they were meant for another generation of model."""
+    if "responseSchema" in asked and "responseJsonSchema" in config:
+        del config["responseJsonSchema"]
+        config["responseSchema"] = asked["responseSchema"]
+    if (own := asked.get("thinkingConfig")) and model.supports("reasoning") is not False:
+        if own.keys().isdisjoint(("thinkingBudget", "thinkingLevel")):
+            config["thinkingConfig"] = config.get("thinkingConfig", {}) | own
+        elif effort in ("low", "medium", "high") and not (
+            "thinkingLevel" in own and _TAKES_BUDGET.search(model.name)
+        ):
+            config["thinkingConfig"] = own
 
 
 def _tuning(params: Json, model: ModelInfo, dropped: set[str]) -> Json:
@@ -102,14 +129,17 @@ def _thinking(effort: str, model: ModelInfo, dropped: set[str]) -> Json:
     return amount | {"includeThoughts": True}
 
 
-def _functions(tools: list[Tool]) -> Json:
-    return {"functionDeclarations": list(map(_declaration, tools))}
+def _tools(tools: list[Tool]) -> list[Json]:
+    hosted = [fields_of(tool.native, FORMAT) for tool in tools if tool.wire]
+    functions = [_declaration(tool) for tool in tools if not tool.wire]
+    return [{"functionDeclarations": functions}, *hosted] if functions else hosted
 
 
 def _declaration(tool: Tool) -> Json:
     # `parameters` takes only a subset of OpenAPI; this field takes JSON Schema as it is.
-    schema = tool.parameters or None
-    return present(name=tool.name, description=tool.description, parametersJsonSchema=schema)
+    own = fields_of(tool.native, FORMAT)
+    schema = None if "parameters" in own else tool.parameters or None
+    return own | present(name=tool.name, description=tool.description, parametersJsonSchema=schema)
 
 
 def _calling(choice: ToolChoice) -> Json:
@@ -136,4 +166,4 @@ def _with_options(body: Json, options: Json) -> Json:
 
 def camel_case(options: Json) -> Json:
     """Google reads `top_k` as `topK`, and refuses a body that holds both."""
-    return {_SNAKE.sub(lambda m: m[1].upper(), name): value for name, value in options.items()}
+    return {camel(name): value for name, value in options.items()}
