@@ -31,6 +31,12 @@ _TOP_LEVEL = frozenset({
     "cachedContent", "generationConfig", "labels", "safetySettings", "serviceTier", "store",
     "systemInstruction", "toolConfig", "tools",
 })  # fmt: skip
+_PLACES = {
+    "": (),
+    "generationConfig": ("generationConfig",),
+    "toolConfig": ("toolConfig",),
+    "toolConfig.functionCallingConfig": ("toolConfig", "functionCallingConfig"),
+}
 
 # Gemini 2.5 thinks within a budget of tokens; later models take a level.
 _TAKES_BUDGET = re.compile(r"gemini-2\b")
@@ -62,10 +68,10 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
 def _add_own(body: Json, fields: Json) -> None:
     """A Gemini client's other fields. Those of parts and functions have come with their owners."""
     for name, value in fields.items():
-        *parents, last = name.split(".")
-        if not parents or parents[0] in _TOP_LEVEL:
+        parents, _, last = name.rpartition(".")
+        if parents in _PLACES:
             place = body
-            for parent in parents:
+            for parent in _PLACES[parents]:
                 place = place.setdefault(parent, {})
             place.setdefault(camel(last), value)
 
