@@ -23,7 +23,6 @@ from agentpier.runs.resends import note_refusal
 _WATCH_AFTER_SECONDS = 0.05
 """A run that ends sooner never pays for the task that watches its client."""
 _STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
@@ -32,6 +31,8 @@ _STREAM_HEADERS = [
 class Viewer:
     """Use it as a context manager, which ends its watch on the client."""
 
+    ping = PING
+    stream_type = b"text/event-stream; charset=utf-8"
     _encoder: Encoder
     _is_stream = False
     _is_committed = False
@@ -117,7 +118,7 @@ class Viewer:
         return call.at_once(call.send(message))
 
     async def _commit(self, frames: bytes, is_last: bool) -> None:
-        headers = _STREAM_HEADERS + self._call.run_headers()
+        headers = [(b"content-type", self.stream_type), *_STREAM_HEADERS, *self._call.run_headers()]
         await self._call.send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._send(frames, is_last=is_last)
 
@@ -130,7 +131,7 @@ class Viewer:
         while True:
             due = self._last_sent + interval - time.monotonic() if self._is_stream else None
             if due is not None and due <= 0:
-                await self._send(PING)
+                await self._send(self.ping)
                 continue
             with suppress(TimeoutError):
                 async with asyncio.timeout(due):
