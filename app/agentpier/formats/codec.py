@@ -11,6 +11,7 @@ import msgspec
 from agentpier.core.errors import InvalidRequest, UpstreamError
 from agentpier.core.messages import Json, ToolCall
 from agentpier.core.threads import LARGE_BYTES
+from agentpier.formats.broken_text import ends_in_half, mend
 from agentpier.formats.limits import MAX_ANSWER_VALUES, MAX_VALUES, TooMuchJson, check_values
 
 T = TypeVar("T")
@@ -19,7 +20,8 @@ encode = msgspec.json.Encoder().encode
 
 _LOCATION = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)
 _FIELD = re.compile(r"Object (?:missing required|contains unknown) field `(.*)`")
-_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_MALFORMED = (msgspec.DecodeError, UnicodeError)
+_UNREADABLE = (*_MALFORMED, RecursionError)
 _LINE_SEPARATORS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u2028\u2029"}
 
 
@@ -47,7 +49,10 @@ def read_object(body: bytes) -> Json:
     try:
         if len(body) > LARGE_BYTES:
             check_values([body], MAX_VALUES)
-        return _decode_object(body)
+        try:
+            return _decode_object(body)
+        except _MALFORMED:
+            return _decode_object(mend(body))
     except TooMuchJson as excess:
         raise too_large(f"The body holds {excess}, which is the limit.") from None
     except RecursionError:
@@ -79,12 +84,23 @@ def required(value: T | None, param: str) -> T:
     return value
 
 
+class SplitCharacter(UpstreamError):
+    """Whoever reads the answer knows whether the other half can still come."""
+
+    code = "upstream_bad_response"
+
+
 def read_upstream(data: bytes, decoder: msgspec.json.Decoder[T], *, is_vectors: bool = False) -> T:
     """A provider's body or frame. Vectors are read one at a time, so their numbers are free."""
     try:
         if len(data) > LARGE_BYTES:
             check_values([data], MAX_ANSWER_VALUES, counts_numbers=not is_vectors)
-        return decoder.decode(data)
+        try:
+            return decoder.decode(data)
+        except _MALFORMED:
+            if ends_in_half(data):
+                raise SplitCharacter("The answer holds half a character.") from None
+            return decoder.decode(mend(data))
     except TooMuchJson as excess:
         raise unreadable(f"It holds {excess}, which is the limit") from None
     except _UNREADABLE as error:
@@ -99,8 +115,12 @@ def unreadable(cause: str) -> UpstreamError:
 
 def arguments_of(call: ToolCall) -> Json | msgspec.Raw:
     """A call's arguments as an object. They are checked, but their values are never built."""
+    text = (call.arguments or "{}").encode()
     with suppress(*_UNREADABLE):
-        compact = msgspec.json.format((call.arguments or "{}").encode(), indent=-1)
+        try:
+            compact = msgspec.json.format(text, indent=-1)
+        except _MALFORMED:
+            compact = msgspec.json.format(mend(text), indent=-1)
         if compact.startswith(b"{"):
             return msgspec.Raw(compact)
     return {"invalid_arguments": call.arguments}

@@ -9,6 +9,8 @@ from email.utils import parsedate_to_datetime
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.parts import WRITTEN, Part, Write
+from agentpier.formats.broken_text import mend
+from agentpier.formats.codec import SplitCharacter
 from agentpier.formats.decoder import Decoder
 from agentpier.formats.failures import upstream_error
 from agentpier.providers.answer_size import SMALL_BYTES, AnswerSizes
@@ -65,7 +67,11 @@ class Transport:
             if stream and not response.headers.get(b"content-type", b"").startswith(_NOT_STREAMS):
                 await StreamRelay(response, decoder, write, self.sizes).run()
             else:
-                decoder.whole(await self._read(response), parts)
+                answer = await self._read(response)
+                try:
+                    decoder.whole(answer, parts)
+                except SplitCharacter:
+                    decoder.whole(mend(answer), parts)
             decoder.close(parts)
         finally:
             self.release(response)

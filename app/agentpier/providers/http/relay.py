@@ -8,7 +8,8 @@ from functools import partial
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.parts import WRITTEN, Part, Write
-from agentpier.formats.codec import encode
+from agentpier.formats.broken_text import Rejoiner
+from agentpier.formats.codec import SplitCharacter, encode
 from agentpier.formats.decoder import Decoder
 from agentpier.providers.answer_size import SMALL_BYTES, AnswerSizes
 from agentpier.providers.http.response import Response
@@ -20,6 +21,9 @@ _LAST_BYTES_SECONDS = 0.1
 
 class StreamRelay:
     """The calling task wakes only for a slow client, a flood, a failure and the end."""
+
+    _rejoiner: Rejoiner | None = None
+    """Only a stream that has split a character gets one."""
 
     def __init__(
         self, response: Response, decoder: Decoder, write: Write, sizes: AnswerSizes
@@ -71,8 +75,16 @@ class StreamRelay:
             # At the end, a last frame may lack its blank line.
             frames = self._frames.feed(data + b"\n\n" if response.is_drained else data)
             try:
-                for frame in frames:
-                    decoder.frame(frame, parts)
+                unread = frames
+                if self._rejoiner is None:
+                    try:
+                        for frame in frames:
+                            decoder.frame(frame, parts)
+                    except SplitCharacter:
+                        self._rejoiner, unread = Rejoiner(), frames[frames.index(frame) :]
+                if self._rejoiner is not None:
+                    for frame in self._rejoiner.feed(unread, is_last=response.is_drained):
+                        decoder.frame(frame, parts)
                 if not frames:
                     self._unframed += len(data)
                 elif self._allowed == SMALL_BYTES:
