@@ -254,6 +254,12 @@ async def test_a_prompt_that_is_refused_is_sent_again_with_less(talk):
     assert (await talk.gateway.post("helper", messages=history + user("And?"))).status_code == 400
 
 
+async def test_a_prompt_that_is_refused_for_another_reason_is_sent_once(talk):
+    history = await talk.answer(user("Go"), 1)
+    talk.upstream.script(Failure(400, "The temperature is out of range."))
+    assert (await talk.gateway.post("helper", messages=history + user("And?"))).status_code == 400
+
+
 async def test_remembered_turns_leave_most_of_a_token_budget(start, upstream):
     talk = Talk(await start_kitchen(start, upstream, token_budget=4000), upstream)
     history = await talk.answer(user("Go"), 1)

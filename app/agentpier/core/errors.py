@@ -126,9 +126,9 @@ class UpstreamAuthError(UpstreamAccountError):
 
 
 class CreditExhausted(UpstreamAccountError):
-    """Our account with the provider has no credit or quota left."""
+    """Our account has no credit or quota left: a 502, unless the provider made it a 429."""
 
-    status, code = 402, "insufficient_quota"
+    code = "insufficient_quota"
 
 
 class ContextOverflow(UpstreamError):
@@ -142,6 +142,25 @@ class ContextOverflow(UpstreamError):
         """The size of the prompt, where the provider gave it."""
         self.limit = limit
         """The size of the context, where the provider gave it."""
+
+
+class NoRoomForAnswer(ContextOverflow):
+    """The prompt and `max_tokens` do not fit together, and `tokens` is their sum."""
+
+    def __init__(self, message: str, tokens: int | None, limit: int, room: int | None) -> None:
+        super().__init__(message, tokens, limit)
+        self.room = room
+        """The largest `max_tokens` that fits, where the provider counted the prompt."""
+
+
+class OutputLimitExceeded(UpstreamError):
+    """`max_tokens` is more than the model ever writes."""
+
+    status, code = 400, "invalid_request"
+
+    def __init__(self, message: str, most: int) -> None:
+        super().__init__(message)
+        self.most = most
 
 
 class GuardError(AgentpierError):

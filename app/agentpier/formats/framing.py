@@ -66,6 +66,9 @@ class ServerEvents:
                 events.append(b"\n".join(self._data))
                 self._data.clear()
                 self._size = 0
+            elif line[:6] == b"error:":  # llama.cpp has sent its errors in a field of its own.
+                self._data.append(b'{"error":%b}' % line[6:])
+                self._size += len(line)
         if self._size:
             check_size(self._size)
         return events

@@ -10,6 +10,7 @@ from agentpier.core.errors import AgentpierError
 from agentpier.core.models import ModelCall
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.providers.answer_room import AnswerRoom
 from agentpier.providers.balancer import Breaker
 from agentpier.providers.provider import ProviderModel
 from agentpier.providers.spec import Endpoint
@@ -25,7 +26,16 @@ class Balanced:
     cancelled sooner only lost its client.
     """
 
-    __slots__ = ("_is_last_resort", "_timeout", "_tried", "info", "model", "provider", "retries")
+    __slots__ = (
+        "_is_last_resort",
+        "_timeout",
+        "_tried",
+        "info",
+        "model",
+        "provider",
+        "retries",
+        "room",
+    )
 
     def __init__(
         self, model: ProviderModel, timeout: float = math.inf, is_last_resort: bool = True
@@ -34,6 +44,8 @@ class Balanced:
         self.info = model.info
         self.provider = model.host.spec.name
         self.retries = model.host.spec.retries
+        self.room: AnswerRoom | None = None
+        """Kept on a plan's own instance, which outlives the turns."""
         self._timeout = timeout
         self._is_last_resort = is_last_resort
         self._tried: tuple[Breaker, ...] = ()

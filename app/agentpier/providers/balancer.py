@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 
-from agentpier.core.errors import AgentpierError, UpstreamAuthError, UpstreamError
+from agentpier.core.errors import AgentpierError, CreditExhausted, UpstreamAuthError, UpstreamError
 from agentpier.core.messages import Json
 from agentpier.providers.spec import Endpoint
 
@@ -24,7 +24,8 @@ class Breaker:
     """One endpoint's load and health.
 
     A model that is overloaded says nothing of the others, so each has its own record. Only an
-    endpoint that cannot be reached, or refuses our key, is down for all of them.
+    endpoint that cannot be reached, or refuses our key, is down for all of them. An account
+    without credit may still have free models, and a quota is often one model's.
     """
 
     def __init__(self, id: str, endpoint: Endpoint) -> None:
@@ -61,14 +62,15 @@ class Breaker:
     def fail(self, model: str, error: AgentpierError | None) -> None:
         """Count a failure that is the endpoint's fault. No error means that it timed out."""
         now = time.monotonic()
-        if error is not None and error.status == 429:
+        is_spent = isinstance(error, CreditExhausted)
+        if error is not None and error.status == 429 and not is_spent:
             if error.retry_after:
                 self._trouble(model).paused_until = now + min(error.retry_after, _LONGEST_PAUSE)
-        elif error is None or error.status >= 500 or error.status == 408:
+        elif error is None or is_spent or error.status >= 500 or error.status == 408:
             is_refused = isinstance(error, UpstreamAuthError)
             is_down = is_refused or (error is not None and error.code == "upstream_unreachable")
             trouble = self._trouble(_EVERY_MODEL if is_down else model)
-            trouble.failures += FAILURES_TO_OPEN if is_refused else 1
+            trouble.failures += FAILURES_TO_OPEN if is_refused or is_spent else 1
             trouble.open_until = now + OPEN_SECONDS
 
     def _open_for(self, model: str) -> list[_Trouble]:

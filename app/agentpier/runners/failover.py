@@ -6,11 +6,12 @@ import random
 from msgspec.structs import replace
 
 from agentpier.core.context import RunContext
-from agentpier.core.errors import AgentpierError, TurnTimeout, UpstreamAuthError, UpstreamError
+from agentpier.core.errors import AgentpierError, TurnTimeout, UpstreamAccountError, UpstreamError
 from agentpier.core.events import LlmRetry
 from agentpier.core.messages import Message
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.run import Span
+from agentpier.providers.answer_room import AnswerRoom, Refusal
 from agentpier.providers.balanced import Balanced
 from agentpier.runners.answer_writer import AnswerWriter
 from agentpier.runners.metered import Metered
@@ -18,6 +19,7 @@ from agentpier.runners.metered import Metered
 FIRST_DELAY = 0.25
 LONGEST_WAIT = 5.0
 """A longer `Retry-After` goes to a fallback or to the client, rather than being slept on."""
+_NO_RETRY = {"x-should-retry": "false"}
 
 
 class Failover:
@@ -34,22 +36,25 @@ class Failover:
         model = None
         while True:
             if model is None:
-                model, retries = context.models[run.fallbacks_used], 0
-                has_fallback = run.fallbacks_used + 1 < len(context.models)
-                if isinstance(model, Balanced):
-                    model = Balanced(model.model, context.limits.turn_timeout, not has_fallback)
+                model = planned = context.models[run.fallbacks_used]
+                has_fallback, retries = run.fallbacks_used + 1 < len(context.models), 0
                 if model.provider != context.models[0].provider:
                     request = replace(request, options={})  # They are spelled for one provider.
+                sent, room = request, None
+                if isinstance(model, Balanced):
+                    if model.room and isinstance(request, Request):
+                        sent = model.room.fit(request, run.dropped)
+                    model = Balanced(model.model, context.limits.turn_timeout, not has_fallback)
             try:
-                return await Metered(model, context, self._writer).call(request, span.child())
+                message = await Metered(model, context, self._writer).call(sent, span.child())
             except (UpstreamError, TurnTimeout) as error:
-                has_spare = isinstance(model, Balanced) and model.has_spare
-                is_transient = isinstance(error, TurnTimeout) or error.retryable
-                is_keys_fault = has_spare and isinstance(error, UpstreamAuthError)
-                if self._writer.has_spoken or not (is_transient or is_keys_fault):
+                if self._writer.has_spoken or not _may_be_cured(error):
                     raise
                 delay = _delay(error, retries)
-                if has_spare:
+                if isinstance(error, Refusal):
+                    room = room or AnswerRoom()
+                    sent, delay = room.lower(sent, error, run.dropped), 0
+                elif isinstance(model, Balanced) and model.has_spare:
                     delay = 0
                 elif retries < model.retries and delay is not None:
                     retries += 1
@@ -58,17 +63,26 @@ class Failover:
                     model, delay = None, 0
                 else:
                     # With retries left, the wait was only too long for us: the client may try.
-                    if retries >= model.retries:
-                        error.headers["x-should-retry"] = "false"
+                    error.headers |= _NO_RETRY if retries >= model.retries else {}
                     raise
                 to = context.models[run.fallbacks_used]
                 run.emit(LlmRetry(to.provider, to.info.name, error.code, round(delay * 1e3)), span)
+            else:
+                # Only now is it sure that the refusals meant what they seemed to.
+                if room and isinstance(planned, Balanced):
+                    planned.room = room
+                return message
             await asyncio.sleep(delay)
+
+
+def _may_be_cured(error: UpstreamError | TurnTimeout) -> bool:
+    return isinstance(error, TurnTimeout | UpstreamAccountError | Refusal) or error.retryable
 
 
 def _delay(error: AgentpierError, retries: int) -> float | None:
     """How long to wait before the same endpoint is tried again, or None not to."""
-    if isinstance(error, TurnTimeout) or (error.retry_after or 0) > LONGEST_WAIT:
+    is_lasting = isinstance(error, TurnTimeout | UpstreamAccountError)
+    if is_lasting or (error.retry_after or 0) > LONGEST_WAIT:
         return None
     backoff = min(FIRST_DELAY * 2.0**retries, LONGEST_WAIT) * random.uniform(0.5, 1)
     return error.retry_after + backoff / 4 if error.retry_after else backoff

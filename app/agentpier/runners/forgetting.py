@@ -1,15 +1,18 @@
 """The wrapper that takes remembered tool turns out again, when they make a prompt too long."""
 
+import re
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from agentpier.core.errors import UpstreamError
+from agentpier.core.errors import ContextOverflow, UpstreamError
 from agentpier.core.messages import Message
 from agentpier.core.request import Request
 from agentpier.core.run import Span
 from agentpier.runners.answer_writer import AnswerWriter
 from agentpier.runners.failover import Failover
+
+_OF_SIZE = re.compile(r"too (long|large|big|many)|context|HTTP 400\.$", re.IGNORECASE)
 
 
 class Forgetting:
@@ -36,8 +39,14 @@ class Forgetting:
             try:
                 return await self._model.call(request, span)
             except UpstreamError as error:
-                # Providers have no common code for a prompt that is too long.
-                is_refused = error.status in (400, 413) and not self._writer.has_spoken
+                is_refused = _may_be_overflow(error) and not self._writer.has_spoken
                 if not (is_refused and (fewer := self._forget(request.messages))):
                     raise
                 self._kept, self._replaced = fewer, len(whole)
+
+
+def _may_be_overflow(error: UpstreamError) -> bool:
+    """Words that we do not know may mean one too. Any other 400 must not cost a memory."""
+    if isinstance(error, ContextOverflow) or error.status == 413:
+        return True
+    return error.status == 400 and _OF_SIZE.search(error.message) is not None

@@ -36,7 +36,7 @@ RECORDED = {
     "tool_call_no_args.sse": ("tool_calls", 579, 41, [("ToolCall", 2)]),
 }  # fmt: skip
 ERRORS = {
-    "error_400_prompt_too_long.json": (400, 400, "invalid_request", "prompt is too long"),
+    "error_400_prompt_too_long.json": (400, 400, "context_length_exceeded", "prompt is too long"),
     "error_401.json": (401, 502, "upstream_auth_failed", "invalid x-api-key"),
     "error_404_model.json": (404, 404, "model_not_found", "claude-sonet-4-5"),
 }

@@ -74,11 +74,11 @@ ERRORS = {
     "groq/error_mid_stream.sse": (None, "tool_use_failed", "did not match schema"),
     "mistral/error_400.json": (400, "invalid_request", "Invalid model"),
     "mistral/error_401.json": (401, "upstream_auth_failed", "Invalid API Key"),
-    "deepseek/error_400_context_length.json": (400, "invalid_request_error", "maximum context"),
+    "deepseek/error_400_context_length.json": (400, "context_length_exceeded", "maximum context"),
     "deepseek/error_401.json": (401, "upstream_auth_failed", "Authentication Fails"),
     "openrouter/error_429_upstream.json": (429, "rate_limit_exceeded", "rate-limited upstream"),
     "openrouter/error_mid_stream.sse": (None, "invalid_request", "Token limit reached"),
-    "ollama/v1_error_400_context_length.json": (400, "invalid_request", "prompt too long"),
+    "ollama/v1_error_400_context_length.json": (400, "context_length_exceeded", "prompt too long"),
 }
 
 

@@ -235,6 +235,7 @@ async def test_a_slow_turn_times_out(serve, claude):
             "context_length_exceeded",
             1,
         ),
+        (Failure(400, "Your credit balance is too low"), 502, "insufficient_quota", 1),
         (Failure(404, "model: nope"), 404, "model_not_found", 2),  # It asks again, unstreamed.
         (Failure(429), 429, "rate_limit_exceeded", 2),
         (Failure(529, "Overloaded"), 529, "upstream_error", 2),

@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from agentpier.core.answer import Answer, Choice
-from agentpier.core.errors import AgentpierError
+from agentpier.core.errors import AgentpierError, ContextOverflow
 from agentpier.core.messages import Block, Json, Reasoning, Refusal, Text, ToolCall, fields_of
 from agentpier.core.parts import (
     BlockEnd,
@@ -43,7 +43,15 @@ _DELTA = (
 
 def envelope(error: AgentpierError) -> Json:
     kind = ERROR_TYPES.get(error.status) or ERROR_TYPES[500 if error.status >= 500 else 400]
-    return {"type": "error", "error": {"type": kind, "message": error.message, "code": error.code}}
+    message = _too_long(error) if isinstance(error, ContextOverflow) else error.message
+    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
+
+
+def _too_long(error: ContextOverflow) -> str:
+    """Claude Code compacts on these words, and by the counts if there are any."""
+    if error.tokens and error.limit:
+        return f"prompt is too long: {error.tokens} tokens > {error.limit} maximum"
+    return f"prompt is too long: {error.message}"
 
 
 class MessagesEncoder:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from agentpier.core.answer import Answer, Choice
-from agentpier.core.errors import AgentpierError
+from agentpier.core.errors import AgentpierError, ContextOverflow
 from agentpier.core.messages import Json, Opaque, Reasoning, Refusal, Text, ToolCall, fields_of
 from agentpier.core.parts import (
     CallDelta,
@@ -29,9 +29,18 @@ _SERVICE_TIERS = ("auto", "default", "flex", "scale", "priority")
 def envelope(error: AgentpierError) -> Json:
     default = "server_error" if error.status >= 500 else "invalid_request_error"
     kind = _ERROR_TYPES.get(error.status, default)
-    return {
-        "error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}
-    }
+    message = _too_long(error) if isinstance(error, ContextOverflow) else error.message
+    return {"error": {"message": message, "type": kind, "param": error.param, "code": error.code}}
+
+
+def _too_long(error: ContextOverflow) -> str:
+    """Many clients look for OpenAI's words rather than its code."""
+    if error.tokens and error.limit:
+        return (
+            f"This model's maximum context length is {error.limit} tokens. However, your messages "
+            f"resulted in {error.tokens} tokens. ({error.message})"
+        )
+    return f"Your input exceeds the context window of this model. ({error.message})"
 
 
 class _ChunkChoice(Struct, omit_defaults=True, gc=False):

@@ -3,23 +3,17 @@
 import re
 import shlex
 
+from agentpier.core.errors import ContextOverflow as ContextOverflow
 from agentpier.core.errors import UpstreamError
 from agentpier.formats.failures import upstream_error
 
-_OVERFLOW = re.compile(r"exceed\w* .*context (length|size)|prompt (is )?too long")
 _NOT_PULLED = re.compile(r"model .*not found")
 _BAD_SCHEMA = "invalid JSON schema"
 _BAD_OPTION = re.compile(r'option "\w+" must be')
 
 
-class ContextOverflow(UpstreamError):
-    status, code = 400, "context_length_exceeded"
-
-
 def ollama_error(model: str, status: int, body: bytes) -> UpstreamError:
     error = upstream_error(status, body)
-    if _OVERFLOW.search(error.message):
-        return ContextOverflow(error.message)
     if status == 404 and _NOT_PULLED.match(error.message):
         error.message = f"The model is not pulled. Run `ollama pull {shlex.quote(model)}`."
         error.param = "model"

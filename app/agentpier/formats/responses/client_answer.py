@@ -5,7 +5,7 @@ import time
 from msgspec import Raw
 
 from agentpier.core.answer import Answer
-from agentpier.core.errors import AgentpierError
+from agentpier.core.errors import AgentpierError, ContextOverflow
 from agentpier.core.messages import Json
 from agentpier.core.parts import Finish, Part, Usage
 from agentpier.core.run import Run
@@ -17,6 +17,8 @@ from agentpier.formats.responses.output import OutputItems, response_id
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # A failed response has one of a fixed list of codes; the `error` event before it has ours.
 _FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
+_ACTED_ON = (ContextOverflow.code, "insufficient_quota")
+"""OpenAI sends these beyond that list. Codex compacts on one, and stops retrying on the other."""
 
 
 class ResponsesEncoder:
@@ -68,7 +70,8 @@ class ResponsesEncoder:
         # The spec puts these fields at the top, but the official SDKs raise only on `error`.
         fields = {"code": error.code, "message": error.message, "param": error.param}
         stream.emit("error", fields | envelope(error))
-        cause = {"code": _FAILURE_CODES.get(error.status, "server_error"), "message": error.message}
+        code = _FAILURE_CODES.get(error.status, "server_error")
+        cause = {"code": error.code if error.code in _ACTED_ON else code, "message": error.message}
         failed = self._snapshot(run, "failed", stream.so_far(), error=cause)
         self.broken = response_id(run), failed
         stream.emit("response.failed", {"response": Raw(failed)})
