@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable
-from functools import partial
 from urllib.parse import parse_qs
 
 from agentpier.api.call import Call
@@ -14,7 +13,7 @@ from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.codec import encode
 from agentpier.formats.gemini import client_request as dialect
 from agentpier.formats.gemini import client_schema as schema
-from agentpier.formats.gemini.client_answer import PING, encode_embeddings
+from agentpier.formats.gemini.client_answer import PING, StreamForm, encode_embeddings
 from agentpier.runs.lifecycle import perform
 from agentpier.runs.operations import Chat, CountTokens, Embed
 
@@ -52,14 +51,15 @@ def key_of(call: Call) -> str | None:
 
 def generate_content(call: Call) -> Awaitable[None]:
     """Answer a conversation in Gemini's dialect, with any model or profile."""
-    return _answer(call, Viewer(call), stream=False, as_array=False)
+    return _answer(call, Viewer(call), None)
 
 
 def stream_generate_content(call: Call) -> Awaitable[None]:
     """Stream the answer: as server-sent events with `alt=sse`, else as one JSON array."""
-    as_array = _query(call, "alt") != "sse"
-    viewer = _ArrayViewer(call) if as_array else _EventViewer(call)
-    return _answer(call, viewer, stream=True, as_array=as_array)
+    if _query(call, "alt") != "sse":
+        return _answer(call, _ArrayViewer(call), "array")
+    has_old_sdk = "GeminiCLI" in call.headers.get("user-agent", "")
+    return _answer(call, _EventViewer(call), "events with bare errors" if has_old_sdk else "events")
 
 
 async def count_tokens(call: Call) -> None:
@@ -86,12 +86,10 @@ def batch_embed_contents(call: Call) -> Awaitable[None]:
     return _embed(call, is_batch=True)
 
 
-def _answer(call: Call, viewer: Viewer, *, stream: bool, as_array: bool) -> Awaitable[None]:
-    decode = partial(dialect.decode, stream=stream, as_array=as_array)
-
+def _answer(call: Call, viewer: Viewer, form: StreamForm | None) -> Awaitable[None]:
     async def read() -> Chat:
-        body = await call.json()
-        return viewer.chat(*await call.translate(decode, body, _model(call), viewer.run.dropped))
+        body, dropped = await call.json(), viewer.run.dropped
+        return viewer.chat(*await call.translate(dialect.decode, body, _model(call), dropped, form))
 
     return viewer.answer(read)
 

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections import defaultdict
+from typing import Literal
 
 from msgspec import Raw
 
@@ -25,6 +26,8 @@ from agentpier.core.run import Run
 from agentpier.formats.codec import arguments_of, encode, encode_line, present
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini.client_signatures import signature_for
+
+StreamForm = Literal["array", "events", "events with bare errors"]
 
 PING = b"\n\n"
 """Google's SDKs take a comment for the start of an error. White space also suits a JSON array."""
@@ -66,9 +69,9 @@ def _overflow(error: ContextOverflow) -> str:
 class GeminiEncoder:
     """A stream sends prose as it comes. Calls must be whole, so they go in its last chunk."""
 
-    def __init__(self, *, shows_thoughts: bool, as_array: bool) -> None:
+    def __init__(self, *, shows_thoughts: bool, form: StreamForm) -> None:
         self._shows_thoughts = shows_thoughts
-        self._as_array = as_array
+        self._form = form
         self._opening = b"["
         self._held = Answer()
 
@@ -109,15 +112,17 @@ class GeminiEncoder:
         return self._frame(encode_line(_response(run, candidates)))
 
     def end(self, run: Run) -> bytes:
-        return self._frame(self.whole(run, self._held)) + (b"]" if self._as_array else b"")
+        return self._frame(self.whole(run, self._held)) + (b"]" if self._form == "array" else b"")
 
     def error(self, run: Run, error: AgentpierError) -> bytes:
-        """Bare, as Google sends it. Gemini CLI would take an event for an empty chunk."""
+        """Older SDKs know only Google's bare line, and read it only if it arrives by itself."""
         data = encode_line(envelope(error))
-        return self._frame(data) + b"]" if self._as_array else data + b"\n"
+        if self._form == "array":
+            return self._frame(data) + b"]"
+        return (self._frame(data) if self._form == "events" else b"") + data + b"\n"
 
     def _frame(self, data: bytes) -> bytes:
-        if not self._as_array:
+        if self._form != "array":
             return b"data: %b\n\n" % data
         opening, self._opening = self._opening, b",\n"
         return opening + data

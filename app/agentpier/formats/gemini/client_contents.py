@@ -19,7 +19,7 @@ from agentpier.core.messages import (
     ToolCall,
     ToolResult,
 )
-from agentpier.formats.codec import encode, present, set_fields
+from agentpier.formats.codec import encode, set_fields
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini import client_schema as schema
 from agentpier.formats.gemini.client_schema import listed, read, spelled
@@ -43,8 +43,12 @@ class Conversation:
     def __init__(self) -> None:
         self._messages: list[Message] = []
         self._calls = _Calls()
-        self.own_fields: set[str] = set()
+        self._kept: set[str] = set()
+
+    @property
+    def own_fields(self) -> set[str]:
         """The names of the parts, and fields of parts, that only Gemini takes."""
+        return self._kept - _SAID_ANOTHER_WAY
 
     def add(self, raw: object, at: str, role: Role | None = None) -> None:
         content, _ = read(raw, schema.Content, at)
@@ -102,12 +106,15 @@ class Conversation:
         if own_id := call_id_in(part.get("thoughtSignature")):
             del part["thoughtSignature"]
         id = self._calls.add(call.name, call.id, own_id)
-        native = self._keep(part | present(id=call.id or None, functionCall=rest or None))
-        return ToolCall(id, call.name, encode(call.args).decode(), native=native)
+        if call.id:
+            part["id"] = call.id
+        if rest:
+            part["functionCall"] = rest
+        return ToolCall(id, call.name, encode(call.args).decode(), native=self._keep(part))
 
     def _result(self, part: Json, at: str) -> ToolResult:
         answer, own = read(part.pop("functionResponse"), schema.FunctionResponse, at)
-        self.own_fields.update(part, own)
+        self._kept.update(part, own)
         response = answer.response
         name, value = next(iter(response.items())) if len(response) == 1 else ("", "")
         is_text = name in ("output", "error", "result") and type(value) is str
@@ -142,9 +149,9 @@ class Conversation:
         else:
             return None
         is_image = source.mime_type.startswith("image/")
-        self.own_fields.update(set_fields(part, (key,)), rest)
+        self._kept.update(set_fields(part, (key,)), rest)
         if is_image and source.display_name:
-            self.own_fields.add("displayName")
+            self._kept.add("displayName")
         # A data URL has no room for the rest, nor for a type such as `audio/L16;rate=24000`.
         is_plain = key == "inlineData" and len(part[key]) == 2 and ";" not in source.mime_type
         own = set_fields(part, (key,)) if is_plain else part | {key: spelled(part[key], at)}
@@ -154,7 +161,7 @@ class Conversation:
         return File(url, source.display_name, native=native)
 
     def _keep(self, fields: Json) -> Native | None:
-        self.own_fields.update(fields.keys() - _SAID_ANOTHER_WAY)
+        self._kept.update(fields)
         return Native(FORMAT, fields) if fields else None
 
 

@@ -18,7 +18,7 @@ from agentpier.core.request import (
 from agentpier.formats.codec import present, set_fields
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini import client_schema as schema
-from agentpier.formats.gemini.client_answer import GeminiEncoder
+from agentpier.formats.gemini.client_answer import GeminiEncoder, StreamForm
 from agentpier.formats.gemini.client_contents import Conversation
 from agentpier.formats.gemini.client_json_schema import json_schema
 from agentpier.formats.gemini.client_schema import camel, listed, read, spelled
@@ -38,7 +38,7 @@ _CALLING = "toolConfig.functionCallingConfig"
 
 
 def decode(
-    body: Json, model: str, dropped: set[str], *, stream: bool = False, as_array: bool = False
+    body: Json, model: str, dropped: set[str], form: StreamForm | None = None
 ) -> tuple[Request, GeminiEncoder]:
     asked, unknown = read(body, schema.GenerateContentRequest, "")
     config, own_config = read(asked.generation_config, schema.GenerationConfig, "generationConfig")
@@ -59,7 +59,7 @@ def decode(
     request = Request(
         model=model,
         messages=conversation.messages(),
-        stream=stream,
+        stream=form is not None,
         tools=tools,
         tool_choice=choice,
         response_format=format,
@@ -68,7 +68,7 @@ def decode(
         verbatim=Native(FORMAT, verbatim) if verbatim else None,
         keeps_format=FORMAT,
     )
-    return request, GeminiEncoder(shows_thoughts=thinking.include_thoughts, as_array=as_array)
+    return request, GeminiEncoder(shows_thoughts=thinking.include_thoughts, form=form or "events")
 
 
 def decode_count(body: Json, model: str) -> Request:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, ValidationError, convert
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Json
@@ -122,12 +122,18 @@ class BatchEmbedContentsRequest(_Object):
 
 
 Shape = TypeVar("Shape", bound=_Object)
+_NAMES = {shape: frozenset(shape.__struct_encode_fields__) for shape in _Object.__subclasses__()}
 
 
 def read(raw: object, shape: type[Shape], at: str) -> tuple[Shape, Json]:
     """An object in either spelling as `shape`, and the fields that `shape` has no place for."""
+    try:
+        if type(raw) is dict and raw.keys() <= _NAMES[shape]:
+            return convert(raw, shape), {}
+    except ValidationError:
+        pass  # It may only hold a null, and otherwise the error below says where it is.
     fields = spelled(raw, at)
-    return validate(fields, shape, at), set_fields(fields, shape.__struct_encode_fields__)
+    return validate(fields, shape, at), set_fields(fields, _NAMES[shape])
 
 
 def spelled(raw: object, at: str) -> Json:
