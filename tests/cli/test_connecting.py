@@ -63,8 +63,9 @@ def test_gemini_compacts_at_half_of_the_real_window(connect):
 
 def test_opencode_gets_the_limits_from_the_catalogue(connect):
     settings = json.loads(connect("opencode", "-m", "gpt-4o", OPENAI_API_KEY=KEY).stdout)
-    limit = {"context": 128000, "output": 16384}
-    assert settings["provider"]["agentpier"]["models"] == {"gpt-4o": {"limit": limit}}
+    model = settings["provider"]["agentpier"]["models"]["gpt-4o"]
+    assert model["limit"] == {"context": 128000, "output": 16384}
+    assert model["modalities"]["input"] == ["text", "image"]
 
 
 @pytest.mark.parametrize(("model", "tasks"), [("coder", "coder:no-tools"), ("box/x", "box/x")])

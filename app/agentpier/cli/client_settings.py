@@ -27,6 +27,7 @@ class Connection:
     is_profile: bool = False
     window: int | None = None
     most_output: int | None = None
+    sees_images: bool = False
 
     @property
     def output_tokens(self) -> int:
@@ -95,11 +96,13 @@ def _opencode(to: Connection) -> list[Paste]:
     if "{env:" in to.model or "{file:" in to.model:
         raise _replaced_name("opencode", to.model)
     limit = to.window and {"context": to.window, "output": to.output_tokens}
+    # Unless it is told otherwise, it keeps images from the model.
+    media = {"input": ["text", "image"], "output": ["text"]} if to.sees_images else None
     provider = {
         "name": "Agentpier",
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{to.url}/v1", "apiKey": f"{{env:{KEY_VARIABLE}}}"},
-        "models": {to.model: present(limit=limit)},
+        "models": {to.model: present(limit=limit, modalities=media)},
     }
     settings = {"model": f"agentpier/{to.model}", "provider": {"agentpier": provider}}
     text = json.dumps(settings, indent=2)

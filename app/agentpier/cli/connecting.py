@@ -67,6 +67,7 @@ def _with_model(to: Connection, setup: Setup) -> Connection:
         is_profile=route.profile in setup.config.profiles,
         window=facts.get("max_input_tokens"),
         most_output=facts.get("max_output_tokens"),
+        sees_images=bool(facts.get("supports_vision")),
     )
 
 
