@@ -12,7 +12,9 @@ from tests.support.upstream import Reply
 async def test_no_request_gets_a_500_or_hangs(start, upstream, installed, tmp_path):
     installed("schemathesis")
     upstream.default = Reply("Fine.")
-    gateway = await start(env=openai_env(upstream))
+    # A made-up name with a colon is taken for Ollama's, and without one that is rightly a 503.
+    ollama = {"wire": "openai", "base_url": upstream.base_url, "api_key": upstream.key}
+    gateway = await start({"providers": {"ollama": ollama}}, openai_env(upstream))
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json"),
         *("--checks=not_a_server_error", "--phases=fuzzing", "--mode=all", "--seed=1"),
