@@ -81,7 +81,9 @@ async def test_client_tools_server_tools_and_typed_output_work_on_every_wire(
     common = {"model": "helper", "tools": [LOOKUP], "reasoning": {"effort": "low"}}
     first = await respond(gw, "Add 17 and 25.", stream, **common)
     assert [item.type for item in first.output][-2:] == ["message", "function_call"]
-    assert first.output[0].summary[0].text.startswith("Add first")
+    thought = first.output[0]
+    is_in_the_clear = first.model in ("some-model", "qwen3:14b")
+    assert (thought.content if is_in_the_clear else thought.summary)[0].text.startswith("Add first")
     call = first.output[-1]
     assert (call.name, json.loads(call.arguments)) == ("lookup", {"q": "a b"})
     assert first.usage.input_tokens == 20
@@ -252,10 +254,3 @@ async def test_a_chain_goes_on_from_a_broken_stream_without_its_half_call(gw, up
         {"role": "assistant", "content": "Looking"},
         *user("Again"),
     ]
-
-
-async def test_a_requests_own_mcp_server_is_refused_before_anything_is_sent(gw, upstream):
-    tool = {"type": "mcp", "server_label": "x", "server_url": upstream.url}
-    with pytest.raises(openai.BadRequestError, match="add it to a profile"):
-        await gw.openai.responses.create(model="gpt-4o", input="Hi", tools=[tool])
-    assert not upstream.requests

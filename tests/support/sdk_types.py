@@ -19,7 +19,7 @@ _WRAPPERS = (typing.Required, typing.NotRequired, typing.Annotated)
 @dataclass(frozen=True)
 class Case:
     path: tuple[str, ...]
-    """Field names, and `<type>` for a member of a union, as in `("tools", "<custom>", "format")`."""
+    """Field names, and `<type>` for one of a union, as in `("tools", "<custom>", "format")`."""
     value: object
     """The smallest whole request that has it."""
     without: object

@@ -7,7 +7,7 @@ from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.threads import in_thread_if
 from agentpier.formats.fitting import fit
-from agentpier.formats.responses.provider_request import needs_responses
+from agentpier.formats.responses.choosing import needs_responses
 from agentpier.providers.balancer import Balancer
 from agentpier.providers.redaction import Redactor
 from agentpier.providers.spec import Endpoint, ProviderSpec

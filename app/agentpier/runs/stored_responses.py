@@ -17,7 +17,6 @@ from agentpier.core.errors import InvalidRequest, NotFound, StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.core.request import Caller
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
-from agentpier.formats.responses.client_schema import InputItem
 from agentpier.formats.responses.output import response_id_of
 from agentpier.state.interface import Values
 
@@ -27,6 +26,7 @@ _ANCESTORS = 32
 """How many earlier turns a record names, and so how many are read in one round trip."""
 _RECORDS_AT_ONCE = 8
 """Of whole records, whose sizes are not known beforehand."""
+_PARSED = frozenset({"parsed", "parsed_arguments"})
 _MAX_ID_LENGTH = 64
 _MAX_REFERENCES = 10_000
 _MAX_ITEMS = 100_000
@@ -116,8 +116,7 @@ class StoredResponses:
 
     async def save(self, id: str, turn: Turn, response: bytes) -> None:
         """The answer has been paid for, so the client gets it even if it cannot be stored."""
-        # Clients send much that is never read, such as the parsed copy of an answer.
-        items = msgspec.convert(turn.items, list[InputItem])
+        items = [_without_parsed(item) for item in turn.items]
         own = _Link(items, list(islice(turn.chain, _ANCESTORS)), is_linked=bool(turn.chain))
         try:
             record = msgspec.msgpack.encode(_Record(own, response))
@@ -187,7 +186,9 @@ class StoredResponses:
         known: dict[str, Json] = {}
         for start in range(0, len(sources), _RECORDS_AT_ONCE):
             records = filter(None, await self._read(sources[start : start + _RECORDS_AT_ONCE]))
-            found = {i["id"]: i for record in records for i in _output_of(record) if i["id"] in ids}
+            found = {
+                i["id"]: i for record in records for i in _output_of(record) if i.get("id") in ids
+            }
             self._count(len(msgspec.json.encode(found)), turn)
             known |= found
         for n, id in wanted.items():
@@ -230,6 +231,13 @@ def _too_long(limit: str) -> InvalidRequest:
         status=413,
         code="request_too_large",
     )
+
+
+def _without_parsed(item: Json) -> Json:
+    """An SDK adds a parsed copy to an answer, and clients send that back."""
+    if _PARSED.isdisjoint(item):
+        return item
+    return {name: value for name, value in item.items() if name not in _PARSED}
 
 
 def _link_of(record: _Record) -> tuple[_Link, int]:

@@ -4,6 +4,7 @@ from itertools import groupby
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
 from agentpier.core.errors import RateLimited
@@ -130,4 +131,4 @@ def test_the_deltas_the_last_event_and_the_plain_answer_agree(prose, fragments):
     assert events_in(stream)[-1]["response"] == whole
     sent, received = Answer(parts).first.message(), decode(ResponsesDecoder(), stream)
     assert received.first.message().text == sent.text
-    assert received.first.message().calls == sent.calls
+    assert [replace(call, native=None) for call in received.first.message().calls] == sent.calls

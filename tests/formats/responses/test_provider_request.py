@@ -15,7 +15,8 @@ from agentpier.core.messages import (
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
 from agentpier.formats.chat.quirks import Quirks
-from agentpier.formats.responses.provider_request import encode_request, needs_responses
+from agentpier.formats.responses.choosing import needs_responses
+from agentpier.formats.responses.provider_request import encode_request
 from agentpier.providers.catalogue import entry
 from tests.support.openai_spec import assert_valid
 

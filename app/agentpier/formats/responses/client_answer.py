@@ -1,18 +1,21 @@
 """Writes a run's answer for a Responses client."""
 
 import time
+from collections.abc import Mapping
 
 from msgspec import Raw
 
 from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, ContextOverflow
-from agentpier.core.messages import Json
-from agentpier.core.parts import Finish, Part, Usage
+from agentpier.core.messages import Json, Native, fields_of
+from agentpier.core.parts import Finish, OpaquePart, Part, TextDelta, Usage
 from agentpier.core.run import Run
 from agentpier.formats.chat.client_answer import envelope
 from agentpier.formats.codec import encode_line
+from agentpier.formats.responses import FORMAT, compaction
+from agentpier.formats.responses.built_ins import BuiltIn
 from agentpier.formats.responses.events import StreamedOutput
-from agentpier.formats.responses.output import OutputItems, response_id
+from agentpier.formats.responses.output import OutputItems, item_id, response_id
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # A failed response has one of a fixed list of codes; the `error` event before it has ours.
@@ -22,11 +25,12 @@ _ACTED_ON = (ContextOverflow.code, "insufficient_quota")
 
 
 class ResponsesEncoder:
-    def __init__(self, settings: bytes) -> None:
+    def __init__(self, settings: bytes, built_ins: Mapping[str, BuiltIn]) -> None:
         """`settings` is the JSON object of the request's settings, which each response repeats."""
         self.broken: tuple[str, bytes] | None = None
         """The id and the response of a stream that failed, or whose client left."""
         self._settings = settings
+        self._built_ins = built_ins
         self._response = b""
         self._status = "in_progress"
         self._stream: StreamedOutput | None = None
@@ -35,7 +39,7 @@ class ResponsesEncoder:
 
     def whole(self, run: Run, answer: Answer) -> bytes:
         self._finish, self._usage = answer.first.finish, answer.usage
-        output = OutputItems(run)
+        output = OutputItems(run, self._built_ins)
         output.add_choice(answer.first)
         self._conclude(run, output)
         return self._response
@@ -78,7 +82,7 @@ class ResponsesEncoder:
         return stream.drain()
 
     def _open(self, run: Run) -> StreamedOutput:
-        self._stream = stream = StreamedOutput(run)
+        self._stream = stream = StreamedOutput(run, self._built_ins)
         opening = {"response": Raw(self._snapshot(run, "in_progress", []))}
         stream.emit("response.created", opening)
         stream.emit("response.in_progress", opening)
@@ -88,7 +92,11 @@ class ResponsesEncoder:
         cause = _INCOMPLETE.get(self._finish.reason) if self._finish else None
         status = self._status = "incomplete" if cause else "completed"
         output.close(status)
-        ending: Json = {"usage": _usage(self._usage or Usage())}
+        usage = self._usage or Usage()
+        ending = fields_of(self._finish.native if self._finish else None, FORMAT) | {
+            "usage": _usage(usage),
+            "service_tier": usage.service_tier or "default",
+        }
         if cause:
             ending["incomplete_details"] = {"reason": cause}
         else:
@@ -105,9 +113,34 @@ class ResponsesEncoder:
             "output": items,
             "error": None,
             "incomplete_details": None,
+            "completed_at": None,
+            "usage": _usage(run.usage or Usage()),
+            "service_tier": "auto",
             **ending,
         }
         return b",".join([memoryview(encode_line(own))[:-1], self._settings[1:]])
+
+
+class CompactionEncoder(ResponsesEncoder):
+    """The answer is a summary, which the client gets as one `compaction` item."""
+
+    def __init__(self, settings: bytes, built_ins: Mapping[str, BuiltIn]) -> None:
+        super().__init__(settings, built_ins)
+        self._pieces: list[str] = []
+
+    def whole(self, run: Run, answer: Answer) -> bytes:
+        self._pieces, self._usage = [answer.first.message().text], answer.usage
+        self._conclude(run, OutputItems(run, {}))
+        return self._response
+
+    def frames(self, run: Run, parts: list[Part]) -> bytes:
+        self._pieces += [part.text for part in parts if type(part) is TextDelta]
+        return super().frames(run, [part for part in parts if type(part) is Usage])
+
+    def _conclude(self, run: Run, output: OutputItems) -> None:
+        item = compaction.item_of("".join(self._pieces), item_id(run, "cmp", 0))
+        output.add(OpaquePart(Native(FORMAT, item)))
+        super()._conclude(run, output)
 
 
 def _usage(usage: Usage) -> Json:

@@ -3,16 +3,21 @@
 from collections.abc import Mapping, Sequence
 
 from agentpier.core.errors import InvalidRequest, Unsupported
-from agentpier.core.messages import Json, Message, Native, Text
-from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
-from agentpier.formats.codec import encode_line, present, required, too_large, validate
-from agentpier.formats.responses import FORMAT
+from agentpier.core.messages import Json, Message, Native, Opaque, Text
+from agentpier.core.request import JsonFormat, Request, Tool
+from agentpier.formats.codec import encode_line, present, required, set_fields, too_large, validate
+from agentpier.formats.responses import ENCRYPTED_REASONING, FORMAT, built_ins, compaction
 from agentpier.formats.responses import client_schema as schema
-from agentpier.formats.responses.client_answer import ResponsesEncoder
-from agentpier.formats.responses.input import add_items
+from agentpier.formats.responses.client_answer import CompactionEncoder, ResponsesEncoder
+from agentpier.formats.responses.client_tools import AddedTools, choose, key_of, read_tools
+from agentpier.formats.responses.input import Conversation
+from agentpier.formats.responses.remote import is_remote
 
 _FIELDS = frozenset(schema.ResponsesRequest.__struct_fields__)
+_LOGPROBS = "message.output_text.logprobs"
 _MAX_ECHO_BYTES = 8 * 1024 * 1024
+_MAX_NAMES = 100
+_ECHOED = ("max_tool_calls", "safety_identifier", "prompt_cache_key")
 _NOT_SERVED = {
     "background": "Leave it out, and stream the answer if it takes long.",
     "conversation": "Use `previous_response_id`, or send the history in `input`.",
@@ -28,72 +33,67 @@ def decode(
         if body.get(name):
             raise Unsupported(f"`{name}` is not served. {advice}", param=name)
     asked = validate(body, schema.ResponsesRequest)
-    tools = [_tool(tool, f"tools[{n}]") for n, tool in enumerate(asked.tools or ())]
-    offered, tool_choice = _choose(tools, asked.tool_choice)
-    summary = asked.reasoning and asked.reasoning.summary
+    own: set[str] = set()
+    conversation = _conversation(asked, earlier, own)
+    tools = list(read_tools(asked.tools, "tools", own)) if asked.tools else []
+    added = _added(tools, conversation.tools) if conversation.tools else []
+    offered, tool_choice = choose(tools + added, asked.tool_choice)
     request = Request(
         model=asked.model or "auto",
-        messages=_messages(asked, earlier),
+        messages=conversation.messages,
         stream=bool(asked.stream),
         tools=offered,
         tool_choice=tool_choice,
         response_format=_response_format(asked.text.format if asked.text else None),
         params=_params(asked),
-        native=_remaining(asked, body),
-        # Other APIs show what reasoning they can without being asked.
-        verbatim=Native(FORMAT, {"reasoning": {"summary": summary}}) if summary else None,
+        native=_remaining(asked, body, own),
+        verbatim=_served(asked, added, conversation.tool_items),
+        # Whoever asks for encrypted reasoning sends it back.
+        keeps_format=FORMAT if ENCRYPTED_REASONING in (asked.include or ()) else None,
     )
-    settings = encode_line(_echo(asked, body, tools))
+    settings = encode_line(_echo(asked, body))
     if len(settings) > _MAX_ECHO_BYTES:
         raise too_large(
             f"`instructions`, `tools`, `text` and `metadata`, which a response repeats, are over "
             f"their limit of {_MAX_ECHO_BYTES >> 20} MB together. Send long text in `input`."
         )
-    return request, ResponsesEncoder(settings)
+    items = asked.input
+    if isinstance(items, list) and items and items[-1].get("type") == compaction.TRIGGER:
+        return compaction.asking_for_summary(request), CompactionEncoder(settings, {})
+    _give_the_turn(request.messages)
+    return request, ResponsesEncoder(settings, built_ins.offered_in(offered))
 
 
-def _messages(asked: schema.ResponsesRequest, earlier: Sequence[Json]) -> list[Message]:
+def _conversation(
+    asked: schema.ResponsesRequest, earlier: Sequence[Json], own: set[str]
+) -> Conversation:
     messages = [Message("system", [Text(asked.instructions)])] if asked.instructions else []
+    conversation = Conversation(messages, own)
     if earlier:
-        add_items(messages, validate(earlier, list[schema.InputItem], "previous_response_id"))
+        conversation.read(earlier, "previous_response_id")
     if isinstance(asked.input, str):
         messages.append(Message("user", [Text(asked.input)]))
     elif asked.input:
-        add_items(messages, asked.input)
+        conversation.read(asked.input, "input")
     if not messages:
         raise InvalidRequest("`input` must be a text or a list of items.", param="input")
-    if messages[-1].role == "assistant" and not messages[-1].calls:
-        # Here it asks for a new turn, as after a handoff. Other APIs would go on writing that
-        # message, or refuse it.
+    return conversation
+
+
+def _give_the_turn(messages: list[Message]) -> None:
+    """A last message from the assistant asks for a new turn here, as after a handoff.
+
+    Other APIs would go on writing that message, or refuse it.
+    """
+    last = messages[-1]
+    if last.role == "assistant" and not last.calls and type(last.content[-1]) is not Opaque:
         messages.append(Message("user", [Text("Continue.")]))
-    return messages
 
 
-def _tool(tool: schema.ResponsesTool, at: str) -> Tool:
-    if tool.type != "function":
-        raise Unsupported(
-            f"Tools of type `{tool.type}` are not served: a request can bring only `function` "
-            "tools. To have the gateway run a tool or an MCP server, add it to a profile.",
-            param=f"{at}.type",
-        )
-    name = required(tool.name, f"{at}.name")
-    return Tool(name, tool.description, tool.parameters, tool.strict, tool.cache_control)
-
-
-def _choose(
-    tools: list[Tool], choice: ToolChoice | schema.ChosenTools | None
-) -> tuple[list[Tool], ToolChoice | None]:
-    if not isinstance(choice, schema.ChosenTools):
-        return tools, choice
-    if choice.type == "function":
-        return tools, ForcedTool(required(choice.name, "tool_choice.name"))
-    if choice.type != "allowed_tools":
-        raise Unsupported(
-            f"A `tool_choice` of type `{choice.type}` is not served. Name a `function`.",
-            param="tool_choice.type",
-        )
-    allowed = {_tool(tool, f"tool_choice.tools[{n}]").name for n, tool in enumerate(choice.tools)}
-    return [tool for tool in tools if tool.name in allowed], choice.mode
+def _added(listed: list[Tool], declared: list[Tool]) -> list[Tool]:
+    """The tools that only the conversation declares, each as it was declared last."""
+    known = set(map(key_of, listed))
+    return [tool for key, tool in {key_of(t): t for t in declared}.items() if key not in known]
 
 
 def _response_format(format: schema.TextFormat | None) -> JsonFormat | None:
@@ -106,10 +106,12 @@ def _response_format(format: schema.TextFormat | None) -> JsonFormat | None:
 
 
 def _params(asked: schema.ResponsesRequest) -> Json:
-    wants_logprobs = asked.top_logprobs or "message.output_text.logprobs" in (asked.include or ())
+    wants_logprobs = asked.top_logprobs or _LOGPROBS in (asked.include or ())
     return present(
         temperature=asked.temperature,
         top_p=asked.top_p,
+        presence_penalty=asked.presence_penalty or None,
+        frequency_penalty=asked.frequency_penalty or None,
         max_tokens=asked.max_output_tokens,
         logprobs=True if wants_logprobs else None,
         top_logprobs=asked.top_logprobs or None,
@@ -120,43 +122,73 @@ def _params(asked: schema.ResponsesRequest) -> Json:
     )
 
 
-def _remaining(asked: schema.ResponsesRequest, body: Json) -> Native | None:
+def _remaining(asked: schema.ResponsesRequest, body: Json, own: set[str]) -> Native | None:
+    """What only a Responses upstream gets, and any other reports as dropped.
+
+    A name with a dot is there only for that report: the thing itself is in a message or a tool.
+    """
     fields = {name: body[name] for name in body.keys() - _FIELDS - _NOT_SERVED.keys()}
+    if own:
+        fields |= dict.fromkeys(sorted(own)[:_MAX_NAMES], True)
     if asked.truncation == "auto":
         fields["truncation"] = "auto"
     if asked.reasoning:
-        fields["reasoning"] = (
-            present(**body["reasoning"] | {"effort": None, "summary": None}) or None
-        )
-    return Native(FORMAT, kept) if fields and (kept := present(**fields)) else None
+        fields["reasoning"] = set_fields(body["reasoning"], ("effort", "summary")) or None
+    if asked.text:
+        fields["text"] = set_fields(body["text"], ("format", "verbosity")) or None
+    if asked.include:
+        more = [name for name in asked.include if name not in (_LOGPROBS, ENCRYPTED_REASONING)]
+        fields["include"] = more or None
+    return Native(FORMAT, kept) if fields and (kept := set_fields(fields)) else None
 
 
-def _echo(asked: schema.ResponsesRequest, body: Json, tools: list[Tool]) -> Json:
+def _served(
+    asked: schema.ResponsesRequest, added: list[Tool], tool_items: list[tuple[int, Json]]
+) -> Native | None:
+    """What we see to ourselves, so that no other format loses it."""
+    summary = asked.reasoning and asked.reasoning.summary
+    fields = present(
+        reasoning={"summary": summary} if summary else None,
+        store=False if asked.store is False else None,
+        metadata=asked.metadata or None,
+        stream_options=asked.stream_options if asked.stream else None,
+        added_tools=AddedTools([key_of(tool) for tool in added], tool_items) if added else None,
+    )
+    return Native(FORMAT, fields) if fields else None
+
+
+def _echo(asked: schema.ResponsesRequest, body: Json) -> Json:
     """The request's settings, which a response repeats with their defaults."""
     reasoning = asked.reasoning or schema.ReasoningOptions()
-    text = present(**body["text"]) if asked.text else {}
+    text: Json = {"format": {"type": "text"}} | (set_fields(body["text"]) if asked.text else {})
+    if text["format"]["type"] == "json_schema":
+        text["format"] = {"name": "response", "description": "", "strict": False} | text["format"]
+    choice = body.get("tool_choice") or "auto"
+    if isinstance(choice, dict) and choice["type"] == "allowed_tools":
+        choice = {"mode": "auto"} | choice
     return {
         "instructions": asked.instructions,
         "previous_response_id": asked.previous_response_id,
         "store": asked.store is not False,
         "background": False,
-        "tools": [
-            {
-                "type": "function",
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.parameters,
-                "strict": bool(tool.strict),
-            }
-            for tool in tools
-        ],
-        "tool_choice": body.get("tool_choice") or "auto",
+        "tools": [_echo_tool(tool) for tool in asked.tools or () if not is_remote(tool)],
+        "tool_choice": choice,
         "parallel_tool_calls": asked.parallel_tool_calls is not False,
-        "text": {"format": {"type": "text"}} | text,
+        "text": text,
         "reasoning": {"effort": reasoning.effort, "summary": reasoning.summary},
         "max_output_tokens": asked.max_output_tokens,
-        "temperature": asked.temperature,
-        "top_p": asked.top_p,
+        "temperature": 1.0 if asked.temperature is None else asked.temperature,
+        "top_p": 1.0 if asked.top_p is None else asked.top_p,
+        "presence_penalty": asked.presence_penalty or 0.0,
+        "frequency_penalty": asked.frequency_penalty or 0.0,
+        "top_logprobs": asked.top_logprobs or 0,
         "truncation": asked.truncation or "disabled",
         "metadata": asked.metadata or {},
+        **{name: body.get(name) for name in _ECHOED},
     }
+
+
+def _echo_tool(tool: Json) -> Json:
+    if tool["type"] != "function":
+        return tool
+    return {"description": None, "parameters": None, **tool, "strict": bool(tool.get("strict"))}

@@ -8,7 +8,7 @@ from agentpier.core.messages import Json
 from agentpier.formats.chat.client_schema import Count, Name
 
 
-class InputPart(Struct, omit_defaults=True):
+class InputPart(Struct):
     """`type` is `input_text`, `input_image`, `input_file`, `output_text` or `refusal`."""
 
     type: str
@@ -23,41 +23,69 @@ class InputPart(Struct, omit_defaults=True):
     cache_control: Json | None = None
 
 
-class InputItem(Struct, omit_defaults=True):
-    """`type` is `message`, `function_call`, `function_call_output`, `reasoning` or
-    `item_reference`."""
+class InputItem(Struct):
+    """A message, reasoning, or the call or output of a function or a custom tool."""
 
     type: str | None = None
     id: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: str | list[InputPart] | None = None
-    phase: Annotated[str, Meta(max_length=64)] | None = None
+    content: str | list[Json] | None = None
     call_id: Annotated[str, Meta(min_length=1)] | None = None
     name: Name | None = None
+    namespace: Name | None = None
     arguments: str | None = None
-    output: str | list[InputPart] | None = None
+    input: str | None = None
+    output: str | list[Json] | None = None
     summary: list[InputPart] | None = None
     encrypted_content: str | None = None
 
 
+class InputFormat(Struct):
+    definition: str | None = None
+    syntax: str | None = None
+
+
 class ResponsesTool(Struct):
-    """Only the type `function` is served."""
+    """`type` is `function` or `custom`."""
 
     type: str
-    name: Name | None = None
+    name: Name
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None
+    format: InputFormat | None = None
     cache_control: Json | None = None
 
 
-class ChosenTools(Struct):
-    """`type` is `function`, with a `name`, or `allowed_tools`, with `mode` and `tools`."""
+class ToolGroup(Struct):
+    name: Name
+    tools: list[Json]
+    description: str | None = None
 
-    type: str
+
+class SearchFilters(Struct):
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
+
+
+class SearchTool(Struct):
+    filters: SearchFilters | None = None
+    user_location: dict[str, str | None] | None = None
+    search_context_size: str | None = None
+    external_web_access: bool | None = None
+
+
+class ToolName(Struct):
+    type: Name
     name: Name | None = None
-    mode: Literal["auto", "required"] = "auto"
-    tools: list[ResponsesTool] = []
+    namespace: Name | None = None
+
+
+class ChosenTools(ToolName):
+    """`type` is that of a tool, or `allowed_tools`, with `mode` and `tools`."""
+
+    mode: Literal["auto", "none", "required"] = "auto"
+    tools: list[ToolName] = []
 
 
 class TextFormat(Struct):
@@ -82,13 +110,13 @@ class ResponsesRequest(Struct, kw_only=True):
     """Fields that are not listed here pass through to upstreams on the Responses wire."""
 
     model: Annotated[str, Meta(max_length=256)] | None = None
-    input: str | list[InputItem] | None = None
+    input: str | list[Json] | None = None
     instructions: str | None = None
     previous_response_id: Name | None = None
     store: bool | None = None
     stream: bool | None = None
     stream_options: Json | None = None
-    tools: list[ResponsesTool] | None = None
+    tools: list[Json] | None = None
     tool_choice: Literal["auto", "none", "required"] | ChosenTools | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
@@ -97,6 +125,8 @@ class ResponsesRequest(Struct, kw_only=True):
     max_output_tokens: Count | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    presence_penalty: Annotated[float, Meta(ge=-2, le=2)] | None = None
+    frequency_penalty: Annotated[float, Meta(ge=-2, le=2)] | None = None
     top_logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
     truncation: Literal["auto", "disabled"] | None = None
     metadata: dict[str, str] | None = None

@@ -1,19 +1,30 @@
 """The typed events that tell a client how a response's output grows."""
 
+from collections.abc import Mapping
+
 from agentpier.core.answer import Choice
 from agentpier.core.messages import Json
 from agentpier.core.parts import CallDelta, CallStart, Part
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode_line
-from agentpier.formats.responses.output import Item, OutputItems
+from agentpier.formats.responses.built_ins import BuiltIn
+from agentpier.formats.responses.output import CALLS, Item, OutputItems
 
 _CONTENT_EVENTS = {
     "text": "response.output_text",
     "refusal": "response.refusal",
-    "reasoning": "response.reasoning_summary_text",
+    "summary": "response.reasoning_summary_text",
+    "thoughts": "response.reasoning_text",
+    "text_call": "response.custom_tool_call_input",
     "call": "response.function_call_arguments",
 }
-_CONTENT_FIELDS = {"text": "text", "refusal": "refusal", "reasoning": "text", "call": "arguments"}
+_CONTENT_FIELDS = {"refusal": "refusal", "call": "arguments", "text_call": "input"}
+_WITH_PROGRESS = (
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+)
 
 
 class StreamedOutput(OutputItems):
@@ -22,8 +33,8 @@ class StreamedOutput(OutputItems):
     So the first call is streamed as it comes, and whatever else follows it waits for the end.
     """
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, built_ins: Mapping[str, BuiltIn]) -> None:
+        super().__init__(run, built_ins)
         self._frames: list[bytes] = []
         self._sequence = 0
         self._live_call: int | None = None
@@ -53,35 +64,51 @@ class StreamedOutput(OutputItems):
         return b"".join(frames)
 
     def on_open(self, item: Item) -> None:
+        if item.built_in:  # It has no deltas, and is shown once it is whole.
+            return
         self._delta_type = f"{_CONTENT_EVENTS[item.kind]}.delta"
         self._position = {"item_id": item.id, "output_index": item.index}
-        if item.kind != "call":
-            self._position["summary_index" if item.kind == "reasoning" else "content_index"] = 0
+        if item.kind not in CALLS:
+            self._position["summary_index" if item.kind == "summary" else "content_index"] = 0
         added = {"output_index": item.index, "item": item.json("in_progress")}
         self.emit("response.output_item.added", added)
 
     def on_text(self, item: Item, text: str, logprobs: list[Json]) -> None:
-        if not item.pieces and item.kind != "call":
+        if not item.pieces and item.kind not in CALLS:
             self.emit(f"{_part_events(item)}.added", self._position | {"part": item.part()})
         if item.kind == "text":
             self.emit(self._delta_type, {**self._position, "delta": text, "logprobs": logprobs})
-        else:
+        elif not item.built_in:
             self.emit(self._delta_type, {**self._position, "delta": text})
 
     def on_close(self, item: Item, finished: Json) -> None:
+        if item.built_in:
+            self.on_whole(item.index, finished)
+            return
         for number, note in enumerate(item.annotations):
             added = self._position | {"annotation_index": number, "annotation": note}
             self.emit("response.output_text.annotation.added", added)
-        done = self._position | {_CONTENT_FIELDS[item.kind]: "".join(item.pieces)}
+        done = self._position | {_CONTENT_FIELDS.get(item.kind, "text"): "".join(item.pieces)}
         if item.kind == "call":
             self.emit(f"{_CONTENT_EVENTS['call']}.done", done | {"name": finished["name"]})
+        elif item.kind == "text_call":
+            self.emit(f"{_CONTENT_EVENTS['text_call']}.done", done)
         elif item.pieces:
             scores = {"logprobs": item.logprobs} if item.kind == "text" else {}
             self.emit(f"{_CONTENT_EVENTS[item.kind]}.done", done | scores)
             self.emit(f"{_part_events(item)}.done", self._position | {"part": item.part()})
         self.emit("response.output_item.done", {"output_index": item.index, "item": finished})
 
+    def on_whole(self, index: int, item: Json) -> None:
+        placed = {"output_index": index, "item": item}
+        self.emit("response.output_item.added", placed)
+        if item["type"] in _WITH_PROGRESS and item.get("status") == "completed":
+            position = {"output_index": index, "item_id": item.get("id")}
+            self.emit(f"response.{item['type']}.in_progress", position)
+            self.emit(f"response.{item['type']}.completed", position)
+        self.emit("response.output_item.done", placed)
+
 
 def _part_events(item: Item) -> str:
-    is_summary = item.kind == "reasoning"
+    is_summary = item.kind == "summary"
     return "response.reasoning_summary_part" if is_summary else "response.content_part"

@@ -1,118 +1,232 @@
-"""Reads a client's input items as messages."""
+"""Reads a client's input items as messages. One that we do not know is kept whole."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from mimetypes import types_map
 from pathlib import PurePath
+from typing import Any
 
-from agentpier.core.errors import Unsupported
 from agentpier.core.messages import (
     Block,
     File,
     Image,
+    Json,
     Message,
     Native,
+    Opaque,
     Reasoning,
     Refusal,
     Text,
     ToolCall,
     ToolResult,
+    fields_of,
 )
-from agentpier.formats.codec import required
+from agentpier.core.request import Tool
+from agentpier.formats.codec import encode, required, validate
 from agentpier.formats.media import data_url
-from agentpier.formats.responses import FORMAT
+from agentpier.formats.responses import FORMAT, built_ins, compaction
 from agentpier.formats.responses.client_schema import InputItem, InputPart
+from agentpier.formats.responses.client_tools import read_tools
 from agentpier.formats.responses.output import response_id_of, unlabel
 
+RESULT_TYPES = frozenset({"function_call_output", "custom_tool_call_output"})
 
-def add_items(messages: list[Message], items: Iterable[InputItem]) -> None:
+# Clients send back what an answer had for their own use, and what their SDK has added to it.
+_IDLE = {"type", "id", "status", "created_by", "parsed", "parsed_arguments", "provider_data"}
+_OF_MESSAGE = frozenset({*_IDLE, "role", "content"})
+_OF_CALL = frozenset({*_IDLE, "call_id", "name", "namespace", "arguments", "input"})
+_OF_RESULT = frozenset({*_IDLE, "call_id", "output"})
+_OF_TEXT = frozenset({*_IDLE, "text", "refusal", "logprobs", "cache_control"})
+_OF_IMAGE = frozenset({*_OF_TEXT, "image_url", "detail"})
+_OF_FILE = frozenset({*_OF_TEXT, "file_data", "file_url", "file_id", "filename"})
+_TEXT_TYPES = ("input_text", "output_text", "text")
+
+
+class Conversation:
     """A model's reasoning, text and calls are separate items, which together are one turn."""
-    for index, item in enumerate(items):
-        message = _message(item, f"input[{index}]")
-        if not message.content:
-            continue
-        if item.id and message.role == "assistant":
-            message.response_id = response_id_of(item.id)
-        if message.role == "assistant" and messages and messages[-1].role == "assistant":
-            messages[-1].content += message.content
-            messages[-1].origin = message.origin or messages[-1].origin
-            messages[-1].response_id = message.response_id or messages[-1].response_id
+
+    def __init__(self, messages: list[Message], own: set[str]) -> None:
+        """`own` gains the names of the items and fields that only this format has."""
+        self.messages = messages
+        self.tools: list[Tool] = []
+        """Those that its items declare."""
+        self.tool_items: list[tuple[int, Json]] = []
+        """Each `additional_tools` item, which is no part of a turn, and its place among all."""
+        self._own = own
+        self._count = len(messages)
+        self._calls: set[str] = set()
+
+    def read(self, items: Sequence[Json], at: str) -> None:
+        messages = self.messages
+        for index, raw in enumerate(items):
+            if raw.get("type") == compaction.TRIGGER:
+                if at != "input" or index + 1 < len(items):  # What follows it replaces the past.
+                    messages[:] = [m for m in messages if m.role in ("system", "developer")]
+                continue
+            message = self._message(raw, f"{at}[{index}]")
+            self._count += 1
+            if not message.content:
+                continue
+            last = messages[-1] if messages else message
+            if message.role == "assistant" and isinstance(id := raw.get("id"), str):
+                message.response_id = response_id_of(id)
+            if message.role == last.role == "assistant" and last is not message:
+                last.content += message.content
+                last.origin = message.origin or last.origin
+                last.response_id = message.response_id or last.response_id
+            elif message.role == "tool" and _interrupts_results(messages):
+                messages.insert(-1, message)
+            else:
+                messages.append(message)
+
+    def _message(self, raw: Json, at: str) -> Message:
+        kind = raw.get("type") or "message"
+        if kind == "message" or not isinstance(kind, str):
+            return self._words(raw, at)
+        if kind in ("function_call", "custom_tool_call"):
+            return Message("assistant", [self._call(raw, at)])
+        if kind in RESULT_TYPES:
+            return self._result(raw, at)
+        if kind == "reasoning":
+            return _reasoning(validate(raw, InputItem, at), at)
+        if summary := compaction.summary_in(raw, at):
+            return Message("user", [Text(summary)])
+        if kind in ("additional_tools", "tool_search_output"):
+            entries = validate(raw.get("tools"), list[Json], f"{at}.tools")
+            self.tools += read_tools(entries, f"{at}.tools", self._own)
+        if kind == "additional_tools":
+            self.tool_items.append((self._count, raw))
+            return Message("developer", [])
+        if message := self._built_in(raw):
+            return message
+        self._own.add(f"input.{kind[:64]}")
+        return Message("assistant", [Opaque(native=Native(FORMAT, raw))])
+
+    def _words(self, raw: Json, at: str) -> Message:
+        item = validate(raw, InputItem, at)
+        role = required(item.role, f"{at}.role")
+        content = self._content(item.content, f"{at}.content")
+        native = self._rest(raw, _OF_MESSAGE)
+        if role != "assistant":
+            return Message(role, content, native=native)
+        # In a model's turn, a block that we do not know would be taken for a whole item.
+        content = [block for block in content if type(block) is not Opaque]
+        if native:
+            for block in content:
+                block.native = Native(FORMAT, native.fields | fields_of(block.native, FORMAT))
+        return Message(role, content)
+
+    def _call(self, raw: Json, at: str) -> ToolCall:
+        item = validate(raw, InputItem, at)
+        id, name = required(item.call_id, f"{at}.call_id"), required(item.name, f"{at}.name")
+        is_text = item.type == "custom_tool_call"
+        arguments = (item.input or "") if is_text else (item.arguments or "{}")
+        native = self._rest(raw, _OF_CALL)
+        return ToolCall(id, name, arguments, item.namespace, is_text, native=native)
+
+    def _result(self, raw: Json, at: str) -> Message:
+        item = validate(raw, InputItem, at)
+        blocks = self._content(item.output, f"{at}.output")
+        output = [block for block in blocks if isinstance(block, (Text, Image, File, Opaque))]
+        # One that answers no call, as a notice from a tool does, reaches the model as text.
+        id = item.call_id or required(item.name, f"{at}.call_id")
+        return Message("tool", [ToolResult(id, output, native=self._rest(raw, _OF_RESULT))])
+
+    def _built_in(self, raw: Json) -> Message | None:
+        """The call or the output of a built-in tool that the client runs, as a function's."""
+        kind, id = raw["type"], raw.get("call_id") or raw.get("id")
+        if not isinstance(id, str):
+            return None
+        if kind in built_ins.BY_CALL and built_ins.is_run_by_client(raw):
+            self._calls.add(id)
+            name, arguments = built_ins.BY_CALL[kind].name, built_ins.arguments_in(raw)
+            native = Native(FORMAT, {key: raw[key] for key in raw.keys() - _IDLE} | {"type": kind})
+            self._rest(raw, {*_OF_CALL, "action", "operation", "execution", "environment"})
+            return Message("assistant", [ToolCall(id, name, arguments, native=native)])
+        if kind in built_ins.RESULT_TYPES and id in self._calls:
+            self._rest(raw, {*_OF_RESULT, "tools", "execution"})
+            text, has_failed = Text(_outcome(raw)), raw.get("status") == "failed"
+            return Message("tool", [ToolResult(id, [text], has_failed, native=Native(FORMAT, raw))])
+        return None
+
+    def _content(self, content: str | list[Json] | None, at: str) -> list[Block]:
+        if isinstance(content, str):
+            return [Text(content)]
+        return [self._block(raw, at, index) for index, raw in enumerate(required(content, at))]
+
+    def _block(self, raw: Json, within: str, index: int) -> Block:
+        kind, text = raw.get("type"), raw.get("text")
+        if len(raw) == 2 and kind in _TEXT_TYPES and type(text) is str:
+            return Text(text)
+        at = f"{within}[{index}]"
+        kind = validate(kind, str, f"{at}.type")
+        is_ours = kind in (*_TEXT_TYPES, "refusal", "input_image", "input_file")
+        if not is_ours or (kind == "input_image" and raw.get("file_id")):
+            self._own.add(f"input.{kind[:64]}")
+            return Opaque(native=Native(FORMAT, raw))
+        part = validate(raw, InputPart, at)
+        block: Block
+        if kind == "input_image":
+            url = required(part.image_url or None, f"{at}.image_url")
+            block = Image(url, part.detail, native=self._rest(raw, _OF_IMAGE))
+        elif kind == "input_file":
+            block = _file(part, at)
+            block.native = self._rest(raw, _OF_FILE)
+        elif kind == "refusal":
+            block = Refusal(required(part.refusal, f"{at}.refusal"))
         else:
-            messages.append(message)
+            block = Text(required(part.text, f"{at}.text"), native=self._rest(raw, _OF_TEXT))
+        block.cache = part.cache_control
+        return block
+
+    def _rest(self, raw: Json, known: frozenset[str] | set[str]) -> Native | None:
+        if raw.keys() <= known:
+            return None
+        rest = {name: raw[name] for name in raw.keys() - known if raw[name] not in (None, [])}
+        self._own.update(f"input.{name[:64]}" for name in rest)
+        return Native(FORMAT, rest) if rest else None
 
 
-def _message(item: InputItem, at: str) -> Message:
-    match item.type:
-        case "message" | None:
-            role = required(item.role, f"{at}.role")
-            content = _content(item.content, f"{at}.content")
-            if item.phase:
-                for block in content:
-                    block.native = Native(FORMAT, {"phase": item.phase})
-            return Message(role, content)
-        case "function_call":
-            call_id = required(item.call_id, f"{at}.call_id")
-            name = required(item.name, f"{at}.name")
-            return Message("assistant", [ToolCall(call_id, name, item.arguments or "{}")])
-        case "function_call_output":
-            call_id = required(item.call_id, f"{at}.call_id")
-            blocks = _content(item.output, f"{at}.output")
-            output = [block for block in blocks if isinstance(block, (Text, Image, File))]
-            return Message("tool", [ToolResult(call_id, [*output])])
-        case "reasoning":
-            return _reasoning(item)
-    raise Unsupported(
-        f"Items of type `{item.type}` are not served. Send messages, function calls, their "
-        "outputs and reasoning.",
-        param=f"{at}.type",
-    )
+def _interrupts_results(messages: list[Message]) -> bool:
+    """Whether an item that we do not know stands between the results of one turn's calls."""
+    if len(messages) < 2 or messages[-2].role != "tool" or messages[-1].role != "assistant":
+        return False
+    return all(type(block) is Opaque for block in messages[-1].content)
 
 
-def _reasoning(item: InputItem) -> Message:
-    parts = item.summary or (item.content if isinstance(item.content, list) else ())
-    text = "\n\n".join(part.text for part in parts if part.text)
+def _outcome(result: Json) -> str:
+    if result["type"] == "tool_search_output":
+        found: Any = [tool.get("name") or tool.get("type") for tool in result["tools"]]
+        return f"These tools can now be called: {encode(found).decode()}"
+    output = result.get("output") or result.get("status") or ""
+    return output if isinstance(output, str) else encode(output).decode()
+
+
+def _reasoning(item: InputItem, at: str) -> Message:
+    given = item.content if isinstance(item.content, list) else []
+    thoughts = "\n\n".join(p.text or "" for p in validate(given, list[InputPart], f"{at}.content"))
+    summary = [part.text for part in item.summary or () if part.text]
+    text = "\n\n".join(summary) or thoughts
     if not item.encrypted_content:
         return Message("assistant", [Reasoning(text)] if text else [])
     origin, encrypted = unlabel(item.encrypted_content)
-    summary = [{"type": "summary_text", "text": text}] if text else []
-    fields = {"type": "reasoning", "summary": summary, "encrypted_content": encrypted}
+    parts = [{"type": "summary_text", "text": part} for part in summary]
+    fields: Json = {"type": "reasoning", "summary": parts}
+    if encrypted:
+        fields["encrypted_content"] = encrypted
+    else:
+        fields["content"] = [{"type": "reasoning_text", "text": thoughts or text}]
     return Message("assistant", [Reasoning(text, native=Native(FORMAT, fields))], origin=origin)
 
 
-def _content(content: str | list[InputPart] | None, at: str) -> list[Block]:
-    if isinstance(content, str):
-        return [Text(content)]
-    return [_block(part, f"{at}[{n}]") for n, part in enumerate(required(content, at))]
+def _file(part: InputPart, at: str) -> File:
+    data = part.file_data
+    if data and data[:5].lower() != "data:":
+        data = data_url(_media_type(part.filename, data), data)  # Bare base64 is allowed.
+    required(data or part.file_url or part.file_id or None, f"{at}.file_data")
+    return File(data or part.file_url or None, part.filename, part.file_id)
 
 
 def _media_type(filename: str | None, base64: str) -> str:
     if base64.startswith("JVBER"):  # %PDF
         return "application/pdf"
     return types_map.get(PurePath(filename or "").suffix.lower(), "text/plain")
-
-
-def _block(part: InputPart, at: str) -> Block:
-    cache = part.cache_control
-    match part.type:
-        case "input_text" | "output_text" | "text":
-            return Text(required(part.text, f"{at}.text"), cache=cache)
-        case "refusal":
-            return Refusal(required(part.refusal, f"{at}.refusal"))
-        case "input_image":
-            if part.file_id and not part.image_url:
-                raise Unsupported(
-                    "An image cannot be named by `file_id`. Send a data URL in `image_url`.",
-                    param=f"{at}.file_id",
-                )
-            url = required(part.image_url or None, f"{at}.image_url")
-            return Image(url, part.detail, cache=cache)
-        case "input_file":
-            data = part.file_data
-            if data and data[:5].lower() != "data:":
-                data = data_url(_media_type(part.filename, data), data)  # Bare base64 is allowed.
-            required(data or part.file_url or part.file_id or None, f"{at}.file_data")
-            return File(data or part.file_url or None, part.filename, part.file_id, cache=cache)
-    raise Unsupported(
-        f"Content of type `{part.type}` is not served. Send `input_text`, `input_image` or "
-        "`input_file`.",
-        param=f"{at}.type",
-    )

@@ -1,35 +1,48 @@
 """Builds the items of a response's `output` from a run's parts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
 
 from agentpier.core.answer import Choice
-from agentpier.core.messages import Json, Reasoning, Refusal, Text, ToolCall, fields_of
+from agentpier.core.messages import Json, Opaque, Reasoning, Refusal, Text, ToolCall, fields_of
 from agentpier.core.parts import (
     BlockEnd,
     CallDelta,
     CallStart,
+    OpaquePart,
     Part,
     ReasoningDelta,
     RefusalDelta,
     TextDelta,
 )
 from agentpier.core.run import Run
+from agentpier.formats.codec import present
 from agentpier.formats.responses import FORMAT
+from agentpier.formats.responses.built_ins import BuiltIn, as_call
 from agentpier.formats.responses.provider_answer import with_bytes
 
-Kind = Literal["text", "refusal", "reasoning", "call"]
+Kind = Literal["text", "refusal", "summary", "thoughts", "call", "text_call", "built_in"]
+CALLS = ("call", "text_call", "built_in")
 
-_PREFIXES = {"text": "msg", "refusal": "msg", "reasoning": "rs", "call": "fc"}
-_ITEM_ID = re.compile(r"(?:msg|rs|fc)_([0-9a-f]{16,40})[0-9a-f]{4}")
+_PREFIXES = {
+    "text": "msg", "refusal": "msg", "summary": "rs", "thoughts": "rs", "call": "fc",
+    "text_call": "ctc", "built_in": "fc",
+}  # fmt: skip
+# These models keep their reasoning to themselves, whoever serves them. Others show all of it.
+_SUMMARISING = re.compile(r"claude|gemini|gpt-\d|codex|\bo\d|^azure/", re.IGNORECASE)
+_ITEM_ID = re.compile(r"(?:msg|rs|fc|ctc|cmp)_([0-9a-f]{16,40})[0-9a-f]{4}")
 _LABELLED = re.compile(r"agentpier:([^:]*):")
 
 
 def response_id(run: Run) -> str:
     return f"resp_{run.id.removeprefix('run_')}"
+
+
+def item_id(run: Run, prefix: str, index: int) -> str:
+    return f"{prefix}_{run.id.removeprefix('run_')}{index:04x}"
 
 
 def response_id_of(item_id: str) -> str | None:
@@ -54,6 +67,7 @@ class Item(Struct):
     pieces: list[str] = []
     logprobs: list[Json] = []
     annotations: list[Json] = []
+    built_in: BuiltIn | None = None
 
     def part(self) -> Json:
         text = "".join(self.pieces)
@@ -62,13 +76,21 @@ class Item(Struct):
             return {"type": "output_text", "text": text, **notes}
         if self.kind == "refusal":
             return {"type": "refusal", "refusal": text}
-        return {"type": "summary_text", "text": text}
+        return {
+            "type": "summary_text" if self.kind == "summary" else "reasoning_text",
+            "text": text,
+        }
 
     def json(self, status: str) -> Json:
         if self.kind == "call":
             own: Json = {"type": "function_call", "arguments": "".join(self.pieces)}
-        elif self.kind == "reasoning":
-            own = {"type": "reasoning", "summary": [self.part()] if self.pieces else []}
+        elif self.kind == "text_call":
+            own = {"type": "custom_tool_call", "input": "".join(self.pieces)}
+        elif self.built_in:
+            own = as_call(self.built_in, "".join(self.pieces))
+        elif self.kind in ("summary", "thoughts"):
+            place = "summary" if self.kind == "summary" else "content"
+            own = {"type": "reasoning", "summary": [], place: [self.part()] if self.pieces else []}
             return {"id": self.id, **own, **self.fields}  # A status would be refused as input.
         else:
             content = [self.part()] if self.pieces else []
@@ -79,26 +101,33 @@ class Item(Struct):
 class OutputItems:
     """Takes parts in which each call's arguments directly follow its start."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, built_ins: Mapping[str, BuiltIn]) -> None:
         self.items: list[Json] = []
         """Those that are finished."""
         self._run = run
+        self._built_ins = built_ins
         self._open: Item | None = None
+        self._call: Kind = "call"
 
     def add(self, part: Part) -> None:
         if type(part) is TextDelta:
             scores = [with_bytes(score) for score in part.logprobs] if part.logprobs else []
             self._extend("text", part.text, scores)
         elif type(part) is ReasoningDelta:
-            self._extend("reasoning", part.text, [])
+            self._extend(self._reasoning(), part.text, [])
         elif type(part) is CallDelta:
-            self._extend("call", part.arguments, [])
+            self._extend(self._call, part.arguments, [])
         elif type(part) is CallStart:
-            self._begin("call", call_id=part.id, name=part.name)
+            self._begin_call(part)
         elif type(part) is RefusalDelta:
             self._extend("refusal", part.text, [])
         elif type(part) is BlockEnd:
-            self._end_block(part.kind, fields_of(part.native, FORMAT))
+            kind = "text" if part.kind == "text" else self._reasoning()
+            self._end_block(kind, fields_of(part.native, FORMAT))
+        elif type(part) is OpaquePart and (item := fields_of(part.native, FORMAT)):
+            self.close()
+            self.items.append(item)
+            self.on_whole(len(self.items) - 1, item)
 
     def add_choice(self, choice: Choice) -> None:
         for part in _parts_of(choice):
@@ -114,12 +143,12 @@ class OutputItems:
 
     def so_far(self) -> list[Json]:
         """The items of an answer that broke off. Half a call is of no use to anyone."""
-        if self._open is None or self._open.kind == "call":
+        if self._open is None or self._open.kind in CALLS:
             return self.items
         return [*self.items, self._open.json("incomplete")]
 
     def on_open(self, item: Item) -> None:
-        """This and the next two are for a subclass that tells the client as things happen."""
+        """This and the next three are for a subclass that tells the client as things happen."""
 
     def on_text(self, item: Item, text: str, logprobs: list[Json]) -> None:
         """The text is about to be added to the item."""
@@ -127,16 +156,34 @@ class OutputItems:
     def on_close(self, item: Item, finished: Json) -> None:
         pass
 
-    def _begin(self, kind: Kind, **fields: str) -> Item:
+    def on_whole(self, index: int, item: Json) -> None:
+        pass
+
+    def _reasoning(self) -> Kind:
+        if self._open and self._open.kind in ("summary", "thoughts"):
+            return self._open.kind
+        is_summary = _SUMMARISING.search(f"{self._run.provider}/{self._run.model}")
+        return "summary" if is_summary else "thoughts"
+
+    def _begin_call(self, call: CallStart) -> None:
+        fields = fields_of(call.native, FORMAT) | {"call_id": call.id}
+        fields.pop("id", None)
+        built_in = None if call.namespace else self._built_ins.get(call.name)
+        self._call = "built_in" if built_in else "text_call" if call.is_text else "call"
+        if not built_in:
+            fields |= present(name=call.name, namespace=call.namespace)
+        self._begin(self._call, fields, built_in)
+
+    def _begin(self, kind: Kind, fields: Json, built_in: BuiltIn | None = None) -> Item:
         self.close()
         index = len(self.items)
-        id = f"{_PREFIXES[kind]}_{self._run.id.removeprefix('run_')}{index:04x}"
-        item = self._open = Item(kind, id, index, fields)
+        id = item_id(self._run, _PREFIXES[kind], index)
+        item = self._open = Item(kind, id, index, fields, built_in=built_in)
         self.on_open(item)
         return item
 
     def _item(self, kind: Kind) -> Item:
-        return self._open if self._open and self._open.kind == kind else self._begin(kind)
+        return self._open if self._open and self._open.kind == kind else self._begin(kind, {})
 
     def _extend(self, kind: Kind, text: str, logprobs: list[Json]) -> None:
         if text or logprobs:
@@ -147,9 +194,10 @@ class OutputItems:
 
     def _end_block(self, kind: Kind, fields: Json) -> None:
         """Other formats' signatures stay with us: the engine restores those that are needed."""
-        if encrypted := fields.get("encrypted_content"):
-            label = f"agentpier:{self._run.provider}:"
-            self._item(kind).fields["encrypted_content"] = label + encrypted
+        if "encrypted_content" in fields or "content" in fields:
+            # Reasoning in the clear gets the label alone, which says who takes it back.
+            labelled = f"agentpier:{self._run.provider}:{fields.get('encrypted_content', '')}"
+            self._item(kind).fields["encrypted_content"] = labelled
             self.close()
         elif fields and self._open and self._open.kind == kind:
             self._open.annotations = fields.get("annotations", [])
@@ -170,7 +218,11 @@ def _parts_of(choice: Choice) -> Iterator[Part]:
         elif type(block) is Refusal:
             yield RefusalDelta(block.text)
         elif type(block) is ToolCall:
-            yield CallStart(0, block.id, block.name)
+            yield CallStart(
+                0, block.id, block.name, 0, block.native, block.namespace, block.is_text
+            )
             yield CallDelta(0, block.arguments)
+        elif type(block) is Opaque and block.native:
+            yield OpaquePart(block.native)
         if block.native and isinstance(block, (Text, Reasoning)):
             yield BlockEnd("text" if type(block) is Text else "reasoning", block.native)

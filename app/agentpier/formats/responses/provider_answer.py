@@ -1,7 +1,7 @@
 """Reads the answer of an upstream that speaks Responses, streamed or whole."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import msgspec
@@ -19,10 +19,10 @@ from agentpier.core.parts import (
     TextDelta,
     Usage,
 )
-from agentpier.formats.codec import present, read_upstream
+from agentpier.formats.codec import present, read_upstream, set_fields
 from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
-from agentpier.formats.responses import FORMAT
+from agentpier.formats.responses import FORMAT, built_ins
 from agentpier.formats.responses.stops import Stops
 
 # A failure inside a 200 has no status, and only its code tells whether a retry could help.
@@ -40,8 +40,11 @@ class _Content(Struct, omit_defaults=True):
     logprobs: list[Json] | None = None
 
 
-class _Item(Struct):
+class _Typed(Struct):
     type: str
+
+
+class _Item(_Typed):
     id: str | None = None
     phase: str | None = None
     content: list[_Content] | None = None
@@ -49,7 +52,10 @@ class _Item(Struct):
     encrypted_content: str | None = None
     call_id: str | None = None
     name: str | None = None
+    namespace: str | None = None
     arguments: Any = None
+    input: Any = None
+    status: Any = None
 
 
 class _InputDetails(Struct):
@@ -79,6 +85,14 @@ class _Response(Struct):
     service_tier: str | None = None
     error: Any = None
     incomplete_details: _Incomplete | None = None
+    access_programs: Any = None
+    image: Any = None
+    input_transformations: Any = None
+    moderation: Any = None
+    prompt_cache_diagnostics: Any = None
+    prompt_cache_options: Any = None
+    prompt_cache_retention: Any = None
+    tool_usage: Any = None
 
 
 class _Event(Struct):
@@ -92,14 +106,25 @@ class _Event(Struct):
     error: Any = None
 
 
+_FOR_THE_CLIENT = _Response.__struct_fields__[
+    _Response.__struct_fields__.index("access_programs") :
+]
+_CALLS = ("function_call", "custom_tool_call")
 _EVENT = msgspec.json.Decoder(_Event)
 _RESPONSE = msgspec.json.Decoder(_Response)
+_TYPED = msgspec.json.Decoder(_Typed)
 _ITEM = msgspec.json.Decoder(_Item)
 _OBJECT = msgspec.json.Decoder(Json)
 
 
 class ResponsesDecoder(Decoder):
-    def __init__(self, stop: Sequence[str] = (), *, wants_json: bool = False) -> None:
+    def __init__(
+        self, stop: Sequence[str] = (), *, wants_json: bool = False, built_ins: Container[str] = ()
+    ) -> None:
+        """The calls of `built_ins`, which the client runs, are read as those of functions."""
+        self._built_ins = built_ins
+        self._searches = 0
+        self._remarks: Json = {}
         sequences = [sequence for sequence in stop if sequence]
         self._stops = Stops(sequences) if sequences else None
         self._wants_json = wants_json
@@ -133,7 +158,7 @@ class ResponsesDecoder(Decoder):
         elif event.delta and isinstance(event.delta, str):
             self._read_delta(event, parts)
         elif event.type == "response.output_item.added":
-            self._begin(event.output_index, read_upstream(bytes(event.item), _ITEM), parts)
+            self._begin(event.output_index, bytes(event.item), parts)
         elif event.type == "response.output_item.done":
             self._complete(event.output_index, bytes(event.item), parts)
         elif event.type == "response.reasoning_summary_part.added" and event.summary_index:
@@ -146,17 +171,22 @@ class ResponsesDecoder(Decoder):
         if self._reason is None:
             raise ended_early()
         self._flush_text(parts)
-        parts += self._calls.finish("stop" if self._is_stopped else self._reason)
+        native = Native(FORMAT, self._remarks) if self._remarks else None
+        parts += self._calls.finish("stop" if self._is_stopped else self._reason, native)
 
     def _read_delta(self, event: _Event, parts: list[Part]) -> None:
         match event.type:
             case "response.output_text.delta":
                 self._add_text(event.output_index, event.delta, event.logprobs, parts)
-            case "response.function_call_arguments.delta":
+            case "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta":
                 parts.append(self._calls.extend(event.output_index, event.delta))
                 self._open_calls[event.output_index] = True
                 return
-            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+            case (
+                "response.reasoning_summary_text.delta"
+                | "response.reasoning_text.delta"
+                | "response.reasoning.delta"
+            ):
                 parts.append(ReasoningDelta(event.delta))
             case "response.refusal.delta":
                 parts.append(RefusalDelta(event.delta))
@@ -165,23 +195,28 @@ class ResponsesDecoder(Decoder):
         self._streamed.add(event.output_index)
         self._has_items = True
 
-    def _begin(self, index: int, item: _Item, parts: list[Part]) -> None:
-        if item.type == "function_call":
+    def _begin(self, index: int, data: bytes, parts: list[Part]) -> None:
+        item = _read_item(data)
+        if item.type in _CALLS:
             if not item.name:
                 raise UpstreamError("A tool call has no name.", code="upstream_bad_response")
             self._open_calls[index], self._has_items = False, True
-            parts.append(self._calls.start(index, item.call_id, item.name, self._native(item)))
+            rest = set_fields(read_upstream(data, _OBJECT), (*item.__struct_fields__, "created_by"))
+            start = self._calls.start(index, item.call_id, item.name, self._native(item, **rest))
+            start.namespace, start.is_text = item.namespace, item.type == "custom_tool_call"
+            parts.append(start)
         elif item.phase == "commentary" and self._wants_json:
             # Remarks ahead of the final answer would make its JSON unreadable.
             self._asides.add(index)
 
     def _complete(self, index: int, data: bytes, parts: list[Part]) -> None:
-        item = read_upstream(data, _ITEM)
+        item = _read_item(data)
         if index not in self._open_calls:
-            self._begin(index, item, parts)
-        if item.type == "function_call":
-            if not self._open_calls.pop(index) and isinstance(item.arguments, str):
-                parts.append(self._calls.extend(index, item.arguments))
+            self._begin(index, data, parts)
+        if item.type in _CALLS:
+            given = item.arguments if item.type == "function_call" else item.input
+            if not self._open_calls.pop(index, True) and isinstance(given, str):
+                parts.append(self._calls.extend(index, given))
             return
         is_news = index not in self._streamed
         if item.type == "message":
@@ -189,9 +224,21 @@ class ResponsesDecoder(Decoder):
         elif item.type == "reasoning":
             self._complete_reasoning(item, is_news, parts)
         else:
-            parts.append(OpaquePart(Native(FORMAT, read_upstream(data, _OBJECT))))
+            self._complete_other(index, read_upstream(data, _OBJECT), parts)
         self._streamed.discard(index)
         self._has_items = True
+
+    def _complete_other(self, index: int, raw: Json, parts: list[Part]) -> None:
+        built_in, call_id = built_ins.BY_CALL.get(raw["type"]), raw.get("call_id")
+        is_a_function = built_in and built_in.name in self._built_ins and isinstance(call_id, str)
+        if built_in and is_a_function and built_ins.is_run_by_client(raw):
+            left_out = ("call_id", "status") if self._has_reasoning else ("call_id", "status", "id")
+            native = Native(FORMAT, {name: raw[name] for name in raw if name not in left_out})
+            parts.append(self._calls.start(index, call_id, built_in.name, native))
+            parts.append(self._calls.extend(index, built_ins.arguments_in(raw)))
+        else:
+            self._searches += raw["type"] == "web_search_call" and raw.get("status") != "failed"
+            parts.append(OpaquePart(Native(FORMAT, raw)))
 
     def _complete_message(self, index: int, item: _Item, is_news: bool, parts: list[Part]) -> None:
         contents = item.content or []
@@ -243,8 +290,10 @@ class ResponsesDecoder(Decoder):
             parts.append(TextDelta(text))
 
     def _read_end(self, response: _Response, parts: list[Part]) -> None:
-        if response.usage:
-            parts.append(_usage(response.usage, response.service_tier))
+        usage = _usage(response.usage, response.service_tier) if response.usage else None
+        if usage:
+            usage.searches = self._searches
+            parts.append(usage)
         if response.error or response.status in ("failed", "cancelled"):
             raise _failure(response.error or f"The response has the status `{response.status}`.")
         if response.status not in ("completed", "incomplete"):
@@ -252,12 +301,21 @@ class ResponsesDecoder(Decoder):
         for index, item in enumerate(() if self._has_items else response.output or ()):
             if not self._is_stopped:
                 self._complete(index, bytes(item), parts)
+        if usage:
+            usage.searches = self._searches  # A whole answer's items have only now been read.
+        self._remarks = set_fields({name: getattr(response, name) for name in _FOR_THE_CLIENT})
         if response.status == "completed":
             self._reason = "stop"
         else:
             cause = response.incomplete_details and response.incomplete_details.reason
             self._reason = "content_filter" if cause == "content_filter" else "length"
         self.done = True
+
+
+def _read_item(data: bytes) -> _Item:
+    """An item of a type that we do not know may have anything in its fields."""
+    kind = read_upstream(data, _TYPED).type
+    return read_upstream(data, _ITEM) if kind in (*_CALLS, "message", "reasoning") else _Item(kind)
 
 
 def with_bytes(score: Json) -> Json:

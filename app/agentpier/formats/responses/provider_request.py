@@ -1,12 +1,11 @@
 """Writes the request for an upstream that speaks Responses. Nothing is ever stored there."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from agentpier.core.errors import Unsupported, UpstreamError
-from agentpier.core.memo import remembered, translated
+from agentpier.core.errors import Unsupported
+from agentpier.core.memo import translated
 from agentpier.core.messages import (
     Block,
     File,
@@ -23,105 +22,53 @@ from agentpier.core.messages import (
     text_of,
 )
 from agentpier.core.models import ModelInfo
-from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
+from agentpier.core.request import JsonFormat, Request
 from agentpier.formats.chat.quirks import FORMAT as CHAT
 from agentpier.formats.chat.quirks import Quirks
 from agentpier.formats.codec import present
 from agentpier.formats.history import safe_id
 from agentpier.formats.openai_rules import refused_params
 from agentpier.formats.options import forwarded, with_defaults
-from agentpier.formats.responses import FORMAT
+from agentpier.formats.responses import ENCRYPTED_REASONING, FORMAT, built_ins
+from agentpier.formats.responses.choosing import SAME_AS_IN_CHAT, is_address, is_openais
+from agentpier.formats.responses.provider_tools import add_tools
+from agentpier.formats.responses.remote import without_remote
 
-_GPT_VERSION = re.compile(r"(?:ft:)?gpt-([12]?\d)(?:\.(\d+))?", re.IGNORECASE)
 _CHAT_ONLY = frozenset({"top_k", "seed", "presence_penalty", "frequency_penalty", "logit_bias"})
-_SAME_AS_IN_CHAT = frozenset({
-    "metadata", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention",
-    "safety_identifier", "service_tier",
-})  # fmt: skip
-_ENCRYPTED_REASONING = "reasoning.encrypted_content"
 _LEAST_OUTPUT_TOKENS = 16
-
-
-def needs_responses(model: ModelInfo, request: Request) -> bool:
-    """Whether chat completions would refuse this request, or could not give what it asks for."""
-    facts = model.facts
-    if facts.get("mode") == "responses" or facts.get("supported_endpoints") == ["/v1/responses"]:
-        return True
-    if translated(request.memo, request.messages, _FileAddresses).found:
-        return True  # Chat completions take only a file's content.
-    if not model.supports("reasoning"):
-        return False
-    asked = fields_of(request.verbatim, FORMAT), fields_of(request.native, FORMAT), request.options
-    if any("reasoning" in fields for fields in asked):
-        return True  # Summaries, for one, exist only on Responses.
-    effort = request.params.get("reasoning_effort")
-    if "reasoning_effort" in refused_params(request.params, model):
-        effort = None
-    if effort == "max":
-        return True
-    if not request.tools or not (named := _GPT_VERSION.match(model.name)):
-        return False
-    # From GPT-5.4, chat completions refuse tools with reasoning; from 5.6 that includes the
-    # reasoning that a model does unasked.
-    version = (int(named[1]), int(named[2] or 0))
-    if effort:
-        return version >= (5, 4) and effort != "none"
-    return version >= (5, 6) and facts.get("default_reasoning_effort") != "none"
-
-
-class _FileAddresses(Struct):
-    found: bool = False
-
-    def extend(self, messages: list[Message]) -> None:
-        for message in messages:
-            for block in message.content:
-                if type(block) is File and _is_address(block.url or ""):
-                    self.found = True
+_NEED_NO_ID = (
+    "message", "reasoning", "function_call", "function_call_output", "custom_tool_call",
+    "custom_tool_call_output",
+)  # fmt: skip
 
 
 def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
     body = _params(request, model, quirks, dropped)
     body["model"] = model.name
-    body["input"] = translated(request.memo, request.messages, _Input).items
+    history = translated(request.memo, request.messages, _Input, is_openais(model))
+    body["input"] = history.items
+    dropped |= history.dropped
     if request.tools:
-        body["tools"] = remembered(request.memo, _tools, request.tools)
-        if isinstance(choice := request.tool_choice, ForcedTool):
-            body["tool_choice"] = {"type": "function", "name": choice.name}
-        elif choice:
-            body["tool_choice"] = choice
+        add_tools(body, request, model, dropped)
     if request.response_format:
         body.setdefault("text", {})["format"] = _text_format(request.response_format)
     if request.stream:
         body["stream"] = True
-    with_defaults(body, _passed_through(request, dropped))
+    passed = _passed_through(request, dropped)
+    if "include" in body and "include" in passed:
+        body["include"] += passed["include"]
+    with_defaults(body, passed)
     with_defaults(body, fields_of(request.verbatim, FORMAT))
+    body.pop("added_tools", None)
     with_defaults(body, request.options)
     body.setdefault("store", False)
     if model.supports("reasoning") is not False:
-        body["include"] = list(dict.fromkeys([*body.get("include", ()), _ENCRYPTED_REASONING]))
+        body["include"] = list(dict.fromkeys([*body.get("include", ()), ENCRYPTED_REASONING]))
         if request.params.get("reasoning_effort") != "none" and "reasoning" in body:
             body["reasoning"] = {"summary": "auto"} | body["reasoning"]
     elif body.pop("reasoning", None):
         dropped.add("reasoning")
     return body
-
-
-def withdraw(body: Json, refusal: UpstreamError) -> str | None:
-    """Take out of `body` an extra that the upstream has refused, and return its name."""
-    # OpenAI gives summaries to verified organisations only.
-    if refusal.param == "reasoning.summary" and body.get("reasoning", {}).pop("summary", None):
-        return "reasoning.summary"
-    # The catalogue may not know that a model, such as an Azure deployment, cannot reason.
-    if refusal.param == "include" and _ENCRYPTED_REASONING in body.get("include", ()):
-        body["include"].remove(_ENCRYPTED_REASONING)
-        return _ENCRYPTED_REASONING
-    # Only the organisation that encrypted it can read it, and a provider may have several keys.
-    if refusal.code == "invalid_encrypted_content":
-        items = [item for item in body["input"] if item.get("type") != "reasoning"]
-        if len(items) < len(body["input"]):
-            body["input"] = list(_without_ids(items))
-            return "reasoning_history"
-    return None
 
 
 def _params(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
@@ -134,7 +81,7 @@ def _params(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str
         del params[name]
     if not request.tools:
         params.pop("parallel_tool_calls", None)
-    if limit := params.pop("max_tokens", None):
+    if (limit := params.pop("max_tokens", None)) is not None:
         params["max_output_tokens"] = max(limit, _LEAST_OUTPUT_TOKENS)
     if effort := params.pop("reasoning_effort", None):
         params["reasoning"] = {"effort": effort}
@@ -147,24 +94,10 @@ def _params(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str
 
 def _passed_through(request: Request, dropped: set[str]) -> Json:
     if fields := fields_of(request.native, CHAT):
-        dropped |= fields.keys() - _SAME_AS_IN_CHAT
-        return {name: fields[name] for name in fields.keys() & _SAME_AS_IN_CHAT}
-    return forwarded(request.native, FORMAT, dropped)
-
-
-def _tools(tools: list[Tool]) -> list[Json]:
-    return [_tool(tool) for tool in tools]
-
-
-def _tool(tool: Tool) -> Json:
-    return present(
-        type="function",
-        name=tool.name,
-        description=tool.description,
-        parameters=tool.parameters or {"type": "object", "properties": {}},
-        # Left out, it means true here, which makes every optional argument a required one.
-        strict=bool(tool.strict),
-    )
+        dropped |= fields.keys() - SAME_AS_IN_CHAT
+        return {name: fields[name] for name in fields.keys() & SAME_AS_IN_CHAT}
+    fields = forwarded(request.native, FORMAT, dropped)
+    return {name: value for name, value in fields.items() if "." not in name}
 
 
 def _text_format(format: JsonFormat) -> Json:
@@ -180,82 +113,124 @@ def _text_format(format: JsonFormat) -> Json:
 
 
 class _Input(Struct):
+    has_built_ins: bool
+    """Whether the model knows OpenAI's own tools, so that their calls need not be functions'."""
     items: list[Json] = []
+    dropped: set[str] = set()
+    _call_types: dict[str, str] = {}
+    _result_types: dict[str, object] = {}
 
     def extend(self, messages: list[Message]) -> None:
         for message in messages:
+            for block in message.content if message.role == "tool" else ():
+                if block.native and type(block) is ToolResult:
+                    self._result_types[block.call_id] = fields_of(block.native, FORMAT).get("type")
+        for message in messages:
             if message.role == "assistant":
-                self.items += _turn(message)
+                self.items += _turn(list(self._output_items(message.content)))
             elif message.role == "tool":
-                self.items += [_result(b) for b in message.content if type(b) is ToolResult]
+                self.items += [self._result(b) for b in message.content if type(b) is ToolResult]
             else:
-                content = _content(message.content)
-                self.items.append({"type": "message", "role": message.role, "content": content})
+                item = {
+                    "type": "message",
+                    "role": message.role,
+                    "content": _content(message.content),
+                }
+                self.items.append(fields_of(message.native, FORMAT) | item)
+
+    def _output_items(self, blocks: list[Block]) -> Iterator[Json]:
+        for block in blocks:
+            own = fields_of(block.native, FORMAT)
+            if type(block) is ToolCall:
+                item = self._call(block, own)
+                self._call_types[block.id] = item["type"]
+                yield item
+            elif isinstance(block, (Text, Refusal)) and block.text:
+                yield _answer(block.text, own)
+            elif type(block) is Reasoning and own:
+                yield own
+            elif type(block) is Opaque and own:
+                yield from without_remote([own], self.dropped)
+
+    def _call(self, call: ToolCall, own: Json) -> Json:
+        id = {"call_id": safe_id(call.id)}
+        if built_in := built_ins.BY_CALL.get(own.get("type", "")):
+            # Only `local_shell` can also be answered as a function is.
+            is_answered = self._result_types.get(call.id) == built_in.result_type
+            if self.has_built_ins and (is_answered or built_in.name == "local_shell"):
+                return own | id | {"status": "completed"}
+            own = {}
+        named = own | id | present(name=call.name, namespace=call.namespace)
+        if call.is_text:
+            return named | {"type": "custom_tool_call", "input": call.arguments}
+        return named | {"type": "function_call", "arguments": call.arguments or "{}"}
+
+    def _result(self, result: ToolResult) -> Json:
+        own, id = fields_of(result.native, FORMAT), {"call_id": safe_id(result.call_id)}
+        call_type = self._call_types.get(result.call_id, "function_call")
+        built_in = built_ins.BY_CALL.get(call_type)
+        if built_in and own.get("type") == built_in.result_type:
+            item: Json = without_remote([own], self.dropped)[0]
+            # The output of `local_shell` names its call in `id`.
+            return item | (id if "call_id" in item else {"id": id["call_id"]})
+        is_plain = all(type(block) is Text and not block.native for block in result.content)
+        return (
+            ({} if "type" in own else own)
+            | id
+            | {
+                "type": f"{'function_call' if built_in else call_type}_output",
+                "output": text_of(result.content) if is_plain else _content(result.content),
+            }
+        )
 
 
-def _turn(message: Message) -> list[Json]:
+def _answer(text: str, own: Json) -> Json:
+    part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    inner = {name: own[name] for name in own.keys() & {"annotations", "prompt_cache_breakpoint"}}
+    item = {
+        "type": "message",
+        "role": "assistant",
+        "status": "completed",
+        "content": [part | inner],
+    }
+    return {name: own[name] for name in own.keys() - inner.keys()} | item
+
+
+def _turn(items: list[Json]) -> list[Json]:
     """By their ids, the API checks that reasoning comes back together with what it led to.
 
     So a turn keeps its ids only if it is whole, and reasoning that led to nothing is left out.
     """
-    items = list(_output_items(message.content))
     while items and items[-1].get("type") == "reasoning":
         items.pop()
     if items and items[0].get("type") == "reasoning" and all("id" in item for item in items):
         return items
-    return list(_without_ids(items))
+    return list(without_ids(items))
 
 
-def _output_items(blocks: list[Block]) -> Iterator[Json]:
-    for block in blocks:
-        own = fields_of(block.native, FORMAT)
-        if type(block) is ToolCall:
-            yield own | {
-                "type": "function_call",
-                "call_id": safe_id(block.id),
-                "name": block.name,
-                "arguments": block.arguments or "{}",
-            }
-        elif isinstance(block, (Text, Refusal)) and block.text:
-            part = {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
-            yield present(
-                type="message",
-                role="assistant",
-                id=own.get("id"),
-                phase=own.get("phase"),
-                status="completed",
-                content=[part],
-            )
-        elif isinstance(block, (Reasoning, Opaque)) and own:
-            yield own
-
-
-def _without_ids(items: list[Json]) -> Iterator[Json]:
-    """The call of a hosted tool cannot do without its id, so it is left out."""
+def without_ids(items: list[Json]) -> Iterator[Json]:
+    """The calls of hosted tools cannot do without their ids, except for a web search."""
+    has_reasoning = False
     for item in items:
-        bare = {name: value for name, value in item.items() if name not in ("id", "status")}
-        if item.get("role") == "assistant" and isinstance(item["content"], list):
-            yield bare | {"content": item["content"][0]["text"]}
-        elif item.get("type") in ("message", "reasoning", "function_call", "function_call_output"):
-            yield bare
-
-
-def _result(result: ToolResult) -> Json:
-    is_plain = all(type(block) is Text for block in result.content)
-    output = text_of(result.content) if is_plain else _content(result.content)
-    return {"type": "function_call_output", "call_id": safe_id(result.call_id), "output": output}
+        kind = item.get("type")
+        has_reasoning = has_reasoning or kind == "reasoning"
+        if kind in _NEED_NO_ID:
+            item = {name: value for name, value in item.items() if name not in ("id", "status")}
+        elif kind in built_ins.BY_CALL or (kind == "web_search_call" and has_reasoning):
+            item = {name: value for name, value in item.items() if name != "id"}
+        if kind == "message" and item["role"] == "assistant" and isinstance(item["content"], list):
+            part = item["content"][0]
+            if not part["annotations"] and "prompt_cache_breakpoint" not in part:
+                item["content"] = part["text"]
+        yield item
 
 
 def _content(blocks: Iterable[Block]) -> str | list[Json]:
-    parts = [_part(block) for block in blocks]
-    if len(parts) == 1 and parts[0]["type"] == "input_text":
+    parts = [_part(block) | fields_of(block.native, FORMAT) for block in blocks]
+    if len(parts) == 1 and parts[0]["type"] == "input_text" and len(parts[0]) == 2:
         text: str = parts[0]["text"]
         return text
     return parts or ""
-
-
-def _is_address(url: str) -> bool:
-    return url[:8].lower().startswith(("http://", "https://"))
 
 
 def _part(block: Block) -> Json:
@@ -265,10 +240,12 @@ def _part(block: Block) -> Json:
         return {"type": "input_image", "image_url": block.url, "detail": block.detail or "auto"}
     if type(block) is File:
         if block.url is None:
-            return {"type": "input_file", "file_id": block.file_id}
-        if _is_address(block.url):
+            return present(type="input_file", file_id=block.file_id, filename=block.filename)
+        if is_address(block.url):
             return {"type": "input_file", "file_url": block.url}
         name = block.filename or "document.pdf"
         return {"type": "input_file", "file_data": block.url, "filename": name}
+    if part := fields_of(block.native, FORMAT):
+        return part
     kind = block.native.fields.get("type") if block.native else type(block).__name__
     raise Unsupported(f"This model cannot take content of type `{kind}`.", param="messages")

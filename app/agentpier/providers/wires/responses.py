@@ -7,10 +7,14 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Part, Write
 from agentpier.core.request import Request
+from agentpier.formats.responses.built_ins import offered_in
 from agentpier.formats.responses.provider_answer import ResponsesDecoder
-from agentpier.formats.responses.provider_request import encode_request, withdraw
+from agentpier.formats.responses.provider_request import encode_request
+from agentpier.formats.responses.withdrawing import withdraw
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.wires.openai import OpenAIWire, bearer
+
+_MAX_WITHDRAWALS = 8
 
 
 class ResponsesWire(OpenAIWire):
@@ -34,6 +38,7 @@ class ResponsesWire(OpenAIWire):
             has_answered = True
             return write(parts)
 
+        withdrawals = 0
         while True:
             try:
                 return await self.transport.complete(
@@ -41,12 +46,16 @@ class ResponsesWire(OpenAIWire):
                     "/responses",
                     bearer(endpoint),
                     body,
-                    ResponsesDecoder(stop, wants_json=wants_json),
+                    ResponsesDecoder(
+                        stop, wants_json=wants_json, built_ins=offered_in(request.tools)
+                    ),
                     relay,
                     stream=request.stream,
                     via=request.hints.via,
                 )
             except UpstreamError as refusal:
-                if has_answered or not (extra := withdraw(body, refusal)):
+                is_final = has_answered or withdrawals == _MAX_WITHDRAWALS
+                if is_final or not (extra := withdraw(body, refusal)):
                     raise
                 dropped.add(extra)
+                withdrawals += 1
