@@ -15,6 +15,7 @@ from agentpier.core.request import EmbeddingRequest, Request
 OFF_PEAK = "off-peak"
 
 _WEEK_MINUTES = 7 * 24 * 60
+_USUAL_SEARCH_FEE = 0.01
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_ATTACHMENT = 1000
@@ -72,8 +73,16 @@ class ModelInfo(Struct, frozen=True):
         tier = OFF_PEAK if self.off_peak and _is_now(self.off_peak) else usage.service_tier
         for threshold, rates in self.tier_rates.get(tier or "", self.rates):
             if usage.input_tokens > threshold or not threshold:
-                return rates.cost(usage) * factor
+                tokens = rates.cost(usage) * factor
+                return tokens + self.search_fees(usage.searches) if usage.searches else tokens
         return None
+
+    def search_fees(self, searches: int) -> float:
+        listed = self.facts.get("search_context_cost_per_query") or {}
+        # Before Gemini 3, Google charges for a call that searched, however often it did.
+        if "gemini" in self.name and listed and "web_search_billing_unit" not in self.facts:
+            searches = 1
+        return searches * float(max(listed.values(), default=_USUAL_SEARCH_FEE))
 
 
 def _is_now(windows: tuple[range, ...]) -> bool:

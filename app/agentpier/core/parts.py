@@ -126,7 +126,7 @@ class Usage(Struct):
         )
 
 
-_COUNTS = [name for name in Usage.__struct_fields__ if name.endswith("_tokens")]
+_COUNTS = [name for name in Usage.__struct_fields__ if name.endswith(("_tokens", "searches"))]
 _counts_of = attrgetter(*_COUNTS)
 _MOST = 10**9
 

@@ -25,10 +25,6 @@ def fit(request: Request, model: ModelInfo, provider: str, wire: str, dropped: s
     if params.get("max_tokens", 0) > (most := model.facts.get("max_output_tokens") or math.inf):
         params = params | {"max_tokens": most}
         dropped.add("max_tokens")
-    for tool in request.tools:
-        if tool.wire not in (None, wire):
-            message = f"The tool `{tool.name}` exists only on the {tool.wire} wire."
-            raise Unsupported(message, param="tools")
     history = translated(request.memo, request.messages, _History, model, provider, wire)
     # litellm changes the body that it is given, so no part of that can be sent twice.
     memo = None if wire == "litellm" else request.memo

@@ -1,5 +1,7 @@
 """A provider at work, and one of its models on an endpoint that someone else has chosen."""
 
+from operator import attrgetter
+
 from agentpier.core.errors import AgentpierError, UpstreamAuthError, UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo
@@ -8,11 +10,16 @@ from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.threads import in_thread_if
 from agentpier.formats.fitting import fit
 from agentpier.formats.responses.choosing import needs_responses
+from agentpier.formats.tools.fitting import Undo, fit_tools
+from agentpier.formats.tools.rules import rules_for
 from agentpier.providers.balancer import Balancer
 from agentpier.providers.redaction import Redactor
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
 from agentpier.providers.wire import Wire, load_wire
+
+_role_of = attrgetter("role")
+_search_of = attrgetter("search")
 
 
 class Provider:
@@ -62,7 +69,9 @@ class ProviderModel:
     async def complete(self, endpoint: Endpoint, call: ModelCall, write: Write) -> None:
         request, dropped = call.request, call.dropped
         name, info = self.wire, self.info
-        if self._may_need_responses and needs_responses(info, request):
+        if self._may_need_responses and (
+            needs_responses(info, request) or (request.tools and self._searches_there(request))
+        ):
             name = "openai-responses"
         wire = self.host.wires.get(name) or await self.host.wire(name)
         if wire.inspects_models:
@@ -72,14 +81,14 @@ class ProviderModel:
             and bool(request.tools or request.response_format)
             and not request.memo  # A run's later turns find their tools there.
         )
-        request, body = await in_thread_if(is_slow, self._translate, wire, request, info, dropped)
-        await wire.send(body, request, info, endpoint, write, dropped)
+        request, body, undo = await in_thread_if(
+            is_slow, self._translate, wire, name, request, info, dropped
+        )
+        await wire.send(body, request, info, endpoint, undo(write) if undo else write, dropped)
 
     async def count_tokens(self, endpoint: Endpoint, request: Request) -> int | None:
-        wire, provider = await self.host.wire(self.wire), self.host.spec.name
-        request = await in_thread_if(
-            request.is_large, fit, request, self.info, provider, self.wire, set()
-        )
+        wire = await self.host.wire(self.wire)
+        request = await in_thread_if(request.is_large, self._fit_to_count, request)
         return await wire.count_tokens(request, self.info, endpoint)
 
     async def embed(self, endpoint: Endpoint, request: EmbeddingRequest) -> Embeddings:
@@ -93,7 +102,25 @@ class ProviderModel:
         return result
 
     def _translate(
-        self, wire: Wire, request: Request, info: ModelInfo, dropped: set[str]
-    ) -> tuple[Request, Json]:
-        request = fit(request, info, self.host.spec.name, self.wire, dropped)
-        return request, wire.encode(request, info, dropped)
+        self, wire: Wire, name: str, request: Request, info: ModelInfo, dropped: set[str]
+    ) -> tuple[Request, Json, Undo | None]:
+        spec, undo = self.host.spec, None
+        # A client that compacts its history sends past calls without any tools.
+        if request.tools or request.response_format or "tool" in map(_role_of, request.messages):
+            rules = rules_for(spec.vendor.catalogue, name, info.name)
+            request, undo = fit_tools(request, info, rules, dropped)
+        request = fit(request, info, spec.name, self.wire, dropped)
+        return request, wire.encode(request, info, dropped), undo
+
+    def _fit_to_count(self, request: Request) -> Request:
+        spec, info = self.host.spec, self.info
+        rules = rules_for(spec.vendor.catalogue, self.wire, info.name)
+        request, _ = fit_tools(request, info, rules, set())
+        return fit(request, info, spec.name, self.wire, set())
+
+    def _searches_there(self, request: Request) -> bool:
+        """Whether a web search could run on Responses, as chat completions have none to offer."""
+        if not any(tool.wire != "openai" for tool in filter(_search_of, request.tools)):
+            return False
+        vendor = self.host.spec.vendor.catalogue
+        return rules_for(vendor, "openai-responses", self.info.name).search is not None

@@ -1,16 +1,21 @@
 """The most that one model call can cost. Money is counted in whole billionths of a dollar."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from agentpier.core.messages import Block, Image, Json, Text, ToolCall, ToolResult
 from agentpier.core.models import ModelInfo
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import EmbeddingRequest, Request, Tool
 from agentpier.formats.codec import encode
 
 TOKENS_PER_IMAGE = 5000
 TOKENS_FOR_TOOL_USE = 600
 """Providers add instructions of their own when there are tools."""
+
+_USUAL_SEARCHES = 5  # Assumed of a search tool without `max_uses`.
+_TOKENS_PER_SEARCH = 4000  # What a search finds is charged as input.
+_SEARCHERS = re.compile(r"claude|gemini|gpt-(?!oss)")
 
 _NANOS = 10**9
 _MAX_NANOS = 2**53  # What Valkey's scripts can count exactly: nine million dollars.
@@ -38,6 +43,7 @@ class CostBound:
         self._model = model
         self._extras = _extras(request)
         self._details = b""
+        self._searches = self._fees = 0
         if isinstance(request, EmbeddingRequest):
             self.longest = self._choices = 0
             self.set_prompt(_inputs_bound(request.inputs))
@@ -51,6 +57,8 @@ class CostBound:
         self._choices = request.params.get("n") or 1
         if type(drafts := self._extras.get("best_of")) is int:
             self._choices = max(self._choices, drafts)
+        if request.tools and (searches := _searches_bound(model, request.tools)):
+            self._searches, self._fees = searches, _picos(model.search_fees(searches))
         tokens, self._details = _prompt_bound(request)
         window = facts.get("max_input_tokens") or tokens
         # A provider refuses a prompt beyond the model's window, unless a beta has widened that.
@@ -77,7 +85,8 @@ class CostBound:
             if details and b'"ttl":"1h"' in details:
                 read = max(read, rates.cache_write_1h)
         self.prompt_tokens = tokens
-        self._per_prompt_token = _picos(read * factor)
+        read_tokens = tokens + self._searches * _TOKENS_PER_SEARCH
+        self._before_answer = read_tokens * _picos(read * factor) + self._fees
         self._per_answer_token = _picos(written * factor) * self._choices
         self.most = self.price(self.longest)
 
@@ -88,13 +97,13 @@ class CostBound:
     def price(self, answer_tokens: int) -> int:
         """With an answer of this length, or of the longest that the call allows."""
         answer = min(answer_tokens, self.longest) * self._per_answer_token
-        return min(-(-(self.prompt_tokens * self._per_prompt_token + answer) // 1000), _MAX_NANOS)
+        return min(-(-(self._before_answer + answer) // 1000), _MAX_NANOS)
 
     def max_tokens(self, nanos: int) -> int:
         """The longest answer that this much pays for."""
         if not self._per_answer_token:
             return self.longest
-        spare = nanos * 1000 - self.prompt_tokens * self._per_prompt_token
+        spare = nanos * 1000 - self._before_answer
         return min(max(spare // self._per_answer_token, 0), self.longest)
 
 
@@ -109,6 +118,15 @@ def unpriced_extra(model: ModelInfo, request: Request | EmbeddingRequest) -> str
 
 def _extras(request: Request | EmbeddingRequest) -> Json:
     return request.options | request.native.fields if request.native else request.options
+
+
+def _searches_bound(model: ModelInfo, tools: list[Tool]) -> int:
+    """How many hosted searches to set money aside for. A model that has none is offered none."""
+    searches = [tool.search for tool in tools if tool.search]
+    if not searches or not (model.supports("web_search") or _SEARCHERS.search(model.name)):
+        return 0
+    has_index = "gpt" in model.name or model.facts.get("litellm_provider") == "openai"
+    return sum(each.max_uses or _USUAL_SEARCHES for each in searches if each.is_live or has_index)
 
 
 def _picos(usd: float) -> int:

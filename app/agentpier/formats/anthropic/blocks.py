@@ -76,6 +76,9 @@ def _block(raw: Json, role: str, at: str) -> Block:
             found = validate(raw, schema.SearchResultBlock, at)
             lines = (found.title, found.source, *(passage.text for passage in found.content))
             block = Text("\n".join(lines), native=whole(raw))
+        case "tool_reference":
+            name = validate(raw, schema.ToolReferenceBlock, at).tool_name
+            block = Text(f"Found the tool `{name}`, which you can now call.", native=whole(raw))
         case _:
             block = Opaque(native=whole(raw))
     block.cache = raw.get("cache_control")

@@ -4,17 +4,18 @@ import re
 from collections.abc import Mapping
 from hashlib import sha256
 
-from agentpier.core.errors import InvalidRequest, Unsupported
-from agentpier.core.messages import Block, Json, Message, Native, ToolResult
-from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool, ToolChoice
+from agentpier.core.errors import InvalidRequest
+from agentpier.core.messages import Block, Json, Message, Native, Text, ToolResult, fields_of
+from agentpier.core.request import ForcedTool, JsonFormat, Request, ToolChoice
 from agentpier.formats.anthropic import client_schema as schema
-from agentpier.formats.anthropic.blocks import read_content, unknown, whole
+from agentpier.formats.anthropic.blocks import read_content, unknown
 from agentpier.formats.anthropic.client_answer import MessagesEncoder
-from agentpier.formats.anthropic.names import BETA, FORMAT
+from agentpier.formats.anthropic.client_tools import read_tools
+from agentpier.formats.anthropic.names import BETA, BILLING, FORMAT
 from agentpier.formats.anthropic.thinking import BUDGETS
 from agentpier.formats.codec import present, validate
 
-_KNOWN = frozenset({*schema.MessagesRequest.__struct_fields__, BETA})
+_KNOWN = frozenset({*schema.MessagesRequest.__struct_fields__, BETA, BILLING})
 _VERBATIM = ("thinking", "output_config", "metadata")
 _MAX_USER_CHARS = 64
 _BETAS = re.compile(r"[\w.,\- ]+", re.ASCII)
@@ -27,7 +28,7 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, MessagesEnc
         model=asked.model or "auto",
         messages=_messages(body),
         stream=bool(asked.stream),
-        tools=[_tool(t, body["tools"][n], n) for n, t in enumerate(asked.tools or ())],
+        tools=read_tools(asked.tools, body["tools"]) if asked.tools else [],
         tool_choice=_tool_choice(asked.tool_choice) if asked.tool_choice else None,
         response_format=JsonFormat(format.schema) if format else None,
         params=_params(asked),
@@ -35,7 +36,21 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, MessagesEnc
         keeps_format=FORMAT,
         verbatim=Native(FORMAT, {name: body[name] for name in _VERBATIM if body.get(name)}),
     )
+    first = request.messages[0].content[0] if body.get("system") else None
+    if type(first) is Text and first.text.startswith(BILLING):
+        _set_billing_aside(request, first)
     return request, MessagesEncoder()
+
+
+def _set_billing_aside(request: Request, first: Text) -> None:
+    """Claude Code's stamp changes with each request, so no prefix cache could hit behind it."""
+    stamp, _, first.text = first.text.partition("\n")
+    request.native = Native(FORMAT, fields_of(request.native, FORMAT) | {BILLING: stamp})
+    if not first.text:
+        system = request.messages[0].content
+        del system[0]
+        if not system:
+            del request.messages[0]
 
 
 def _with_betas(native: Native | None, betas: str | None) -> Native | None:
@@ -95,20 +110,6 @@ def _effort(asked: schema.MessagesRequest) -> str | None:
     if thinking and thinking.type == "enabled":
         return next((e for e in ("high", "medium") if thinking.budget_tokens >= BUDGETS[e]), "low")
     return "medium" if thinking else None
-
-
-def _tool(tool: schema.MessagesTool, raw: Json, index: int) -> Tool:
-    at = f"tools[{index}]"
-    if tool.type in (None, "custom"):
-        if tool.name is None or tool.input_schema is None:
-            raise InvalidRequest(f"`{at}` needs a `name` and an `input_schema`.", param=at)
-        parameters, cache = tool.input_schema, tool.cache_control
-        return Tool(tool.name, tool.description, parameters, tool.strict, cache, whole(raw))
-    if "model" in raw:
-        # The caller's key was not checked for that model, and its tokens would go unpriced.
-        raise Unsupported(f"`{at}` names a second model, which a request may not do.", param=at)
-    name = tool.name or str(tool.type)
-    return Tool(name, cache=tool.cache_control, native=whole(raw), wire=FORMAT)
 
 
 def _tool_choice(choice: schema.ToolChoice) -> ToolChoice:

@@ -48,6 +48,10 @@ class SearchResultBlock(AnyBlock, kw_only=True):
     content: list[Passage]
 
 
+class ToolReferenceBlock(AnyBlock, kw_only=True):
+    tool_name: Name
+
+
 class ToolUseBlock(AnyBlock, kw_only=True):
     id: Annotated[str, Meta(min_length=1)]
     name: Name
@@ -74,6 +78,13 @@ class MessagesTool(Struct):
     input_schema: Json | None = None
     strict: bool | None = None
     cache_control: Json | None = None
+
+
+class WebSearchTool(Struct):
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
+    user_location: dict[str, str | None] | None = None
+    max_uses: Annotated[int, Meta(ge=1, le=2**31)] | None = None
 
 
 class ToolChoice(Struct):

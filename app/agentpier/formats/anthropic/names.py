@@ -5,6 +5,8 @@ from agentpier.core.parts import FinishReason
 FORMAT = "anthropic"
 BETA = "anthropic-beta"
 """A header. It travels among a request's native fields, or a profile's options."""
+BILLING = "x-anthropic-billing-header"
+"""Claude Code's first system block, which is for Anthropic alone. It travels as a native field."""
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 

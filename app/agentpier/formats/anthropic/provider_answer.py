@@ -65,6 +65,10 @@ class _OutputDetails(Struct):
     thinking_tokens: int = 0
 
 
+class _ServerToolUse(Struct):
+    web_search_requests: int = 0
+
+
 class _Usage(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
@@ -72,11 +76,12 @@ class _Usage(Struct):
     cache_creation_input_tokens: int = 0
     cache_creation: _CacheWrites | None = None
     output_tokens_details: _OutputDetails | None = None
+    server_tool_use: _ServerToolUse | None = None
 
 
 _EVENT = msgspec.json.Decoder(_Event)
 _OBJECT = msgspec.json.Decoder(Json)
-_COUNTS = frozenset(_Usage.__struct_fields__)
+_COUNTS = frozenset(_Usage.__struct_fields__) - {"server_tool_use"}
 
 
 class _Block(Struct):
@@ -93,6 +98,7 @@ class AnthropicDecoder(Decoder):
         self._open: dict[int, _Block] = {}
         self._usage: Json = {}
         self._ending: Json = {}
+        self._searches = 0
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
         event = read_upstream(data, _EVENT)
@@ -202,6 +208,13 @@ class AnthropicDecoder(Decoder):
                     arguments = arguments_of(ToolCall("", "", "".join(block.fragments)))
                     fields["input"] = read_upstream(encode(arguments), _OBJECT)
                 parts.append(OpaquePart(Native(FORMAT, fields)))
+                # The count comes only at the end, which a client need not wait for.
+                if (
+                    fields["type"] == "web_search_tool_result"
+                    and type(fields.get("content")) is list
+                ):
+                    self._searches += 1
+                    self._count(self._usage, parts)
             case _:
                 raise unreadable("A block has no type")
 
@@ -213,7 +226,7 @@ class AnthropicDecoder(Decoder):
         usage = _read(self._usage, _Usage)
         read, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
         writes, details = usage.cache_creation, usage.output_tokens_details
-        rest = set_fields(self._usage, _COUNTS)
+        rest, used = set_fields(self._usage, _COUNTS), usage.server_tool_use
         parts.append(
             Usage(
                 input_tokens=usage.input_tokens + read + written,
@@ -223,6 +236,7 @@ class AnthropicDecoder(Decoder):
                 cache_write_1h_tokens=writes.ephemeral_1h_input_tokens if writes else 0,
                 reasoning_tokens=details.thinking_tokens if details else 0,
                 native=Native(FORMAT, rest) if rest else None,
+                searches=(used and used.web_search_requests) or self._searches,
             )
         )
 

@@ -1,16 +1,19 @@
 """Writes the request for an upstream that speaks Anthropic Messages."""
 
+import re
+from hashlib import sha256
+
 from agentpier.core.errors import Unsupported
-from agentpier.core.memo import Memo, remembered, translated
+from agentpier.core.memo import remembered, translated
 from agentpier.core.messages import Json, fields_of
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.anthropic import thinking
 from agentpier.formats.anthropic.caching import place_markers
-from agentpier.formats.anthropic.names import FORMAT
-from agentpier.formats.anthropic.strict import strict_schema
+from agentpier.formats.anthropic.names import BILLING, FORMAT
+from agentpier.formats.anthropic.strict import Allowance, strict_schema
 from agentpier.formats.anthropic.turns import Turns
-from agentpier.formats.codec import present
+from agentpier.formats.codec import encode, present
 from agentpier.formats.options import forwarded, with_defaults
 
 _SAME_NAME = ("temperature", "top_p", "top_k")
@@ -22,9 +25,10 @@ _GENERATION_ONLY = frozenset({
     "container", "inference_geo", "diagnostics",
 })  # fmt: skip
 _UNKNOWN_MODEL_LIMIT = 8192
-_MAX_STRICT_TOOLS = 20
 # There is no JSON mode without a schema.
 _ANY_JSON = "Answer with one JSON object and nothing else: no prose and no code fence."
+_THIS_JSON = "Answer with JSON that follows this schema, with no prose and no code fence:"
+_OPAQUE_ID = re.compile(r"(?=.*[A-Za-z])[\w-]{1,256}", re.ASCII)
 
 
 def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Json:
@@ -34,20 +38,25 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
     body["model"] = model.name
     turns = translated(request.memo, request.messages, Turns, model)
     system, body["messages"] = turns.system.copy(), turns.messages()
-    if request.response_format and request.response_format.schema is None:
-        system.append({"type": "text", "text": _ANY_JSON})
+    if BILLING in body:
+        stamp = body.pop(BILLING)
+        if "claude" in model.name:
+            system.insert(0, {"type": "text", "text": stamp})
+        else:
+            dropped.add(BILLING)
+    enforced = None
+    if request.response_format:
+        enforced = _add_format(body, system, request, model, dropped)
     if system:
         body["system"] = system
     if request.stream:
         body["stream"] = True
     _add_params(body, request.params, model, dropped)
     if request.tools:
-        _add_tools(body, request, model, dropped)
+        _add_tools(body, request, model, dropped, enforced)
     _add_thinking(body, request, model, dropped, turns.has_thinking)
     if "output_config" in body and model.facts:
         _fit_effort(body, model, dropped)
-    if request.response_format and request.response_format.schema is not None:
-        _add_format(body, request.response_format.schema, model, request.memo)
     if (request.tools or turns.marked) and model.supports("prompt_caching") is not False:
         is_automatic = "cache_control" in body or "cache_control" in request.options
         place_markers(body, turns.marked, dropped, is_automatic=is_automatic)
@@ -84,16 +93,26 @@ def _add_params(body: Json, params: Json, model: ModelInfo, dropped: set[str]) -
         if body["stop_sequences"] != asked:
             dropped.add("stop")
     if "user" in params:
-        body.setdefault("metadata", {"user_id": params["user"]})
+        _add_user(body, params["user"])
 
 
-def _add_tools(body: Json, request: Request, model: ModelInfo, dropped: set[str]) -> None:
-    strict = sum([bool(tool.strict) for tool in request.tools])
-    can_be_strict = strict <= _MAX_STRICT_TOOLS and model.supports("response_schema") is not False
-    if strict and not can_be_strict:
+def _add_user(body: Json, user: str) -> None:
+    """The id may hold no address, name or phone number. A Messages client has been told so."""
+    own = body.get("metadata", {}).get("user_id")
+    is_safe = "@" not in own if own else _OPAQUE_ID.fullmatch(user)
+    id = (own or user) if is_safe else sha256(user.encode()).hexdigest()
+    body["metadata"] = body.get("metadata", {}) | {"user_id": id}
+
+
+def _add_tools(
+    body: Json, request: Request, model: ModelInfo, dropped: set[str], answer_schema: Json | None
+) -> None:
+    can_enforce = model.supports("response_schema") is not False
+    entries, is_lax = remembered(request.memo, _tools, request.tools, can_enforce, answer_schema)
+    if is_lax:
         dropped.add("strict")
     # They are copied because the cache markers on them can differ from turn to turn.
-    body["tools"] = list(map(dict, remembered(request.memo, _tools, request.tools, can_be_strict)))
+    body["tools"] = list(map(dict, entries)) if request.memo is not None else entries
     asked = request.tool_choice
     choice: Json
     if isinstance(asked, ForcedTool):
@@ -112,20 +131,29 @@ def _add_tools(body: Json, request: Request, model: ModelInfo, dropped: set[str]
         body["tool_choice"] = choice
 
 
-def _tools(tools: list[Tool], can_be_strict: bool) -> list[Json]:
-    return [_tool(tool, can_be_strict) for tool in tools]
-
-
-def _tool(tool: Tool, can_be_strict: bool) -> Json:
-    entry = dict(fields_of(tool.native, FORMAT))
-    if not entry:
-        entry = present(name=tool.name, description=tool.description)
-        entry["input_schema"] = {"type": "object", "properties": {}} | (tool.parameters or {})
-        if tool.strict and can_be_strict:
-            entry |= {"input_schema": strict_schema(entry["input_schema"]), "strict": True}
-    if tool.cache:
-        entry["cache_control"] = tool.cache
-    return entry
+def _tools(
+    tools: list[Tool], can_enforce: bool, answer_schema: Json | None
+) -> tuple[list[Json], bool]:
+    """The entries, and whether a strict tool could not stay so."""
+    entries, is_lax, allowance = [], False, Allowance()
+    if answer_schema:
+        allowance.take(answer_schema, is_tool=False)
+    for tool in tools:
+        entry = dict(fields_of(tool.native, FORMAT)) if tool.native else {}
+        if not tool.wire:
+            entry["name"] = tool.name
+            if tool.description is not None:
+                entry["description"] = tool.description
+            schema = entry["input_schema"] = tool.parameters or {"type": "object", "properties": {}}
+            if tool.strict and not (can_enforce and allowance.take(schema, is_tool=True)):
+                entry.pop("strict", None)
+                is_lax = True
+            elif tool.strict and "strict" not in entry:  # A Messages client's goes as it is.
+                entry |= {"input_schema": strict_schema(schema), "strict": True}
+        if tool.cache:
+            entry["cache_control"] = tool.cache
+        entries.append(entry)
+    return entries, is_lax
 
 
 def _add_thinking(
@@ -157,22 +185,45 @@ def _add_thinking(
 
 
 def _fit_effort(body: Json, model: ModelInfo, dropped: set[str]) -> None:
+    if not (asked := body["output_config"].get("effort")):
+        return
+    effort = None
     if model.supports("output_config") or model.supports("adaptive_thinking"):
-        return
-    config = dict(body.pop("output_config"))
-    if config.pop("effort", None):
+        effort = thinking.nearest_effort(asked, model)
+    if effort != asked:
         dropped.add("output_config.effort")
-    if config:
-        body["output_config"] = config
+        _set_output(body, effort=effort)
 
 
-def _add_format(body: Json, schema: Json, model: ModelInfo, memo: Memo | None) -> None:
-    if "format" in body.get("output_config", ()):
-        return
-    if model.supports("response_schema") is False:
+def _add_format(
+    body: Json, system: list[Json], request: Request, model: ModelInfo, dropped: set[str]
+) -> Json | None:
+    """Returns the schema if Anthropic will enforce it. Any other is asked for in the prompt."""
+    assert request.response_format
+    if (schema := request.response_format.schema) is None:
+        system.append({"type": "text", "text": _ANY_JSON})
+        return None
+    is_own = "format" in body.get("output_config", ())
+    if not is_own and model.supports("response_schema") is False:
         raise Unsupported(
             f"`{model.name}` cannot follow a JSON schema. Use `json_object`, or a tool.",
             param="response_format",
         )
-    format = {"type": "json_schema", "schema": remembered(memo, strict_schema, schema)}
-    with_defaults(body, {"output_config": {"format": format}})
+    if (strict := remembered(request.memo, _enforceable, schema)) is None:
+        dropped.add("response_format.strict")
+        system.append({"type": "text", "text": f"{_THIS_JSON}\n{encode(schema).decode()}"})
+        _set_output(body, format=None)
+        return None
+    if not is_own:
+        _set_output(body, format={"type": "json_schema", "schema": strict})
+    return schema
+
+
+def _enforceable(schema: Json) -> Json | None:
+    return strict_schema(schema) if Allowance().take(schema, is_tool=False) else None
+
+
+def _set_output(body: Json, **fields: object) -> None:
+    """The client's own `output_config` is not changed in place. None removes a field."""
+    if config := present(**body.pop("output_config", {}) | fields):
+        body["output_config"] = config

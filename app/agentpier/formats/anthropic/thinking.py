@@ -39,11 +39,16 @@ def fields_for(effort: str, model: ModelInfo) -> Json | None:
         return None
     if not model.supports("adaptive_thinking"):
         return {"thinking": {"type": "enabled", "budget_tokens": BUDGETS[effort]}}
-    if effort in ("xhigh", "max") and not model.supports(f"{effort}_reasoning_effort"):
-        effort = "high"
     # Unless asked for a summary, new models return a signature and no text.
     thinking = {"type": "adaptive", "display": "summarized"}
     return {"thinking": thinking, "output_config": {"effort": effort}}
+
+
+def nearest_effort(effort: str, model: ModelInfo) -> str:
+    if effort in ("none", "minimal"):
+        return "low"
+    is_lacking = effort in ("xhigh", "max") and not model.supports(f"{effort}_reasoning_effort")
+    return "high" if is_lacking else effort
 
 
 def fit_thinking(

@@ -80,11 +80,14 @@ class StreamRelay:
                     try:
                         for frame in frames:
                             decoder.frame(frame, parts)
+                            if decoder.done:  # OpenRouter sends `[DONE]` after any format's end.
+                                break
                     except SplitCharacter:
                         self._rejoiner, unread = Rejoiner(), frames[frames.index(frame) :]
                 if self._rejoiner is not None:
                     for frame in self._rejoiner.feed(unread, is_last=response.is_drained):
-                        decoder.frame(frame, parts)
+                        if not decoder.done:
+                            decoder.frame(frame, parts)
                 if not frames:
                     self._unframed += len(data)
                 elif self._allowed == SMALL_BYTES:

@@ -21,6 +21,7 @@ from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
 from agentpier.tools.mcp.content import blocks_of
 from agentpier.tools.mcp.http import HttpTransport
+from agentpier.tools.mcp.listing import mend_listing
 from agentpier.tools.mcp.secrets import Mask
 from agentpier.tools.mcp.stdio import StdioTransport
 from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, NotRun, Transport
@@ -81,6 +82,7 @@ class Connection:
                     mode="auto" if self._discover else "legacy",
                     client_info=_IDENTITY,
                     message_handler=self._on_message,
+                    middleware=[mend_listing],
                     cache=None,
                     # The check would run a server's regular expressions on the event loop.
                     validate_tool_results=False,

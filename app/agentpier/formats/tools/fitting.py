@@ -1,0 +1,116 @@
+"""Fits a request's tools, past calls, `tool_choice` and answer schema to one model."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from agentpier.core.errors import InvalidRequest
+from agentpier.core.memo import remembered, translated
+from agentpier.core.messages import Json, ToolCall, ToolResult
+from agentpier.core.models import ModelInfo
+from agentpier.core.parts import Write
+from agentpier.core.request import ForcedTool, Request, Tool
+from agentpier.formats.tools.calls import CallsBack, PastCalls, referenced_tool
+from agentpier.formats.tools.offer import Identity, Offer, report
+from agentpier.formats.tools.rules import SchemaRules, ToolRules
+from agentpier.formats.tools.schemas import Repaired, Unusable, repair
+
+Undo = Callable[[Write], Write]
+
+
+def fit_tools(
+    request: Request, model: ModelInfo, rules: ToolRules, dropped: set[str]
+) -> tuple[Request, Undo | None]:
+    """A copy of `request` for the model, and what its answer must pass through, if anything."""
+    if rules.search and model.supports("web_search") is False:
+        rules = replace(rules, search=None)
+    allows_hosted = rules.mixes_hosted or request.response_format is None
+    offer = remembered(request.memo, Offer, request.tools, rules, allows_hosted)
+    dropped |= offer.dropped
+    past = translated(request.memo, request.messages, PastCalls, offer)
+    fitted = replace(request, tools=offer.tools, messages=past.messages.copy())
+    if rules.max_tools and len(offer.tools) > rules.max_tools:
+        fitted.tools = _most_needed(request, offer, dropped)
+    if request.tool_choice:
+        _fit_choice(fitted, offer, dropped)
+    if offer.hosted:
+        fitted.options = _hosting_options(fitted, offer) | request.options
+    answer_keys: dict[str, str] = {}
+    if (format := request.response_format) and format.schema:
+        repaired = remembered(request.memo, _answer_schema, format.schema, rules.schemas)
+        fitted.response_format = replace(format, schema=repaired.schema)
+        answer_keys = repaired.keys
+        if repaired.is_looser:
+            dropped.add("response_format.pattern")
+    return fitted, partial(CallsBack, offer, answer_keys) if offer.changed or answer_keys else None
+
+
+def _answer_schema(schema: Json, rules: SchemaRules) -> Repaired:
+    try:
+        return repair(schema, rules, is_tool=False)
+    except Unusable as problem:
+        raise InvalidRequest(f"The answer's schema {problem}.", param="response_format") from None
+
+
+def _fit_choice(request: Request, offer: Offer, dropped: set[str]) -> None:
+    choice, tools, rules = request.tool_choice, request.tools, offer.rules
+    if isinstance(choice, ForcedTool):
+        name = offer.names.get((choice.namespace, choice.name))
+        chosen = [tool for tool in tools if _identity(tool) == name][:1]
+        if not (name and chosen):
+            dropped.add("tool_choice")
+            choice = None
+        elif chosen[0] is offer.stand_in or not rules.forces_by_name:
+            request.tools, choice = chosen, "required"
+        else:
+            choice = ForcedTool(name[1], name[0])
+    # Gemini's choice is among functions only, and beside its own tools it has no `AUTO`.
+    is_hosted_only = rules.search == "google" and all(tool.wire for tool in request.tools)
+    if not request.tools or is_hosted_only:
+        if choice == "none":
+            request.tools = []
+        elif choice not in (None, "auto"):
+            dropped.add("tool_choice")
+        choice = None
+    elif rules.search == "google" and offer.hosted and choice == "auto":
+        choice = None
+    request.tool_choice = choice
+
+
+def _hosting_options(request: Request, offer: Offer) -> Json:
+    """What must be said outside of the hosted tools themselves."""
+    if offer.rules.wire == "google" and len({tool.wire for tool in request.tools}) > 1:
+        return {"toolConfig": {"includeServerSideToolInvocations": True}}
+    search = offer.stand_in.search if offer.stand_in else None
+    if offer.rules.search == "openai" and search and search.max_uses:
+        return {"max_tool_calls": search.max_uses}
+    return {}
+
+
+def _most_needed(request: Request, offer: Offer, dropped: set[str]) -> list[Tool]:
+    """The forced tool, those that the conversation has used or found, and then the first ones."""
+    used: set[Identity] = set()
+    for message in request.messages:
+        for block in message.content:
+            if type(block) is ToolCall:
+                used.add((block.namespace, block.name))
+            elif type(block) is ToolResult:
+                used.update((None, name) for name in map(referenced_tool, block.content) if name)
+    ranks: dict[Identity | None, int] = {}
+    for tool in request.tools:
+        if tool.native and tool.native.fields.get("defer_loading"):
+            ranks[offer.names.get(_identity(tool))] = 1
+    ranks |= {offer.names.get(identity): -1 for identity in used}
+    if isinstance(choice := request.tool_choice, ForcedTool):
+        ranks[offer.names.get((choice.namespace, choice.name))] = -2
+    ranked = sorted(offer.tools, key=lambda tool: ranks.get(_identity(tool), 0))
+    surplus = ranked[offer.rules.max_tools :]
+    for number, tool in enumerate(surplus, 1):
+        dropped.add(report(offer.changed.get(_identity(tool), tool), number))
+    left_out = set(map(id, surplus))
+    return [tool for tool in offer.tools if id(tool) not in left_out]
+
+
+def _identity(tool: Tool) -> Identity:
+    return tool.namespace.name if tool.namespace else None, tool.name
