@@ -14,7 +14,7 @@ _THEIR_SECTIONS = frozenset({
     "$schema", "globalshortcut", "inputs", "preferences", "projects", "sandbox", "tipshistory",
 })  # fmt: skip
 _THEIR_KEYS = frozenset({
-    "alwaysallow", "autoapprove", "description", "dev", "disabledtools", "envfile", "name",
+    "alwaysallow", "autoapprove", "description", "dev", "envfile", "name",
     "timeout", "version",
 })  # fmt: skip
 _OUR_NAMES = {"serverurl": "url", "httpurl": "url", "transporttype": "type"}

@@ -146,6 +146,7 @@ class McpServerConfig(Section):
     headers: dict[str, str] = {}
     type: McpTransport | None = None
     disabled: bool = False
+    disabled_tools: Names = ()
     startup_timeout: Seconds = 60
     scope: Annotated[Literal["key", "user", "conversation", "shared"], AnyCase] = "key"
     """Who shares an instance, which is one process or one HTTP session."""

@@ -17,6 +17,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
 from agentpier.config.schema import McpServerConfig
+from agentpier.formats.broken_text import mend
 from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, SERVER_REQUEST_SECONDS, TOO_LARGE, Pace
 
 _CONNECT_SECONDS = 10
@@ -89,12 +90,18 @@ class _LimitedBody(httpx2.AsyncByteStream):
         self._is_events = response.is_success and _has_type(response, "text/event-stream")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
+        size, held = 0, bytearray()
         async for chunk in self._pace.read(self._chunks, b"data:" if self._is_events else None):
             size += len(chunk)
             if size > MAX_MESSAGE_BYTES and not self._is_events:  # The SDK limits each event.
                 raise httpx2.ReadError(TOO_LARGE)
-            yield chunk
+            # A character that is cut can be told from one that goes on only where its text ends.
+            end = max(map(chunk.rfind, b'"\r\n')) + 1
+            if end or len(held) > MAX_MESSAGE_BYTES:
+                yield mend(bytes(held) + chunk[:end])
+                held.clear()
+            held += chunk[end:]
+        yield bytes(held)
 
     async def aclose(self) -> None:
         try:

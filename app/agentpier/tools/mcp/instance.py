@@ -164,6 +164,7 @@ class Instance:
         return connection
 
     def _on_tools(self, tools: list[Tool]) -> None:
+        tools = [tool for tool in tools if tool.name not in self.config.disabled_tools]
         self.tools = self._reuse(tuple(tools))
         if self.status != "ready":
             logger.info("MCP server %s is ready, with %d tools", self.name, len(tools))

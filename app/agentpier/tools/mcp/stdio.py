@@ -19,6 +19,7 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from agentpier.config.schema import McpServerConfig
+from agentpier.formats.broken_text import mend
 from agentpier.tools.mcp.transport import (
     MAX_MESSAGE_BYTES,
     SERVER_REQUEST_SECONDS,
@@ -183,7 +184,7 @@ class _Outbound(ObjectSendStream[SessionMessage]):
 
 
 def _parse(line: bytes) -> types.JSONRPCMessage | None:
-    text = line.decode("utf-8-sig", errors="replace")
+    text = mend(line).decode("utf-8-sig", errors="replace")
     with suppress(ValueError):
         return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
     # A malformed answer fails its call now, rather than leaving it to time out.
