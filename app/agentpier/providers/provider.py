@@ -109,7 +109,7 @@ class ProviderModel:
         if request.tools or request.response_format or "tool" in map(_role_of, request.messages):
             rules = rules_for(spec.vendor.catalogue, name, info.name)
             request, undo = fit_tools(request, info, rules, dropped)
-        request = fit(request, info, spec.name, self.wire, dropped)
+        request = fit(request, info, spec.name, name, dropped)
         return request, wire.encode(request, info, dropped), undo
 
     def _fit_to_count(self, request: Request) -> Request:

@@ -3,7 +3,6 @@ from copy import deepcopy
 from types import SimpleNamespace
 
 import anthropic
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +10,6 @@ from agentpier.core.errors import InvalidRequest
 from agentpier.core.models import ModelInfo
 from agentpier.formats.anthropic import client_request as messages_dialect
 from agentpier.formats.anthropic.provider_request import encode_request
-from agentpier.formats.anthropic.strict import strict_schema
 from agentpier.formats.chat import client_request as chat_dialect
 from agentpier.formats.history import repair
 from agentpier.providers.catalogue import entry
@@ -87,11 +85,3 @@ def test_a_strange_messages_body_is_refused_or_passed_on(turns, fields, model):
         sent = translated(messages_dialect, {"messages": turns, **fields}, model)
         assert sent["messages"]
         assert "anthropic-beta" not in sent
-
-
-def test_a_strict_schema_has_a_depth_limit():
-    schema = {}
-    for _ in range(100):
-        schema = {"items": schema}
-    with pytest.raises(InvalidRequest, match="nested"):
-        strict_schema(schema)

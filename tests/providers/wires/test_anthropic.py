@@ -187,7 +187,7 @@ async def test_parameters_are_fitted_to_each_model(gw, claude):
         (OLD, {"stop": ["END", "\n"]}, {"stop_sequences": ["END"]}, "stop"),
         (OLD, {"seed": 1, "store": True, "n": 1}, {}, "seed store"),
         (OLD, {"user": "ada"}, {"metadata": {"user_id": "ada"}}, ""),
-        (BOTH, {"reasoning_effort": "xhigh", **forced}, adaptive("high"), ""),
+        (BOTH, {"reasoning_effort": "xhigh", **forced}, adaptive("high"), "reasoning_effort"),
         (NEW, {"reasoning_effort": "xhigh"}, adaptive("xhigh"), ""),
         (NEW, {"reasoning_effort": "minimal", "top_p": 1}, adaptive("low"), "top_p"),
         (NEW, {"reasoning_effort": "none"}, {"thinking": {"type": "between_tools"}}, ""),

@@ -56,7 +56,7 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
         _add_tools(body, request, model, dropped, enforced)
     _add_thinking(body, request, model, dropped, turns.has_thinking)
     if "output_config" in body and model.facts:
-        _fit_effort(body, model, dropped)
+        _fit_effort(body, request, model, dropped)
     if (request.tools or turns.marked) and model.supports("prompt_caching") is not False:
         is_automatic = "cache_control" in body or "cache_control" in request.options
         place_markers(body, turns.marked, dropped, is_automatic=is_automatic)
@@ -184,14 +184,15 @@ def _add_thinking(
         thinking.fit_thinking(body, model, dropped, setting, has_blocks)
 
 
-def _fit_effort(body: Json, model: ModelInfo, dropped: set[str]) -> None:
+def _fit_effort(body: Json, request: Request, model: ModelInfo, dropped: set[str]) -> None:
     if not (asked := body["output_config"].get("effort")):
         return
     effort = None
     if model.supports("output_config") or model.supports("adaptive_thinking"):
         effort = thinking.nearest_effort(asked, model)
     if effort != asked:
-        dropped.add("output_config.effort")
+        is_own = "output_config" in fields_of(request.verbatim, FORMAT)
+        dropped.add("output_config.effort" if is_own else "reasoning_effort")
         _set_output(body, effort=effort)
 
 

@@ -96,7 +96,10 @@ class Offer:
                 if repaired.is_looser:
                     self.dropped.add("tools.parameters")
         # Anthropic's strict tools may have optional properties, and OpenAI's may not.
-        if tool.strict and is_foreign and rules.closed_strict and not _is_closed(fitted):
+        if tool.strict and (
+            not rules.takes_strict
+            or (is_foreign and rules.closed_strict and not _is_closed(fitted))
+        ):
             self.dropped.add("strict")
             fitted = replace(fitted, strict=None)
         is_plain = tool.namespace is None and rules.name.fullmatch(tool.name)

@@ -38,6 +38,7 @@ class ToolRules(Struct, frozen=True, kw_only=True):
     search: Literal["anthropic", "openai", "google"] | None = None
     """Whose web search stands in for another provider's."""
     forces_by_name: bool = True
+    takes_strict: bool = True
     closed_strict: bool = False
     """A strict schema must close each object and require all of its properties."""
 
@@ -63,8 +64,9 @@ _WIRES = {
         name=re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"),
         max_tools=512,
         search="google",
+        takes_strict=False,
     ),
-    "ollama": ToolRules(wire="ollama", format="ollama", schemas=SchemaRules()),
+    "ollama": ToolRules(wire="ollama", format="ollama", schemas=SchemaRules(), takes_strict=False),
 }
 _MAX_TOOLS = {"groq": 128, "deepseek": 128, "mistral": 128, "xai": 200}
 _MAX_OPENAI_CHAT_TOOLS = 128
