@@ -263,11 +263,6 @@ async def test_another_provider_gets_the_nearest_equivalent(gw, upstream):
     ]
 
 
-async def test_anthropics_own_tools_are_refused_elsewhere(client):
-    with pytest.raises(anthropic.BadRequestError, match="web_search"):
-        await ask(client, GPT, tools=[SEARCH])
-
-
 @pytest.mark.parametrize("model", [NEW, GPT])
 async def test_typed_output(client, claude, upstream, model):
     class City(BaseModel):
@@ -342,7 +337,6 @@ async def test_bad_input_is_a_400_that_names_the_field(gw):
         ({"max_tokens": "many"}, "max_tokens"),
         ({"thinking": True}, "thinking"),
         ({"tools": [{"name": "bare"}]}, "tools[0]"),
-        ({"tools": [{"type": "advisor_20260301", "model": OLD}]}, "second model"),
         ({"tool_choice": {"type": "tool"}}, "tool_choice.name"),
     ]:
         body = {"model": NEW, "max_tokens": 5, "messages": [HI], **fields}

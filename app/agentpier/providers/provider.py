@@ -120,7 +120,8 @@ class ProviderModel:
 
     def _searches_there(self, request: Request) -> bool:
         """Whether a web search could run on Responses, as chat completions have none to offer."""
-        if not any(tool.wire != "openai" for tool in filter(_search_of, request.tools)):
+        searches = filter(_search_of, request.tools)
+        if not (self.info.supports("web_search") and any(t.wire != "openai" for t in searches)):
             return False
         vendor = self.host.spec.vendor.catalogue
         return rules_for(vendor, "openai-responses", self.info.name).search is not None

@@ -12,9 +12,9 @@ class SchemaRules(Struct, frozen=True, kw_only=True, cache_hash=True):
     plain_root: bool = True
     """The top may not be a choice between schemas."""
     root_properties: bool = False
-    """The top must list its properties, even if it has none."""
-    all_properties: bool = False
-    """So must every object. Elsewhere this harms: llama.cpp would then allow no key at all."""
+    """A tool's arguments must list their properties, even if there are none."""
+    inner_properties: bool = False
+    """So must each object inside. Elsewhere this harms: llama.cpp then allows no key at all."""
     array_items: bool = False
     plain_keys: bool = False
     """A property's name is at most 64 letters, digits, dots, dashes and underscores."""
@@ -93,16 +93,16 @@ def rules_for(vendor: str | None, wire: str, model: str) -> ToolRules:
         return replace(rules, schemas=replace(rules.schemas, plain_keys=True))
     if "gemini" in model:
         return replace(rules, name=_LETTER_FIRST, max_tools=_WIRES["google"].max_tools)
-    if wire == "openai" and vendor in (None, "openai") and not _OPENAI.match(model):
-        # This may be a local server. LM Studio refuses a named choice, and llama.cpp ignores it.
-        rules = replace(rules, forces_by_name=False)
-    if vendor in ("openai", "azure") or _OPENAI.match(model):
+    if _OPENAI.match(model) or vendor == "azure" or (vendor == "openai" and wire != "openai"):
         return _for_openai(rules, model)
+    if wire == "openai" and vendor in (None, "openai"):
+        # This may be a local server. LM Studio refuses a named choice, and llama.cpp ignores it.
+        return replace(rules, forces_by_name=False)
     return rules
 
 
 def _for_openai(rules: ToolRules, model: str) -> ToolRules:
-    schemas = replace(rules.schemas, all_properties=True, python_patterns=True)
+    schemas = replace(rules.schemas, inner_properties=True, python_patterns=True)
     rules = replace(rules, schemas=schemas, closed_strict=True)
     if rules.wire == "openai":
         return replace(rules, max_tools=_MAX_OPENAI_CHAT_TOOLS)

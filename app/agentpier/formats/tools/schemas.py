@@ -136,7 +136,7 @@ class _Repair:
                 node[keyword] = list({name: None for name in value if type(name) is str})
             elif keyword != "enum" or value:
                 node[keyword] = value
-        self._apply_rules(node)
+        self._apply_rules(node, is_top=not depth)
         if "$ref" in node:
             self._referring.append(node)
         return node
@@ -174,9 +174,9 @@ class _Repair:
             return value
         return self.copy(value if type(value) is dict else {"type": value}, depth + 1)
 
-    def _apply_rules(self, node: Json) -> None:
+    def _apply_rules(self, node: Json, *, is_top: bool) -> None:
         rules = self._rules
-        if rules.all_properties and has_type(node, "object"):
+        if rules.inner_properties and not is_top and has_type(node, "object"):
             node.setdefault("properties", {})
         if rules.array_items and has_type(node, "array"):
             node.setdefault("items", {})
@@ -218,7 +218,7 @@ class _Repair:
         self._copied_bytes += len(encode(target))
         if self._copied_bytes > _MAX_COPIED_BYTES:
             raise Unusable("grows too large when its references are written out")
-        return self.copy(target, 0)
+        return self.copy(target, 1)
 
     def _is_anchor(self, ref: str) -> bool:
         return ref.startswith("#") and not ref.startswith("#/")
