@@ -21,6 +21,8 @@ Identity = tuple[str | None, str]
 _KNOWN = KnownSchemas()
 _MAX_REPORTED = 16
 """Tools that are reported by name. The report is a header, and clients limit those."""
+_PLACEHOLDER = "DeferredToolPlaceholder"
+"""Claude Code sends it only so that Anthropic sees a deferred tool, and hides it from the model."""
 _SAID_ELSEWHERE = frozenset({"type", "strict"})
 _SEARCH_FIELDS = frozenset({
     "type", "name", "max_uses", "allowed_domains", "blocked_domains", "user_location", "filters",
@@ -78,6 +80,8 @@ class Offer:
             self._leave_out(tool)
             return
         is_foreign = tool.native is not None and tool.native.format != rules.format
+        if is_foreign and tool.name == _PLACEHOLDER:
+            return
         fitted = self._without_extras(tool) if is_foreign else tool
         if tool.text_input:
             if not rules.takes_text:
@@ -111,8 +115,8 @@ class Offer:
         self.tools.append(fitted)
 
     def _without_extras(self, tool: Tool) -> Tool:
-        """Without the fields that only the client's own format has."""
-        if tool.native and not tool.wire:
+        """Without the fields that only the client's format has. Other readers report their own."""
+        if tool.native and tool.native.format == "anthropic" and not tool.wire:
             extras = tool.native.fields.keys() - _SAID_ELSEWHERE
             self.dropped.update(f"tools.{name}" for name in extras if tool.native.fields[name])
         return replace(tool, native=None, wire=None)
