@@ -4,8 +4,8 @@ from copy import deepcopy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentpier.core.messages import Image, Message, Native, Reasoning, Text, ToolCall, ToolResult
-from agentpier.formats.history import repair, safe_id, without_result_images
+from agentpier.core.messages import Message, Native, Reasoning, Text, ToolCall, ToolResult
+from agentpier.formats.history import repair, safe_id
 
 SIGNED = Native("any", {"signature": "s"})
 IDS = st.sampled_from(["a", "b", "a_1", "a_2", "call_0"])
@@ -62,11 +62,6 @@ def test_a_call_without_a_result_gets_an_error_before_the_next_question():
     ]
     _, answered, question = repair(history, "ours")
     assert (answered.content[0].is_error, question.text) == (True, "Well?")
-
-
-def test_a_model_that_cannot_see_gets_a_note_for_a_tools_image():
-    [message] = without_result_images([Message("tool", [ToolResult("a", [Image("data:,")])])])
-    assert "cannot view" in message.content[0].content[0].text
 
 
 @given(st.sets(st.text() | st.sampled_from(["a.b", "a:b", "a_b", "x" * 50, "x" * 51])))

@@ -219,13 +219,31 @@ async def test_own_prices_win_local_is_free_and_unknown_is_absent(start, upstrea
         ("google", "gemini-99-flash", 1),
     ],
 )
-def test_an_unknown_model_is_like_the_newest_of_its_family_but_unpriced(provider, unknown, tier):
+def test_an_unknown_model_is_like_the_newest_of_its_family(provider, unknown, tier):
     vendor = VENDORS[provider]
     spec = ProviderSpec(name=provider, wire=vendor.wire, vendor=vendor, endpoints=())
     new, newest = (catalogue.describe(spec, m, Config()) for m in (unknown, vendor.tiers[tier]))
     assert new.supports("reasoning")
-    assert {k: v for k, v in newest.facts.items() if "supports" in k}.items() <= new.facts.items()
-    assert (bool(newest.rates), new.rates) == (True, ())
+    own = catalogue.listed(vendor.catalogue, vendor.tiers[tier])
+    assert {k: v for k, v in own.items() if "supports" in k}.items() <= new.facts.items()
+    assert newest.rates
+    assert bool(new.rates) == new.facts.get("is_price_estimated", False) == ("claude" in unknown)
+
+
+def test_a_new_claude_costs_as_much_as_the_dearest_of_its_line_that_is_still_sold():
+    spec = ProviderSpec(name="a", wire="anthropic", vendor=VENDORS["anthropic"], endpoints=())
+
+    def cost(model):
+        return catalogue.describe(spec, model, Config()).cost(Usage(1000, 1000))
+
+    line = [name for name in catalogue.live_models("anthropic") if name.startswith("claude-opus")]
+    assert cost("claude-opus-99") == max(map(cost, line))
+    assert cost("claude-ballad-1") is None
+
+
+def test_a_listed_cache_price_of_zero_is_free():
+    prices = {"input_cost_per_token": 1, "cache_read_input_token_cost": 0}
+    assert priced("m", {}, prices).cost(Usage(10, cached_tokens=6, cache_write_tokens=1)) == 4
 
 
 def test_azures_name_for_an_old_model_is_not_taken_for_a_new_one():

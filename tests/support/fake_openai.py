@@ -1,20 +1,27 @@
 """Chat completions and embeddings, with the rules of OpenAI and of the vendors that copy it."""
 
+import json
 import re
 
 from aiohttp import web
 
-from tests.support.upstream import KEY, FakeUpstream, require, sse, words
+from tests.support.upstream import KEY, FakeUpstream, Refused, require, sse, words
 
 MISTRAL_FIELDS = {
     "model", "messages", "temperature", "top_p", "max_tokens", "stream", "stop", "random_seed",
     "response_format", "tools", "tool_choice", "presence_penalty", "frequency_penalty", "n",
     "parallel_tool_calls", "reasoning_effort",
 }  # fmt: skip
+GROQ_FIELDS = (MISTRAL_FIELDS - {"random_seed"}) | {
+    "max_completion_tokens", "seed", "user", "stream_options", "service_tier", "reasoning_format",
+}  # fmt: skip
 
 
 class FakeOpenAI(FakeUpstream):
-    """`vendor` is `openai`, `mistral`, `deepseek`, or anything else for a lenient server."""
+    """`vendor` is `openai`, `mistral`, `deepseek`, `groq`, `local`, or else a lenient server.
+
+    `local` is a text-only model behind the strictest of llama.cpp, LM Studio and their templates.
+    """
 
     def __init__(self, vendor="openai", key=KEY, **options):
         super().__init__(key, **options)
@@ -40,6 +47,9 @@ class FakeOpenAI(FakeUpstream):
         self.requests.append(body)
         if None in body.values():
             return web.json_response(self.envelope(400, "A field is null."), status=400)
+        is_foreign = body.keys() & {"dimensions", "user"} or len(body["input"]) > 256
+        if self.vendor == "mistral" and is_foreign:
+            return web.json_response(self.envelope(422, "Invalid request."), status=422)
         data = [
             {"index": index, "embedding": [float(len(item)), 0.5, -0.25]}
             for index, item in enumerate(body["input"])
@@ -62,6 +72,18 @@ class FakeOpenAI(FakeUpstream):
             require(body.get("temperature", 1) == 1, "temperature is not supported")
         if self.vendor == "mistral":
             require(body.keys() <= MISTRAL_FIELDS, "extra inputs are not permitted", 422)
+            last = body["messages"][-1]
+            require((last["role"] == "assistant") == last.get("prefix", False), "bad last role")
+        if self.vendor == "openai":
+            require(body.get("n") != 1, "n is not supported")
+        if self.vendor == "groq":
+            require(body.keys() <= GROQ_FIELDS, "a property is unsupported")
+        if "gpt-oss" in body["model"]:
+            require(body.get("reasoning_effort", "low") in ("low", "medium", "high"), "bad effort")
+        if self.vendor == "deepseek" and body.get("tool_choice", "auto") not in ("auto", "none"):
+            require(body.get("thinking") == {"type": "disabled"}, "thinking with a forced tool")
+        if self.vendor == "local":
+            _check_local(body)
         self._check_history(body["messages"])
 
     def _check_history(self, messages):
@@ -75,6 +97,7 @@ class FakeOpenAI(FakeUpstream):
                 require(not unanswered, f"calls without a result: {unanswered}")
             if self.vendor == "mistral":
                 require((previous, message["role"]) != ("tool", "user"), "user after tool")
+                require(message["role"] != "system" or not previous, "late system message")
             for call in message.get("tool_calls", ()):
                 unanswered.add(call["id"])
                 require(len(call["id"]) <= 40, "a call id is too long")
@@ -118,6 +141,31 @@ class FakeOpenAI(FakeUpstream):
     def _call(self, call, arguments):
         function = {"name": call.name, "arguments": arguments}
         return {"id": call.id or f"call_{self.number()}", "type": "function", "function": function}
+
+
+def _check_local(body):
+    require(not isinstance(body.get("tool_choice"), dict), "Invalid tool_choice type: 'object'")
+    require('"cache_control":' not in json.dumps(body), "Extra inputs are not permitted")
+    turns = 0
+    for position, message in enumerate(body["messages"]):
+        role, content = message["role"], message["content"]
+        for part in content if isinstance(content, list) else ():
+            require(part["type"] != "image_url", "image input is not supported", 500)
+            require(part["type"] == "text", "unsupported content[].type")
+        for call in message.get("tool_calls", ()):
+            try:
+                require(isinstance(json.loads(call["function"]["arguments"]), dict), "no mapping")
+            except ValueError:
+                raise Refused("Failed to parse tool call arguments as JSON", 500) from None
+        if role in ("system", "developer"):
+            require(position == 0, "System message must be at the beginning.")
+        elif role != "tool" and not message.get("tool_calls"):
+            require((role == "user") == (turns % 2 == 0), "Conversation roles must alternate")
+            require(role == "user" or content, "An assistant message must have content")
+            turns += 1
+        elif role == "assistant":
+            require(turns % 2, "Conversation roles must alternate")
+    require(turns, "No user query found in messages.")
 
 
 def _finish(reply):

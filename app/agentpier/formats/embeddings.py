@@ -12,6 +12,7 @@ from agentpier.core.errors import InvalidRequest, UpstreamError
 from agentpier.core.messages import Json, Native
 from agentpier.core.parts import Embeddings
 from agentpier.core.request import EmbeddingRequest
+from agentpier.formats.chat.quirks import Quirks
 from agentpier.formats.codec import encode, present, read_upstream, set_fields, validate
 from agentpier.formats.options import forwarded, with_defaults
 
@@ -87,11 +88,15 @@ def encode_answer(embeddings: Embeddings, model: str, *, as_base64: bool) -> byt
     return encode({"object": "list", "data": data, "model": model, "usage": usage})
 
 
-def encode_request(request: EmbeddingRequest, model: str) -> Json:
+def encode_request(request: EmbeddingRequest, model: str, quirks: Quirks) -> Json:
     fields = present(
         model=model, input=request.inputs, dimensions=request.dimensions, user=request.user
     )
-    return with_defaults(forwarded(request.native, FORMAT, set()) | fields, request.options)
+    extras = forwarded(request.native, FORMAT, set())
+    if quirks.own_fields is not None:
+        extras = {name: extras[name] for name in extras.keys() & quirks.own_fields}
+    kept = set_fields(extras | fields, quirks.refuses)
+    return with_defaults({quirks.renames.get(k, k): v for k, v in kept.items()}, request.options)
 
 
 def decode_answer(body: bytes) -> Embeddings:

@@ -2,20 +2,34 @@
 
 import math
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentpier.core.errors import Unsupported
 from agentpier.core.memo import translated
-from agentpier.core.messages import Image, Message, ToolCall
+from agentpier.core.messages import Block, Message, Text, ToolCall
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import Request
 from agentpier.core.threads import LARGE_BYTES
-from agentpier.formats.codec import too_large
-from agentpier.formats.history import repair, without_result_images
+from agentpier.formats.anthropic.names import FORMAT as ANTHROPIC
+from agentpier.formats.codec import arguments_of, encode, set_fields, too_large
+from agentpier.formats.effort import nearest_effort
+from agentpier.formats.history import repair
+from agentpier.formats.json_prompt import with_described_schema, with_json_prompt
 from agentpier.formats.limits import MAX_VALUES, TooMuchJson, check_values
+from agentpier.formats.readable import Reader
+from agentpier.formats.turn_order import add_in_order
 
-_TAKE_ARGUMENTS_AS_TEXT = ("openai", "openai-responses")
+_OPENAI_WIRES = ("openai", "openai-responses")
+_FOLLOWS = {"system": (None,), "user": (None, "system", "assistant"), "assistant": ("user",)}
+"""The roles that each may come after in a history that needs no fitting."""
+
+
+class _AnyObject(Struct):
+    """Decoding into this checks a JSON object without building it."""
+
+
+_check_object = msgspec.json.Decoder(_AnyObject).decode
 
 
 def fit(request: Request, model: ModelInfo, provider: str, wire: str, dropped: set[str]) -> Request:
@@ -25,7 +39,20 @@ def fit(request: Request, model: ModelInfo, provider: str, wire: str, dropped: s
     if params.get("max_tokens", 0) > (most := model.facts.get("max_output_tokens") or math.inf):
         params = params | {"max_tokens": most}
         dropped.add("max_tokens")
+    if "reasoning_effort" in params and wire in _OPENAI_WIRES:
+        effort = nearest_effort(params["reasoning_effort"], model)
+        if effort != params["reasoning_effort"]:
+            params = set_fields(params | {"reasoning_effort": effort})
+            dropped.add("reasoning_effort")
+    if format := request.response_format:
+        if wire not in _OPENAI_WIRES:
+            request = with_described_schema(request, format)
+        elif request.keeps_format:
+            request = with_json_prompt(request, format, model, dropped)
     history = translated(request.memo, request.messages, _History, model, provider, wire)
+    if history.dropped:
+        _require_question(request, Reader(model, wire, dropped))
+        dropped |= history.dropped
     # litellm changes the body that it is given, so no part of that can be sent twice.
     memo = None if wire == "litellm" else request.memo
     return replace(request, messages=history.messages.copy(), params=params, memo=memo)
@@ -37,21 +64,63 @@ class _History(Struct):
     wire: str
     messages: list[Message] = []
     call_ids: set[str] = set()
+    dropped: set[str] = set()
 
     def extend(self, messages: list[Message]) -> None:
+        previous = self.messages[-1].role if self.messages else None
+        for message in messages:
+            block = message.content[0] if len(message.content) == 1 else None
+            if (
+                type(block) is not Text
+                or previous not in _FOLLOWS.get(message.role, ())
+                or (block.cache or block.native or message.name or message.native or message.origin)
+                or not block.text
+            ):
+                break
+            previous = message.role
+        else:
+            if previous != "system":
+                self.messages += messages
+                return
+        self._fit(messages)
+
+    def _fit(self, messages: list[Message]) -> None:
         messages = repair(messages, self.provider, self.call_ids)
-        sees = self.model.supports("vision")
-        if self.call_ids and not sees:
-            messages = without_result_images(messages)
-        if self.call_ids and self.wire not in _TAKE_ARGUMENTS_AS_TEXT:
+        messages = Reader(self.model, self.wire, self.dropped).readable(messages)
+        if self.call_ids and self.wire not in _OPENAI_WIRES:
             _check_arguments(messages)
-        if sees is False and any(type(b) is Image for m in messages for b in m.content):
-            raise Unsupported(
-                f"`{self.model.name}` cannot view images. Choose a model that can; if this one "
-                "does, say `supports_vision: true` under `capabilities:`.",
-                param="messages",
-            )
-        self.messages += messages
+        if self.call_ids and self.wire in (*_OPENAI_WIRES, "litellm"):
+            messages = list(map(_with_valid_arguments, messages))
+        if self.model.supports("any_turn_order") is False:
+            add_in_order(self.messages, messages, moves_media=self.wire != "openai-responses")
+        else:
+            self.messages += messages
+
+
+def _require_question(request: Request, reader: Reader) -> None:
+    """Refuse media that cannot be read only where the user has just sent it, and can try again."""
+    if request.tools and request.keeps_format == ANTHROPIC:
+        return  # Claude Code joins a refused message to the next, so the refusals would never end.
+    turns = (m for m in reversed(request.messages) if m.role not in ("system", "developer"))
+    last, before = next(turns, None), next(turns, None)
+    # Chat's tool results hold only text, so agents send a tool's image as the user's.
+    if last and last.role == "user" and not (before and before.role == "tool"):
+        reader.require_media(last)
+
+
+def _with_valid_arguments(message: Message) -> Message:
+    """Servers such as llama.cpp parse past calls, and fail on one that the model wrote badly."""
+    if message.role != "assistant":
+        return message
+    content: list[Block] = []
+    for block in message.content:
+        if type(block) is ToolCall and not block.is_text:
+            try:
+                _check_object(block.arguments)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                block = replace(block, arguments=encode(arguments_of(block)).decode())
+        content.append(block)
+    return message if content == message.content else replace(message, content=content)
 
 
 def _check_arguments(messages: list[Message]) -> None:

@@ -51,21 +51,6 @@ def repair(messages: list[Message], provider: str, seen: set[str] | None = None)
     return repaired
 
 
-def without_result_images(messages: list[Message]) -> list[Message]:
-    """Put a note in place of each image that a tool returned, for a model that cannot see."""
-
-    def describe(result: ToolResult) -> Block:
-        note = Text("[The tool returned an image, which this model cannot view.]")
-        return replace(result, content=[note if type(b) is Image else b for b in result.content])
-
-    return [
-        replace(message, content=[describe(result) for result in _results([message])])
-        if message.role == "tool"
-        else message
-        for message in messages
-    ]
-
-
 def attachments_of(message: Message) -> list[Block]:
     """The images and files in a `tool` message, for formats that take them only from the user."""
     blocks: list[Block] = []

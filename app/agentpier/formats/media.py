@@ -1,5 +1,8 @@
 """Data URLs, the form in which images and files travel through the gateway."""
 
+from mimetypes import types_map
+from pathlib import PurePath
+
 from agentpier.core.errors import InvalidRequest
 
 _IMAGE_OPENINGS = {
@@ -12,6 +15,21 @@ _IMAGE_OPENINGS = {
 
 def data_url(media_type: str, base64: str) -> str:
     return f"data:{media_type};base64,{base64}"
+
+
+def file_url(data: str, filename: str | None) -> str:
+    """A `file_data` as a URL. OpenAI also takes bare base64 there."""
+    if ":" in data[:8]:
+        return data
+    if data.startswith("JVBER"):  # %PDF
+        return data_url("application/pdf", data)
+    return data_url(types_map.get(PurePath(filename or "").suffix.lower(), "text/plain"), data)
+
+
+def is_text_type(media_type: str) -> bool:
+    return media_type.startswith("text/") or media_type.endswith(
+        ("/json", "/xml", "/yaml", "/x-yaml", "/javascript", "/x-sh")
+    )
 
 
 def split_data_url(url: str) -> tuple[str, str] | None:

@@ -26,6 +26,13 @@ _NEWEST = {
 }
 # The catalogue leaves these out, rather than say false, for a model that lacks them.
 _FALSE_WHEN_ABSENT = {"supports_vision": False, "supports_reasoning": False}
+# No chat template stands before these, whoever passes the request on.
+_CLOSED = re.compile(r"claude|gemini|grok|gpt-(?!oss)|(^|/)o[1-9]\b", re.IGNORECASE)
+_OPENAI = re.compile(r"gpt-(?!oss)|(^|/)o[1-9]\b", re.IGNORECASE)
+_CLAUDE = re.compile(r"claude|opus|sonnet|haiku", re.IGNORECASE)
+_LOSE_AUDIO = ("bedrock", "cohere", "cohere_chat")
+"""For these, litellm leaves it out without a word."""
+_CLAUDE_LINE = re.compile(r"claude-[a-z]+-(?=\d)")
 
 
 class _Index(msgspec.Struct):
@@ -86,7 +93,7 @@ def describe(provider: ProviderSpec, model: str, config: Config) -> ModelInfo:
     vendor = provider.vendor
     own = listed(vendor.catalogue, model) if vendor.catalogue else None
     if own is not None:
-        facts = own if vendor.resells else _FALSE_WHEN_ABSENT | own
+        facts = vendor.facts | (own if vendor.resells else _FALSE_WHEN_ABSENT | own)
         prices = own
     elif provider.is_local:
         facts, prices = {}, {}
@@ -95,13 +102,46 @@ def describe(provider: ProviderSpec, model: str, config: Config) -> ModelInfo:
         original = entry(model) or entry(model.rpartition("/")[2])
         facts = original or _like_newest(model.rpartition("/")[2].lower())
         prices = original if original and vendor.resells else {}
+    facts = _presumed(provider, model) | facts
     keys = (f"{provider.name}/{model}", model)
     price = next((config.prices[key] for key in keys if key in config.prices), None)
     for key in reversed(keys):
         facts = facts | config.capabilities.get(key, {})
     if price or provider.is_local:
         return ModelInfo(model, facts, own_rates(price) if price else FREE)
+    is_sold_here = vendor.catalogue == "anthropic" or vendor.resells
+    if not prices and is_sold_here and (prices := _dearest_of_line(model.rpartition("/")[2])):
+        facts = facts | {"is_price_estimated": True}
     return priced(model, facts, prices)
+
+
+def _presumed(provider: ProviderSpec, model: str) -> Json:
+    """What is safe to assume of a server from the model's name alone."""
+    wire, facts = provider.wire, {}
+    if wire in ("openai", "ollama", "litellm") or (
+        wire == "openai-responses" and provider.is_local
+    ):
+        facts["supports_any_turn_order"] = not provider.is_local and bool(_CLOSED.search(model))
+    if wire in ("openai", "openai-responses"):
+        is_openai = provider.vendor.catalogue == "openai" or _OPENAI.search(model)
+        facts["supports_prompt_cache_breakpoint"] = bool(is_openai)
+        facts["supports_json_schema"] = provider.vendor.quirks.supports_json_schema
+    if provider.vendor.catalogue in _LOSE_AUDIO:
+        facts["supports_audio_input"] = False
+    if wire not in ("anthropic", "litellm"):
+        is_proxy = wire == "openai" and not (provider.vendor.catalogue or provider.is_local)
+        facts["supports_cache_control"] = provider.vendor.quirks.supports_cache_control or bool(
+            is_proxy and _CLAUDE.search(model)
+        )
+    return facts
+
+
+def _dearest_of_line(model: str) -> Json:
+    """A new Claude is out before the catalogue has it. A budget is safe with too high a price."""
+    if not (line := _CLAUDE_LINE.match(model)):
+        return {}
+    kin = [entry(name) or {} for name in live_models("anthropic") if name.startswith(line[0])]
+    return max(kin, key=lambda facts: facts.get("output_cost_per_token", 0), default={})
 
 
 def _like_newest(model: str) -> Json:

@@ -69,6 +69,8 @@ def _rates(prices: Json, size: str, tier: str) -> TokenPrices:
         return prices.get(name + tier, 0) / prices[name] if prices.get(name) else None
 
     def rate(name: str, default: float) -> float:
+        if name.startswith("cache") and prices.get(name + size + tier, prices.get(name)) == 0:
+            return 0
         # A rate that a tier leaves out is the standard one, scaled as the tier's others are.
         standard = prices.get(name + size) or prices.get(name) or 0
         scaled = standard * (scale(name) or scale(_INPUT) or 1)

@@ -8,6 +8,7 @@ from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.threads import in_thread_if
+from agentpier.formats.concessions import concede
 from agentpier.formats.fitting import fit
 from agentpier.formats.responses.choosing import needs_responses
 from agentpier.formats.tools.fitting import Undo, fit_tools
@@ -84,7 +85,20 @@ class ProviderModel:
         request, body, undo = await in_thread_if(
             is_slow, self._translate, wire, name, request, info, dropped
         )
-        await wire.send(body, request, info, endpoint, undo(write) if undo else write, dropped)
+        while True:
+            try:
+                relay = undo(write) if undo else write
+                return await wire.send(body, request, info, endpoint, relay, dropped)
+            except UpstreamError as refusal:
+                # Each round adds one of a few facts about the model, so this ends.
+                if not (lesser := concede(info, refusal)):
+                    raise
+                info, refused = lesser, body
+                request, body, undo = await in_thread_if(
+                    is_slow, self._translate, wire, name, call.request, info, dropped
+                )
+                if body == refused:
+                    raise
 
     async def count_tokens(self, endpoint: Endpoint, request: Request) -> int | None:
         wire = await self.host.wire(self.wire)

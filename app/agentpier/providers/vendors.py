@@ -8,6 +8,8 @@ TIERS = ("opus", "sonnet", "haiku")
 
 _LOGITS = frozenset({"logprobs", "top_logprobs", "logit_bias"})
 _PENALTIES = frozenset({"presence_penalty", "frequency_penalty"})
+_DEAF = {"supports_audio_input": False, "supports_video_input": False}
+_ANY_ORDER = {"supports_any_turn_order": True}
 
 
 class Vendor(Struct, frozen=True, kw_only=True):
@@ -24,6 +26,8 @@ class Vendor(Struct, frozen=True, kw_only=True):
     resells: bool = False
     """Its model names are other vendors', often as `vendor/model`."""
     has_responses: bool = False
+    facts: dict[str, bool] = {}
+    """What holds for each of its models in the catalogue, unless the entry says otherwise."""
     quirks: Quirks = field(default_factory=Quirks)
 
 
@@ -45,10 +49,10 @@ VENDORS = {
         tiers=("gpt-6.3-astra", "gpt-6.2-sol", "gpt-6-luna"),
         family=r"(ft:)?(gpt-|chatgpt|o[134]($|[-:])|text-embedding)",
         has_responses=True,
+        facts=_DEAF | _ANY_ORDER,
         quirks=Quirks(
             refuses=frozenset({"top_k"}),
             supports_developer_role=True,
-            supports_cache_control=False,
             call_ids="short",
         ),
     ),
@@ -65,10 +69,24 @@ VENDORS = {
         key_variables=("GROQ_API_KEY",),
         catalogue="groq",
         tiers=("openai/gpt-oss-120b", "openai/gpt-oss-120b", "openai/gpt-oss-20b"),
+        facts=_DEAF | _ANY_ORDER | {"supports_pdf_input": False},
         quirks=Quirks(
             refuses=_LOGITS | _PENALTIES | {"top_k", "verbosity"},
+            own_fields=frozenset(
+                {
+                    "citation_options",
+                    "compound_custom",
+                    "disable_tool_validation",
+                    "documents",
+                    "exclude_domains",
+                    "include_domains",
+                    "include_reasoning",
+                    "reasoning_format",
+                    "search_settings",
+                }
+            ),
+            service_tiers=("auto", "on_demand", "flex", "performance"),
             supports_n=False,
-            supports_cache_control=False,
             supports_message_names=False,
         ),
     ),
@@ -78,17 +96,29 @@ VENDORS = {
         catalogue="mistral",
         tiers=("mistral-large-latest", "mistral-large-latest", "mistral-small-latest"),
         family=r"(open-)?(mistral|mixtral|ministral|codestral|magistral|pixtral|devstral)",
-        # Mistral answers 422 to any field that it does not know.
+        facts=_DEAF | {"supports_pdf_input": True},
         quirks=Quirks(
-            refuses=_LOGITS | {"top_k", "user", "verbosity", "store", "safety_identifier"},
-            renames={"seed": "random_seed"},
+            refuses=_LOGITS | {"top_k", "user", "verbosity"},
+            own_fields=frozenset(
+                {
+                    "guardrails",
+                    "metadata",
+                    "output_dimension",
+                    "output_dtype",
+                    "prediction",
+                    "prompt_mode",
+                    "random_seed",
+                    "safe_prompt",
+                }
+            ),
+            renames={"seed": "random_seed", "dimensions": "output_dimension"},
             supports_stream_options=False,
-            supports_cache_control=False,
             supports_message_names=False,
             reasoning_replay="thinking_chunk",
             documents="document_url",
             call_ids="nine_characters",
-            requires_answer_after_tools=True,
+            marks_prefix=True,
+            embedding_batch=256,
         ),
     ),
     "xai": Vendor(
@@ -98,10 +128,10 @@ VENDORS = {
         tiers=("grok-4.7", "grok-4.7", "grok-4.3"),
         family=r"grok",
         has_responses=True,
+        facts=_DEAF | _ANY_ORDER,
         # Its reasoning models, which are nearly all of them, refuse penalties and `stop`.
         quirks=Quirks(
             refuses=_PENALTIES | {"top_k", "stop", "verbosity"},
-            supports_cache_control=False,
         ),
     ),
     "deepseek": Vendor(
@@ -110,15 +140,16 @@ VENDORS = {
         catalogue="deepseek",
         tiers=("deepseek-v4-pro", "deepseek-flash", "deepseek-flash"),
         family=r"deepseek",
+        facts=_DEAF | _ANY_ORDER | {"supports_pdf_input": False},
         quirks=Quirks(
             refuses=frozenset({"top_k", "logit_bias", "verbosity"}),
             supports_n=False,
-            supports_cache_control=False,
             supports_json_schema=False,
             reasoning_replay="reasoning_content",
             # It thinks by default, and then refuses a tool loop whose reasoning is missing.
             requires_reasoning_with_tools=True,
             reasoning_off={"thinking": {"type": "disabled"}},
+            thinks_with_forced_tool=False,
         ),
     ),
     "openrouter": Vendor(
@@ -127,7 +158,8 @@ VENDORS = {
         catalogue="openrouter",
         tiers=("openai/gpt-6.2-astra", "openai/gpt-6.2-sol", "google/gemini-4-hydrogen"),
         resells=True,
-        quirks=Quirks(supports_n=False, reasoning_replay="reasoning"),
+        facts=_ANY_ORDER | {"supports_pdf_input": True},
+        quirks=Quirks(supports_n=False, supports_cache_control=True, reasoning_replay="reasoning"),
     ),
     "ollama": Vendor(
         wire="ollama",
@@ -137,8 +169,10 @@ VENDORS = {
     ),
 }
 
-GATEWAY = Vendor(resells=True, quirks=Quirks(reasoning_replay="reasoning_content"))
+GATEWAY = Vendor(
+    resells=True, quirks=Quirks(reasoning_replay="reasoning_content", repeats_reasoning=True)
+)
 """Whatever answers at `AP_GATEWAY_BASE_URL`."""
 
-COMPATIBLE = Vendor(quirks=Quirks(reasoning_replay="reasoning_content"))
+COMPATIBLE = Vendor(quirks=Quirks(reasoning_replay="reasoning_content", repeats_reasoning=True))
 """A provider that only the config names, such as vLLM or llama.cpp."""

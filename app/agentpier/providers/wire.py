@@ -3,7 +3,9 @@
 import asyncio
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
 
 from agentpier.core.errors import Unsupported
 from agentpier.core.messages import Json
@@ -67,6 +69,22 @@ class Wire(ABC):
     async def list_models(self, endpoint: Endpoint) -> list[str] | None:
         """The names that the server offers, or None if it cannot be asked."""
         return None
+
+
+async def in_batches(
+    embed: Callable[[EmbeddingRequest], Awaitable[Embeddings]],
+    request: EmbeddingRequest,
+    model: ModelInfo,
+    usual_size: int,
+) -> Embeddings:
+    """Embed no more inputs at a time than the provider takes."""
+    size = model.facts.get("max_embedding_inputs") or usual_size
+    vectors, tokens = [], 0
+    for start in range(0, len(request.inputs), size):
+        batch = await embed(replace(request, inputs=request.inputs[start : start + size]))
+        vectors += batch.vectors
+        tokens += batch.input_tokens or 0
+    return Embeddings(vectors, tokens or None)
 
 
 async def load_wire(name: str) -> type[Wire]:

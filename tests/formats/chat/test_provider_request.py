@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentpier.config.schema import Config
 from agentpier.core.errors import Unsupported
 from agentpier.core.messages import (
     File,
@@ -17,10 +18,11 @@ from agentpier.core.messages import (
     ToolCall,
     ToolResult,
 )
-from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
 from agentpier.formats.chat.provider_request import encode_request
-from agentpier.providers.catalogue import listed
+from agentpier.formats.fitting import fit
+from agentpier.providers.catalogue import describe
+from agentpier.providers.spec import ProviderSpec
 from agentpier.providers.vendors import VENDORS
 from tests.support.fake_openai import FakeOpenAI
 
@@ -35,8 +37,9 @@ class Unkeyed:
 
 def encoded(vendor, model=None, messages=(HI,), **fields):
     model, dropped = model or VENDORS[vendor].tiers[1], set()
-    info = ModelInfo(model, listed(vendor, model) or {})
-    request = Request(messages=list(messages), **fields)
+    spec = ProviderSpec(name=vendor, wire="openai", vendor=VENDORS[vendor], endpoints=())
+    info = describe(spec, model, Config())
+    request = fit(Request(messages=list(messages), **fields), info, vendor, "openai", dropped)
     body = encode_request(request, info, VENDORS[vendor].quirks, dropped)
     FakeOpenAI(vendor, key=None).check(Unkeyed, body)
     return body, dropped
@@ -142,14 +145,6 @@ def test_mistral_gets_only_fields_that_it_knows():
     assert body["messages"][1]["content"][0]["thinking"] == [{"type": "text", "text": "Hm"}]
     document = {"type": "document_url", "document_url": PDF, "document_name": "a.pdf"}
     assert body["messages"][-1]["content"] == [document]
-
-
-@pytest.mark.parametrize(("effort", "dropped"), [("high", set()), ("low", {"reasoning_effort"})])
-def test_an_effort_that_the_model_lacks_is_dropped(effort, dropped):
-    assert (
-        encoded("mistral", "mistral-small-latest", params={"reasoning_effort": effort})[1]
-        == dropped
-    )
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from agentpier.core.errors import AgentpierError, InvalidRequest, Unsupported
 from agentpier.core.messages import File, Image, Message, Reasoning, Text, ToolCall, ToolResult
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import EmbeddingRequest, ForcedTool, JsonFormat, Request, Tool
+from agentpier.formats.fitting import fit
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
 from agentpier.providers.vendors import VENDORS
@@ -40,6 +41,7 @@ class Client:
 
         request = Request(messages=messages, **fields)
         info = await self.wire.inspect(self.model, self.endpoint)
+        request = fit(request, info, "ollama", "ollama", self.dropped)
         body = self.wire.encode(request, info, self.dropped)
         await self.wire.send(body, request, info, self.endpoint, write, self.dropped)
         return answer
@@ -115,7 +117,7 @@ async def test_the_window_does_not_shrink_until_it_has_been_unneeded_for_a_while
 async def test_the_window_steps_up_when_the_estimate_was_too_low(fake, client, stream):
     fake.chars_per_token = 0.5
     for _ in range(2):
-        assert (await client.ask("語" * 10_000, stream=stream)).first.message().text == "Fine."
+        assert (await client.ask("7" * 10_000, stream=stream)).first.message().text == "Fine."
     assert windows(fake) == [8192, 16384, 32768, 32768]
 
 
@@ -150,6 +152,8 @@ async def test_parameters_are_renamed_or_reported(fake, client):
         (["thinking"], "{{ if $.Think }}<think>{{ end }}", "none", False, set()),
         (["thinking"], "{{ .Thinking }}<think>", "none", None, {"reasoning_effort"}),
         (["thinking"], "{{ .ThinkLevel }}", "xhigh", "high", set()),
+        (["thinking"], "{%- if enable_thinking %}<think>{% endif %}", "none", False, set()),
+        (["thinking"], "{% set e = reasoning_effort %}", "low", "low", set()),
         ([], "", "high", None, {"reasoning_effort"}),
     ],
 )

@@ -153,8 +153,6 @@ def _block(block: Block) -> Json | None:
     if type(block) is File:
         title = {"title": block.filename} if block.filename else {}
         return {"type": "document", "source": _document_source(block), **title}
-    if block.native and (kind := block.native.fields.get("type")):
-        raise Unsupported(f"This provider cannot take content of type `{kind}`.", param="messages")
     return None
 
 

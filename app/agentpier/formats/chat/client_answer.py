@@ -52,16 +52,19 @@ class _ChunkChoice(Struct, omit_defaults=True, gc=False):
 
 class ChatEncoder(Struct):
     _include_usage: bool
+    knows_only_functions: bool = False
+    """The client takes a plain-text tool's input as a function's `arguments`."""
     _usage: Usage | None = None
     _opening: bytes = b""
     """Every chunk begins with the same fields, so they are encoded once."""
     _opened_choices: set[int] = set()
+    _custom_calls: set[tuple[int, int]] | None = None
 
     def whole(self, run: Run, answer: Answer) -> bytes:
         completion = _identity(run, "chat.completion")
         choices = completion["choices"] = []
         for index in sorted(answer.choices):
-            choices.append(_choice(index, answer.choices[index]))
+            choices.append(_choice(index, answer.choices[index], self.knows_only_functions))
         if answer.usage:
             completion["usage"] = _usage(answer.usage)
         if answer.first.finish:
@@ -88,7 +91,7 @@ class ChatEncoder(Struct):
             elif type(part) is Finish:
                 facts = _upstream_facts(part)
                 frames.append(self._chunk(part.choice, {}, part.reason, fields=facts))
-            elif delta := _delta(part):
+            elif delta := self._delta(part):
                 scores = part.logprobs if type(part) is RefusalDelta else None
                 logprobs = scores and _logprobs(scores, is_refusal=True)
                 frames.append(self._chunk(getattr(part, "choice", 0), delta, None, logprobs))
@@ -102,6 +105,24 @@ class ChatEncoder(Struct):
 
     def error(self, run: Run, error: AgentpierError) -> bytes:
         return sse(envelope(error))
+
+    def _delta(self, part: Part) -> Json | None:
+        if type(part) is ReasoningDelta:
+            return {"reasoning_content": part.text, "reasoning": part.text}
+        if type(part) is CallDelta:
+            if self._custom_calls and (part.choice, part.index) in self._custom_calls:
+                return {"tool_calls": [{"index": part.index, "custom": {"input": part.arguments}}]}
+            return {
+                "tool_calls": [{"index": part.index, "function": {"arguments": part.arguments}}]
+            }
+        if type(part) is CallStart:
+            if is_custom := part.is_text and not self.knows_only_functions:
+                self._custom_calls = self._custom_calls or set()
+                self._custom_calls.add((part.choice, part.index))
+            return {"tool_calls": [{"index": part.index} | _call(part, "", is_custom)]}
+        if type(part) is RefusalDelta:
+            return {"refusal": part.text}
+        return fields_of(part.native, MESSAGE_EXTRAS) if type(part) is OpaquePart else None
 
     def _chunk(
         self,
@@ -137,30 +158,20 @@ def _upstream_facts(finish: Finish) -> Json:
     return facts
 
 
-def _delta(part: Part) -> Json | None:
-    if type(part) is ReasoningDelta:
-        return {"reasoning_content": part.text}
-    if type(part) is CallDelta:
-        return {"tool_calls": [{"index": part.index, "function": {"arguments": part.arguments}}]}
-    if type(part) is CallStart:
-        return {"tool_calls": [{"index": part.index} | _call(part.id, part.name, "")]}
-    if type(part) is RefusalDelta:
-        return {"refusal": part.text}
-    return fields_of(part.native, MESSAGE_EXTRAS) if type(part) is OpaquePart else None
+def _call(call: CallStart | ToolCall, text: str, is_custom: bool) -> Json:
+    if is_custom:
+        return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": text}}
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": text}}
 
 
-def _call(id: str, name: str, arguments: str) -> Json:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def _choice(index: int, choice: Choice) -> Json:
+def _choice(index: int, choice: Choice, knows_only_functions: bool) -> Json:
     message: Json = {"role": "assistant", "content": None, "refusal": None}
     texts: dict[str, list[str]] = {}
     for block in choice.message().content:
         if type(block) is Text:
             texts.setdefault("content", []).append(block.text)
         elif type(block) is ToolCall:
-            call = _call(block.id, block.name, block.arguments)
+            call = _call(block, block.arguments, block.is_text and not knows_only_functions)
             message.setdefault("tool_calls", []).append(call)
         elif type(block) is Reasoning and block.text:
             texts.setdefault("reasoning_content", []).append(block.text)
@@ -170,6 +181,8 @@ def _choice(index: int, choice: Choice) -> Json:
             message |= fields_of(block.native, MESSAGE_EXTRAS)
     for name, pieces in texts.items():
         message[name] = "".join(pieces)
+    if "reasoning_content" in texts:
+        message["reasoning"] = message["reasoning_content"]
     if message["content"] is None and not message["refusal"] and "tool_calls" not in message:
         message["content"] = ""
     scores = choice.logprobs

@@ -17,26 +17,43 @@ from agentpier.core.messages import (
     ToolCall,
     ToolResult,
 )
-from agentpier.core.request import PARAMS, ForcedTool, JsonFormat, Request, Tool, ToolChoice
+from agentpier.core.request import PARAMS, JsonFormat, Request
+from agentpier.formats.anthropic.blocks import read_content
+from agentpier.formats.anthropic.client_schema import AnyBlock
 from agentpier.formats.chat import client_schema as schema
+from agentpier.formats.chat import responses_body
 from agentpier.formats.chat.client_answer import ChatEncoder
+from agentpier.formats.chat.client_tools import read_tools
 from agentpier.formats.chat.quirks import FORMAT
 from agentpier.formats.codec import encode, required, set_fields, validate
+from agentpier.formats.media import file_url
 
 _REQUEST_FIELDS = frozenset(schema.ChatRequest.__struct_fields__)
 # SDKs send their own copy of an answer back, with fields that no upstream takes as input.
 _MESSAGE_FIELDS = frozenset(schema.ChatMessage.__struct_fields__) | {
-    "annotations", "parsed", "reasoning", "provider_specific_fields",
+    "annotations", "parsed", "provider_specific_fields",
+}  # fmt: skip
+_PART_FIELDS = frozenset(schema.ContentPart.__struct_fields__) | {"annotations"}
+# Cursor sends these to a model with "claude" in its name. Each is known by one of its fields.
+_ANTHROPIC_BLOCKS = {
+    "tool_use": "id", "tool_result": "tool_use_id", "image": "source", "document": "source",
+    "thinking": "thinking", "redacted_thinking": "data",
 }  # fmt: skip
 
 
 def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder]:
+    if "input" in body and not body.get("messages"):
+        return responses_body.decode(body, headers)
     chat = validate(body, schema.ChatRequest)
     if body.get("functions"):
         raise Unsupported("`functions` is deprecated: send `tools`.", param="functions")
     messages: list[Message] = []
-    for message, raw in zip(chat.messages, body["messages"], strict=True):
-        messages.append(_message(message, raw, len(messages)))
+    for index, message in enumerate(chat.messages):
+        read = _message(message, body["messages"][index], index)
+        if type(message.content) is list and message.role == "user":
+            messages += _results_first(read)
+        else:
+            messages.append(read)
     request = Request(
         model=chat.model or "auto",
         messages=messages,
@@ -44,11 +61,31 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder
         params=params_of(body),
         native=None if _REQUEST_FIELDS.issuperset(body) else _unknown(body, _REQUEST_FIELDS),
     )
-    if chat.tools or chat.tool_choice:
-        request.tools, request.tool_choice = _tools(chat)
+    if request.native and "system" in body:
+        _add_system(request, body)
+    if chat.tools or chat.tool_choice or chat.web_search_options:
+        request.tools, request.tool_choice = read_tools(chat, body)
     if chat.response_format:
         request.response_format = _response_format(chat.response_format)
     return request, ChatEncoder(bool(chat.stream_options and chat.stream_options.include_usage))
+
+
+def _results_first(message: Message) -> list[Message]:
+    """In Anthropic's shape, results stand in the user's message."""
+    results: list[Block] = [block for block in message.content if type(block) is ToolResult]
+    if not results:
+        return [message]
+    message.content = [block for block in message.content if type(block) is not ToolResult]
+    return [Message("tool", results), message] if message.content else [Message("tool", results)]
+
+
+def _add_system(request: Request, body: Json) -> None:
+    """In Anthropic's shape, the system prompt stands beside the messages."""
+    request.native = _unknown(body, _REQUEST_FIELDS | {"system"})
+    if system := body["system"]:
+        if not isinstance(system, str):
+            validate(system, list[AnyBlock], "system")
+        request.messages.insert(0, Message("system", read_content(system, "system", "system")))
 
 
 def params_of(body: Json) -> Json:
@@ -78,9 +115,11 @@ def _message(message: schema.ChatMessage, raw: Json, index: int) -> Message:
     else:
         at = f"messages[{index}].content"
         pairs = enumerate(zip(required(message.content, at), raw["content"], strict=True))
-        content = [_block(part, raw_part, f"{at}[{n}]") for n, (part, raw_part) in pairs]
+        content = [
+            _block(part, raw_part, message.role, f"{at}[{n}]") for n, (part, raw_part) in pairs
+        ]
     if message.role == "assistant":
-        content = _assistant_content(message, content)
+        content = _assistant_content(message, content, index)
     elif message.role == "tool":
         call_id = required(message.tool_call_id, f"messages[{index}].tool_call_id")
         blocks = [b for b in content if isinstance(b, (Text, Image, File, Opaque))]
@@ -94,55 +133,55 @@ def _message(message: schema.ChatMessage, raw: Json, index: int) -> Message:
     return Message(message.role, content, message.name, native=native)
 
 
-def _assistant_content(message: schema.ChatMessage, content: list[Block]) -> list[Block]:
-    if message.reasoning_content or message.reasoning_details:
+def _assistant_content(
+    message: schema.ChatMessage, content: list[Block], index: int
+) -> list[Block]:
+    thought = message.reasoning_content or (type(message.reasoning) is str and message.reasoning)
+    if thought or message.reasoning_details:
         details = message.reasoning_details
         native = Native(FORMAT, {"reasoning_details": details}) if details else None
-        content.insert(0, Reasoning(message.reasoning_content or "", native=native))
+        content.insert(0, Reasoning(thought or "", native=native))
     if message.refusal:
         content.append(Refusal(message.refusal))
-    for call in message.tool_calls or ():
-        arguments = call.function.arguments or "{}"
+    for n, call in enumerate(message.tool_calls or ()):
+        if call.custom:
+            content.append(ToolCall(call.id, call.custom.name, call.custom.input, is_text=True))
+            continue
+        function = required(call.function, f"messages[{index}].tool_calls[{n}].function")
+        arguments = function.arguments or "{}"
         text = arguments if isinstance(arguments, str) else encode(arguments).decode()
         extra = call.extra_content
         native = Native(FORMAT, {"extra_content": extra}) if extra else None
-        content.append(ToolCall(call.id, call.function.name, text, native=native))
+        content.append(ToolCall(call.id, function.name, text, native=native))
     return content
 
 
-def _block(part: schema.ContentPart, raw: Json, at: str) -> Block:
-    cache = part.cache_control
+def _block(part: schema.ContentPart, raw: Json, role: str, at: str) -> Block:
+    block: Block
     match part.type:
-        case "text":
-            return Text(required(part.text, f"{at}.text"), cache=cache)
-        case "image_url":
+        case "text" | "input_text" | "output_text":
+            block = Text(required(part.text, f"{at}.text"))
+        case "image_url" | "input_image":
             image = required(part.image_url, f"{at}.image_url")
-            if isinstance(image, str):
-                return Image(image, cache=cache)
-            return Image(image.url, image.detail, cache=cache)
+            block = Image(image) if isinstance(image, str) else Image(image.url, image.detail)
         case "file":
             file = required(part.file, f"{at}.file")
             required(file.file_data or file.file_id, f"{at}.file.file_data")
-            return File(file.file_data, file.filename, file.file_id, cache=cache)
+            url = file_url(file.file_data, file.filename) if file.file_data else None
+            block = File(url, file.filename, file.file_id)
         case "refusal":
             return Refusal(required(part.refusal, f"{at}.refusal"))
+        case kind if _ANTHROPIC_BLOCKS.get(kind) in raw and not isinstance(
+            raw.get("thinking"), list
+        ):
+            validate(raw, AnyBlock, at)
+            return read_content([raw], role, at)[0]
         case _:
             return Opaque(native=Native(FORMAT, raw))
-
-
-def _tools(chat: schema.ChatRequest) -> tuple[list[Tool], ToolChoice | None]:
-    tools = [
-        Tool(f.name, f.description, f.parameters, f.strict, tool.cache_control)
-        for tool in chat.tools or ()
-        for f in (tool.function,)
-    ]
-    choice = chat.tool_choice
-    if isinstance(choice, schema.NamedTool):
-        return tools, ForcedTool(choice.function.name)
-    if isinstance(choice, schema.AllowedTools):
-        allowed = {tool.function.name for tool in choice.allowed_tools.tools}
-        return [tool for tool in tools if tool.name in allowed], choice.allowed_tools.mode
-    return tools, choice
+    block.cache = part.cache_control
+    if len(raw) > 2:
+        block.native = _unknown(raw, _PART_FIELDS)
+    return block
 
 
 def _response_format(format: schema.ResponseFormat) -> JsonFormat | None:

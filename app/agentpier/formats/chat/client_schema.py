@@ -39,9 +39,15 @@ class FunctionCall(Struct):
     arguments: str | Json | None = None
 
 
+class CustomCall(Struct):
+    name: Name
+    input: str = ""
+
+
 class ChatToolCall(Struct):
     id: Annotated[str, Meta(min_length=1)]
-    function: FunctionCall
+    function: FunctionCall | None = None
+    custom: CustomCall | None = None
     extra_content: Json | None = None
 
 
@@ -51,6 +57,7 @@ class ChatMessage(Struct):
     name: str | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
+    reasoning: Any = None
     reasoning_details: list[Json] | None = None
     tool_calls: list[ChatToolCall] | None = None
     tool_call_id: str | None = None
@@ -64,9 +71,30 @@ class Function(Struct):
     strict: bool | None = None
 
 
-class ChatTool(Struct):
-    type: Literal["function"]
-    function: Function
+class Grammar(Struct):
+    definition: str | None = None
+    syntax: str | None = None
+
+
+class CustomFormat(Grammar):
+    grammar: Grammar | None = None
+
+
+class CustomTool(Struct):
+    name: Name | None = None
+    description: str | None = None
+    format: CustomFormat | None = None
+
+
+class ChatTool(CustomTool):
+    """A `function` or a `custom` tool. Their fields may also stand directly in the tool."""
+
+    type: Name | None = None
+    function: Function | None = None
+    custom: CustomTool | None = None
+    parameters: Json | None = None
+    input_schema: Json | None = None
+    strict: bool | None = None
     cache_control: Json | None = None
 
 
@@ -74,17 +102,29 @@ class FunctionName(Struct):
     name: Name
 
 
-class NamedTool(Struct, tag_field="type", tag="function"):
-    function: FunctionName
+class ToolName(Struct, kw_only=True):
+    function: FunctionName | None = None
+    custom: FunctionName | None = None
+    name: Name | None = None
 
 
 class ToolSubset(Struct):
     mode: Literal["auto", "required"]
-    tools: list[NamedTool]
+    tools: list[ToolName]
 
 
-class AllowedTools(Struct, tag_field="type", tag="allowed_tools"):
-    allowed_tools: ToolSubset
+class ChosenTool(ToolName, kw_only=True):
+    type: Literal["function", "custom", "allowed_tools", "tool", "auto", "any", "none"]
+    allowed_tools: ToolSubset | None = None
+
+
+class UserLocation(Struct):
+    approximate: dict[str, str | None] = {}
+
+
+class WebSearchOptions(Struct):
+    search_context_size: str | None = None
+    user_location: UserLocation | None = None
 
 
 class JsonSchema(Struct):
@@ -101,6 +141,7 @@ class ResponseFormat(Struct):
 
 class StreamOptions(Struct):
     include_usage: bool | None = None
+    include_obfuscation: bool | None = None
 
 
 class Tuning(Struct, kw_only=True):
@@ -123,15 +164,19 @@ class Tuning(Struct, kw_only=True):
     user: Annotated[str, Meta(max_length=512)] | None = None
 
 
-class ChatRequest(Tuning, kw_only=True):
+class StreamedTuning(Tuning, kw_only=True):
+    stream_options: StreamOptions | None = None
+
+
+class ChatRequest(StreamedTuning, kw_only=True):
     """Fields that are not listed here pass through to upstreams on the OpenAI wire."""
 
     messages: Annotated[list[ChatMessage], Meta(min_length=1)]
     model: Annotated[str, Meta(max_length=256)] | None = None
     stream: bool | None = None
-    stream_options: StreamOptions | None = None
     tools: list[ChatTool] | None = None
-    tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedTools | None = None
+    tool_choice: Literal["auto", "none", "required"] | ChosenTool | None = None
+    web_search_options: WebSearchOptions | None = None
     response_format: ResponseFormat | None = None
 
 

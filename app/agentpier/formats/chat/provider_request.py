@@ -6,6 +6,7 @@ from base64 import b32encode
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentpier.core.errors import Unsupported
 from agentpier.core.memo import remembered, translated
@@ -15,6 +16,7 @@ from agentpier.core.messages import (
     Image,
     Json,
     Message,
+    Native,
     Reasoning,
     Refusal,
     Text,
@@ -25,31 +27,42 @@ from agentpier.core.messages import (
 )
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, JsonFormat, Request, Tool
-from agentpier.formats.chat.quirks import FORMAT, SIGNED_REASONING, Quirks
-from agentpier.formats.codec import present
+from agentpier.formats.chat.quirks import (
+    BREAKPOINT,
+    FORMAT,
+    OPENAI_FIELDS,
+    SIGNED_REASONING,
+    Quirks,
+)
+from agentpier.formats.codec import present, set_fields
 from agentpier.formats.history import attachments_of, safe_id
 from agentpier.formats.openai_rules import is_openai_reasoner, refused_params
 from agentpier.formats.options import forwarded, with_defaults
+from agentpier.formats.responses import FORMAT as RESPONSES
 
 _NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
 
 
 def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
-    body = forwarded(request.native, FORMAT, dropped) if request.native else {}
-    for name in quirks.refuses.intersection(body):
-        del body[name]
-        dropped.add(name)
+    facts = model.facts
+    if facts.get("supports_cache_control") or "refused_fields" in facts:
+        quirks = _corrected(quirks, model)
+    body = (
+        _client_fields(request, model, quirks, dropped)
+        if request.native or request.verbatim
+        else {}
+    )
     if request.params:
         body |= _params(request, model, quirks, dropped)
     body["model"] = model.name
     history = translated(request.memo, request.messages, _Messages, quirks, bool(request.tools))
-    body["messages"] = history.entries
+    entries = body["messages"] = history.entries
+    if history.dropped:
+        dropped |= history.dropped
+    if quirks.marks_prefix and entries[-1]["role"] == "assistant":
+        body["messages"] = [*entries[:-1], entries[-1] | {"prefix": True}]
     if request.tools:
-        body["tools"] = remembered(request.memo, _tools, request.tools, quirks)
-        if isinstance(choice := request.tool_choice, ForcedTool):
-            body["tool_choice"] = {"type": "function", "function": {"name": choice.name}}
-        elif choice:
-            body["tool_choice"] = choice
+        _offer_tools(body, request, model, quirks, dropped)
     if request.response_format:
         body["response_format"] = _response_format(request.response_format, quirks)
     if request.stream:
@@ -59,15 +72,52 @@ def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: 
     return with_defaults(body, request.options) if request.options else body
 
 
+def _corrected(quirks: Quirks, model: ModelInfo) -> Quirks:
+    refuses = quirks.refuses.union(model.facts.get("refused_fields", ()))
+    return replace(
+        quirks,
+        refuses=refuses,
+        supports_cache_control=quirks.supports_cache_control
+        or bool(model.supports("cache_control")),
+        supports_stream_options=quirks.supports_stream_options and "stream_options" not in refuses,
+    )
+
+
+def _client_fields(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
+    native, fields = request.native, {}
+    if model.facts.get("litellm_provider") == "openai":
+        asked = fields_of(request.verbatim, RESPONSES) | fields_of(native, RESPONSES)
+        fields = {name: value for name, value in asked.items() if name in OPENAI_FIELDS}
+        fields.pop("metadata", None)  # It belongs to the response that we store.
+        if fields.get("store"):
+            del fields["store"]
+        if native and fields:
+            native = Native(native.format, set_fields(native.fields, fields))
+    return _accepted(fields | forwarded(native, FORMAT, dropped), quirks, dropped)
+
+
+def _accepted(fields: Json, quirks: Quirks, dropped: set[str]) -> Json:
+    kept = {name: value for name, value in fields.items() if _takes(quirks, name, value)}
+    dropped |= fields.keys() - kept.keys()
+    return kept
+
+
+def _takes(quirks: Quirks, name: str, value: object) -> bool:
+    if name == "cache_control":
+        return quirks.supports_cache_control
+    if name == "service_tier" and quirks.service_tiers is not None:
+        return value in quirks.service_tiers
+    return name not in quirks.refuses and (quirks.own_fields is None or name in quirks.own_fields)
+
+
 def _params(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]) -> Json:
     params = request.params
-    if params.get("n", 1) > 1 and not quirks.supports_n:
-        raise Unsupported("This provider gives one choice at a time: leave out `n`.", param="n")
     refused = refused_params(params, model) | quirks.refuses.intersection(params)
-    effort = params.get("reasoning_effort")
-    if effort and effort not in model.facts.get("reasoning_effort_levels", (effort,)):
-        refused.add("reasoning_effort")
     dropped |= refused
+    if params.get("n", 1) == 1:
+        refused.add("n")  # It is the default, and newer models refuse it when it is spelled out.
+    elif not quirks.supports_n:
+        raise Unsupported("This provider gives one choice at a time: leave out `n`.", param="n")
     if not request.tools:
         refused.add("parallel_tool_calls")
     kept = {}
@@ -82,8 +132,38 @@ def _params(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str
     return kept
 
 
+def _offer_tools(
+    body: Json, request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str]
+) -> None:
+    for tool in request.tools:
+        if tool.wire:
+            body |= _accepted(fields_of(tool.native, FORMAT), quirks, dropped)
+    if not (offered := remembered(request.memo, _tools, request.tools, quirks)):
+        body.pop("parallel_tool_calls", None)
+        return
+    body["tools"], choice = offered, request.tool_choice
+    if isinstance(choice, ForcedTool):
+        body["tool_choice"] = {"type": "function", "function": {"name": choice.name}}
+    elif choice:
+        body["tool_choice"] = choice
+    is_forced = choice not in (None, "auto", "none")
+    if (
+        is_forced
+        and not quirks.thinks_with_forced_tool
+        and model.supports("reasoning") is not False
+    ):
+        _stop_thinking(body, quirks.reasoning_off or {}, dropped)
+
+
+def _stop_thinking(body: Json, off: Json, dropped: set[str]) -> None:
+    if body.pop("reasoning_effort", None):
+        dropped.add("reasoning_effort")
+    dropped.update(name for name in off if body.get(name) != off[name])
+    body |= off
+
+
 def _tools(tools: list[Tool], quirks: Quirks) -> list[Json]:
-    return [_tool(tool, quirks) for tool in tools]
+    return [_tool(tool, quirks) for tool in tools if not tool.wire]
 
 
 def _tool(tool: Tool, quirks: Quirks) -> Json:
@@ -112,6 +192,7 @@ class _Messages(Struct):
     quirks: Quirks
     has_tools: bool
     entries: list[Json] = []
+    dropped: set[str] = set()
 
     def extend(self, messages: list[Message]) -> None:
         quirks, entries = self.quirks, self.entries
@@ -127,20 +208,28 @@ class _Messages(Struct):
                 if field and (self.has_tools or "tool_calls" in entry):
                     entry.setdefault(field, "")
             else:
-                if quirks.requires_answer_after_tools and entries and entries[-1]["role"] == "tool":
-                    entries.append({"role": "assistant", "content": "I have the results."})
                 is_plain = message.role != "developer" or quirks.supports_developer_role
                 role = message.role if is_plain else "system"
                 entry = {"role": role, "content": _content(message.content, quirks)}
             if message.name and quirks.supports_message_names:
                 entry["name"] = message.name
-            entries.append(fields_of(message.native, FORMAT) | entry if message.native else entry)
+            elif message.name:
+                self.dropped.add("messages.name")
+            entries.append(self._extras(message) | entry if message.native else entry)
+
+    def _extras(self, message: Message) -> Json:
+        fields = fields_of(message.native, FORMAT)
+        if self.quirks.own_fields is None:
+            return fields
+        # A prefix is marked by us, where it is the last message.
+        self.dropped.update(["messages.other"] if fields.keys() - {"prefix"} else [])
+        return {}
 
 
 def _assistant(message: Message, quirks: Quirks) -> Json:
     texts = [block for block in message.content if type(block) is Text]
-    is_joined = len(texts) > 1 and not (
-        quirks.supports_cache_control and any(text.cache for text in texts)
+    is_joined = len(texts) > 1 and not any(
+        (text.cache and quirks.supports_cache_control) or _breakpoint(text) for text in texts
     )
     entry: Json = {
         "role": "assistant",
@@ -149,7 +238,7 @@ def _assistant(message: Message, quirks: Quirks) -> Json:
     if len(texts) == len(message.content):
         return entry
     if refusal := "".join(block.text for block in message.content if type(block) is Refusal):
-        entry["content"] = entry["content"] or refusal
+        entry["content"] = f"{message.text}\n\n{refusal}" if message.text else refusal
     if calls := message.calls:
         entry["tool_calls"] = [_call(call, quirks) for call in calls]
         entry["content"] = entry["content"] or None
@@ -170,7 +259,8 @@ def _reasoning(message: Message, quirks: Quirks) -> Json:
         thinking = {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
         answer = [{"type": "text", "text": message.text}] if message.text else []
         return {"content": [thinking, *answer]}
-    return {quirks.reasoning_replay: text} if text and quirks.reasoning_replay else {}
+    names = (quirks.reasoning_replay, "reasoning" if quirks.repeats_reasoning else None)
+    return {name: text for name in names if text and name and name not in quirks.refuses}
 
 
 def _call(call: ToolCall, quirks: Quirks) -> Json:
@@ -181,6 +271,8 @@ def _call(call: ToolCall, quirks: Quirks) -> Json:
 
 def _result(result: ToolResult, quirks: Quirks) -> Json:
     text = Text(text_of(result.content), cache=result.cache)
+    for block in result.content:
+        text.native = block.native or text.native
     call_id = _call_id(result.call_id, quirks)
     return {"role": "tool", "tool_call_id": call_id, "content": _content([text], quirks)}
 
@@ -193,13 +285,20 @@ def _call_id(id: str, quirks: Quirks) -> str:
 
 def _content(blocks: Sequence[Block], quirks: Quirks) -> str | list[Json]:
     only = blocks[0] if len(blocks) == 1 else None
-    if type(only) is Text and not (only.cache and quirks.supports_cache_control):
+    if type(only) is Text and not (
+        (only.cache and quirks.supports_cache_control) or (only.native and _breakpoint(only))
+    ):
         return only.text
-    return [_marked(_part(block, quirks), block.cache, quirks) for block in blocks] or ""
+    return [_marked(_part(b, quirks) | _breakpoint(b), b.cache, quirks) for b in blocks] or ""
+
+
+def _breakpoint(block: Block) -> Json:
+    fields = fields_of(block.native, FORMAT)
+    return {BREAKPOINT: fields[BREAKPOINT]} if BREAKPOINT in fields else {}
 
 
 def _part(block: Block, quirks: Quirks) -> Json:
-    if type(block) is Text:
+    if type(block) is Text or type(block) is Refusal:
         return {"type": "text", "text": block.text}
     if type(block) is Image:
         return {"type": "image_url", "image_url": present(url=block.url, detail=block.detail)}
@@ -209,10 +308,7 @@ def _part(block: Block, quirks: Quirks) -> Json:
         name = block.filename or (None if block.file_id else "document.pdf")
         file = present(file_data=block.url, file_id=block.file_id, filename=name)
         return {"type": "file", "file": file}
-    if part := fields_of(block.native, FORMAT):
-        return part
-    kind = block.native.fields.get("type") if block.native else type(block).__name__
-    raise Unsupported(f"This provider cannot take content of type `{kind}`.", param="messages")
+    return fields_of(block.native, FORMAT)
 
 
 def _marked(entry: Json, cache: Json | None, quirks: Quirks) -> Json:

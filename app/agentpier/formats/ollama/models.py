@@ -35,11 +35,15 @@ def decode_facts(body: bytes) -> Json:
     shown = read_upstream(body, _SHOWN)
     info = shown.model_info or {}
     limit = info.get(f"{info.get('general.architecture')}.context_length")
+    template = shown.template
+    is_jinja = "{%" in template
     facts = present(
         max_input_tokens=limit if type(limit) is int and limit > 0 else None,
-        supports_reasoning_levels=".ThinkLevel" in shown.template,
-        # Such a template (qwen3:4b has one) opens the block itself, whatever `think` says.
-        always_reasons="<think>" in shown.template and not _THINK_SWITCH.search(shown.template),
+        supports_reasoning_levels=("reasoning_effort" if is_jinja else ".ThinkLevel") in template,
+        # Such a Go template (qwen3:4b has one) opens the block itself, whatever `think` says.
+        always_reasons=not is_jinja
+        and "<think>" in template
+        and not _THINK_SWITCH.search(template),
     )
     if shown.capabilities is not None:
         facts |= {f"supports_{k}": name in shown.capabilities for k, name in _CAPABILITIES.items()}

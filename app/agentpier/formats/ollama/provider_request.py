@@ -4,13 +4,12 @@ from contextlib import suppress
 
 import msgspec
 
-from agentpier.core.errors import InvalidRequest, Unsupported
+from agentpier.core.errors import Unsupported
 from agentpier.core.memo import remembered, translated
 from agentpier.core.messages import (
     Image,
     Json,
     Message,
-    Opaque,
     Reasoning,
     Refusal,
     Text,
@@ -49,7 +48,7 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
     if "" in params.get("stop", ()):  # Ollama would find it before the first token.
         params = params | {"stop": [stop for stop in params["stop"] if stop]}
     tools = remembered(request.memo, encode_tools, offered(request))
-    dropped |= params.keys() & {"logit_bias", "verbosity"}
+    dropped |= params.keys() & {"logit_bias", "verbosity", "user"}
     if tools and params.get("parallel_tool_calls") is False:
         dropped.add("parallel_tool_calls")
     body = forwarded(request.native, FORMAT, dropped) | present(
@@ -137,8 +136,6 @@ def _message(message: Message) -> Json:
         elif type(block) is ToolCall:
             function = {"name": block.name, "arguments": arguments_of(block)}
             calls.append({"id": block.id, "function": function})
-        elif not (is_answer and type(block) is Opaque):
-            raise Unsupported("Ollama takes text and images, not files or audio.", param="messages")
     return present(
         role="system" if message.role == "developer" else message.role,
         content=("" if is_answer else "\n").join(texts),
@@ -149,10 +146,6 @@ def _message(message: Message) -> Json:
 
 
 def _base64(image: Image) -> str:
-    if (data := split_data_url(image.url)) is None:
-        raise InvalidRequest(
-            "Ollama cannot fetch an image, and the gateway fetches no address from a request. "
-            "Send it as a data URL: `data:image/png;base64,…`.",
-            param="messages",
-        )
-    return data[1]
+    inline = split_data_url(image.url)
+    assert inline, "Fitting has replaced any image that is given by its address."
+    return inline[1]

@@ -22,6 +22,7 @@ from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, Request
 from agentpier.formats.chat.provider_request import encode_request
 from agentpier.formats.chat.quirks import FORMAT, Quirks
+from agentpier.formats.json_prompt import with_json_prompt
 from agentpier.formats.media import data_url, split_data_url
 from agentpier.formats.ollama.schemas import PromptSchemas
 
@@ -41,6 +42,8 @@ _TAKE_CACHE_MARKERS = frozenset({"anthropic", "bedrock", "openrouter"})
 """Azure refuses a marker, and for Gemini litellm would make a cache, billed by the hour."""
 _REFUSE_REASONING = frozenset({"azure"})
 _GIVE_ONE_CHOICE = frozenset({"cohere", "cohere_chat"})
+_RENAME_FILES = frozenset({"bedrock"})
+_LACK_JSON_MODE = frozenset({"bedrock"})
 _OPEN_WITH_THE_USER = frozenset({"bedrock"})
 _FORCE_ONLY_A_SOLE_TOOL = frozenset({"cohere", "cohere_chat"})
 """With other tools on offer, litellm silently drops a `tool_choice` that names one."""
@@ -63,13 +66,16 @@ def encode_body(
         for message in request.messages:
             if message.role != "assistant":
                 _refuse_addresses(message.content)
+    if provider in _LACK_JSON_MODE and (format := request.response_format) and not format.schema:
+        request = with_json_prompt(request, format, model, dropped)
+    blocks = (block for message in request.messages for block in message.content)
+    if provider in _RENAME_FILES and any(type(b) is File and b.filename for b in blocks):
+        dropped.add("messages.filename")
     messages = [_plain(message) for message in request.messages]
     if provider in _OPEN_WITH_THE_USER:
         _open_with_the_user(messages)
     is_claude = "claude" in model.name
     params = dict(request.params)
-    if params.get("n") == 1:  # litellm would give it to Cohere under a name that Cohere refuses.
-        del params["n"]
     if is_claude and not all(stop.strip() for stop in params.get("stop", ())):
         params["stop"] = [stop for stop in params["stop"] if stop.strip()]  # Claude refuses these.
         dropped.add("stop")
@@ -88,6 +94,7 @@ def encode_body(
         supports_stream_options=True,
         supports_cache_control=provider in _TAKE_CACHE_MARKERS or is_claude,
         reasoning_replay="reasoning_content" if takes_reasoning else None,
+        repeats_reasoning=False,
         reasoning_off=None,
         documents="file",
     )

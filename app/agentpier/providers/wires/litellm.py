@@ -15,6 +15,7 @@ from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Part, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.formats import embeddings
+from agentpier.formats.chat.quirks import Quirks
 from agentpier.formats.codec import encode, present
 from agentpier.providers.litellm.answer import batches, translate
 from agentpier.providers.litellm.bridge import BridgedCall
@@ -22,9 +23,17 @@ from agentpier.providers.litellm.library import litellm
 from agentpier.providers.litellm.params import fit
 from agentpier.providers.litellm.request import encode_body
 from agentpier.providers.spec import Endpoint
-from agentpier.providers.wire import Wire
+from agentpier.providers.wire import Wire, in_batches
 
 _FIXED = {"num_retries": 0, "max_retries": 0, "drop_params": True}
+_EMBEDDING_BATCHES = {
+    "cohere": 96,
+    "cohere_chat": 96,
+    "gemini": 100,
+    "mistral": 256,
+    "vertex_ai": 250,
+    "voyage": 1000,
+}
 _PROVIDERS = frozenset(getattr(name, "value", name) for name in litellm.provider_list)
 # litellm puts the model's name into addresses, and for some providers takes it as one.
 _MODEL_NAME = re.compile(r"(?!.*(\.\.|//))[\w.:@/+=-]+", re.ASCII)
@@ -65,12 +74,16 @@ class LitellmWire(Wire):
     async def embed(
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
-        body = embeddings.encode_request(replace(request, native=None), model.name)
-        with self._bridged(endpoint, request.hints.via, stream=False):
-            answer = await litellm.aembedding(**body | self._settings(model, endpoint))
-            return await asyncio.to_thread(
-                lambda: embeddings.decode_answer(encode(answer.model_dump(warnings=False)))
-            )
+        async def embed(batch: EmbeddingRequest) -> Embeddings:
+            body = embeddings.encode_request(replace(batch, native=None), model.name, Quirks())
+            with self._bridged(endpoint, request.hints.via, stream=False):
+                answer = await litellm.aembedding(**body | self._settings(model, endpoint))
+                return await asyncio.to_thread(
+                    lambda: embeddings.decode_answer(encode(answer.model_dump(warnings=False)))
+                )
+
+        maker = "cohere" if "cohere." in model.name else self._name()
+        return await in_batches(embed, request, model, _EMBEDDING_BATCHES.get(maker, 2048))
 
     def _name(self) -> str:
         """litellm's name for this provider."""

@@ -14,7 +14,7 @@ from agentpier.formats.chat.provider_answer import ChatDecoder
 from agentpier.formats.chat.provider_request import encode_request
 from agentpier.formats.codec import read_upstream
 from agentpier.providers.spec import Endpoint
-from agentpier.providers.wire import Wire
+from agentpier.providers.wire import Wire, in_batches
 
 
 class _Listed(msgspec.Struct):
@@ -59,11 +59,16 @@ class OpenAIWire(Wire):
     async def embed(
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
-        body = embeddings.encode_request(request, model.name)
-        answer = await self.transport.fetch(
-            endpoint, "/embeddings", bearer(endpoint), body, via=request.hints.via
-        )
-        return await in_thread_if(len(answer) > LARGE_BYTES, embeddings.decode_answer, answer)
+        quirks = self.provider.vendor.quirks
+
+        async def embed(batch: EmbeddingRequest) -> Embeddings:
+            body = embeddings.encode_request(batch, model.name, quirks)
+            answer = await self.transport.fetch(
+                endpoint, "/embeddings", bearer(endpoint), body, via=request.hints.via
+            )
+            return await in_thread_if(len(answer) > LARGE_BYTES, embeddings.decode_answer, answer)
+
+        return await in_batches(embed, request, model, quirks.embedding_batch)
 
     async def list_models(self, endpoint: Endpoint) -> list[str]:
         answer = await self.transport.fetch(endpoint, "/models", bearer(endpoint))
