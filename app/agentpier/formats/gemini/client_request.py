@@ -184,6 +184,8 @@ def _tools(asked: schema.GenerateContentRequest, own: Json, dropped: set[str]) -
                 dropped.add(f"tools.{kind}")
             else:
                 search = WebSearch() if kind in _SEARCHES else None
+                if search:  # Another provider's search takes none of Google's settings.
+                    own |= _under(kind, dict.fromkeys(spelled(value, f"{at}.{kind}"), True))
                 native = Native(FORMAT, {kind: value})
                 tools.append(Tool(kind, native=native, wire=WIRE, search=search))
     return tools
