@@ -11,9 +11,33 @@ FIELDS = {
     "model", "input", "instructions", "include", "store", "stream", "tools", "tool_choice", "text",
     "reasoning", "temperature", "top_p", "top_logprobs", "max_output_tokens", "max_tool_calls",
     "parallel_tool_calls", "user", "metadata", "safety_identifier", "service_tier", "truncation",
-    "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options",
+    "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "client_metadata",
+    "access_programs", "context_management", "moderation", "stream_options", "image",
 }  # fmt: skip
-INPUT_PARTS = {"input_text", "input_image", "input_file"}
+INPUT_PARTS = {"input_text", "input_image", "input_file", "input_audio", "input_video_reference"}
+BUILT_INS = {
+    "local_shell": "action",
+    "shell": "action",
+    "apply_patch": "operation",
+    "tool_search": "arguments",
+}
+HOSTED = {
+    "web_search",
+    "web_search_preview",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "computer",
+}
+HOSTED_ITEMS = {*(f"{kind}_call" for kind in HOSTED), "computer_call_output", "compaction"}
+OUTPUTS = {
+    "function_call": ("function_call_output",),
+    "custom_tool_call": ("custom_tool_call_output",),
+    "local_shell_call": ("local_shell_call_output", "function_call_output"),
+    "shell_call": ("shell_call_output",),
+    "apply_patch_call": ("apply_patch_call_output",),
+    "tool_search_call": ("tool_search_output",),
+}
 
 
 class FakeResponses(FakeOpenAI):
@@ -47,21 +71,26 @@ class FakeResponses(FakeOpenAI):
         if body["model"].startswith("gpt-4"):
             require("reasoning" not in body, "reasoning is not supported with this model")
             require(not _encrypts(body), "Encrypted content is not supported with this model.")
-        names = [tool.get("name") for tool in body.get("tools", ())]
+        tools = list(_tools_of(body))
+        names = [(namespace, tool.get("name", tool["type"])) for namespace, tool in tools]
         require(len(set(names)) == len(names), "tool names must be unique")
-        for tool in body.get("tools", ()):
+        for _, tool in tools:
+            if tool["type"] not in ("function", "custom"):
+                require(tool["type"] in (*HOSTED, *BUILT_INS), f"Invalid value: '{tool['type']}'.")
+                continue
             require(re.fullmatch(r"[\w-]{1,64}", tool.get("name", ""), re.ASCII), "bad tool name")
-            if tool.get("strict", True):
+            if tool["type"] == "function" and tool.get("strict", True):
                 closed = tool["parameters"].get("additionalProperties") is False
                 require(closed, "a strict tool needs additionalProperties: false")
         if isinstance(choice := body.get("tool_choice"), dict):
-            require(choice.get("name") in names, "tool_choice names no tool")
+            chosen = choice.get("namespace"), choice.get("name", choice["type"])
+            require(chosen in names, "tool_choice names no tool")
         format = body.get("text", {}).get("format", {})
         require(format.get("type") != "json_schema" or "name" in format, "the format needs a name")
         return self._check_items(body["input"])
 
     def _check_items(self, items):
-        unanswered, reasoning, ids = set(), set(), set()
+        unanswered, reasoning, ids = {}, set(), set()
         for item, following in zip(items, [*items[1:], {}], strict=True):
             kind = item.get("type", "message")
             if needed := self._reasoning_before.get(item.get("id")):
@@ -73,17 +102,19 @@ class FakeResponses(FakeOpenAI):
                 require(item.get("id", own) == own and "summary" in item, "reasoning was altered")
                 require("id" not in item or "id" in following, "reasoning lacks its following item")
                 reasoning.add(own)
-            elif kind == "function_call":
+            elif kind in OUTPUTS:
                 require(len(item["call_id"]) <= 64, "call_id is too long")
-                require(isinstance(item["arguments"], str), "arguments must be text")
+                text = item["arguments"] if kind == "function_call" else item.get("input", "")
+                require(isinstance(text, str), "arguments must be text")
                 needed = self._reasoning_before.get(item["call_id"])
                 require(not needed or needed in reasoning, "a call came without its reasoning")
-                unanswered.add(item["call_id"])
-            elif kind == "function_call_output":
-                require(item["call_id"] in unanswered, "No tool call found for an output")
-                unanswered.remove(item["call_id"])
-                _check_content(item["output"], INPUT_PARTS)
-            else:
+                unanswered[item["call_id"]] = OUTPUTS[kind]
+            elif any(kind in kinds for kinds in OUTPUTS.values()):
+                fitting = unanswered.pop(item.get("call_id") or item["id"], ())
+                require(kind in fitting, "No tool call found for an output")
+                if kind in ("function_call_output", "custom_tool_call_output"):
+                    _check_content(item["output"], INPUT_PARTS)
+            elif kind not in (*HOSTED_ITEMS, "additional_tools"):
                 require(kind == "message", f"unknown item type {kind}")
                 is_ours = item["role"] == "assistant"
                 _check_content(item["content"], {"output_text"} if is_ours else INPUT_PARTS)
@@ -126,7 +157,7 @@ class FakeResponses(FakeOpenAI):
             items.append({"type": "message", "id": id, "role": "assistant", "content": content})
         for call in reply.calls:
             ids = {"id": f"fc_up{self.number()}", "call_id": call.id or f"call_{self.number()}"}
-            items.append({"type": "function_call", "name": call.name, "arguments": call.text} | ids)
+            items.append(_call_item(call, body) | ids)
         if reply.reasoning:
             id = f"rs_up{self.number()}"
             for item in items:
@@ -147,7 +178,8 @@ def events_of(response):
     yield "created", {"response": opening}
     for index, item in enumerate(response["output"]):
         at = {"output_index": index, "item_id": item["id"]}
-        empty = {name: type(item[name])() for name in item.keys() & {"content", "arguments"}}
+        growing = item.keys() & {"content", "arguments", "input"}
+        empty = {name: type(item[name])() for name in growing}
         yield "output_item.added", {"output_index": index, "item": item | empty}
         for number, part in enumerate(item.get("summary", ())):
             yield "reasoning_summary_part.added", at | {"summary_index": number}
@@ -156,10 +188,36 @@ def events_of(response):
         for part in item.get("content", ()):
             for word in words(part.get("text") or part["refusal"]):
                 yield f"{part['type']}.delta", at | {"delta": word}
-        for word in words(item.get("arguments", "")):
+        for word in words(item["arguments"] if item["type"] == "function_call" else ""):
             yield "function_call_arguments.delta", at | {"delta": word}
+        for word in words(item.get("input", "")):
+            yield "custom_tool_call_input.delta", at | {"delta": word}
         yield "output_item.done", {"output_index": index, "item": item}
     yield response["status"], {"response": response}
+
+
+def _tools_of(body):
+    """Each tool with its namespace, wherever it is declared."""
+    loading = ("additional_tools", "tool_search_output")
+    for holder in [body, *(item for item in body["input"] if item.get("type") in loading)]:
+        for tool in holder.get("tools", ()):
+            if tool["type"] == "namespace":
+                yield from ((tool["name"], inner) for inner in tool["tools"])
+            else:
+                yield None, tool
+
+
+def _call_item(call, body):
+    """A scripted call, in the form that the tool of its name asks for."""
+    named = [pair for pair in _tools_of(body) if pair[1].get("name", pair[1]["type"]) == call.name]
+    namespace, tool = named[0] if named else (None, {"type": "function"})
+    if field := BUILT_INS.get(tool["type"]):
+        marks = {"execution": "client"} if tool["type"] == "tool_search" else {}
+        return {"type": f"{tool['type']}_call", field: call.arguments, **marks}
+    item = {"name": call.name} | ({"namespace": namespace} if namespace else {})
+    if tool["type"] == "custom":
+        return item | {"type": "custom_tool_call", "input": call.arguments["input"]}
+    return item | {"type": "function_call", "arguments": call.text}
 
 
 def _encrypts(body):

@@ -25,6 +25,7 @@ from agentpier.api import (
     models,
     probes,
     responses,
+    responses_socket,
 )
 from agentpier.api.access import Access
 from agentpier.api.openapi import document
@@ -70,7 +71,7 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
     )
-    for module in (probes, models, responses, events, history, approvals, admin):
+    for module in (probes, models, responses, responses_socket, events, history, approvals, admin):
         app.include_router(module.router)
     app.router.routes.extend(dashboard.routes)
     documented = [*MODEL_ROUTES, *gemini.model_routes]

@@ -12,10 +12,22 @@ from agentpier.api.joined_writes import JoinedWrites
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 100
+_SOCKET = b"/v1/responses"
+
+
+async def expect_reading(transport: asyncio.Transport, patience: Callable[[], float]) -> None:
+    """Drop a client as soon as it has read nothing for a while."""
+    before = None
+    while (unsent := transport.get_write_buffer_size()) != before:
+        before = unsent
+        await asyncio.sleep(patience())
+    transport.abort()
 
 
 class Connection(HttpToolsProtocol):
     """A client that neither sends what it owes nor reads is dropped after `patience()` seconds."""
+
+    _is_socket = False
 
     def __init__(self, *args: Any, patience: Callable[[], float], **options: Any) -> None:
         super().__init__(*args, **options)
@@ -23,7 +35,7 @@ class Connection(HttpToolsProtocol):
         self._serving = self.cycle
         self._head_bytes = 0
         self._head_timer: asyncio.TimerHandle | None = None
-        self._send_timer: asyncio.TimerHandle | None = None
+        self._send_timer: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, JoinedWrites(transport)))
@@ -55,6 +67,8 @@ class Connection(HttpToolsProtocol):
         elif len(self.pipeline) > MAX_PIPELINED:
             self.transport.abort()
         elif self._head_timer is None and (self.cycle is None or self.cycle.response_complete):
+            if self._is_socket:
+                return
             # These bytes are part of a head, or the rest of a body that was refused.
             self._head_timer = self.loop.call_later(self._patience(), self.transport.close)
 
@@ -84,24 +98,30 @@ class Connection(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._expect_reading(None)
+        self._send_timer = asyncio.create_task(expect_reading(self.transport, self._patience))
 
     def resume_writing(self) -> None:
         super().resume_writing()
         if self._send_timer is not None:
             self._send_timer.cancel()
 
-    def _expect_reading(self, unsent_before: int | None) -> None:
-        unsent = self.transport.get_write_buffer_size()
-        if unsent == unsent_before:
-            self.transport.abort()
-        else:
-            self._send_timer = self.loop.call_later(self._patience(), self._expect_reading, unsent)
+    def _opens_socket(self) -> bool:
+        offers = [value.lower() for name, value in self.headers if name == b"upgrade"]
+        is_idle = self.cycle is None or self.cycle.response_complete
+        is_served = self.parser.get_method() == b"GET" and self.url.partition(b"?")[0] == _SOCKET
+        return offers == [b"websocket"] and is_served and is_idle
+
+    def _hand_over(self) -> None:
+        self.scope["method"], self._is_socket = "GET", True
+        self.handle_websocket_upgrade()
 
     def _parse(self, data: bytes) -> None:
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as offer:
+            if self._opens_socket():
+                self._hand_over()
+                return
             # Java's HTTP client offers `Upgrade: h2c` by default, and the parser then skips the
             # body. Parsing the request again without the offer declines it.
             fields = [b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade"]

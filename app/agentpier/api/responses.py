@@ -1,56 +1,166 @@
 """`/v1/responses`: OpenAI's Responses dialect."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated, Literal, NamedTuple
+
+from fastapi import APIRouter, Query, Response
 
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
 from agentpier.api.model_route import ModelRoute
 from agentpier.api.viewer import Viewer
 from agentpier.core.errors import Unsupported
+from agentpier.core.messages import Json
+from agentpier.core.request import Request
+from agentpier.formats.codec import encode, required
+from agentpier.formats.limits import memory_for
 from agentpier.formats.responses import client_request as dialect
+from agentpier.formats.responses import compaction, listing
 from agentpier.formats.responses.client_answer import ResponsesEncoder
 from agentpier.formats.responses.client_schema import ResponsesRequest
+from agentpier.formats.responses.input import require_calls
 from agentpier.formats.responses.output import response_id
-from agentpier.runs.operations import Chat
-from agentpier.runs.stored_responses import StoredResponses, Turn
+from agentpier.runs.lifecycle import perform
+from agentpier.runs.operations import Chat, CountTokens, NoAnswer
+from agentpier.runs.recent_responses import Recent, RecentResponses
+from agentpier.runs.stored_responses import StoredResponses, Turn, output_of
 
 router = APIRouter(tags=["models"])
+
+PATH = "/v1/responses"
+SOCKET_TURN = "agentpier.socket_turn"
+"""In the scope of a request that came as a message on a WebSocket."""
+
+
+class SocketTurn(NamedTuple):
+    recent: RecentResponses
+    lane: str | None
 
 
 class _NewResponse:
     """Reads a request with what it refers to, and stores its response for the next."""
 
     encoder: ResponsesEncoder
-    turn: Turn | None = None
-    """What to store, unless the request says not to."""
+    earlier: list[Json]
+    turn: Turn
+    is_stored = False
 
     def __init__(self, call: Call) -> None:
         self.viewer = Viewer(call)
         self.stored = _stored(call)
-        self._call = call
+        self.call = call
 
     async def read(self) -> Chat:
-        call = self._call
-        body = await call.json()
-        earlier, turn = await self.stored.recall(body)
-        request, self.encoder = await call.translate(dialect.decode, body, call.headers, earlier)
-        self.turn = None if body.get("store") is False else turn
-        return self.viewer.chat(request, self.encoder)
+        return self.viewer.chat(await self.decode(await self.call.json()), self.encoder)
+
+    async def decode(self, body: Json, recent: Recent | None = None) -> Request:
+        call = self.call
+        self.earlier, self.turn = await self.stored.recall(body, recent)
+        request, self.encoder = await call.translate(
+            dialect.decode, body, call.headers, self.earlier
+        )
+        self.is_stored = body.get("store") is not False
+        return request
 
     async def save(self) -> None:
-        if self.turn:
+        run = self.viewer.run
+        response = self.encoder.finished(run)
+        if self.is_stored:
+            await self.stored.save(response_id(run), self.turn, response)
+
+
+class _SocketResponse(_NewResponse):
+    """It is always streamed. If it is not stored, its connection can still continue it."""
+
+    def __init__(self, call: Call, socket: SocketTurn) -> None:
+        super().__init__(call)
+        self._socket = socket
+
+    async def read(self) -> Chat:
+        body = await self.call.json()
+        is_warm_up = body.get("generate") is False
+        if not is_warm_up:
+            body.pop("generate", None)
+        del body["type"]
+        body.pop("stream_id", None)
+        body["stream"] = True
+        previous = body.get("previous_response_id")
+        request = await self.decode(body, self._socket.recent.find(previous))
+        if previous and isinstance(body.get("input"), list):
+            require_calls(self.earlier, body["input"])
+        chat = self.viewer.chat(request, self.encoder)
+        self.viewer.run.is_recorded = not is_warm_up
+        return NoAnswer() if is_warm_up else chat
+
+    async def save(self) -> None:
+        await super().save()
+        if not self.is_stored:
             run = self.viewer.run
-            await self.stored.save(response_id(run), self.turn, self.encoder.finished(run))
+            output = output_of(self.encoder.finished(run))
+            news = [*self.turn.items, *output]
+            size = self.turn.recalled_bytes + await self.call.translate(_size_of, news)
+            recent = Recent(response_id(run), self.earlier + news, size)
+            self._socket.recent.keep(self._socket.lane, recent)
+
+
+def _size_of(items: list[Json]) -> int:
+    """A request holds about three copies of what is kept here once."""
+    return memory_for(encode(items), items) // 3
 
 
 async def create_response(call: Call) -> None:
     """Answer a conversation in OpenAI's Responses dialect, with any model or profile."""
-    new = _NewResponse(call)
+    socket = call.scope.get(SOCKET_TURN)
+    new = _SocketResponse(call, socket) if socket else _NewResponse(call)
     await new.viewer.answer(new.read, new.save)
-    if new.turn and new.encoder.broken:
+    if new.is_stored and new.encoder.broken:
         # A client that stops a stream keeps what it got, and refers to that in its next turn.
         id, response = new.encoder.broken
         await new.stored.save(id, new.turn, response)
+
+
+async def compact_response(call: Call) -> None:
+    """Have any model sum up a conversation, as items that stand for it in a later `input`."""
+    new = _NewResponse(call)
+    run = new.viewer.run
+
+    async def read() -> Chat:
+        body = await call.json()
+        required(body.get("model"), "model")
+        return new.viewer.chat(await new.decode(compaction.with_trigger(body)), new.encoder)
+
+    with new.viewer:
+        answer = await perform(call.engine, run, read)
+    response = new.encoder.whole(run, answer)
+    items = [*new.earlier, *new.turn.items]
+    await call.respond(await call.translate(listing.compacted, items, response))
+
+
+async def count_input_tokens(call: Call) -> None:
+    """Count a prompt's tokens: exactly where the provider can be asked, else roughly."""
+    new = _NewResponse(call)
+    new.viewer.run.is_recorded = False
+
+    async def read() -> CountTokens:
+        new.viewer.begin(await new.decode(await call.json()))
+        return CountTokens()
+
+    with new.viewer:
+        tokens = await perform(call.engine, new.viewer.run, read)
+    await call.respond(encode({"object": "response.input_tokens", "input_tokens": tokens}))
+
+
+@router.get("/v1/responses/{id}/input_items")
+async def list_input_items(
+    call: AnyCall,
+    id: str,
+    after: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=100)] = 20,
+    order: Literal["asc", "desc"] = "desc",
+) -> Response:
+    """List the items that a stored response of your own was made from."""
+    items = await _stored(call).input_of(id)
+    page = await call.translate(listing.page, items, id, after, limit, order)
+    return Response(page, media_type="application/json")
 
 
 @router.get("/v1/responses/{id}")
@@ -74,4 +184,8 @@ def _stored(call: Call) -> StoredResponses:
     return StoredResponses(values, settings.response_ttl, call.caller, max_bytes, call.bring_in)
 
 
-model_routes = [ModelRoute("/v1/responses", create_response, ResponsesRequest)]
+model_routes = [
+    ModelRoute(PATH, create_response, ResponsesRequest),
+    ModelRoute(f"{PATH}/compact", compact_response, ResponsesRequest),
+    ModelRoute(f"{PATH}/input_tokens", count_input_tokens, ResponsesRequest),
+]

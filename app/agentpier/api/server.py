@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from types import FrameType
-from typing import cast
+from typing import Any, cast
 
 import uvicorn
 
@@ -32,16 +32,19 @@ _KEEP_ALIVE_SECONDS = 75
 
 class Server(uvicorn.Server):
     def __init__(self, engine: Engine) -> None:
-        connection = partial(
-            Connection, patience=lambda: engine.runtime.setup.settings.body_timeout
-        )
+        def patience() -> float:
+            return engine.runtime.setup.settings.body_timeout
+
         super().__init__(
             uvicorn.Config(
                 create_app(engine),
                 interface="asgi3",
-                http=cast(type[Connection], connection),
+                http=cast(type[Connection], partial(Connection, patience=patience)),
                 lifespan="off",
-                ws="none",
+                ws=cast(type[asyncio.Protocol], partial(_socket_connection, patience=patience)),
+                ws_max_size=sys.maxsize,  # The socket itself knows the limit of the moment.
+                ws_per_message_deflate=False,
+                ws_ping_timeout=None,  # A client may read nothing while it runs a tool.
                 log_config=None,
                 access_log=False,
                 server_header=False,
@@ -78,6 +81,13 @@ class Server(uvicorn.Server):
     def _drop_clients(self) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.abort()
+
+
+def _socket_connection(**options: Any) -> asyncio.Protocol:
+    """Most servers never see a WebSocket, and need not spend their start on its library."""
+    from agentpier.api.socket_connection import SocketConnection
+
+    return SocketConnection(**options)
 
 
 def _allow_open_files(runs: int) -> None:

@@ -71,6 +71,13 @@ class Chat(Struct):
                 await resends.close(was_heard=not isinstance(sys.exception(), CancelledError))
 
 
+class NoAnswer(Chat):
+    """A chat that a client only prepares, to continue it later. No model is called."""
+
+    async def do(self, job: Job) -> Answer:
+        return Answer()
+
+
 class CountTokens:
     """The size of the first model call's prompt: the provider's count, or an estimate."""
 

@@ -18,6 +18,7 @@ from agentpier.core.messages import Json
 from agentpier.core.request import Caller
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.responses.output import response_id_of
+from agentpier.runs.recent_responses import Recent
 from agentpier.state.interface import Values
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ class Turn(Struct):
     items: list[Any] = []
     chain: dict[str, _Link] = {}
     recalled_bytes: int = 0
+    unstored: list[Json] = []
+    """The items of earlier turns that were never stored, and so are stored with this one."""
 
 
 class _Record(Struct):
@@ -89,10 +92,11 @@ class StoredResponses:
         self._records = f"response:{len(caller.name)}:{caller.name}:"
         self._links = f"link:{len(caller.name)}:{caller.name}:"
 
-    async def recall(self, body: Json) -> tuple[list[Json], Turn]:
+    async def recall(self, body: Json, recent: Recent | None = None) -> tuple[list[Json], Turn]:
         """Resolve the references in `body`. Returns the earlier items, and the turn to save.
 
-        Anything malformed is left for the dialect to refuse.
+        `recent` is the previous response, if it was never stored. Anything malformed is left
+        for the dialect to refuse.
         """
         given, previous = body.get("input"), body.get("previous_response_id")
         turn = Turn()
@@ -101,6 +105,12 @@ class StoredResponses:
         elif isinstance(given, list):
             await self._resolve_references(given, turn)
             turn.items = given
+        if recent:
+            self._count(recent.size, turn)
+            if len(recent.items) > _MAX_ITEMS:
+                raise _too_long(f"{_MAX_ITEMS} items")
+            turn.unstored = recent.items
+            return recent.items, turn
         if not previous or not isinstance(previous, str):
             return [], turn
         (record,) = await self._read([previous])
@@ -116,7 +126,7 @@ class StoredResponses:
 
     async def save(self, id: str, turn: Turn, response: bytes) -> None:
         """The answer has been paid for, so the client gets it even if it cannot be stored."""
-        items = [_without_parsed(item) for item in turn.items]
+        items = [_without_parsed(item) for item in (*turn.unstored, *turn.items)]
         own = _Link(items, list(islice(turn.chain, _ANCESTORS)), is_linked=bool(turn.chain))
         try:
             record = msgspec.msgpack.encode(_Record(own, response))
@@ -137,6 +147,20 @@ class StoredResponses:
             except InvalidRequest:
                 raise self._not_found(id) from None
         return record.response
+
+    async def input_of(self, id: str) -> list[Json]:
+        """All the items that a response was made from, the earlier turns' included."""
+        (record,) = await self._read([id])
+        if record is None:
+            raise self._not_found(id)
+        turns = []
+        try:
+            async for own_id, link, size in self._walk(id, record):
+                self._on_load(size)
+                turns.append(record.turn.items if own_id == id else link.items)
+        except InvalidRequest:
+            raise self._not_found(id) from None
+        return [item for items in reversed(turns) for item in items]
 
     async def delete(self, id: str) -> None:
         if len(id) > _MAX_ID_LENGTH or not await self._values.delete(self._records + id):
@@ -187,7 +211,10 @@ class StoredResponses:
         for start in range(0, len(sources), _RECORDS_AT_ONCE):
             records = filter(None, await self._read(sources[start : start + _RECORDS_AT_ONCE]))
             found = {
-                i["id"]: i for record in records for i in _output_of(record) if i.get("id") in ids
+                i["id"]: i
+                for record in records
+                for i in output_of(record.response)
+                if i.get("id") in ids
             }
             self._count(len(msgspec.json.encode(found)), turn)
             known |= found
@@ -241,12 +268,12 @@ def _without_parsed(item: Json) -> Json:
 
 
 def _link_of(record: _Record) -> tuple[_Link, int]:
-    link = _Link(record.turn.items + _output_of(record), record.turn.ancestors)
+    link = _Link(record.turn.items + output_of(record.response), record.turn.ancestors)
     return link, len(msgspec.msgpack.encode(link))
 
 
-def _output_of(record: _Record) -> list[Json]:
-    return _read_output(record.response).output
+def output_of(response: bytes) -> list[Json]:
+    return _read_output(response).output
 
 
 def _is_reference(item: Any) -> bool:

@@ -34,7 +34,7 @@ def decode(
             raise Unsupported(f"`{name}` is not served. {advice}", param=name)
     asked = validate(body, schema.ResponsesRequest)
     own: set[str] = set()
-    conversation = _conversation(asked, earlier, own)
+    conversation = _conversation(asked, earlier, own, may_be_empty=body.get("generate") is False)
     tools = list(read_tools(asked.tools, "tools", own)) if asked.tools else []
     added = _added(tools, conversation.tools) if conversation.tools else []
     offered, tool_choice = choose(tools + added, asked.tool_choice)
@@ -60,12 +60,13 @@ def decode(
     items = asked.input
     if isinstance(items, list) and items and items[-1].get("type") == compaction.TRIGGER:
         return compaction.asking_for_summary(request), CompactionEncoder(settings, {})
-    _give_the_turn(request.messages)
+    if request.messages:
+        _give_the_turn(request.messages)
     return request, ResponsesEncoder(settings, built_ins.offered_in(offered))
 
 
 def _conversation(
-    asked: schema.ResponsesRequest, earlier: Sequence[Json], own: set[str]
+    asked: schema.ResponsesRequest, earlier: Sequence[Json], own: set[str], may_be_empty: bool
 ) -> Conversation:
     messages = [Message("system", [Text(asked.instructions)])] if asked.instructions else []
     conversation = Conversation(messages, own)
@@ -75,7 +76,7 @@ def _conversation(
         messages.append(Message("user", [Text(asked.input)]))
     elif asked.input:
         conversation.read(asked.input, "input")
-    if not messages:
+    if not messages and not may_be_empty:
         raise InvalidRequest("`input` must be a text or a list of items.", param="input")
     return conversation
 

@@ -27,6 +27,15 @@ _PROMPT = (
 _OPENING = "The earlier part of this conversation was replaced by this summary:\n\n"
 
 
+def with_trigger(body: Json) -> Json:
+    """A request to `/compact`, as the request for a response that amounts to it."""
+    given = body.get("input")
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
+    if isinstance(items, list) and (items or body.get("previous_response_id")):
+        return body | {"input": [*items, {"type": TRIGGER}], "stream": False}
+    raise InvalidRequest("`input` must be a text or a list of items.", param="input")
+
+
 def asking_for_summary(request: Request) -> Request:
     """The tools stay, so that the provider's cache of the prompt still applies."""
     messages = [*request.messages, Message("user", [Text(_PROMPT)])]

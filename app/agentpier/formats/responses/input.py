@@ -5,6 +5,7 @@ from mimetypes import types_map
 from pathlib import PurePath
 from typing import Any
 
+from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import (
     Block,
     File,
@@ -28,7 +29,7 @@ from agentpier.formats.responses.client_schema import InputItem, InputPart
 from agentpier.formats.responses.client_tools import read_tools
 from agentpier.formats.responses.output import response_id_of, unlabel
 
-RESULT_TYPES = frozenset({"function_call_output", "custom_tool_call_output"})
+_RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 
 # Clients send back what an answer had for their own use, and what their SDK has added to it.
 _IDLE = {"type", "id", "status", "created_by", "parsed", "parsed_arguments", "provider_data"}
@@ -84,7 +85,7 @@ class Conversation:
             return self._words(raw, at)
         if kind in ("function_call", "custom_tool_call"):
             return Message("assistant", [self._call(raw, at)])
-        if kind in RESULT_TYPES:
+        if kind in _RESULT_TYPES:
             return self._result(raw, at)
         if kind == "reasoning":
             return _reasoning(validate(raw, InputItem, at), at)
@@ -184,6 +185,18 @@ class Conversation:
         rest = {name: raw[name] for name in raw.keys() - known if raw[name] not in (None, [])}
         self._own.update(f"input.{name[:64]}" for name in rest)
         return Native(FORMAT, rest) if rest else None
+
+
+def require_calls(earlier: Sequence[Json], items: Sequence[Json]) -> None:
+    """Refuse an output that answers no call. Both lists have been read without an error."""
+    calls = {
+        str(i.get("call_id")) for i in (*earlier, *items) if str(i.get("type")).endswith("_call")
+    }
+    for index, item in enumerate(items):
+        is_result = item.get("type") in _RESULT_TYPES and item.get("call_id")
+        if is_result and item["call_id"] not in calls:
+            message = f"No tool call was found for the output `{item['call_id'][:100]}`."
+            raise InvalidRequest(message, param=f"input[{index}].call_id")
 
 
 def _interrupts_results(messages: list[Message]) -> bool:

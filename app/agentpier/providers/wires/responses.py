@@ -2,11 +2,15 @@
 
 from collections.abc import Awaitable
 
+import msgspec
+
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Part, Write
 from agentpier.core.request import Request
+from agentpier.core.threads import in_thread_if
+from agentpier.formats.codec import read_upstream
 from agentpier.formats.responses.built_ins import offered_in
 from agentpier.formats.responses.provider_answer import ResponsesDecoder
 from agentpier.formats.responses.provider_request import encode_request
@@ -15,11 +19,34 @@ from agentpier.providers.spec import Endpoint
 from agentpier.providers.wires.openai import OpenAIWire, bearer
 
 _MAX_WITHDRAWALS = 8
+_COUNTED = ("model", "input", "tools", "tool_choice", "text", "reasoning")
+
+
+class _Count(msgspec.Struct):
+    input_tokens: int
+
+
+_COUNT = msgspec.json.Decoder(_Count)
 
 
 class ResponsesWire(OpenAIWire):
     def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
         return encode_request(request, model, self.provider.vendor.quirks, dropped)
+
+    async def count_tokens(
+        self, request: Request, model: ModelInfo, endpoint: Endpoint
+    ) -> int | None:
+        whole = await in_thread_if(request.is_large, self.encode, request, model, set())
+        body = {name: whole[name] for name in _COUNTED if name in whole}
+        try:
+            answer = await self.transport.fetch(
+                endpoint, "/responses/input_tokens", bearer(endpoint), body, via=request.hints.via
+            )
+        except UpstreamError as error:
+            if error.status in (400, 404, 405):  # Compatible servers lack the route.
+                return None
+            raise
+        return read_upstream(answer, _COUNT).input_tokens
 
     async def send(
         self,
