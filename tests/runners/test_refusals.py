@@ -64,6 +64,17 @@ async def test_an_overflow_inside_a_200_is_not_tried_again(start, upstream, spar
     assert response.json()["error"]["message"] == "prompt is too long: 9000 tokens > 8192 maximum"
 
 
+async def test_codex_gets_an_overflow_as_a_failed_response(start, upstream, spare):
+    gateway = await start(with_fallback(upstream, spare))
+    upstream.default = Failure(400, FULL)
+    asked = {"url": "/v1/responses", "json": {"model": "p", "input": "Hi", "stream": True}}
+    assert (await gateway.http.post(**asked)).status_code == 400
+    response = await gateway.http.post(**asked, headers={"originator": "codex_exec"})
+    last = json.loads(response.text.rpartition("data: ")[2])
+    assert (response.status_code, last["type"]) == (200, "response.failed")
+    assert last["response"]["error"]["code"] == "context_length_exceeded"
+
+
 async def test_a_stream_that_has_begun_fails_with_the_code(start, upstream, spare):
     gateway = await start(with_fallback(upstream, spare))
     upstream.script(Raw(sse({"choices": [{"delta": {"content": "So"}}]}) + sse({"error": FULL})))

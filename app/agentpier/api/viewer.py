@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from agentpier.api.call import RETRY_COUNT, Call
-from agentpier.core.errors import AgentpierError, RunAborted, as_error
+from agentpier.core.errors import AgentpierError, ContextOverflow, RunAborted, as_error
 from agentpier.core.messages import Json
 from agentpier.core.parts import WRITTEN, Part
 from agentpier.core.request import Request
@@ -84,7 +84,7 @@ class Viewer:
             if before_end is not None:
                 await before_end()
         except Exception as error:
-            if not self._is_committed:
+            if not (self._is_committed or self._needs_frame(error)):
                 await self._note_refusal(error)
                 raise
             await self._send(self._encoder.error(run, as_error(error)), is_last=True)
@@ -93,6 +93,12 @@ class Viewer:
                 await self._send(self._encoder.end(run), is_last=True)
             else:
                 await call.respond(body)
+
+    def _needs_frame(self, error: Exception) -> bool:
+        """Codex knows an overflow only inside a stream. To it, any 400 is a bad request."""
+        headers = self._call.headers
+        client = f"{headers.get('originator')} {headers.get('user-agent')}".lower()
+        return self._is_stream and isinstance(error, ContextOverflow) and "codex" in client
 
     async def _note_refusal(self, error: Exception) -> None:
         """The retry of an original that never reached a model repeats nothing, so may run."""
