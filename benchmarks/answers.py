@@ -37,6 +37,8 @@ def answer(path: bytes, body: bytes) -> Json | Frames | None:
         return _chat_frames(script, message, tokens) if is_streamed else _chat(message, tokens)
     if path.endswith(b"/messages"):
         return _anthropic_frames(script, tokens) if is_streamed else _anthropic(tokens)
+    if path.endswith(b"/responses"):
+        return _response_frames(script, tokens) if is_streamed else _response(tokens)
     if path.endswith(b":generateContent"):
         return _gemini(tokens)
     if path.endswith(b":streamGenerateContent"):
@@ -149,6 +151,33 @@ def _anthropic_frames(script: Script, tokens: int) -> Frames:
     yield 0, _event("content_block_stop", index=0)
     yield 0, _event("message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": 6})
     yield 0, _event("message_stop")
+
+
+def _response(tokens: int, text: str = ANSWER) -> Json:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {
+        "id": "resp_0123456789abcdefghijklmn",
+        "object": "response",
+        "status": "completed",
+        "model": "gpt-4o-2024-08-06",
+        "output": [{"type": "message", "id": "msg_0123", "role": "assistant", "content": content}],
+        "usage": {"input_tokens": tokens, "output_tokens": 6, "total_tokens": tokens + 6},
+    }
+
+
+def _response_frames(script: Script, tokens: int) -> Frames:
+    opening = _response(tokens) | {"status": "in_progress", "output": [], "usage": None}
+    empty = _response(tokens)["output"][0] | {"content": []}
+    yield 0, _event("response.created", response=opening)
+    yield 0, _event("response.output_item.added", output_index=0, item=empty)
+    place = {"item_id": empty["id"], "output_index": 0, "content_index": 0}
+    words = []
+    for wait, word in _words(script):
+        words.append(word)
+        yield wait, _event("response.output_text.delta", **place, delta=word)
+    whole = _response(tokens, "".join(words))
+    yield 0, _event("response.output_item.done", output_index=0, item=whole["output"][0])
+    yield 0, _event("response.completed", response=whole)
 
 
 def _gemini(tokens: int, text: str = ANSWER, *, is_last: bool = True) -> Json:

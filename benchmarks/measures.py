@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from time import monotonic
 
-from benchmarks import tool_server
+from benchmarks import coding_agent, tool_server
 from benchmarks.bench import Bench, Running
 from benchmarks.gateways import LIMITED_KEY, LOOP_PROFILE, UNLIMITED_KEY
 from benchmarks.load import Answer, Call, closed_loop, once, open_loop
@@ -131,12 +131,23 @@ def dialect_cpu(*dialects: Dialect) -> Measure:
             for d in (CHAT, *dialects)
         ]
         loads = [[running.warm(call) for call in load] for load in zip(*calls, strict=True)]
+        return lambda: [figure for load in loads for figure in _against_first(bench, name, load)]
 
-        def compare(load: list[Call]) -> list[Figure]:
-            chat, *others = (_cpu(running.process, call, bench.seconds)[0] for call in load)
-            return [_increase(other, chat) for other in others]
+    return prepare
 
-        return lambda: [figure for load in loads for figure in compare(load)]
+
+def agent_cpu(wire: str, *scripts: Script) -> Measure:
+    def prepare(bench: Bench, name: str) -> Round:
+        running = bench.running(name)
+        client = running.client(wire)
+        loads = [
+            [
+                running.warm(client.frames(script, dialect, body))
+                for dialect, body in coding_agent.requests(script)
+            ]
+            for script in scripts
+        ]
+        return lambda: [figure for load in loads for figure in _against_first(bench, name, load)]
 
     return prepare
 
@@ -205,6 +216,11 @@ def _cpu(process: Process, call: Call, seconds: float) -> tuple[float, int]:
     before = process.settled_cpu_seconds()
     calls = len(closed_loop(call, seconds))
     return (process.settled_cpu_seconds() - before) / calls, calls
+
+
+def _against_first(bench: Bench, name: str, calls: list[Call]) -> list[Figure]:
+    first, *others = (_cpu(bench.running(name).process, call, bench.seconds)[0] for call in calls)
+    return [_increase(other, first) for other in others]
 
 
 def _quantile(answers: list[Answer], share: float) -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from benchmarks import measures
 from benchmarks.gateways import GATEWAYS
+from benchmarks.script import Script
 from benchmarks.work import LARGE, MESSAGES, RESPONSES, SMALL
 
 OURS = "agentpier"
@@ -50,6 +51,16 @@ def _on_wire(wire: str, name: str = "") -> dict[str, Trial]:
     }
 
 
+def _coding_agents(wire: str, provider: str) -> Trial:
+    """The answer of one chunk shows what the request alone costs."""
+    rows = [
+        Row(f"{agent}'s request against chat, on {provider}, {answer}", "% more CPU", under=30)
+        for answer in ("100 chunks", "one chunk")
+        for agent in ("Codex", "Claude Code")
+    ]
+    return Trial(measures.agent_cpu(wire, measures.PACED, Script()), rows, (OURS,))
+
+
 TRIALS = {
     **_on_wire("openai"),
     **_on_wire("anthropic", "Anthropic"),
@@ -83,6 +94,8 @@ TRIALS = {
         ],
         (OURS,),
     ),
+    "agent": _coding_agents("openai", "OpenAI"),
+    "anthropic-agent": _coding_agents("anthropic", "Anthropic"),
     "tool": Trial(
         measures.tool_round,
         [Row("Added to an MCP tool round", "ms", under=1)],

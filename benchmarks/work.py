@@ -108,13 +108,14 @@ class Client:
             raise BenchmarkError(f"Only {tokens} tokens of the prompt reached the upstream.")
         return call
 
-    def frames(self, script: Script, dialect: Dialect) -> Call:
+    def frames(self, script: Script, dialect: Dialect, body: Json | None = None) -> Call:
         """A stream in any dialect. Responses repeats the text in its closing events."""
 
         def is_whole(answer: bytes) -> bool:
             return dialect.last_frame in answer and answer.count(WORD.encode()) >= script.chunks
 
-        call = self.call(dialect.path, dialect.body(asking(script)) | {"stream": True}, is_whole)
+        body = body or dialect.body(asking(script))
+        call = self.call(dialect.path, body | {"stream": True}, is_whole)
         once(call)
         return call
 
