@@ -166,3 +166,18 @@ async def test_a_stream_is_bounded_by_what_it_says_and_not_by_its_envelopes(serv
     server.reply = CHUNKED + word("a" * 5000) * 700
     with pytest.raises(UpstreamError, match="over 2 MB"):
         await Reader(server).call()
+
+
+@pytest.mark.parametrize("emoji", [b"\\ud83d\\ude00", "😀".encode()])
+@pytest.mark.parametrize("frames", [1, 300])
+async def test_an_emoji_that_would_widen_a_large_answer_is_never_decoded(
+    server, monkeypatch, emoji, frames
+):
+    monkeypatch.setattr("agentpier.providers.answer_size.MOST_BYTES", 4 << 20)
+    text = b"a" * (3_000_000 // frames)
+    last = chunk(b'data: {"choices":[{"index":0,"delta":{"content":"%b"}}]}\n\n' % (text + emoji))
+    server.reply = CHUNKED + word(text.decode()) * (frames - 1) + last + chunk(END) + chunk(b"")
+    reader = Reader(server)
+    with pytest.raises(UpstreamError, match="over 4 MB"):
+        await reader.call()
+    assert all(map(str.isascii, reader.words))

@@ -11,7 +11,7 @@ from agentpier.core.parts import WRITTEN, Part, Write
 from agentpier.formats.broken_text import Rejoiner
 from agentpier.formats.codec import SplitCharacter, encode
 from agentpier.formats.decoder import Decoder
-from agentpier.providers.answer_size import SMALL_BYTES, AnswerSizes
+from agentpier.providers.answer_size import SMALL_BYTES, AnswerSizes, check_weight, width
 from agentpier.providers.http.response import Response
 
 _BURST_BYTES = 16 * 1024
@@ -36,6 +36,7 @@ class StreamRelay:
         self._size = self._unframed = 0
         """What the answer holds so far, and the bytes of a frame that has not ended."""
         self._allowed = SMALL_BYTES
+        self._width = 1
         self._writing: Awaitable[None] | None = None
         self._error: BaseException | None = None
 
@@ -52,7 +53,7 @@ class StreamRelay:
                 if self._error:
                     raise self._error
                 if (size := self._size + self._unframed) > self._allowed:
-                    await self._sizes.grow(response, size)
+                    await self._sizes.grow(response, size * self._width)
                     self._allowed = size + SMALL_BYTES
                 if response.is_ready and not (decoder.done or response.is_drained):
                     await asyncio.sleep(0)  # More is waiting, so nothing else would let others in.
@@ -74,6 +75,9 @@ class StreamRelay:
             data = response.take(_BURST_BYTES)
             # At the end, a last frame may lack its blank line.
             frames = self._frames.feed(data + b"\n\n" if response.is_drained else data)
+            if self._allowed > SMALL_BYTES:  # Decoding is what takes the memory, so weigh first.
+                self._width = max([self._width, *map(width, frames)])
+                check_weight((self._size + self._unframed) * self._width)
             try:
                 unread = frames
                 if self._rejoiner is None:
@@ -92,8 +96,8 @@ class StreamRelay:
                     self._unframed += len(data)
                 elif self._allowed == SMALL_BYTES:
                     self._size += len(data)
-                else:
-                    self._size += _weight(parts) if parts else sum(map(len, frames))
+                else:  # Most of a long stream is envelope, which nobody keeps.
+                    self._size += len(encode(parts)) if parts else sum(map(len, frames))
                     self._unframed = 0
             finally:
                 if parts and (writing := self._write(parts)) is not WRITTEN:
@@ -104,9 +108,3 @@ class StreamRelay:
         return bool(
             self._writing or self._error or decoder.done or response.is_ready or is_too_large
         )
-
-
-def _weight(parts: list[Part]) -> int:
-    """About what a run keeps of them. Most of a long stream is envelope, which nobody keeps."""
-    data = encode(parts)
-    return len(data) if data.isascii() else 3 * len(data)  # One emoji widens a whole string.
