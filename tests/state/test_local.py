@@ -206,7 +206,22 @@ def restore_backup(file):
     (file.parent.parent / "backup.db").replace(file)
 
 
-@pytest.mark.parametrize("mishap", [delete_file, delete_log, delete_folder, restore_backup])
+def copy_backup_over(file):
+    shutil.copyfile(file.parent.parent / "backup.db", file)
+
+
+def empty(file):
+    file.write_bytes(b"")
+
+
+def scribble(file):
+    file.write_bytes(b"?" * 100_000)
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [delete_file, delete_log, delete_folder, restore_backup, copy_backup_over, empty, scribble],
+)
 @pytest.mark.parametrize("is_idle", [False, True])
 async def test_a_file_that_leaves_its_place_takes_no_spend_with_it(
     deployment, state, file, tmp_path, mishap, is_idle
@@ -227,6 +242,19 @@ async def test_a_file_that_leaves_its_place_takes_no_spend_with_it(
     assert (await restarted.ledger.standing("a", "total")).spent == 5 * runs
     assert (await restarted.history.usage(UsageQuery()))[0].runs == runs
     assert sql(file, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_spend_that_an_overwritten_file_no_longer_gives_up_is_saved_from_memory(
+    deployment, state, file
+):
+    state.ledger.spend("a", ["total"], 5)
+    await state.ledger.standing("a", "total")
+    forget_pages = "PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory"
+    await state._database.read(lambda db: db.executescript(forget_pages).close())
+    scribble(file)
+    assert (await state.ledger.standing("a", "total")).spent == 5
+    await state.aclose()
+    assert sql(file, "SELECT amount FROM spend") == [(5,)]
 
 
 async def test_a_file_that_was_moved_away_keeps_its_latest_writes(state, file, tmp_path):

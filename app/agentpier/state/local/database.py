@@ -39,15 +39,18 @@ _HANDOVER_SECONDS = 0.00005
 class Database:
     """One connection on one thread. It connects when it can, so a fixed disk needs no restart.
 
-    SQLite goes on writing to a file that has been deleted or replaced, so each job first looks
-    whether the file is still in its place.
+    SQLite goes on writing to a file that has been deleted, replaced or overwritten, so each job
+    first looks whether the file is still as the last job left it.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._files = [f"{path}{suffix}" for suffix in ("", "-wal", "-shm")]
         self._inodes: list[int | None] = []
-        self._rescued: rescue.Rescued | None = None
+        self._stamp: tuple[int, int] | None = None
+        self._data_version = 0
+        """SQLite changes it when another process writes to the file in the proper way."""
+        self._rescued: rescue.Rescued = {}
         self._thread = ThreadPoolExecutor(1, "agentpier-sqlite")
         self._reporter = ThreadPoolExecutor(1, "agentpier-reports")
         self._connection: Connection | None = None
@@ -88,8 +91,13 @@ class Database:
         try:
             if self._connection and list(map(_inode, self._files)) != self._inodes:
                 self._leave(self._connection)
+            elif self._connection and _stamp(self._files[0]) != self._stamp:
+                self._examine(self._connection)
             self._connection = self._connection or self._connect()
-            return job(self._connection)
+            try:
+                return job(self._connection)
+            finally:
+                self._stamp = _stamp(self._files[0])
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY"):
                 self._disconnect()  # A connection that was opened read-only stays so.
@@ -105,13 +113,27 @@ class Database:
     def _leave(self, connection: Connection) -> None:
         """Take what must not be lost from a file that is no longer in its place."""
         log.warning("%s was deleted or replaced. Spend and usage are written back.", self.path)
+        self._rescued |= rescue.take(connection)
         with suppress(sqlite3.DatabaseError):  # It may have been replaced for being damaged.
-            self._rescued = rescue.take(connection)
             # The file may only have been moved, or only its log deleted: leave it whole.
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         # The old file's log would corrupt the new one.
         for path, inode in zip(self._files[1:], self._inodes[1:], strict=True):
             if _inode(path) == inode:
+                Path(path).unlink(missing_ok=True)
+        self._disconnect()
+
+    def _examine(self, connection: Connection) -> None:
+        """Something else has written to the file. Unless that was SQLite, it may be ruined."""
+        with suppress(sqlite3.DatabaseError):
+            if (version := scalar(connection, "PRAGMA data_version")) != self._data_version:
+                self._data_version = version
+                return
+        self._rescued |= rescue.take(connection)  # Its cache and its log still hold the old pages.
+        if not _is_sound(connection):
+            aside = self.path.replace(f"{self.path}.overwritten")
+            log.warning("%s was overwritten while in use, and is now %s.", self.path, aside.name)
+            for path in self._files[1:]:
                 Path(path).unlink(missing_ok=True)
         self._disconnect()
 
@@ -128,8 +150,9 @@ class Database:
                 self._migrate(connection)
             if self._rescued:
                 rescue.write_back(connection, self._rescued)
-                self._rescued = None
-            self._version(connection)  # A first read creates the log.
+                self._rescued = {}
+            # As a first read, this also creates the log.
+            self._data_version = scalar(connection, "PRAGMA data_version")
             self._inodes = list(map(_inode, self._files))
         except BaseException:
             connection.close()
@@ -181,6 +204,23 @@ def _inode(path: str) -> int | None:
         return os.stat(path).st_ino  # noqa: PTH116 - a Path would double the cost
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(path)  # noqa: PTH116
+        return status.st_mtime_ns, status.st_size
+    return None
+
+
+def _is_sound(connection: Connection) -> bool:
+    try:
+        connection.execute("PRAGMA shrink_memory")  # Or the cache would be checked, not the file.
+        return bool(scalar(connection, "PRAGMA integrity_check(1)") == "ok")
+    except sqlite3.OperationalError:  # A lock or a full disk says nothing about the file.
+        raise
+    except sqlite3.DatabaseError:
+        return False
 
 
 def scalar(connection: Connection, sql: str, *parameters: object) -> Any:

@@ -143,8 +143,13 @@ class LocalLedger:
 
     async def _refresh(self) -> None:
         async with self._saving:
+            before = self._version
             self._lock, saved = await self._database.read(self._catch_up)
             if saved is not None:
+                is_new_file = before and self._version and before[0] is not self._version[0]
+                if is_new_file and (not_rescued := self._spent - saved):
+                    self._unsaved += not_rescued
+                    self.saver.nudge()
                 self._spent = saved
         if not (self._asking or self._unsaved or any(self._held.values())):
             self._unlock()

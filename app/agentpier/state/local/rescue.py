@@ -1,6 +1,7 @@
-"""Moves spend and usage from a file that was deleted or replaced while open, to its successor."""
+"""Moves spend and usage from a file that was lost while open to its successor."""
 
-from sqlite3 import Connection
+from contextlib import suppress
+from sqlite3 import Connection, DatabaseError
 from typing import Any
 
 Rescued = dict[str, list[Any]]
@@ -13,16 +14,21 @@ _FIGURES = {
 
 
 def take(db: Connection) -> Rescued:
-    return {table: db.execute(f"SELECT * FROM {table}").fetchall() for table in ("file", *_FIGURES)}
+    """Each table that can still be read."""
+    rescued: Rescued = {}
+    for table in ("file", *_FIGURES):
+        with suppress(DatabaseError):
+            rescued[table] = db.execute(f"SELECT * FROM {table}").fetchall()
+    return rescued
 
 
 def write_back(db: Connection, rescued: Rescued) -> None:
     """The larger figure wins: the successor may be a backup, or another process got here first."""
     with db:
         db.execute("BEGIN IMMEDIATE")
-        db.executemany("UPDATE file SET id = ?", rescued["file"])
+        db.executemany("UPDATE file SET id = ?", rescued.get("file", []))
         for table, figures in _FIGURES.items():
-            if rows := rescued[table]:
+            if rows := rescued.get(table):
                 larger = ", ".join(f"{name} = max({name}, excluded.{name})" for name in figures)
                 marks = ",".join("?" * len(rows[0]))
                 sql = f"INSERT INTO {table} VALUES ({marks}) ON CONFLICT DO UPDATE SET {larger}"
