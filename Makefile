@@ -5,9 +5,10 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock"
+AGENTS := tests/clients/agents
 NODE_CLIENTS := $(patsubst %/package-lock.json,%/node_modules,$(wildcard tests/clients/node/package-lock.json))
 
-.PHONY: help install install-clients demo test test-model test-clients test-live lint bench soak lock
+.PHONY: help install install-clients demo test test-model test-clients test-agents test-live lint bench soak lock
 
 help: ## List these commands. Most take ARGS="…".
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-14s%s\n", $$1, $$2}'
@@ -20,13 +21,16 @@ demo: .venv/runtime.stamp ## Serve, with a scripted model if there is no provide
 
 # Much of a test's time is spent waiting, so two cores keep four workers going.
 test: .venv/dev.stamp ## Run the tests. Those that need a missing program skip.
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal --ignore $(AGENTS) $(ARGS)
 
 test-model: .venv/dev.stamp ## Build the small model for the tests that use a real Ollama.
 	PYTHONPATH=. $(BIN)/python .ci/prepare_model.py
 
 test-clients: install-clients ## Test with other people's SDKs.
-	$(BIN)/pytest tests/clients $(ARGS)
+	$(BIN)/pytest tests/clients --ignore $(AGENTS) $(ARGS)
+
+test-agents: .venv/dev.stamp $(AGENTS)/node_modules ## Test with real coding agents and llama.cpp.
+	$(BIN)/pytest -n 2 --dist worksteal $(AGENTS) $(ARGS)
 
 test-live: .venv/dev.stamp ## Test against the providers whose keys are set. This costs money.
 	AGENTPIER_LIVE=1 $(BIN)/pytest tests/providers/test_behaviour.py $(ARGS)
@@ -75,3 +79,7 @@ install-clients: .venv/clients.stamp $(NODE_CLIENTS)
 
 %/node_modules: %/package-lock.json
 	cd $* && npm ci --no-audit --no-fund
+
+# Only opencode needs its install script. Gemini CLI's optional parts would download or compile.
+$(AGENTS)/node_modules: $(AGENTS)/package-lock.json
+	cd $(AGENTS) && npm ci --no-audit --no-fund --ignore-scripts && npm rebuild opencode-ai
