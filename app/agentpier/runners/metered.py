@@ -3,7 +3,9 @@
 import asyncio
 import time
 from functools import partial
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
@@ -20,15 +22,12 @@ from agentpier.providers.balanced import Balanced
 from agentpier.runners.answer_writer import AnswerWriter
 
 
-class Metered:
+class Metered(Struct):
     """The run, its events and its key are all charged the same figures, from here."""
 
-    __slots__ = ("_context", "_model", "_writer")
-
-    def __init__(self, model: Model, context: RunContext, writer: AnswerWriter) -> None:
-        self._model = model
-        self._context = context
-        self._writer = writer
+    _model: Model
+    _context: RunContext
+    _writer: AnswerWriter
 
     async def call(self, request: Request | EmbeddingRequest, span: Span) -> Message:
         model, context, writer = self._model, self._context, self._writer
@@ -94,33 +93,31 @@ class Metered:
         self._context.run.charge(usage, end.cost_usd)
 
 
-class _TimeLimit:
+class _TimeLimit(Struct):
     """Does for a model call what `asyncio.timeout` would, at a third of its cost."""
 
-    __slots__ = ("_is_up", "_model", "_seconds", "_task", "_timer")
-
-    def __init__(self, seconds: float, model: str) -> None:
-        self._seconds = seconds
-        self._model = model
-        self._is_up = False
+    _seconds: float
+    _model: str
+    _timer: asyncio.TimerHandle | None = None
+    _cancelled: asyncio.Task[Any] | None = None
 
     def __enter__(self) -> None:
-        task = asyncio.current_task()
-        assert task
-        self._task = task
-        self._timer = task.get_loop().call_later(self._seconds, self._expire)
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(self._seconds, self._expire, asyncio.current_task(loop))
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._timer.cancel()
-        if self._is_up and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
+        if self._timer:
+            self._timer.cancel()
+        if self._cancelled and self._cancelled.uncancel() == 0 and kind is asyncio.CancelledError:
             raise TurnTimeout(
                 f"`{self._model}` did not finish within {self._seconds:g} s. "
                 "Raise the profile's `turn_timeout`, or ask for less."
             ) from TimeoutError()
 
-    def _expire(self) -> None:
-        self._is_up = True
-        self._task.cancel()
+    def _expire(self, task: asyncio.Task[Any] | None) -> None:
+        assert task
+        self._cancelled = task
+        task.cancel()
 
 
 def _estimate(request: Request | EmbeddingRequest, turn: Answer, pieces: int) -> Usage:

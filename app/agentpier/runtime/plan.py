@@ -34,6 +34,8 @@ class Plan:
 
     def shape(self, request: Request, messages: list[Message], prompt: str) -> Request:
         """The request as the profile wants it. A client's own system message follows ours."""
+        if not (prompt or self.params or self.options or messages is not request.messages):
+            return request
         if prompt:
             messages = [Message("system", [Text(prompt)]), *messages]
         params = self.params | request.params

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from functools import lru_cache
 from typing import TextIO
 
 from msgspec import Struct, to_builtins
@@ -82,8 +83,8 @@ def _json_line(entry: RunSummary | _Notice) -> str:
 def _text_line(entry: RunSummary | _Notice) -> str:
     if isinstance(entry, _Notice):
         message = "\n         ".join(map(_printable, entry.message.split("\n")))
-        return f"{_clock(entry.time)} {entry.level}: {message}\n"
-    line = f"{_clock(entry.started)} {entry.id} {entry.outcome} {_word(entry.model)}"
+        return f"{_clock(int(entry.time))} {entry.level}: {message}\n"
+    line = f"{_clock(int(entry.started))} {entry.id} {entry.outcome} {_word(entry.model)}"
     if entry.provider:
         line += " -> " + _word(f"{entry.provider}/{entry.served_model}")
     line += f" ({entry.runner_source}) key={entry.key} {entry.duration_ms:.0f}ms"
@@ -96,8 +97,9 @@ def _text_line(entry: RunSummary | _Notice) -> str:
     return _printable(line) + "\n"
 
 
-def _clock(moment: float) -> str:
-    return time.strftime("%H:%M:%S", time.localtime(moment))
+@lru_cache(maxsize=16)
+def _clock(second: int) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(second))
 
 
 def _word(name: str) -> str:

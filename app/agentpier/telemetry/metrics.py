@@ -126,7 +126,9 @@ class Metrics:
     def finish(self, run: Run) -> None:
         source = run.source
         self._in_flight[source,] -= 1
-        for event in [event for event in run.events if type(event) in _COUNTED]:
+        for event in run.events:
+            if type(event) not in _COUNTED:
+                continue
             if type(event) is LlmEnd:
                 self._count_call(source, event)
             elif type(event) is LlmRetry:
