@@ -13,6 +13,14 @@ from tests.support.upstream import KEY, Call, Failure, Reply
 CHAT = "/v1/chat/completions"
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 ANSWER = {"role": "assistant", "content": "Yes."}
+TOOLS = """
+from agentpier import tool
+
+@tool
+def clock(key: str) -> str:
+    "The time."
+    return "Noon"
+"""
 CLOCK = {"tools": [function("clock"), function("other")]}
 FORCED = CLOCK | {"tool_choice": {"type": "function", "function": {"name": "clock"}}}
 
@@ -28,7 +36,12 @@ async def local(start):
         fake.default = Reply("Fine.")
         profile = {"provider": "lab", "model": "qwen", "system_prompt": "Be kind."}
         providers = {"lab": {"base_url": fake.base_url, "api_key": KEY}}
-        yield await start({"providers": providers, "profiles": {"kind": profile}}), fake
+        profiles = {
+            "kind": profile,
+            "agent": {"provider": "lab", "model": "qwen", "tools": ["clock"]},
+        }
+        config = {"providers": providers, "profiles": profiles, "python_tools": "tools.py"}
+        yield await start(config, files={"tools.py": TOOLS}), fake
 
 
 @pytest.fixture
@@ -70,6 +83,27 @@ async def test_a_server_that_turns_out_not_to_see_gets_a_note_for_an_old_image(l
     assert len(fake.requests) == 2
     refused = await gateway.post("lab/qwen", [IMAGE])
     assert (refused.status_code, refused.json()["error"]["code"]) == (400, "unsupported_feature")
+
+
+async def test_a_template_behind_a_hosted_models_name_is_found_out(local):
+    gateway, fake = local
+    assert not dropped(await gateway.post("lab/gpt-4o", messages=[*user("One"), *user("Two")]))
+    assert [len(body["messages"]) for body in fake.requests] == [2, 1]
+
+
+async def test_our_own_loop_goes_on_after_broken_arguments(local):
+    gateway, fake = local
+    fake.script(Reply(calls=[Call("clock", '{"key": "a"b"}')]))
+    assert (await gateway.chat("agent")).choices[0].message.content == "Fine."
+    assert len(fake.requests) == 2
+    assert "invalid_arguments" in str(fake.last["messages"][1]["tool_calls"])
+
+
+async def test_openais_chat_gets_the_fields_that_it_shares_with_responses(ask):
+    fields = {"service_tier": "flex", "prompt_cache_key": "k", "store": False}
+    body, lost = await ask("openai", "/v1/responses", input="Hi", messages=None, **fields)
+    assert fields.items() <= body.items()
+    assert "messages" in body and not lost
 
 
 async def test_a_harmless_field_that_a_server_refuses_is_taken_back(local):

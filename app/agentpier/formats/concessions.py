@@ -19,8 +19,9 @@ _ODD_PART = (
 )
 # As llama.cpp, vLLM, LM Studio, DeepSeek, Groq, OpenRouter and OpenAI word it.
 _LACKS = {
-    "supports_vision": r"image input is not supported|support (image|vision)|at most 0 image"
-    rf"|unknown variant `image_url`|image_url is only supported|{_TEXT_ONLY}",
+    "supports_any_turn_order": r"system message must be at the beginning|roles must alternate",
+    "supports_vision": r"image input is not supported|support (image input|images|vision)"
+    rf"|at most 0 image|unknown variant `image_url`|image_url is only supported|{_TEXT_ONLY}",
     "supports_audio_input": rf"audio input is not support|at most 0 audio|{_TEXT_ONLY}|{_ODD_PART}",
     "supports_video_input": rf"at most 0 video|{_TEXT_ONLY}|{_ODD_PART}",
     "supports_pdf_input": rf"{_TEXT_ONLY}|{_ODD_PART}",
@@ -41,7 +42,7 @@ def concede(model: ModelInfo, refusal: AgentpierError) -> ModelInfo | None:
     learned: dict[str, object] = {
         fact: False
         for fact, wording in _LACKS.items()
-        if fact not in model.facts and re.search(wording, said)
+        if model.facts.get(fact) is not False and re.search(wording, said)
     }
     if _UNKNOWN_FIELD.search(said):
         known = frozenset(model.facts.get("refused_fields", ()))

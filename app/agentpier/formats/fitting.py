@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.memo import translated
-from agentpier.core.messages import Block, Message, Text, ToolCall
+from agentpier.core.messages import Message, Text, ToolCall
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import Request
 from agentpier.core.threads import LARGE_BYTES
@@ -90,7 +90,7 @@ class _History(Struct):
         if self.call_ids and self.wire not in _OPENAI_WIRES:
             _check_arguments(messages)
         if self.call_ids and self.wire in (*_OPENAI_WIRES, "litellm"):
-            messages = list(map(_with_valid_arguments, messages))
+            _mend_arguments(messages)
         if self.model.supports("any_turn_order") is False:
             add_in_order(self.messages, messages, moves_media=self.wire != "openai-responses")
         else:
@@ -108,19 +108,17 @@ def _require_question(request: Request, reader: Reader) -> None:
         reader.require_media(last)
 
 
-def _with_valid_arguments(message: Message) -> Message:
+def _mend_arguments(messages: list[Message]) -> None:
     """Servers such as llama.cpp parse past calls, and fail on one that the model wrote badly."""
-    if message.role != "assistant":
-        return message
-    content: list[Block] = []
-    for block in message.content:
-        if type(block) is ToolCall and not block.is_text:
-            try:
-                _check_object(block.arguments)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                block = replace(block, arguments=encode(arguments_of(block)).decode())
-        content.append(block)
-    return message if content == message.content else replace(message, content=content)
+    for message in messages:
+        for position, block in enumerate(message.content):
+            if type(block) is ToolCall and not block.is_text:
+                try:
+                    _check_object(block.arguments)
+                except (msgspec.DecodeError, UnicodeError, RecursionError):
+                    # `repair` has made a new list for each turn with calls.
+                    mended = encode(arguments_of(block)).decode()
+                    message.content[position] = replace(block, arguments=mended)
 
 
 def _check_arguments(messages: list[Message]) -> None:

@@ -40,18 +40,20 @@ class Intake(Struct, frozen=True):
     media: tuple[str, ...]
     """How the media types of the files that it takes begin."""
     fields: tuple[str, ...] = ()
-    """Of a message's `name`, an image's `detail`, a `filename`, a `file_id` and a breakpoint."""
+    """Of a message's `name`, an image's `detail`, a `filename` and a breakpoint."""
+    file_ids: tuple[str, ...] = ()
+    """How the ids of its own uploads begin."""
     takes_addresses: bool = True
 
 
-_OPENAI_FIELDS = ("detail", "filename", "file_id", BREAKPOINT)
-_CLAUDE = Intake("anthropic", ("application/pdf", "text/"), ("filename", "file_id"))
+_OPENAI_FIELDS = ("detail", "filename", BREAKPOINT)
+_CLAUDE = Intake("anthropic", ("application/pdf", "text/"), ("filename",), ("file_",))
 _INTAKES = {
-    "openai": Intake(CHAT, ("application/", "audio/"), ("name", *_OPENAI_FIELDS)),
-    "openai-responses": Intake("responses", ("application/", "text/"), _OPENAI_FIELDS),
+    "openai": Intake(CHAT, ("application/", "audio/"), ("name", *_OPENAI_FIELDS), ("",)),
+    "openai-responses": Intake("responses", ("application/", "text/"), _OPENAI_FIELDS, ("",)),
     "google": Intake("gemini", ("",)),
     "ollama": Intake("ollama", (), takes_addresses=False),
-    "litellm": Intake(CHAT, ("",), ("filename", "file_id")),
+    "litellm": Intake(CHAT, ("",), ("filename",), ("",)),
 }
 
 
@@ -138,7 +140,7 @@ class Reader(Struct):
             media_type = _media_type(block)
             kind = next((k for k in ("audio", "video") if media_type.startswith(k)), "file")
             is_carried = media_type.startswith(intake.media)
-            is_carried &= bool(block.url) or "file_id" in intake.fields
+            is_carried &= bool(block.url) or (block.file_id or "").startswith(intake.file_ids)
             if self.wire == "openai":
                 is_carried &= not is_text_type(media_type)
                 is_carried &= kind != "audio" or media_type in _SOUNDS

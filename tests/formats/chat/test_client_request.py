@@ -163,6 +163,7 @@ async def test_nothing_that_the_sdk_defines_is_dropped_without_a_word(start, nam
             if (key := json.dumps(body)) not in seen:
                 fake.requests.clear()
                 response = await gateway.http.post(CHAT, json=body)
+                assert response.status_code != 500, body
                 seen[key] = response.status_code, fake.requests[-1:], response.headers.get(DROPPED)
             return seen[key]
 

@@ -141,7 +141,6 @@ class ResponseFormat(Struct):
 
 class StreamOptions(Struct):
     include_usage: bool | None = None
-    include_obfuscation: bool | None = None
 
 
 class Tuning(Struct, kw_only=True):
