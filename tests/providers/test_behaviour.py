@@ -112,7 +112,7 @@ class Model:
 
 # For each API, a profile's `params` and how they arrive.
 OPTIONS = {
-    "chat": ({"service_tier": "auto"}, {"service_tier": "auto"}),
+    "chat": ({"prompt_cache_key": "a"}, {"prompt_cache_key": "a"}),
     "responses": ({"truncation": "auto"}, {"truncation": "auto"}),
     "messages": ({"service_tier": "auto"}, {"service_tier": "auto"}),
     "gemini": (

@@ -13,7 +13,7 @@ MISTRAL_FIELDS = {
     "parallel_tool_calls", "reasoning_effort",
 }  # fmt: skip
 GROQ_FIELDS = (MISTRAL_FIELDS - {"random_seed"}) | {
-    "max_completion_tokens", "seed", "user", "stream_options", "service_tier", "reasoning_format",
+    "max_completion_tokens", "seed", "user", "stream_options", "service_tier", "include_reasoning",
 }  # fmt: skip
 
 
