@@ -6,6 +6,7 @@ import re
 
 from aiohttp import web
 
+from tests.support.tool_rules import check_anthropic
 from tests.support.upstream import KEY, Failure, FakeUpstream, Refused, require, sse, words
 
 COUNT_FIELDS = {
@@ -77,6 +78,7 @@ class FakeAnthropic(FakeUpstream):
         require(body["max_tokens"] <= limit, f"max_tokens: {body['max_tokens']} > {limit}")
         budget = body.get("thinking", {}).get("budget_tokens", -1)
         require(budget < body["max_tokens"], "`max_tokens` must be greater than the budget")
+        require("@" not in body.get("metadata", {}).get("user_id", ""), "user_id is an address")
         _check_sampling(body)
         self._use_cache(_prompt(body))
 
@@ -197,7 +199,8 @@ def _blocks(content):
 
 def _prompt(body, upto=None):
     turns = [block for turn in body["messages"][:upto] for block in _blocks(turn["content"])]
-    return [*body.get("tools", ()), *_blocks(body.get("system", [])), *turns]
+    loaded = [tool for tool in body.get("tools", ()) if not tool.get("defer_loading")]
+    return [*loaded, *_blocks(body.get("system", [])), *turns]
 
 
 def _canonical(block):
@@ -243,6 +246,7 @@ def _check_tools(body):
         require(tool.get("input_schema", {}).get("type") == "object", "input_schema.type: required")
         if tool.get("strict"):
             _check_strict(tool["input_schema"])
+    check_anthropic(custom, body.get("output_config", {}).get("format", {}).get("schema"))
     if choice := body.get("tool_choice"):
         require(tools, "tool_choice may only be specified while providing tools")
         require(choice["type"] != "none" or len(choice) == 1, "tool_choice.none: extra inputs")

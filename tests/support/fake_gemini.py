@@ -6,6 +6,7 @@ import re
 
 from aiohttp import web
 
+from tests.support.tool_rules import check_gemini
 from tests.support.upstream import KEY, FakeUpstream, Refused, require, sse, words
 
 UNSIGNED = "skip_thought_signature_validator"
@@ -94,7 +95,7 @@ class FakeGemini(FakeUpstream):
         for part in body.get("systemInstruction", {}).get("parts", ()):
             require(part.get("text"), "systemInstruction takes only text")
         self._check_config(body.get("generationConfig", {}), request.match_info["model"])
-        self._check_tools(body)
+        self._check_tools(body, request.match_info["model"])
         self._check_history(body.get("contents"))
 
     def _check_key(self, request):
@@ -123,7 +124,7 @@ class FakeGemini(FakeUpstream):
             require(thinking.get("thinkingBudget") != 0, "This model only works in thinking mode")
             require(thinking.get("thinkingLevel") != "minimal", "MINIMAL is not supported")
 
-    def _check_tools(self, body):
+    def _check_tools(self, body, model):
         declared = [
             d for tool in body.get("tools", ()) for d in tool.get("functionDeclarations", ())
         ]
@@ -136,6 +137,7 @@ class FakeGemini(FakeUpstream):
             subset = json.dumps(declaration.get("parameters"))
             for keyword in ("$schema", "$ref", "additionalProperties", "exclusiveMinimum"):
                 require(keyword not in subset, f"Unknown name {keyword}")
+        check_gemini(declared, body, model)
         if calling := body.get("toolConfig", {}).get("functionCallingConfig"):
             require(names, "Function calling config is set without function_declarations")
             allowed = calling.get("allowedFunctionNames", ())

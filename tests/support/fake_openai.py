@@ -5,6 +5,7 @@ import re
 
 from aiohttp import web
 
+from tests.support.tool_rules import check_openai
 from tests.support.upstream import KEY, FakeUpstream, Refused, require, sse, words
 
 MISTRAL_FIELDS = {
@@ -67,6 +68,8 @@ class FakeOpenAI(FakeUpstream):
         require(len(set(names)) == len(names), "tool names must be unique")
         for name in names:
             require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"invalid tool name {name}")
+        if re.match(r"gpt-\d|o\d", body["model"]):
+            check_openai([tool["function"] for tool in body.get("tools", ())], is_chat=True)
         if self.vendor == "openai" and re.match(r"gpt-[5-9]|o\d", body["model"]):
             require("max_tokens" not in body, "use max_completion_tokens")
             require(body.get("temperature", 1) == 1, "temperature is not supported")

@@ -5,6 +5,7 @@ import re
 from aiohttp import web
 
 from tests.support.fake_openai import FakeOpenAI
+from tests.support.tool_rules import check_openai
 from tests.support.upstream import KEY, require, sse, words
 
 FIELDS = {
@@ -82,6 +83,7 @@ class FakeResponses(FakeOpenAI):
             if tool["type"] == "function" and tool.get("strict", True):
                 closed = tool["parameters"].get("additionalProperties") is False
                 require(closed, "a strict tool needs additionalProperties: false")
+        check_openai([tool for _, tool in tools if tool["type"] == "function"], is_chat=False)
         if isinstance(choice := body.get("tool_choice"), dict):
             chosen = choice.get("namespace"), choice.get("name", choice["type"])
             require(chosen in names, "tool_choice names no tool")

@@ -1,5 +1,6 @@
 """Real programs and files that some tests need and that a machine may lack."""
 
+import json
 import os
 import shutil
 import socket
@@ -39,6 +40,14 @@ def recordings(*folders):
     found = [path for folder in folders for path in sorted((RECORDINGS / folder).glob("*"))]
     names = [str(path.relative_to(RECORDINGS)) for path in found if ".req." not in path.name]
     return names or ["absent"]
+
+
+def real_mcp_tools():
+    """The tools of many real MCP servers, by server. They lie beside the recordings."""
+    path = RECORDINGS.parent / "mcp-tools" / "servers.json"
+    if not path.exists():
+        pytest.skip("no real MCP tools: put `mcp-tools` beside AGENTPIER_RECORDINGS")
+    return json.loads(path.read_bytes())
 
 
 def free_port():

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from agentpier.core.messages import Block, Image, Json, Text, ToolCall, ToolResult
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import EmbeddingRequest, Request, Tool
@@ -13,7 +15,10 @@ TOKENS_PER_IMAGE = 5000
 TOKENS_FOR_TOOL_USE = 600
 """Providers add instructions of their own when there are tools."""
 
-_USUAL_SEARCHES = 5  # Assumed of a search tool without `max_uses`.
+_UNPRICED_TOOLS = frozenset({
+    "image_generation", "code_interpreter", "file_search", "shell", "code_execution", "googleMaps",
+})  # fmt: skip
+_USUAL_SEARCHES = 5
 _TOKENS_PER_SEARCH = 4000  # What a search finds is charged as input.
 _SEARCHERS = re.compile(r"claude|gemini|gpt-(?!oss)")
 
@@ -116,6 +121,19 @@ def unpriced_extra(model: ModelInfo, request: Request | EmbeddingRequest) -> str
     return "speed" if asked.get("speed") == "fast" and model.factor(asked) == 1 else None
 
 
+def bound_hosted_tools(request: Request, dropped: set[str]) -> None:
+    """Under a budget, a search gets a limit, and a tool whose fees are not known is left out."""
+    tools = []
+    for tool in request.tools:
+        if tool.search and not tool.search.max_uses:
+            tool = replace(tool, search=replace(tool.search, max_uses=_USUAL_SEARCHES))
+        if tool.wire and tool.name in _UNPRICED_TOOLS:
+            dropped.add(f"tools.{tool.name}")
+        else:
+            tools.append(tool)
+    request.tools = tools
+
+
 def _extras(request: Request | EmbeddingRequest) -> Json:
     return request.options | request.native.fields if request.native else request.options
 
@@ -126,7 +144,7 @@ def _searches_bound(model: ModelInfo, tools: list[Tool]) -> int:
     if not searches or not (model.supports("web_search") or _SEARCHERS.search(model.name)):
         return 0
     has_index = "gpt" in model.name or model.facts.get("litellm_provider") == "openai"
-    return sum(each.max_uses or _USUAL_SEARCHES for each in searches if each.is_live or has_index)
+    return sum(each.max_uses or 0 for each in searches if each.is_live or has_index)
 
 
 def _picos(usd: float) -> int:

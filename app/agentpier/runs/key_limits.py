@@ -13,6 +13,7 @@ from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.run import Run
 from agentpier.runs.budget import UNDER_WAY_WAIT_SECONDS, Budget
 from agentpier.runs.claim import Claim
+from agentpier.runs.cost_bound import bound_hosted_tools
 from agentpier.runs.rate_limit import RateLimit
 from agentpier.state.interface import Demand, Hold, State
 
@@ -132,7 +133,11 @@ class Lease:
     ) -> Settle:
         account, key, headers = self._account, self._key, self._run.headers
         budget, tpm, tokens = account.budget, key.tpm, 0
-        claim = None if key.budget_usd is None else budget.claim(model, request, count)
+        claim = None
+        if key.budget_usd is not None:
+            if type(request) is Request and request.tools:
+                bound_hosted_tools(request, self._run.dropped)
+            claim = budget.claim(model, request, count)
         # Tokens come first, so that a call holds no money while it waits for them.
         if tpm:
             tokens = self._likely_tokens(request, tpm, is_under_way)

@@ -150,6 +150,8 @@ def _tools(
                 is_lax = True
             elif tool.strict and "strict" not in entry:  # A Messages client's goes as it is.
                 entry |= {"input_schema": strict_schema(schema), "strict": True}
+        elif tool.search and tool.search.max_uses:
+            entry["max_uses"] = tool.search.max_uses
         if tool.cache:
             entry["cache_control"] = tool.cache
         entries.append(entry)

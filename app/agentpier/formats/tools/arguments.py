@@ -10,15 +10,16 @@ from agentpier.formats.codec import encode
 
 TEXT_ARGUMENT = "input"
 
-_STRING = re.compile(r'("(?:[^"\\]++|\\.?)*+"?)(\s*+:)?', re.DOTALL)
+# The closing quote is optional, so that a string which was cut off is scanned only once.
+_STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*"?)(\s*:)?', re.DOTALL)
 _ALIAS = re.compile(r'"([\w-]{0,55}_[0-9a-f]{8})"', re.ASCII)
 _MAYBE_ALIAS = re.compile(r'"[\w-]{0,64}\Z', re.ASCII)
 _OPENING = re.compile(rf'\s*\{{\s*"{TEXT_ARGUMENT}"\s*:\s*"')
 _MAX_OPENING = 100
-_WHOLE_TEXT = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_WHOLE_TEXT = re.compile(r'(?:[^"\\]+|\\.)*', re.DOTALL)
 # A `\u` waits until the twelve characters that a surrogate pair would take have come.
-_SETTLED_TEXT = re.compile(r'(?:[^"\\]++|\\[^u]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?=.{10}))*+', re.S)
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
+_SETTLED_TEXT = re.compile(r'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?=[\s\S]{10}))*')
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 def with_aliases(arguments: str, aliases: Mapping[str, str]) -> str:

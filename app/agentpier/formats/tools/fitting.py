@@ -82,9 +82,9 @@ def _hosting_options(request: Request, offer: Offer) -> Json:
     """What must be said outside of the hosted tools themselves."""
     if offer.rules.wire == "google" and len({tool.wire for tool in request.tools}) > 1:
         return {"toolConfig": {"includeServerSideToolInvocations": True}}
-    search = offer.stand_in.search if offer.stand_in else None
-    if offer.rules.search == "openai" and search and search.max_uses:
-        return {"max_tool_calls": search.max_uses}
+    uses = sum(tool.search.max_uses or 0 for tool in offer.hosted if tool.search)
+    if offer.rules.wire == "openai-responses" and uses:
+        return {"max_tool_calls": uses}
     return {}
 
 
