@@ -203,7 +203,8 @@ class FakeGemini(FakeUpstream):
 def _camel(value):
     """Google takes its field names in either case."""
     if type(value) is dict:
-        return {re.sub(r"_(.)", lambda m: m[1].upper(), k): _camel(v) for k, v in value.items()}
+        named = {re.sub(r"_(.)", lambda m: m[1].upper(), k): v for k, v in value.items()}
+        return {k: v if k.endswith("JsonSchema") else _camel(v) for k, v in named.items()}
     return list(map(_camel, value)) if type(value) is list else value
 
 

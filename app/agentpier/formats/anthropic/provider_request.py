@@ -14,6 +14,7 @@ from agentpier.formats.anthropic.names import BILLING, FORMAT
 from agentpier.formats.anthropic.strict import Allowance, strict_schema
 from agentpier.formats.anthropic.turns import Turns
 from agentpier.formats.codec import encode, present
+from agentpier.formats.effort import nearest_effort
 from agentpier.formats.options import forwarded, with_defaults
 
 _SAME_NAME = ("temperature", "top_p", "top_k")
@@ -191,7 +192,7 @@ def _fit_effort(body: Json, request: Request, model: ModelInfo, dropped: set[str
         return
     effort = None
     if model.supports("output_config") or model.supports("adaptive_thinking"):
-        effort = thinking.nearest_effort(asked, model)
+        effort = nearest_effort("low" if asked in ("none", "minimal") else asked, model)
     if effort != asked:
         is_own = "output_config" in fields_of(request.verbatim, FORMAT)
         dropped.add("output_config.effort" if is_own else "reasoning_effort")

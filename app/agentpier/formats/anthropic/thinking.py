@@ -44,13 +44,6 @@ def fields_for(effort: str, model: ModelInfo) -> Json | None:
     return {"thinking": thinking, "output_config": {"effort": effort}}
 
 
-def nearest_effort(effort: str, model: ModelInfo) -> str:
-    if effort in ("none", "minimal"):
-        return "low"
-    is_lacking = effort in ("xhigh", "max") and not model.supports(f"{effort}_reasoning_effort")
-    return "high" if is_lacking else effort
-
-
 def fit_thinking(
     body: Json, model: ModelInfo, dropped: set[str], setting: str, has_blocks: bool
 ) -> None:
