@@ -174,6 +174,7 @@ def test_a_profiles_options_fill_in_without_clashing_or_being_changed():
     options = {
         "safety_settings": [{"threshold": "OFF"}],
         "tools": [{"googleSearch": {}}],
+        "toolConfig": {"includeServerSideToolInvocations": True},
         "media_resolution": "MEDIA_RESOLUTION_LOW",
         "generationConfig": {"top_k": 5, "seed": 1, "thinkingConfig": {"thinkingBudget": 512}},
     }

@@ -6,7 +6,8 @@ from msgspec import Meta, Struct
 
 from agentpier.core.messages import Json
 
-Name = Annotated[str, Meta(min_length=1, max_length=256)]
+MAX_NAME = 256
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 

@@ -11,6 +11,7 @@ from agentpier.core.messages import Json, ToolCall, ToolResult
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Write
 from agentpier.core.request import ForcedTool, Request, Tool
+from agentpier.formats.options import with_defaults
 from agentpier.formats.tools.calls import CallsBack, PastCalls, referenced_tool
 from agentpier.formats.tools.offer import Identity, Offer, report
 from agentpier.formats.tools.rules import SchemaRules, ToolRules
@@ -34,8 +35,8 @@ def fit_tools(
         fitted.tools = _most_needed(request, offer, dropped)
     if request.tool_choice:
         _fit_choice(fitted, offer, dropped)
-    if offer.hosted:
-        fitted.options = _hosting_options(fitted, offer) | request.options
+    if offer.hosted or "tools" in request.options:
+        fitted.options = with_defaults(dict(request.options), _hosting_options(fitted, offer))
     answer_keys: dict[str, str] = {}
     if (format := request.response_format) and format.schema:
         repaired = remembered(request.memo, _answer_schema, format.schema, rules.schemas)
@@ -80,7 +81,8 @@ def _fit_choice(request: Request, offer: Offer, dropped: set[str]) -> None:
 
 def _hosting_options(request: Request, offer: Offer) -> Json:
     """What must be said outside of the hosted tools themselves."""
-    if offer.rules.wire == "google" and len({tool.wire for tool in request.tools}) > 1:
+    has_functions = not all(tool.wire for tool in request.tools)
+    if offer.rules.wire == "google" and offer.rules.mixes_hosted and has_functions:
         return {"toolConfig": {"includeServerSideToolInvocations": True}}
     uses = sum(tool.search.max_uses or 0 for tool in offer.hosted if tool.search)
     if offer.rules.wire == "openai-responses" and uses:
