@@ -45,13 +45,14 @@ async def test_an_overflow_on_any_wire_is_worded_for_each_dialect(start, fakes, 
     claude = await messages(gateway, model, stream=True)
     assert chat["code"] == responses.json()["error"]["code"] == "context_length_exceeded"
     assert (claude.status_code, responses.status_code) == (400, 400)
-    assert claude.json()["error"]["message"].startswith("prompt is too long: ")
+    assert claude.json()["error"]["message"].startswith("prompt is too long: 9000 tokens > ")
 
 
 @pytest.mark.parametrize(
     "frame",
     [
         sse({"error": {"message": FULL}}, "error"),
+        sse({"object": "error", "message": FULL, "code": 400}),
         b'error: {"code":400,"message":"Full","type":"exceed_context_size_error",'
         b'"n_prompt_tokens":9000,"n_ctx":8192}\n\n',
     ],

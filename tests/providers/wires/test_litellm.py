@@ -93,6 +93,13 @@ async def test_several_choices(start, fake, stream):
 
 
 @only(FakeAzure)
+async def test_half_a_character_is_replaced(start, fake):
+    fake.script(Reply("cut \ud83d"))
+    answer = await (await start(config(fake))).chat(fake.model)
+    assert answer.choices[0].message.content == "cut \ufffd"
+
+
+@only(FakeAzure)
 async def test_a_missing_setting_is_named(start, fake):
     response = await (await start(config(fake, api_key=None))).post(fake.model)
     assert error_of(response) == (500, "config_error")

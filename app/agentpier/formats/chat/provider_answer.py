@@ -113,6 +113,8 @@ class _Completion(Struct, gc=False):
     usage: _Usage | None = None
     x_groq: _Groq | None = None
     error: Any = None
+    message: Any = None
+    """Of an error with no envelope, as vLLM, SGLang and LM Studio have sent inside a stream."""
     system_fingerprint: str | None = None
     service_tier: str | None = None
 
@@ -139,8 +141,8 @@ class ChatDecoder(Decoder):
         self._tier = completion.service_tier or self._tier
         if usage:
             parts.append(_usage(usage, self._tier))
-        if completion.error:
-            raise upstream_error(None, completion.error)
+        if completion.error or (completion.message and not (completion.choices or usage)):
+            raise upstream_error(None, completion.error or data)
         for choice in completion.choices or ():
             if (decoder := self._choices.get(choice.index)) is None:
                 if len(self._choices) == MAX_CHOICES:

@@ -3,7 +3,6 @@
 import re
 import shlex
 
-from agentpier.core.errors import ContextOverflow as ContextOverflow
 from agentpier.core.errors import UpstreamError
 from agentpier.formats.failures import upstream_error
 

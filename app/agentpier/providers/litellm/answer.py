@@ -1,5 +1,6 @@
 """Reads litellm's answers and errors, undoing what it makes up."""
 
+import json
 import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
@@ -9,6 +10,7 @@ import httpx
 
 from agentpier.core.errors import AgentpierError, ConfigError, UpstreamError
 from agentpier.core.parts import Part
+from agentpier.formats.broken_text import mend
 from agentpier.formats.chat.provider_answer import ChatDecoder
 from agentpier.formats.codec import encode
 from agentpier.formats.decoder import ended_early
@@ -87,5 +89,9 @@ def _read(answer: Any, decoder: ChatDecoder, bridged: BridgedCall) -> list[Part]
     if usage.get("prompt_tokens") or usage.get("completion_tokens"):  # Zeros mean unknown.
         fields["usage"] = usage
     parts: list[Part] = []
-    decoder.frame(encode(fields), parts)
+    try:
+        frame = encode(fields)
+    except UnicodeEncodeError:  # Python's own parser lets half a character through.
+        frame = mend(json.dumps(fields).encode())
+    decoder.frame(frame, parts)
     return parts

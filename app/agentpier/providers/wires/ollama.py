@@ -7,14 +7,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from agentpier.core.errors import UpstreamError
+from agentpier.core.errors import ContextOverflow, UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.ollama import embeddings
-from agentpier.formats.ollama.failures import ContextOverflow, ollama_error
+from agentpier.formats.ollama.failures import ollama_error
 from agentpier.formats.ollama.models import decode_facts, decode_names
 from agentpier.formats.ollama.provider_answer import OllamaDecoder
 from agentpier.formats.ollama.provider_request import encode_request
@@ -118,20 +118,21 @@ class OllamaWire(Wire):
             try:
                 return await send(body)
             except ContextOverflow as error:
-                raise _too_long(f"the profile's `num_ctx` of {fixed}") from error
+                raise _too_long("the profile's `num_ctx`", fixed, error.tokens) from error
         limit = model.facts.get("max_input_tokens", _WINDOWS[-1])
         key = _key(model, endpoint)
         least = max(tokens, self._recent_window(key))
         for window in [*(size for size in _WINDOWS if least <= size < limit), limit]:
             try:
                 answer = await send(body | {"options": body["options"] | {"num_ctx": window}})
-            except ContextOverflow:
+            except ContextOverflow as error:
+                counted = error.tokens
                 continue
             recent = self._recent_window(key)
             if window > recent or (window == recent and tokens > window // 2):
                 self._windows[key] = window, time.monotonic() + _KEEP_WINDOW_SECONDS
             return answer
-        raise _too_long(f"this model's context of {limit}")
+        raise _too_long("this model's context", limit, counted)
 
     def _recent_window(self, key: tuple[str, str]) -> int:
         window, expiry = self._windows.get(key, (0, 0))
@@ -142,7 +143,7 @@ def _key(model: ModelInfo, endpoint: Endpoint) -> tuple[str, str]:
     return endpoint.base_url, model.name.lower()
 
 
-def _too_long(limit: str) -> ContextOverflow:
-    return ContextOverflow(
-        f"The input does not fit in {limit} tokens. Shorten it, or use a larger context."
-    )
+def _too_long(what: str, limit: int, tokens: int | None) -> ContextOverflow:
+    advice = "Shorten it, or use a larger context."
+    message = f"The input does not fit in {what} of {limit} tokens. {advice}"
+    return ContextOverflow(message, tokens, limit)
