@@ -13,7 +13,7 @@ from agentpier.formats.broken_text import mend
 from agentpier.formats.codec import SplitCharacter
 from agentpier.formats.decoder import Decoder
 from agentpier.formats.failures import upstream_error
-from agentpier.providers.answer_size import SMALL_BYTES, AnswerSizes
+from agentpier.providers.answer_size import SMALL_BYTES, AnswerSizes, check_weight, width
 from agentpier.providers.http.body import Form
 from agentpier.providers.http.pool import Pool
 from agentpier.providers.http.relay import StreamRelay
@@ -153,6 +153,7 @@ class Transport:
                 if len(body) > SMALL_BYTES:
                     await self.sizes.grow(response, len(body))
                 body += await response.read_some()
+            check_weight(len(body) * width(body))
             return bytes(body)
         finally:
             body.clear()  # An error keeps this frame for as long as anybody keeps the error.

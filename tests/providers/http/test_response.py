@@ -117,6 +117,13 @@ async def test_a_compressed_answer_is_bounded_by_what_it_becomes(server, monkeyp
         await server.fetch()
 
 
+async def test_a_whole_answer_with_an_emoji_counts_three_times(server, monkeypatch):
+    monkeypatch.setattr("agentpier.providers.answer_size.MOST_BYTES", 4 << 20)
+    server.reply = answer(b"a" * (2 << 20) + "😀".encode())
+    with pytest.raises(UpstreamError, match="over 4 MB"):
+        await server.fetch()
+
+
 async def test_large_answers_that_do_not_fit_together_take_turns(server, monkeypatch):
     monkeypatch.setattr("agentpier.providers.answer_size.MOST_BYTES", 4 << 20)
     server.reply = answer(bytes(4 << 20))[:-1]
