@@ -104,6 +104,20 @@ async def test_one_key_cannot_take_all_the_memory(start, upstream):
     assert (await gateway.post("gpt-4o", "x" * 2**22, headers=A)).status_code == 200
 
 
+async def test_many_small_runs_leave_their_key_less_room_for_a_large_body(
+    start, upstream, monkeypatch
+):
+    monkeypatch.setattr("agentpier.api.workload._FEW_RUNS", 1)
+    monkeypatch.setattr("agentpier.api.workload._RUN_BYTES", 3 << 20)
+    gateway = await start(keys(), openai_env(upstream) | {"AP_MAX_IN_FLIGHT_MB": "9"})
+    upstream.default = Reply("ok")
+    async with connect(gateway.url, head(content_length=10, **A)):
+        await eventually(lambda: gateway.engine.active)
+        assert (await gateway.post("gpt-4o", "x" * 2**19, headers=A)).status_code == 429
+        assert (await gateway.post("gpt-4o", "x" * 2**14, headers=A)).status_code == 200
+        assert (await gateway.post("gpt-4o", "x" * 2**19, headers=B)).status_code == 200
+
+
 ENDINGS = {
     "success": ("gpt-4o", Reply("ok")),
     "unknown model": ("nope", None),

@@ -7,11 +7,15 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from agentpier.core.errors import RateLimited, Unavailable
-from agentpier.core.threads import in_thread_if
+from agentpier.core.threads import LARGE_BYTES, in_thread_if
+from agentpier.runs.active import ActiveRuns
 
 T = TypeVar("T")
 
 _ONE_KEYS_SHARE = 2 / 3
+_RUN_BYTES = 35_000
+"""What a run takes beside its body: two connections, a task and its events."""
+_FEW_RUNS = 1000
 _REST_FACTOR = 3
 """For each second spent reading a key's bodies, this many pass before it is read from again."""
 _BURST_SECONDS = 0.1
@@ -24,7 +28,8 @@ class _Reader:
 
 
 class Workload:
-    def __init__(self) -> None:
+    def __init__(self, active: ActiveRuns) -> None:
+        self._active = active
         self._total = 0
         self._held: defaultdict[str, int] = defaultdict(int)
         self._readers: defaultdict[str, _Reader] = defaultdict(_Reader)
@@ -36,7 +41,8 @@ class Workload:
         """
         limit = megabytes * 2**20
         own, everyones = self._held[key] - before, self._total - before
-        if own and own + size > limit * _ONE_KEYS_SHARE:
+        beside = own + self._taken_by_runs(key) if size > 3 * LARGE_BYTES else own
+        if beside and beside + size > limit * _ONE_KEYS_SHARE:
             raise RateLimited(
                 f"The requests of the key `{key}` that are under way take too much memory: one key "
                 f"gets {megabytes * _ONE_KEYS_SHARE:.0f} MB of AP_MAX_IN_FLIGHT_MB. Try again "
@@ -51,6 +57,11 @@ class Workload:
                 retry_after=1,
             )
         self._held[key], self._total = own + size, everyones + size
+
+    def _taken_by_runs(self, key: str) -> int:
+        """Thousands of small streams leave a key less room for large bodies."""
+        runs = sum(run.caller.name == key for run in self._active)
+        return runs * _RUN_BYTES if runs > _FEW_RUNS else 0
 
     def release(self, key: str, size: int) -> None:
         self._held[key] -= size
