@@ -57,7 +57,7 @@ class Viewer:
         if request.hints.is_resend:
             request.hints = replace(request.hints, body_digest=self._call.digest())
         # What a body holds grows with its values, and so does the work of translating it.
-        request.has_large_body = self._call.held > 3 * LARGE_BYTES
+        request.has_large_body = self._call.held > 5 * LARGE_BYTES
         self._last_sent = time.monotonic()
         self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
 

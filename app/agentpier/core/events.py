@@ -54,7 +54,7 @@ class MessageEnd(Event):
     output_tokens: int | None = None
     cost_usd: float | None = None
     partial: bool | None = None
-    """The figures include an estimate, for a call that was cut short or reported none."""
+    """The figures include an estimate, of a call's tokens or of its model's price."""
 
 
 class MessageComplete(MessageEnd, tag="agent.message.complete"):

@@ -91,6 +91,8 @@ class Metered(Struct):
         end.reasoning_tokens = usage.reasoning_tokens or None
         end.cost_usd = self._model.info.cost(usage) if usage.cost_usd is None else usage.cost_usd
         self._context.run.charge(usage, end.cost_usd)
+        if usage.cost_usd is None and self._model.info.facts.get("is_price_estimated"):
+            self._context.run.partial = True
 
 
 class _TimeLimit(Struct):
