@@ -254,3 +254,48 @@ async def test_a_chain_goes_on_from_a_broken_stream_without_its_half_call(gw, up
         {"role": "assistant", "content": "Looking"},
         *user("Again"),
     ]
+
+
+async def test_input_items_are_listed_in_pages_for_their_owner(start, upstream):
+    gw = await start(
+        {"keys": {"a": {"key": "a-key"}}}, openai_env(upstream) | {"AP_API_KEY": "k" * 20}
+    )
+    upstream.default = Reply("Yes.")
+    first = await respond(gw, "One")
+    second = await respond(gw, user("Two") + user("Three"), previous_response_id=first.id)
+    listed = [item async for item in gw.openai.responses.input_items.list(second.id, limit=3)]
+    assert [item.content[0].text for item in listed] == ["Three", "Two", "Yes.", "One"]
+    path = f"/v1/responses/{second.id}/input_items"
+    assert (await gw.http.get(path, headers={"authorization": "Bearer a-key"})).status_code == 404
+    assert (await gw.http.get(path, params={"after": "msg_none"})).status_code == 404
+    assert (await gw.http.get(path, params={"limit": 101})).status_code == 400
+
+
+async def test_input_tokens_are_the_providers_count_or_an_estimate(wired):
+    gw, fake = wired
+    count = gw.openai.responses.input_tokens.count
+    short, long = [await count(model="helper", input="word " * n) for n in (1, 1000)]
+    assert 0 < short.input_tokens <= long.input_tokens > 1000
+    if isinstance(fake, FakeResponses):
+        assert long.input_tokens == len(json.dumps(fake.counted))
+
+
+@streamed_and_not
+async def test_a_trigger_gets_a_summary_that_any_gateway_reads(gw, start, upstream, stream):
+    upstream.script(Reply("Long talk."), Reply("It was about owls."), Reply("Yes."), Reply("Yes."))
+    first = await respond(gw, "Owls?")
+    trigger = [{"type": "compaction_trigger"}]
+    compacted = await respond(gw, trigger, stream, previous_response_id=first.id, tools=[LOOKUP])
+    assert upstream.last["tool_choice"] == "none"
+    (item,) = compacted.output
+    await respond(gw, "And?", previous_response_id=compacted.id)
+    continued = texts(upstream)
+    await respond(await start(env=openai_env(upstream)), [item.to_dict(), *user("And?")])
+    assert texts(upstream) == continued
+    assert "It was about owls." in continued[0] and "Long talk." not in str(continued)
+
+
+async def test_no_summary_is_an_error_and_not_an_empty_past(gw, upstream):
+    upstream.default = Reply(calls=[Call("lookup")])
+    with pytest.raises(openai.InternalServerError, match="no summary"):
+        await gw.openai.responses.compact(model="gpt-4o", input="Hi")

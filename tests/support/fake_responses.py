@@ -1,5 +1,6 @@
 """OpenAI's Responses API, with its rules. It serves chat completions too, as OpenAI does."""
 
+import json
 import re
 
 from aiohttp import web
@@ -53,7 +54,12 @@ class FakeResponses(FakeOpenAI):
         """For the id of an item, and the `call_id` of a call: the reasoning that led to it."""
 
     def routes(self):
-        return [web.post("/v1/responses", self.answer), *super().routes()]
+        counting = web.post("/v1/responses/input_tokens", self._count)
+        return [web.post("/v1/responses", self.answer), counting, *super().routes()]
+
+    async def _count(self, request):
+        self.counted = await request.json()
+        return web.json_response({"input_tokens": len(json.dumps(self.counted))})
 
     def check(self, request, body):
         self.paths.append(request.path)
@@ -104,6 +110,8 @@ class FakeResponses(FakeOpenAI):
                 require(item.get("id", own) == own and "summary" in item, "reasoning was altered")
                 require("id" not in item or "id" in following, "reasoning lacks its following item")
                 reasoning.add(own)
+            elif item.get("execution") == "server":
+                continue
             elif kind in OUTPUTS:
                 require(len(item["call_id"]) <= 64, "call_id is too long")
                 text = item["arguments"] if kind == "function_call" else item.get("input", "")

@@ -23,6 +23,7 @@ class Listener(Protocol):
 class SocketConnection(WebSocketsSansIOProtocol):
     def __init__(self, *args: Any, patience: Callable[[], float], **options: Any) -> None:
         super().__init__(*args, **options)
+        self.close_timeout = 1  # After half a message, the client's reply can never be read.
         self._patience = patience
         self._unheard_bytes = 0
         self._reading_watch: asyncio.Task[None] | None = None

@@ -196,7 +196,13 @@ class StoredResponses:
                 await self._values.put(self._links + id, data, 2 * self._ttl, self._owner)
 
     async def _resolve_references(self, items: list[Any], turn: Turn) -> None:
-        wanted = {n: item["id"] for n, item in enumerate(items) if _is_reference(item)}
+        wanted = {
+            n: item["id"]
+            for n, item in enumerate(items)
+            if type(item) is dict
+            and item.get("type") in (None, "item_reference")
+            and _is_reference(item)
+        }
         if not wanted:
             return
         # A short reference stands for a long item, so the body's size is no bound on these.
@@ -276,7 +282,6 @@ def output_of(response: bytes) -> list[Json]:
     return _read_output(response).output
 
 
-def _is_reference(item: Any) -> bool:
-    if not isinstance(item, dict) or not isinstance(item.get("id"), str):
-        return False
-    return item.get("type") == "item_reference" or not (item.get("type") or "role" in item)
+def _is_reference(item: Json) -> bool:
+    """Without a type, only its role tells a message from a reference."""
+    return isinstance(item.get("id"), str) and bool(item.get("type") or "role" not in item)

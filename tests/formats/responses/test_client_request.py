@@ -6,9 +6,12 @@ from hypothesis import strategies as st
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import File, Image, Reasoning, Text, ToolCall, ToolResult
+from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, JsonFormat
+from agentpier.formats.chat.quirks import Quirks
 from agentpier.formats.responses import client_request as dialect
 from agentpier.formats.responses import client_schema as schema
+from agentpier.formats.responses.provider_request import encode_request
 
 TOOLS = [{"type": "function", "name": "a"}, {"type": "function", "name": "b"}]
 
@@ -94,7 +97,8 @@ def test_only_fields_that_we_do_not_serve_pass_through():
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"input": []}, "input"),
         ({"input": [{"role": "user"}]}, "input[0].content"),
-        ({"input": [{"type": "function_call_output", "output": ""}]}, "input[0].call_id"),
+        ({"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id"),
+        ({"input": [{"type": "additional_tools", "tools": [{}]}]}, "input[0].tools[0].type"),
         ({"input": said({"type": "input_image"})}, "input[0].content[0].image_url"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         ({"temperature": 3}, "temperature"),
@@ -118,3 +122,30 @@ VALUES = st.recursive(
 def test_any_value_is_either_read_or_refused(name, value):
     with suppress(InvalidRequest):
         assert decoded(**{name: value}).messages
+
+
+TYPES = st.sampled_from([
+    "message", "reasoning", "function_call", "custom_tool_call_output", "shell_call", "shell",
+    "shell_call_output", "tool_search_call", "tool_search_output", "additional_tools", "namespace",
+    "custom", "web_search", "compaction_trigger", "mcp", "input_image", "other",
+])  # fmt: skip
+FIELDS = st.sampled_from([*schema.InputItem.__struct_fields__, "tools", "environment", "execution"])
+TYPED = st.recursive(
+    VALUES | st.just("client"),
+    lambda inner: st.lists(
+        st.builds(
+            lambda kind, rest: {"type": kind, "call_id": "c"} | rest,
+            TYPES,
+            st.dictionaries(FIELDS, inner, max_size=2),
+        ),
+        max_size=3,
+    ),
+    max_leaves=6,
+)
+
+
+@given(TYPED, TYPED)
+def test_any_items_and_tools_are_either_sent_on_or_refused(items, tools):
+    with suppress(InvalidRequest):
+        request = decoded(input=items or "Hi", tools=tools or None)
+        assert encode_request(request, ModelInfo("gpt-5"), Quirks(), set())["model"]

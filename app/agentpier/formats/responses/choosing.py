@@ -8,13 +8,11 @@ from agentpier.core.memo import translated
 from agentpier.core.messages import File, Message, fields_of
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import Request
-from agentpier.formats.openai_rules import refused_params
+from agentpier.formats.chat.quirks import OPENAI_FIELDS
+from agentpier.formats.effort import nearest_effort
 from agentpier.formats.responses import FORMAT
 
-SAME_AS_IN_CHAT = frozenset({
-    "metadata", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention",
-    "safety_identifier", "service_tier",
-})  # fmt: skip
+SAME_AS_IN_CHAT = OPENAI_FIELDS - {"store"}
 
 _GPT_VERSION = re.compile(r"(?:ft:)?gpt-([12]?\d)(?:\.(\d+))?", re.IGNORECASE)
 _OPENAIS = re.compile(r"(?:ft:)?(?:gpt-\d|o\d|codex|computer-use)", re.IGNORECASE)
@@ -34,9 +32,7 @@ def needs_responses(model: ModelInfo, request: Request) -> bool:
     asked = fields_of(request.verbatim, FORMAT), fields_of(request.native, FORMAT), request.options
     if any("reasoning" in fields for fields in asked):
         return True  # Summaries, for one, exist only on Responses.
-    effort = request.params.get("reasoning_effort")
-    if "reasoning_effort" in refused_params(request.params, model):
-        effort = None
+    effort = nearest_effort(request.params.get("reasoning_effort"), model)
     if effort == "max":
         return True
     if not request.tools or not (named := _GPT_VERSION.match(model.name)):
@@ -62,7 +58,11 @@ def _is_beyond_chat(model: ModelInfo, request: Request) -> bool:
     """Whether it has a field, a tool or an item that only Responses can carry."""
     if not is_openais(model):
         return False
-    if fields_of(request.native, FORMAT).keys() - SAME_AS_IN_CHAT - {"reasoning"}:
+    if (
+        fields_of(request.native, FORMAT).keys()
+        - SAME_AS_IN_CHAT
+        - {"reasoning", "input.reasoning"}
+    ):
         return True
     return "added_tools" in fields_of(request.verbatim, FORMAT) or any(
         tool.namespace or tool.text_input or fields_of(tool.native, FORMAT)

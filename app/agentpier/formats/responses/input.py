@@ -1,8 +1,6 @@
 """Reads a client's input items as messages. One that we do not know is kept whole."""
 
 from collections.abc import Sequence
-from mimetypes import types_map
-from pathlib import PurePath
 from typing import Any
 
 from agentpier.core.errors import InvalidRequest
@@ -16,6 +14,7 @@ from agentpier.core.messages import (
     Opaque,
     Reasoning,
     Refusal,
+    Role,
     Text,
     ToolCall,
     ToolResult,
@@ -23,22 +22,25 @@ from agentpier.core.messages import (
 )
 from agentpier.core.request import Tool
 from agentpier.formats.codec import encode, required, validate
-from agentpier.formats.media import data_url
+from agentpier.formats.media import file_url
 from agentpier.formats.responses import FORMAT, built_ins, compaction
 from agentpier.formats.responses.client_schema import InputItem, InputPart
 from agentpier.formats.responses.client_tools import read_tools
 from agentpier.formats.responses.output import response_id_of, unlabel
 
+_CALL_TYPES = ("function_call", "custom_tool_call")
 _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 
 # Clients send back what an answer had for their own use, and what their SDK has added to it.
 _IDLE = {"type", "id", "status", "created_by", "parsed", "parsed_arguments", "provider_data"}
 _OF_MESSAGE = frozenset({*_IDLE, "role", "content"})
 _OF_CALL = frozenset({*_IDLE, "call_id", "name", "namespace", "arguments", "input"})
+_OF_PLAIN_CALL = _OF_CALL - {"namespace", "input"}
 _OF_RESULT = frozenset({*_IDLE, "call_id", "output"})
 _OF_TEXT = frozenset({*_IDLE, "text", "refusal", "logprobs", "cache_control"})
 _OF_IMAGE = frozenset({*_OF_TEXT, "image_url", "detail"})
 _OF_FILE = frozenset({*_OF_TEXT, "file_data", "file_url", "file_id", "filename"})
+_ROLES: tuple[Role, ...] = ("user", "assistant", "developer", "system")
 _TEXT_TYPES = ("input_text", "output_text", "text")
 
 
@@ -54,41 +56,64 @@ class Conversation:
         """Each `additional_tools` item, which is no part of a turn, and its place among all."""
         self._own = own
         self._count = len(messages)
+        self._kept = 0
         self._calls: set[str] = set()
+        self._is_between_results = False
+        """Only items that we do not know have come since a result, so more results may follow."""
 
     def read(self, items: Sequence[Json], at: str) -> None:
         messages = self.messages
         for index, raw in enumerate(items):
-            if raw.get("type") == compaction.TRIGGER:
-                if at != "input" or index + 1 < len(items):  # What follows it replaces the past.
-                    messages[:] = [m for m in messages if m.role in ("system", "developer")]
+            kind = raw.get("type")
+            if kind == compaction.TRIGGER:
+                if at != "input" or index + 1 < len(items):
+                    self._forget()
                 continue
-            message = self._message(raw, f"{at}[{index}]")
+            message = _usual(kind, raw) or self._message(raw, f"{at}[{index}]")
             self._count += 1
             if not message.content:
                 continue
-            last = messages[-1] if messages else message
-            if message.role == "assistant" and isinstance(id := raw.get("id"), str):
-                message.response_id = response_id_of(id)
-            if message.role == last.role == "assistant" and last is not message:
-                last.content += message.content
-                last.origin = message.origin or last.origin
-                last.response_id = message.response_id or last.response_id
-            elif message.role == "tool" and _interrupts_results(messages):
+            if message.role == "assistant":
+                self._add_to_turn(message, None if kind in _CALL_TYPES else raw.get("id"))
+            elif message.role == "tool" and self._is_between_results:
                 messages.insert(-1, message)
             else:
+                self._is_between_results = False
                 messages.append(message)
+
+    def _add_to_turn(self, piece: Message, id: object) -> None:
+        turn = self.messages[-1] if self.messages else None
+        if turn and turn.role == "assistant":
+            turn.content += piece.content
+            turn.origin = piece.origin or turn.origin
+        else:
+            self._is_between_results = turn is not None and turn.role == "tool"
+            self.messages.append(turn := piece)
+        self._is_between_results &= type(piece.content[0]) is Opaque
+        if type(id) is str:
+            turn.response_id = response_id_of(id) or turn.response_id
+
+    def _forget(self) -> None:
+        """The summary that follows a past trigger replaces all but the instructions."""
+        news = self.messages[self._kept :]
+        self.messages[self._kept :] = [m for m in news if m.role in ("system", "developer")]
+        self._kept, self._is_between_results = len(self.messages), False
 
     def _message(self, raw: Json, at: str) -> Message:
         kind = raw.get("type") or "message"
         if kind == "message" or not isinstance(kind, str):
             return self._words(raw, at)
-        if kind in ("function_call", "custom_tool_call"):
+        if kind in _CALL_TYPES:
             return Message("assistant", [self._call(raw, at)])
         if kind in _RESULT_TYPES:
             return self._result(raw, at)
         if kind == "reasoning":
-            return _reasoning(validate(raw, InputItem, at), at)
+            item = validate(raw, InputItem, at)
+            if item.encrypted_content:
+                self._own.add("input.encrypted_content")
+            elif not response_id_of(item.id or ""):  # Of our own, the gateway keeps what is needed.
+                self._own.add("input.reasoning")
+            return _reasoning(item, at)
         if summary := compaction.summary_in(raw, at):
             return Message("user", [Text(summary)])
         if kind in ("additional_tools", "tool_search_output"):
@@ -129,7 +154,7 @@ class Conversation:
         blocks = self._content(item.output, f"{at}.output")
         output = [block for block in blocks if isinstance(block, (Text, Image, File, Opaque))]
         # One that answers no call, as a notice from a tool does, reaches the model as text.
-        id = item.call_id or required(item.name, f"{at}.call_id")
+        id = item.call_id or "no_call"
         return Message("tool", [ToolResult(id, output, native=self._rest(raw, _OF_RESULT))])
 
     def _built_in(self, raw: Json) -> Message | None:
@@ -152,14 +177,10 @@ class Conversation:
     def _content(self, content: str | list[Json] | None, at: str) -> list[Block]:
         if isinstance(content, str):
             return [Text(content)]
-        return [self._block(raw, at, index) for index, raw in enumerate(required(content, at))]
+        return [self._block(raw, f"{at}[{n}]") for n, raw in enumerate(required(content, at))]
 
-    def _block(self, raw: Json, within: str, index: int) -> Block:
-        kind, text = raw.get("type"), raw.get("text")
-        if len(raw) == 2 and kind in _TEXT_TYPES and type(text) is str:
-            return Text(text)
-        at = f"{within}[{index}]"
-        kind = validate(kind, str, f"{at}.type")
+    def _block(self, raw: Json, at: str) -> Block:
+        kind = validate(raw.get("type"), str, f"{at}.type")
         is_ours = kind in (*_TEXT_TYPES, "refusal", "input_image", "input_file")
         if not is_ours or (kind == "input_image" and raw.get("file_id")):
             self._own.add(f"input.{kind[:64]}")
@@ -199,11 +220,26 @@ def require_calls(earlier: Sequence[Json], items: Sequence[Json]) -> None:
             raise InvalidRequest(message, param=f"input[{index}].call_id")
 
 
-def _interrupts_results(messages: list[Message]) -> bool:
-    """Whether an item that we do not know stands between the results of one turn's calls."""
-    if len(messages) < 2 or messages[-2].role != "tool" or messages[-1].role != "assistant":
-        return False
-    return all(type(block) is Opaque for block in messages[-1].content)
+def _usual(kind: object, raw: Json) -> Message | None:
+    """The plainest items, of which an agent sends hundreds, are read without a schema."""
+    if kind == "message":
+        parts, role = raw.get("content"), raw.get("role")
+        if type(parts) is list and len(parts) == 1 and role in _ROLES and raw.keys() <= _OF_MESSAGE:
+            part = parts[0]
+            is_bare = type(part) is dict and len(part) == 2 and part.get("type") in _TEXT_TYPES
+            if is_bare and type(text := part.get("text")) is str:
+                return Message(role, [Text(text)])
+        return None
+    if type(id := raw.get("call_id")) is not str or not id:
+        return None
+    if kind in _RESULT_TYPES:
+        if type(text := raw.get("output")) is str and raw.keys() <= _OF_RESULT:
+            return Message("tool", [ToolResult(id, [Text(text)])])
+    elif kind == "function_call" and raw.keys() <= _OF_PLAIN_CALL:
+        name, text = raw.get("name"), raw.get("arguments")
+        if type(name) is str and type(text) is str and 0 < len(name) <= 64:
+            return Message("assistant", [ToolCall(id, name, text or "{}")])
+    return None
 
 
 def _outcome(result: Json) -> str:
@@ -232,14 +268,6 @@ def _reasoning(item: InputItem, at: str) -> Message:
 
 
 def _file(part: InputPart, at: str) -> File:
-    data = part.file_data
-    if data and data[:5].lower() != "data:":
-        data = data_url(_media_type(part.filename, data), data)  # Bare base64 is allowed.
+    data = part.file_data and file_url(part.file_data, part.filename)
     required(data or part.file_url or part.file_id or None, f"{at}.file_data")
     return File(data or part.file_url or None, part.filename, part.file_id)
-
-
-def _media_type(filename: str | None, base64: str) -> str:
-    if base64.startswith("JVBER"):  # %PDF
-        return "application/pdf"
-    return types_map.get(PurePath(filename or "").suffix.lower(), "text/plain")

@@ -149,6 +149,8 @@ class _Input(Struct):
                 yield _answer(block.text, own)
             elif type(block) is Reasoning and own:
                 yield own
+            elif type(block) is Reasoning:
+                self.dropped.add("input.reasoning")
             elif type(block) is Opaque and own:
                 yield from without_remote([own], self.dropped)
 
