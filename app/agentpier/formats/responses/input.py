@@ -153,9 +153,10 @@ class Conversation:
         item = validate(raw, InputItem, at)
         blocks = self._content(item.output, f"{at}.output")
         output = [block for block in blocks if isinstance(block, (Text, Image, File, Opaque))]
-        # One that answers no call, as a notice from a tool does, reaches the model as text.
-        id = item.call_id or "no_call"
-        return Message("tool", [ToolResult(id, output, native=self._rest(raw, _OF_RESULT))])
+        native = self._rest(raw, _OF_RESULT)
+        if item.call_id is None:  # It is a notice from a tool, which other formats take as text.
+            return Message("user", [*output], native=Native(FORMAT, raw))
+        return Message("tool", [ToolResult(item.call_id, output, native=native)])
 
     def _built_in(self, raw: Json) -> Message | None:
         """The call or the output of a built-in tool that the client runs, as a function's."""

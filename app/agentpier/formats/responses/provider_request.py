@@ -136,7 +136,8 @@ class _Input(Struct):
                     "role": message.role,
                     "content": _content(message.content),
                 }
-                self.items.append(fields_of(message.native, FORMAT) | item)
+                own = fields_of(message.native, FORMAT)
+                self.items.append(own if "type" in own else own | item)
 
     def _output_items(self, blocks: list[Block]) -> Iterator[Json]:
         for block in blocks:
