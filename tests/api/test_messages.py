@@ -255,7 +255,7 @@ async def test_another_provider_gets_the_nearest_equivalent(gw, upstream):
     }
     response = await gw.http.post("/v1/messages", json=body)
     assert response.json()["stop_reason"] == "max_tokens"
-    assert response.headers["x-agentpier-dropped-params"] == "cache_control"
+    assert response.headers["x-agentpier-dropped-params"] == "cache_control, messages.citations"
     assert (upstream.last["reasoning_effort"], len(upstream.last["user"])) == ("medium", 64)
     assert upstream.last["messages"][1]["content"] == [
         {"type": "text", "text": "Tides turn."},

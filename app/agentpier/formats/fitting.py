@@ -110,15 +110,16 @@ def _require_question(request: Request, reader: Reader) -> None:
 
 def _mend_arguments(messages: list[Message]) -> None:
     """Servers such as llama.cpp parse past calls, and fail on one that the model wrote badly."""
-    for message in messages:
+    for index, message in enumerate(messages):
         for position, block in enumerate(message.content):
             if type(block) is ToolCall and not block.is_text:
                 try:
                     _check_object(block.arguments)
                 except (msgspec.DecodeError, UnicodeError, RecursionError):
-                    # `repair` has made a new list for each turn with calls.
+                    if messages[index] is message:  # It may be the run's own record of the turn.
+                        messages[index] = replace(message, content=message.content.copy())
                     mended = encode(arguments_of(block)).decode()
-                    message.content[position] = replace(block, arguments=mended)
+                    messages[index].content[position] = replace(block, arguments=mended)
 
 
 def _check_arguments(messages: list[Message]) -> None:

@@ -47,7 +47,10 @@ def repair(messages: list[Message], provider: str, seen: set[str] | None = None)
         start = position
         while position < len(messages) and messages[position].role != "assistant":
             position += 1
-        repaired += _answer_calls(message, messages[start:position], seen)
+        if position == start + 1 and _is_answered(message, messages[start], seen):
+            repaired += message, messages[start]
+        else:
+            repaired += _answer_calls(message, messages[start:position], seen)
     return repaired
 
 
@@ -65,6 +68,19 @@ def safe_id(id: str) -> str:
     if _SAFE_ID.fullmatch(id):
         return id
     return f"{_UNSAFE.sub('_', id)[:27]}_{hashlib.sha256(id.encode()).hexdigest()[:12]}"
+
+
+def _is_answered(turn: Message, after: Message, seen: set[str]) -> bool:
+    """Whether a turn's one call has a new id and its result, as nearly all of an agent's have."""
+    call, results = turn.content[-1], after.content
+    if type(call) is not ToolCall or len(results) != 1 or call.id in seen or after.native:
+        return False
+    if type(results[0]) is not ToolResult or results[0].call_id != call.id or after.name:
+        return False
+    if ToolCall in map(type, turn.content[:-1]):
+        return False
+    seen.add(call.id)
+    return True
 
 
 def _answer_calls(turn: Message, after: list[Message], seen: set[str]) -> Iterator[Message]:

@@ -117,7 +117,8 @@ class Reader(Struct):
             return self._with_known_fields(block) if block.native else block
         if not isinstance(block, (Image, File, Opaque)):
             return block
-        if role == "assistant" and type(block) is not Opaque and self.wire != "google":
+        is_geminis = self.wire == "google" and fields_of(block.native, "gemini")
+        if role == "assistant" and type(block) is not Opaque and not is_geminis:
             self._report("image" if type(block) is Image else "file")
             return None
         if kind := self._unreadable_medium(block):

@@ -1,6 +1,6 @@
 """Reads the content that a Messages client sends, keeping what only Anthropic understands."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import (
@@ -26,6 +26,7 @@ _PLACES = {
     "redacted_thinking": "assistant",
     "tool_result": "user",
 }
+_TRANSLATED = frozenset({"type", "source", "title", "content", "tool_name"})
 
 
 def read_content(content: str | list[Json] | None, role: str, at: str) -> list[Block]:
@@ -66,6 +67,17 @@ def read_plain(content: str | list[Json], role: str) -> list[Block] | None:
         else:
             return None
     return blocks
+
+
+def own_fields(blocks: Iterable[Block]) -> Iterator[str]:
+    """The fields of these blocks that no other format has. Whole blocks are reported elsewhere."""
+    for block in blocks:
+        if type(block) is ToolResult:
+            yield from own_fields(block.content)
+        if type(block) is Reasoning and block.native:
+            yield "messages.thinking"
+        elif type(block) is not Opaque and block.native:
+            yield from (f"messages.{name}" for name in block.native.fields.keys() - _TRANSLATED)
 
 
 def unknown(raw: Json, known: Container[str]) -> Native | None:

@@ -8,27 +8,29 @@ from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Block, Json, Message, Native, Text, ToolResult, fields_of
 from agentpier.core.request import ForcedTool, JsonFormat, Request, ToolChoice
 from agentpier.formats.anthropic import client_schema as schema
-from agentpier.formats.anthropic.blocks import read_content, read_plain, unknown
+from agentpier.formats.anthropic.blocks import own_fields, read_content, read_plain, unknown
 from agentpier.formats.anthropic.client_answer import MessagesEncoder
 from agentpier.formats.anthropic.client_tools import read_tools
-from agentpier.formats.anthropic.names import BETA, BILLING, FORMAT
+from agentpier.formats.anthropic.names import BETA, BILLING, FORMAT, INSIDE
 from agentpier.formats.anthropic.thinking import BUDGETS
 from agentpier.formats.codec import present, validate
 
 _KNOWN = frozenset({*schema.MessagesRequest.__struct_fields__, BETA, BILLING})
 _VERBATIM = ("thinking", "output_config", "metadata")
 _MAX_USER_CHARS = 64
+_MAX_REPORTED = 32
 _BETAS = re.compile(r"[\w.,\- ]+", re.ASCII)
 
 
 def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, MessagesEncoder]:
     asked = validate(body, schema.MessagesRequest)
     format = (asked.output_config and asked.output_config.format) or asked.output_format
+    own: set[str] = set()
     request = Request(
         model=asked.model or "auto",
-        messages=_messages(body),
+        messages=_messages(body, own),
         stream=bool(asked.stream),
-        tools=read_tools(asked.tools, body["tools"]) if asked.tools else [],
+        tools=read_tools(asked.tools, body["tools"], own) if asked.tools else [],
         tool_choice=_tool_choice(asked.tool_choice) if asked.tool_choice else None,
         response_format=JsonFormat(format.schema) if format else None,
         params=_params(asked),
@@ -36,6 +38,11 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, MessagesEnc
         keeps_format=FORMAT,
         verbatim=Native(FORMAT, {name: body[name] for name in _VERBATIM if body.get(name)}),
     )
+    if asked.thinking and (extras := unknown(body["thinking"], ("type", "budget_tokens"))):
+        own.update(f"thinking.{name}" for name in extras.fields)
+    if own:
+        names = {name[:64]: INSIDE for name in sorted(own)[:_MAX_REPORTED]}
+        request.native = Native(FORMAT, fields_of(request.native, FORMAT) | names)
     first = request.messages[0].content[0] if body.get("system") else None
     if type(first) is Text and first.text.startswith(BILLING):
         _set_billing_aside(request, first)
@@ -61,10 +68,12 @@ def _with_betas(native: Native | None, betas: str | None) -> Native | None:
     return Native(FORMAT, (native.fields if native else {}) | {BETA: betas})
 
 
-def _messages(body: Json) -> list[Message]:
+def _messages(body: Json, own: set[str]) -> list[Message]:
+    """`own` gains the names of the fields that only this format has."""
     messages = []
     if system := body.get("system"):
         messages.append(Message("system", read_content(system, "system", "system")))
+        own.update(own_fields(messages[0].content))
     for index, raw in enumerate(body["messages"]):
         if len(raw) == 2 and (given := raw.get("content")):
             role = raw["role"]
@@ -77,6 +86,7 @@ def _messages(body: Json) -> list[Message]:
         if raw.get("content") is None and role != "system":
             raise InvalidRequest(f"`{at}` is required.", param=at)
         content = read_content(raw.get("content"), role, at)
+        own.update(own_fields(content))
         native = unknown(raw, ("role", "content")) if len(raw) > 2 or not content else None
         results: list[Block] = [block for block in content if type(block) is ToolResult]
         if results:

@@ -54,7 +54,8 @@ _AS_FUNCTIONS: dict[str, tuple[str, Json]] = {
 }
 
 
-def read_tools(tools: list[schema.MessagesTool], raws: list[Json]) -> list[Tool]:
+def read_tools(tools: list[schema.MessagesTool], raws: list[Json], own: set[str]) -> list[Tool]:
+    """`own` gains the names of the fields that only this format has."""
     read: list[Tool] = []
     for tool, raw in zip(tools, raws, strict=True):
         if tool.type not in (None, "custom"):
@@ -66,6 +67,10 @@ def read_tools(tools: list[schema.MessagesTool], raws: list[Json]) -> list[Tool]
             native = None if raw.keys() <= _KNOWN else unknown(raw, _KNOWN)
             parameters, cache = tool.input_schema, tool.cache_control
             read.append(Tool(tool.name, tool.description, parameters, tool.strict, cache, native))
+        if (last := read[-1]).native and last.parameters is not None:
+            fields = last.native.fields
+            said = ("type", "name") if last.wire else ("type", "strict")
+            own.update(f"tools.{name}" for name in fields if fields[name] and name not in said)
     return read
 
 

@@ -7,6 +7,8 @@ BETA = "anthropic-beta"
 """A header. It travels among a request's native fields, or a profile's options."""
 BILLING = "x-anthropic-billing-header"
 """Claude Code's first system block, which is for Anthropic alone. It travels as a native field."""
+INSIDE = "(inside)"
+"""Marks a native field that only names one inside a tool or a block, so that others report it."""
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 

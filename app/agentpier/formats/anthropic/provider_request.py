@@ -10,7 +10,7 @@ from agentpier.core.models import ModelInfo
 from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.anthropic import thinking
 from agentpier.formats.anthropic.caching import place_markers
-from agentpier.formats.anthropic.names import BILLING, FORMAT
+from agentpier.formats.anthropic.names import BILLING, FORMAT, INSIDE
 from agentpier.formats.anthropic.strict import Allowance, strict_schema
 from agentpier.formats.anthropic.turns import Turns
 from agentpier.formats.codec import encode, present
@@ -33,7 +33,10 @@ _OPAQUE_ID = re.compile(r"(?=.*[A-Za-z])[\w-]{1,256}", re.ASCII)
 
 
 def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Json:
-    body = forwarded(request.native, FORMAT, dropped) if request.native else {}
+    body = {}
+    if request.native:
+        fields = forwarded(request.native, FORMAT, dropped)
+        body = {name: value for name, value in fields.items() if value != INSIDE}
     if request.verbatim:
         body |= fields_of(request.verbatim, FORMAT)
     body["model"] = model.name

@@ -1,6 +1,7 @@
 """Calls as the model knows them, in the history, and as the client knows them, in the answer."""
 
 from collections.abc import Awaitable
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +18,8 @@ from agentpier.formats.tools.arguments import (
 )
 from agentpier.formats.tools.offer import Offer
 
+_native_of = attrgetter("native")
+
 
 def referenced_tool(block: Block) -> str | None:
     """The tool that a client's search found, if this block of a result says so."""
@@ -27,6 +30,7 @@ def referenced_tool(block: Block) -> str | None:
 class PastCalls(Struct):
     offer: Offer
     messages: list[Message] = []
+    has_failure: bool = False
 
     def extend(self, messages: list[Message]) -> None:
         offer = self.offer
@@ -41,8 +45,14 @@ class PastCalls(Struct):
                     ):
                         message = replace(message, content=list(map(self._call, message.content)))
                         break
-            elif changed and message.role == "tool":
-                message = replace(message, content=list(map(self._result, message.content)))
+            elif message.role == "tool":
+                for block in message.content:
+                    if type(block) is ToolResult:
+                        self.has_failure |= block.is_error
+                        if changed and any(map(_native_of, block.content)):
+                            results = list(map(self._result, message.content))
+                            message = replace(message, content=results)
+                            break
             self.messages.append(message)
 
     def _call(self, call: Block) -> Block:
@@ -59,7 +69,7 @@ class PastCalls(Struct):
         return call
 
     def _result(self, result: Block) -> Block:
-        if type(result) is not ToolResult or not any(block.native for block in result.content):
+        if type(result) is not ToolResult:
             return result
         content = result.content.copy()
         for index, block in enumerate(content):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -19,6 +20,8 @@ from agentpier.formats.tools.schemas import Repaired, Unusable, repair
 
 Undo = Callable[[Write], Write]
 
+_marker_of = attrgetter("cache")
+
 
 def fit_tools(
     request: Request, model: ModelInfo, rules: ToolRules, dropped: set[str]
@@ -31,6 +34,10 @@ def fit_tools(
     dropped |= offer.dropped
     past = translated(request.memo, request.messages, PastCalls, offer)
     fitted = replace(request, tools=offer.tools, messages=past.messages.copy())
+    if past.has_failure and request.keeps_format == "anthropic" and not rules.marks_failures:
+        dropped.add("messages.is_error")
+    if model.supports("cache_control") is False and any(map(_marker_of, offer.tools)):
+        dropped.add("cache_control")
     if rules.max_tools and len(offer.tools) > rules.max_tools:
         fitted.tools = _most_needed(request, offer, dropped)
     if request.tool_choice:

@@ -23,7 +23,6 @@ _MAX_REPORTED = 16
 """Tools that are reported by name. The report is a header, and clients limit those."""
 _PLACEHOLDER = "DeferredToolPlaceholder"
 """Claude Code sends it only so that Anthropic sees a deferred tool, and hides it from the model."""
-_SAID_ELSEWHERE = frozenset({"type", "strict"})
 _SEARCH_FIELDS = frozenset({
     "type", "name", "max_uses", "allowed_domains", "blocked_domains", "user_location", "filters",
     "search_context_size", "external_web_access", "web_search_options", "googleSearch",
@@ -82,7 +81,7 @@ class Offer:
         is_foreign = tool.native is not None and tool.native.format != rules.format
         if is_foreign and tool.name == _PLACEHOLDER:
             return
-        fitted = self._without_extras(tool) if is_foreign else tool
+        fitted = replace(tool, native=None, wire=None) if is_foreign else tool
         if tool.text_input:
             if not rules.takes_text:
                 fitted = _as_function(fitted, tool.text_input)
@@ -114,13 +113,6 @@ class Offer:
             self.changed[name] = tool
         self.tools.append(fitted)
 
-    def _without_extras(self, tool: Tool) -> Tool:
-        """Without the fields that only the client's format has. Other readers report their own."""
-        if tool.native and tool.native.format == "anthropic" and not tool.wire:
-            extras = tool.native.fields.keys() - _SAID_ELSEWHERE
-            self.dropped.update(f"tools.{name}" for name in extras if tool.native.fields[name])
-        return replace(tool, native=None, wire=None)
-
     def _add_hosted(self, tool: Tool, is_allowed: bool) -> None:
         fitted = None
         if is_allowed and tool.wire == self.rules.wire and self.rules.takes_hosted:
@@ -128,6 +120,7 @@ class Offer:
         elif is_allowed and tool.search and not self.stand_in and self._has_room_for_search():
             fitted = self.stand_in = counterpart(tool.search, self.rules, self.dropped)
             if fitted and tool.native:
+                fitted.cache = tool.cache
                 options = tool.native.fields.keys() - _SEARCH_FIELDS
                 self.dropped.update(f"tools.{SEARCH}.{name}" for name in options)
         if fitted is None:

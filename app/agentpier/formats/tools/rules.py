@@ -38,6 +38,8 @@ class ToolRules(Struct, frozen=True, kw_only=True):
     search: Literal["anthropic", "openai", "google"] | None = None
     """Whose web search stands in for another provider's."""
     forces_by_name: bool = True
+    marks_failures: bool = False
+    """A result can say that its call failed."""
     takes_strict: bool = True
     closed_strict: bool = False
     """A strict schema must close each object and require all of its properties."""
@@ -56,6 +58,7 @@ _WIRES = {
         format="anthropic",
         schemas=SchemaRules(plain_keys=True),
         name=re.compile(r"[A-Za-z0-9_-]{1,128}"),
+        marks_failures=True,
     ),
     "google": ToolRules(
         wire="google",
@@ -64,6 +67,7 @@ _WIRES = {
         name=re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}"),
         max_tools=512,
         search="google",
+        marks_failures=True,
         takes_strict=False,
     ),
     "ollama": ToolRules(wire="ollama", format="ollama", schemas=SchemaRules(), takes_strict=False),
