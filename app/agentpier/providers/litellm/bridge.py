@@ -13,8 +13,9 @@ from msgspec import Raw
 
 from agentpier.core.errors import UpstreamError
 from agentpier.formats.gemini.failures import gemini_error
-from agentpier.providers.answer_size import SMALL_BYTES
+from agentpier.providers.answer_size import SMALL_BYTES, width
 from agentpier.providers.http.response import Response
+from agentpier.providers.litellm.litter import litter
 from agentpier.providers.litellm.mending import FinishReasons, cohere_lines
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.transport import Transport
@@ -47,6 +48,7 @@ class BridgedCall:
         self._endpoint = endpoint
         self._via = via
         self._responses: list[Response] = []
+        self._bytes = 0
 
     def __enter__(self) -> "BridgedCall":
         self._token = _current.set(self)
@@ -57,6 +59,7 @@ class BridgedCall:
         for response in self._responses:
             self._transport.release(response)
         self.failure = None  # Its frames refer back to this object.
+        litter.add(self._bytes)
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         self.failure, self.has_sent, self.is_drained = None, True, False
@@ -64,6 +67,7 @@ class BridgedCall:
             self._endpoint, request.method, str(request.url), _relayed(request.headers), self._via
         )
         body = None if request.method == "GET" else Raw(await request.aread())
+        self._bytes += len(body or b"")
         try:
             # This reads the usual envelopes of an error, and Vertex AI's details besides.
             response = await self._transport.request(target, body, gemini_error)
@@ -82,11 +86,13 @@ class BridgedCall:
         return httpx.Response(response.status, headers=headers, stream=_Body(content))
 
     async def _read(self, response: Response) -> AsyncIterator[bytes]:
-        size = 0
+        size, widest = 0, 1
         try:
             while data := await response.read_some(_BURST_BYTES):
+                widest = max(widest, width(data))
                 if (size := size + len(data)) > SMALL_BYTES:
-                    await self._transport.sizes.grow(response, size)
+                    await self._transport.sizes.grow(response, size * widest)
+                self._bytes += len(data)
                 self.reasons.feed(data)
                 yield data
         except UpstreamError as error:
