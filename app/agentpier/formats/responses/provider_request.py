@@ -1,6 +1,7 @@
 """Writes the request for an upstream that speaks Responses. Nothing is ever stored there."""
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -36,6 +37,7 @@ from agentpier.formats.responses.remote import without_remote
 
 _CHAT_ONLY = frozenset({"top_k", "seed", "presence_penalty", "frequency_penalty", "logit_bias"})
 _LEAST_OUTPUT_TOKENS = 16
+_native_of = attrgetter("native")
 _NEED_NO_ID = (
     "message", "reasoning", "function_call", "function_call_output", "custom_tool_call",
     "custom_tool_call_output",
@@ -118,36 +120,39 @@ class _Input(Struct):
     items: list[Json] = []
     dropped: set[str] = set()
     _call_types: dict[str, str] = {}
-    _result_types: dict[str, object] = {}
+    _result_types: dict[str, object] | None = None
 
     def extend(self, messages: list[Message]) -> None:
-        for message in messages:
-            for block in message.content if message.role == "tool" else ():
-                if block.native and type(block) is ToolResult:
-                    self._result_types[block.call_id] = fields_of(block.native, FORMAT).get("type")
+        items, self._result_types = self.items, None
         for message in messages:
             if message.role == "assistant":
-                self.items += _turn(list(self._output_items(message.content)))
+                if any(map(_native_of, message.content)):
+                    if self._result_types is None:
+                        self._result_types = _result_types(messages)
+                    items += _turn(list(self._output_items(message.content)))
+                else:
+                    items += self._output_items(message.content)
             elif message.role == "tool":
-                self.items += [self._result(b) for b in message.content if type(b) is ToolResult]
+                items += [self._result(b) for b in message.content if type(b) is ToolResult]
             else:
-                item = {
+                own = fields_of(message.native, FORMAT)
+                said = {
                     "type": "message",
                     "role": message.role,
                     "content": _content(message.content),
                 }
-                own = fields_of(message.native, FORMAT)
-                self.items.append(own if "type" in own else own | item)
+                items.append(own if "type" in own else own | said)
 
     def _output_items(self, blocks: list[Block]) -> Iterator[Json]:
         for block in blocks:
-            own = fields_of(block.native, FORMAT)
+            own = fields_of(block.native, FORMAT) if block.native else {}
             if type(block) is ToolCall:
                 item = self._call(block, own)
                 self._call_types[block.id] = item["type"]
                 yield item
             elif isinstance(block, (Text, Refusal)) and block.text:
-                yield _answer(block.text, own)
+                bare = {"type": "message", "role": "assistant", "content": block.text}
+                yield _answer(block.text, own) if own else bare
             elif type(block) is Reasoning and own:
                 yield own
             elif type(block) is Reasoning:
@@ -159,14 +164,18 @@ class _Input(Struct):
         id = {"call_id": safe_id(call.id)}
         if built_in := built_ins.BY_CALL.get(own.get("type", "")):
             # Only `local_shell` can also be answered as a function is.
-            is_answered = self._result_types.get(call.id) == built_in.result_type
+            is_answered = (self._result_types or {}).get(call.id) == built_in.result_type
             if self.has_built_ins and (is_answered or built_in.name == "local_shell"):
                 return own | id | {"status": "completed"}
             own = {}
-        named = own | id | present(name=call.name, namespace=call.namespace)
+        item = {**own, **id, "name": call.name}
+        if call.namespace:
+            item["namespace"] = call.namespace
         if call.is_text:
-            return named | {"type": "custom_tool_call", "input": call.arguments}
-        return named | {"type": "function_call", "arguments": call.arguments or "{}"}
+            item["type"], item["input"] = "custom_tool_call", call.arguments
+        else:
+            item["type"], item["arguments"] = "function_call", call.arguments or "{}"
+        return item
 
     def _result(self, result: ToolResult) -> Json:
         own, id = fields_of(result.native, FORMAT), {"call_id": safe_id(result.call_id)}
@@ -176,15 +185,20 @@ class _Input(Struct):
             item: Json = without_remote([own], self.dropped)[0]
             # The output of `local_shell` names its call in `id`.
             return item | (id if "call_id" in item else {"id": id["call_id"]})
-        is_plain = all(type(block) is Text and not block.native for block in result.content)
-        return (
-            ({} if "type" in own else own)
-            | id
-            | {
-                "type": f"{'function_call' if built_in else call_type}_output",
-                "output": text_of(result.content) if is_plain else _content(result.content),
-            }
-        )
+        blocks = result.content
+        if len(blocks) == 1 and type(blocks[0]) is Text and not blocks[0].native:
+            output: str | list[Json] = blocks[0].text
+        else:
+            is_plain = all(type(block) is Text and not block.native for block in blocks)
+            output = text_of(blocks) if is_plain else _content(blocks)
+        kind = "function_call_output" if built_in else f"{call_type}_output"
+        return {**({} if "type" in own else own), **id, "type": kind, "output": output}
+
+
+def _result_types(messages: list[Message]) -> dict[str, object]:
+    """By call id, the type of output that each result came as, if it was a built-in tool's."""
+    results = (block for m in messages for block in m.content if type(block) is ToolResult)
+    return {result.call_id: fields_of(result.native, FORMAT).get("type") for result in results}
 
 
 def _answer(text: str, own: Json) -> Json:
