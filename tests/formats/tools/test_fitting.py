@@ -5,9 +5,12 @@ import sys
 
 import pytest
 
+from tests.support.fake_anthropic import FakeAnthropic
+from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import function
 from tests.support.outside import real_mcp_tools
-from tests.support.upstream import Call, Reply
+from tests.support.pair import Pair
+from tests.support.upstream import KEY, Call, Failure, Reply
 from tests.support.wires import WIRES
 
 LONG = "mcp__plugin_" + "a-rather-long-name_" * 7 + "__find"
@@ -170,11 +173,27 @@ async def test_namespaces_and_text_tools_become_functions(pair_on, wire, stream)
     assert "Begin Patch" in sent and "invalid_arguments" not in sent
 
 
-async def test_a_model_may_call_a_tool_by_the_name_in_its_prompt(pair_on):
+@both_ways
+async def test_a_model_may_call_a_tool_as_its_prompt_describes_it(pair_on, stream):
     pair = await pair_on("openai")
-    pair.fake.script(Reply(calls=[Call("patch", {"patch": PATCH})]))
-    (call,) = (await pair.responses(tools=CODEX))["output"]
-    assert (call["namespace"], call["input"]) == ("mcp__notes", PATCH)
+    pair.fake.script(Reply(calls=[Call("patch", {"patch": PATCH}), Call("mcp__notes.find")]))
+    patch, find = (await pair.responses(tools=CODEX, stream=stream))["output"]
+    assert (patch["namespace"], patch["input"], find["name"]) == ("mcp__notes", PATCH, "find")
+
+
+async def test_a_fallback_gets_the_tools_in_its_own_form(start):
+    async with FakeOpenAI() as first, FakeAnthropic() as second:
+        providers = {
+            name: {"base_url": fake.base_url, "api_key": KEY, "retries": 0}
+            for name, fake in (("openai", first), ("anthropic", second))
+        }
+        profile = {"model": "gpt-4o", "fallbacks": ["claude-haiku-4-5"]}
+        pair = Pair(await start({"providers": providers, "profiles": {"it": profile}}), second)
+        first.script(Failure(503))
+        second.script(nested_call(pair, "keys"))
+        (call,) = (await pair.messages(tools=tools({"keys": ODD["keys"]})))["content"]
+    assert "filter[name]" in pair.offered(first.last)["keys"]["properties"]
+    assert call["input"] == {"filter[name]": {"$top": "5"}}
 
 
 async def test_a_server_tools_keys_are_named_back_and_its_odd_neighbours_cost_nothing(pair_on):

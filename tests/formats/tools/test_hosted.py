@@ -119,3 +119,9 @@ async def test_a_budget_limits_a_search_and_leaves_out_a_tool_without_a_price(pa
     )
     assert [tool["max_uses"] for tool in pair.fake.last["tools"]] == [5]
     assert pair.dropped == {"tools.code_execution"}
+
+
+async def test_a_chat_model_that_searches_is_charged_for_it(pair_on):
+    pair = await budgeted(pair_on, "openai", "gpt-5-search-api", 1)
+    await pair.chat(web_search_options={})
+    assert (await pair.gateway.http.get("/usage/balance")).json()["spent_usd"] == 0.01

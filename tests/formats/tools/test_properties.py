@@ -131,8 +131,8 @@ def test_a_schema_cannot_grow_or_nest_without_bound():
     deep = {}
     for _ in range(100):
         deep = {"properties": {"a": deep}}
-    steps = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
-    steps["d40"] = {"description": "x" * 10_000}
+    steps = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(20)}
+    steps["d20"] = {"description": "x" * 10_000}
     for schema, problem in ((deep, "nested"), ({"$ref": "#/$defs/d0", "$defs": steps}, "large")):
         with pytest.raises(Unusable, match=problem):
             repair(schema, CLAUDE.schemas)

@@ -144,7 +144,7 @@ def _tools(
         allowance.take(answer_schema, is_tool=False)
     for tool in tools:
         entry = dict(fields_of(tool.native, FORMAT)) if tool.native else {}
-        if not tool.wire:
+        if not (tool.wire and entry):
             entry["name"] = tool.name
             if tool.description is not None:
                 entry["description"] = tool.description

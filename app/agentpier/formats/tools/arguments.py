@@ -17,8 +17,10 @@ _MAYBE_ALIAS = re.compile(r'"[\w-]{0,64}\Z', re.ASCII)
 _OPENING = re.compile(rf'\s*\{{\s*"{TEXT_ARGUMENT}"\s*:\s*"')
 _MAX_OPENING = 100
 _WHOLE_TEXT = re.compile(r'(?:[^"\\]+|\\.)*', re.DOTALL)
-# A `\u` waits until the twelve characters that a surrogate pair would take have come.
-_SETTLED_TEXT = re.compile(r'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?=[\s\S]{10}))*')
+# The first half of a surrogate pair waits until there has been room for the second.
+_SETTLED_TEXT = re.compile(
+    r'(?:[^"\\]+|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}\\u\w{4}|\\u(?=.{10}))*', re.DOTALL
+)
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 

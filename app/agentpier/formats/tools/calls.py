@@ -7,7 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.messages import Block, Message, Text, ToolCall, ToolResult
-from agentpier.core.parts import BlockEnd, CallDelta, CallStart, Finish, Part, TextDelta, Write
+from agentpier.core.parts import (
+    BlockEnd,
+    CallDelta,
+    CallStart,
+    Finish,
+    Part,
+    TextDelta,
+    Usage,
+    Write,
+)
 from agentpier.core.request import Tool
 from agentpier.formats.tools.arguments import (
     OriginalKeys,
@@ -78,6 +87,11 @@ class PastCalls(Struct):
                 if name != found:
                     content[index] = Text(block.text.replace(found, name), cache=block.cache)
         return replace(result, content=content)
+
+
+def counting_one_search(write: Write) -> Write:
+    """A chat model that searches does so in every call, and its usage does not say so."""
+    return lambda parts: write([replace(p, searches=1) if type(p) is Usage else p for p in parts])
 
 
 class CallsBack:

@@ -13,7 +13,7 @@ from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Write
 from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.options import with_defaults
-from agentpier.formats.tools.calls import CallsBack, PastCalls, referenced_tool
+from agentpier.formats.tools.calls import CallsBack, PastCalls, counting_one_search, referenced_tool
 from agentpier.formats.tools.offer import Identity, Offer, report
 from agentpier.formats.tools.rules import SchemaRules, ToolRules
 from agentpier.formats.tools.schemas import Repaired, Unusable, repair
@@ -51,7 +51,10 @@ def fit_tools(
         answer_keys = repaired.keys
         if repaired.is_looser:
             dropped.add("response_format.pattern")
-    return fitted, partial(CallsBack, offer, answer_keys) if offer.changed or answer_keys else None
+    if offer.changed or answer_keys:
+        return fitted, partial(CallsBack, offer, answer_keys)
+    is_paid_search = offer.hosted and "search_context_cost_per_query" in model.facts
+    return fitted, counting_one_search if is_paid_search and rules.wire == "openai" else None
 
 
 def _answer_schema(schema: Json, rules: SchemaRules) -> Repaired:

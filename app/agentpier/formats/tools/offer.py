@@ -52,7 +52,7 @@ class Offer:
             allows_hosted = all(tool.wire and not tool.parameters for tool in tools)
         for tool in tools:
             # A provider's own tool type has parameters if it is the client that runs it.
-            if tool.wire and (tool.wire == rules.wire or tool.parameters is None):
+            if tool.wire and (tool.wire == rules.wire or not (tool.native and tool.parameters)):
                 self._add_hosted(tool, allows_hosted)
             else:
                 self._add_function(tool)
@@ -78,7 +78,7 @@ class Offer:
         if identity in self.names:
             self._leave_out(tool)
             return
-        is_foreign = tool.native is not None and tool.native.format != rules.format
+        is_foreign = tool.native and (tool.wire or tool.native.format != rules.format)
         if is_foreign and tool.name == _PLACEHOLDER:
             return
         fitted = replace(tool, native=None, wire=None) if is_foreign else tool

@@ -60,6 +60,12 @@ _WIRES = {
         name=re.compile(r"[A-Za-z0-9_-]{1,128}"),
         marks_failures=True,
     ),
+    "claude-code": ToolRules(
+        wire="claude-code",
+        format="anthropic",
+        schemas=SchemaRules(plain_keys=True),
+        marks_failures=True,
+    ),
     "google": ToolRules(
         wire="google",
         format="gemini",
@@ -91,7 +97,7 @@ def rules_for(vendor: str | None, wire: str, model: str) -> ToolRules:
         return replace(rules, mixes_hosted=not _BEFORE_GEMINI_3.search(model))
     if wire == "anthropic":
         return replace(rules, search="anthropic") if "claude" in model else rules
-    if wire == "ollama":
+    if wire in ("ollama", "claude-code"):
         return rules
     if "claude" in model:
         return replace(rules, schemas=replace(rules.schemas, plain_keys=True))

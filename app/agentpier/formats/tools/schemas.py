@@ -13,8 +13,8 @@ from agentpier.formats.tools.names import alias
 from agentpier.formats.tools.rules import SchemaRules
 
 MAX_DEPTH = 64
-_MAX_COPIED_BYTES = 1024 * 1024
-"""What one schema may grow by, where the targets of its references must be copied."""
+_MAX_GROWTH = 4
+"""How many times its own size a schema may copy from the targets of its references."""
 
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _NOT_AT_THE_TOP = ("not", "enum", "const")
@@ -113,7 +113,7 @@ class _Repair:
         self._original = original
         self._rules = rules
         self._referring: list[Json] = []
-        self._copied_bytes = 0
+        self._room: int | None = None
 
     def copy(self, schema: Json, depth: int) -> Json:
         if depth > MAX_DEPTH:
@@ -201,7 +201,8 @@ class _Repair:
             _absorb(node, [target], needs_all=True)
             node = target | node
         for keyword in _CHOICES:
-            parts = [self._merged(p, inside) for p in node.pop(keyword, ()) if type(p) is dict]
+            listed = [part for part in node.pop(keyword, ()) if type(part) is dict]
+            parts = [self._merged(part, (*inside, keyword)) for part in listed]
             if not parts:
                 continue
             objects = [part for part in parts if "type" not in part or has_type(part, "object")]
@@ -215,8 +216,10 @@ class _Repair:
     def _copy_of(self, ref: str) -> Json | None:
         if (target := follow(self._original, ref)) is None:
             return None
-        self._copied_bytes += len(encode(target))
-        if self._copied_bytes > _MAX_COPIED_BYTES:
+        if self._room is None:
+            self._room = _MAX_GROWTH * len(encode(self._original))
+        self._room -= len(encode(target))
+        if self._room < 0:
             raise Unusable("grows too large when its references are written out")
         return self.copy(target, 1)
 

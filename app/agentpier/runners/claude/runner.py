@@ -21,6 +21,8 @@ from agentpier.core.parts import Write
 from agentpier.core.request import Caller, Request
 from agentpier.core.run import Span
 from agentpier.formats.fitting import fit
+from agentpier.formats.tools.fitting import fit_tools
+from agentpier.formats.tools.rules import rules_for
 from agentpier.providers import catalogue
 from agentpier.providers.balanced import Balanced
 from agentpier.providers.provider import ProviderModel
@@ -57,7 +59,7 @@ class ClaudeRunner:
             key = self.setup.config.keys.get(run.caller.name)
             has_budget = key is not None and key.budget_usd is not None
             folder = workspace.root if workspace else None
-            child = _Child(self, request, context, folder, has_budget=has_budget)
+            child = _Child(self, context, folder, has_budget=has_budget)
             models = [
                 Balanced(_Model(model.model, child)) if isinstance(model, Balanced) else model
                 for model in context.models
@@ -85,8 +87,10 @@ class _Model(ProviderModel):
             request = replace(request, tools=[t for t in request.tools if t.wire != CLAUDE_CODE])
             return await super().complete(endpoint, ModelCall(request, dropped), write)
         try:
+            rules = rules_for(None, CLAUDE_CODE, self.info.name)
+            request, undo = fit_tools(request, self.info, rules, dropped)
             request = fit(request, self.info, self.host.spec.name, CLAUDE_CODE, dropped)
-            await self._child.complete(self, endpoint, request, write)
+            await self._child.complete(self, endpoint, request, undo(write) if undo else write)
         except BaseException:
             await self._child.aclose()
             raise
@@ -98,7 +102,6 @@ class _Child:
     def __init__(
         self,
         runner: ClaudeRunner,
-        request: Request,
         context: RunContext,
         workspace: Path | None,
         *,
@@ -107,7 +110,6 @@ class _Child:
         self._runner = runner
         self._context = context
         self._workspace = workspace
-        self._client_tools = {tool.name for tool in request.tools}
         self._session: Session | None = None
         # A budget allows no model call that cannot be reserved first.
         self._may_compact = bool(workspace) and not has_budget
@@ -146,7 +148,8 @@ class _Child:
                 may_compact=self._may_compact,
                 turn_timeout=context.limits.turn_timeout,
             )
-            calls = Hooks(options, context.executor, self._client_tools, context.run.span)
+            theirs = {tool.name for tool in request.tools} - {tool.name for tool in self.tools}
+            calls = Hooks(options, context.executor, theirs, context.run.span)
             session = self._session = Session(launch, turns[-1], calls, context.run)
         listed = catalogue.describe(model.host.spec, model.info.name, Config())
         await session.read_turn(model.info, write, has_own_price=model.info.rates != listed.rates)

@@ -14,6 +14,7 @@ from agentpier.core.request import Request
 from agentpier.formats.anthropic.names import BETA
 from agentpier.formats.anthropic.provider_request import encode_request
 from agentpier.formats.codec import encode
+from agentpier.tools.claude import CLAUDE_CODE
 
 _MODEL_NAME = re.compile(r"[!-~]{1,256}")
 # Claude Code places cache markers and system turns itself.
@@ -47,7 +48,7 @@ def split(request: Request, model: ModelInfo, dropped: set[str]) -> tuple[StartO
             "use the `agent` runner.",
             param="messages",
         )
-    native = [tool.name for tool in request.tools if tool.wire]
+    native = [tool.name for tool in request.tools if tool.wire == CLAUDE_CODE]
     tools = [tool for tool in body.pop("tools", ()) if tool["name"] not in native]
     if any(tool.get("strict") for tool in tools):
         dropped.add("strict")
