@@ -86,7 +86,7 @@ class Responses(Conversation):
         return Turn(
             response.output_text,
             {i.call_id: json.loads(i.arguments) for i in items if i.type == "function_call"},
-            "".join(part.text for i in items if i.type == "reasoning" for part in i.summary),
+            "".join(p.text for i in items if i.type == "reasoning" for p in i.content or i.summary),
             response.usage.output_tokens,
         )
 

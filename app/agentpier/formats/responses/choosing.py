@@ -7,13 +7,15 @@ from msgspec import Struct
 from agentpier.core.memo import translated
 from agentpier.core.messages import File, Message, fields_of
 from agentpier.core.models import ModelInfo
-from agentpier.core.request import Request
+from agentpier.core.request import PARAMS, Request
 from agentpier.formats.chat.quirks import OPENAI_FIELDS
 from agentpier.formats.effort import nearest_effort
 from agentpier.formats.responses import FORMAT
 
 SAME_AS_IN_CHAT = OPENAI_FIELDS - {"store"}
 
+_NO_REASON = SAME_AS_IN_CHAT | PARAMS | {"reasoning", "input.reasoning"}
+"""Chat has these too, or Responses would not take them either."""
 _GPT_VERSION = re.compile(r"(?:ft:)?gpt-([12]?\d)(?:\.(\d+))?", re.IGNORECASE)
 _OPENAIS = re.compile(r"(?:ft:)?(?:gpt-\d|o\d|codex|computer-use)", re.IGNORECASE)
 
@@ -58,11 +60,7 @@ def _is_beyond_chat(model: ModelInfo, request: Request) -> bool:
     """Whether it has a field, a tool or an item that only Responses can carry."""
     if not is_openais(model):
         return False
-    if (
-        fields_of(request.native, FORMAT).keys()
-        - SAME_AS_IN_CHAT
-        - {"reasoning", "input.reasoning"}
-    ):
+    if fields_of(request.native, FORMAT).keys() - _NO_REASON:
         return True
     return "added_tools" in fields_of(request.verbatim, FORMAT) or any(
         tool.namespace or tool.text_input or fields_of(tool.native, FORMAT)
