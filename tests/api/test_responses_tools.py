@@ -153,6 +153,12 @@ async def test_what_chat_can_carry_goes_to_chat(gw, fake):
     assert fake.paths == ["/v1/chat/completions"] and fake.last.items() >= fields.items()
 
 
+async def test_an_openai_address_without_responses_gets_chat(start, upstream):
+    upstream.script(Reply("Done."))
+    response = await post(await start(env=openai_env(upstream)), tools=[NOTES], **CODEX)
+    assert "client_metadata" in dropped_in(response) and "find_note" in str(upstream.last)
+
+
 @pytest.mark.parametrize("stream", [True, False])
 async def test_hosted_calls_and_citations_come_back(gw, fake, stream):
     citation = {"type": "url_citation", "url": "u", "title": "t", "start_index": 0, "end_index": 1}

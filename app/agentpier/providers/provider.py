@@ -90,6 +90,11 @@ class ProviderModel:
                 relay = undo(write) if undo else write
                 return await wire.send(body, request, info, endpoint, relay, dropped)
             except UpstreamError as refusal:
+                # OpenAI's address may be a proxy's, which has only chat completions.
+                if name != self.wire and refusal.status in (404, 405) and not refusal.param:
+                    on_chat = ProviderModel(self.host, self.info, self.wire)
+                    on_chat._may_need_responses = False
+                    return await on_chat.complete(endpoint, call, write)
                 # Each round adds one of a few facts about the model, so this ends.
                 if not (lesser := concede(info, refusal)):
                     raise
