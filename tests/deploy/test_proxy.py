@@ -105,6 +105,10 @@ async def test_two_replicas_behind_nginx_are_one_server(tmp_path, upstream, valk
         await eventually(lambda: log.read_text().count('"/events"') == 2)
         assert "hush" not in log.read_text()
 
+        async with proxy.openai.responses.connect() as socket_:
+            await socket_.response.create(model="auto", input="Hi")
+            assert (await socket_.recv()).type == "response.created"
+
         first.process.kill()
         await first.exited()
         assert {(await proxy.post()).status_code for _ in range(20)} == {200}
