@@ -167,11 +167,17 @@ def _tools(tools: list[Tool], quirks: Quirks) -> list[Json]:
 
 
 def _tool(tool: Tool, quirks: Quirks) -> Json:
-    function = present(
-        name=tool.name, description=tool.description, parameters=tool.parameters, strict=tool.strict
-    )
-    entry = {"type": "function", "function": function | fields_of(tool.native, FORMAT)}
-    return _marked(entry, tool.cache, quirks)
+    function: Json = {"name": tool.name}
+    if tool.description is not None:
+        function["description"] = tool.description
+    if tool.parameters is not None:
+        function["parameters"] = tool.parameters
+    if tool.strict is not None:
+        function["strict"] = tool.strict
+    if tool.native:
+        function |= fields_of(tool.native, FORMAT)
+    entry = {"type": "function", "function": function}
+    return _marked(entry, tool.cache, quirks) if tool.cache else entry
 
 
 def _response_format(format: JsonFormat, quirks: Quirks) -> Json:
@@ -197,6 +203,9 @@ class _Messages(Struct):
     def extend(self, messages: list[Message]) -> None:
         quirks, entries = self.quirks, self.entries
         for message in messages:
+            if message.role == "tool" and (results := _plain_results(message, quirks)):
+                entries += results
+                continue
             if message.role == "tool":
                 entries += [_result(b, quirks) for b in message.content if type(b) is ToolResult]
                 if not (attachments := attachments_of(message)):
@@ -226,7 +235,25 @@ class _Messages(Struct):
         return {}
 
 
+def _plain_results(message: Message, quirks: Quirks) -> list[Json] | None:
+    """Results of one unmarked text each, which fill an agent's history. None for any other."""
+    entries = []
+    for result in message.content:
+        if type(result) is not ToolResult or len(result.content) != 1 or result.cache:
+            return None
+        if type(text := result.content[0]) is not Text or text.native:
+            return None
+        call_id = _call_id(result.call_id, quirks)
+        entries.append({"role": "tool", "tool_call_id": call_id, "content": text.text})
+    return entries
+
+
 def _assistant(message: Message, quirks: Quirks) -> Json:
+    blocks = message.content
+    # An agent's usual turn is a remark and one call.
+    if len(blocks) == 2 and type(said := blocks[0]) is Text and type(made := blocks[1]) is ToolCall:
+        content = _content((said,), quirks) or None
+        return {"role": "assistant", "content": content, "tool_calls": [_call(made, quirks)]}
     texts = [block for block in message.content if type(block) is Text]
     is_joined = len(texts) > 1 and not any(
         (text.cache and quirks.supports_cache_control) or _breakpoint(text) for text in texts
@@ -266,7 +293,7 @@ def _reasoning(message: Message, quirks: Quirks) -> Json:
 def _call(call: ToolCall, quirks: Quirks) -> Json:
     function = {"name": call.name, "arguments": call.arguments or "{}"}
     entry = {"id": _call_id(call.id, quirks), "type": "function", "function": function}
-    return fields_of(call.native, FORMAT) | entry
+    return fields_of(call.native, FORMAT) | entry if call.native else entry
 
 
 def _result(result: ToolResult, quirks: Quirks) -> Json:
