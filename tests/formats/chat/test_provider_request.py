@@ -27,7 +27,7 @@ from agentpier.providers.vendors import VENDORS
 from tests.support.fake_openai import FakeOpenAI
 
 HI = Message("user", [Text("Hi")])
-TOOLS = [Tool("look", parameters={"type": "object"})]
+TOOLS = [Tool("look", parameters={"type": "object", "properties": {}})]
 PDF = "data:application/pdf;base64,JVBERg=="
 
 
@@ -151,7 +151,7 @@ def test_mistral_gets_only_fields_that_it_knows():
     ("vendor", "fields"),
     [
         ("groq", {"params": {"n": 2}}),
-        ("deepseek", {"response_format": JsonFormat({"type": "object"})}),
+        ("deepseek", {"response_format": JsonFormat({"type": "object", "properties": {}})}),
     ],
 )
 def test_a_feature_that_the_vendor_lacks_is_refused(vendor, fields):
