@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,23 +26,23 @@ class Ended:
     err: str
 
 
-async def run(command, directory, env):
+@asynccontextmanager
+async def _started(command, directory, env, **streams):
     process = await asyncio.create_subprocess_exec(
-        *command,
-        cwd=directory,
-        env=env,
-        stdin=DEVNULL,
-        stdout=PIPE,
-        stderr=PIPE,
-        start_new_session=True,
+        *command, cwd=directory, env=env, start_new_session=True, limit=2**24, **streams
     )
     try:
-        out, err = await process.communicate()
+        yield process
     finally:
         # The whole group, because most of these are scripts that start the real program.
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
+        await process.communicate()
+
+
+async def _run(*arguments):
+    async with _started(*arguments, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as process:
+        out, err = await process.communicate()
     return Ended(process.returncode, out.decode(), err.decode())
 
 
@@ -83,7 +83,7 @@ class Agent:
     async def connect(self, gateway, *options):
         env = clean_environment(gateway.directory, AP_PORT=gateway.url.rpartition(":")[2])
         command = (sys.executable, "-m", "agentpier", "connect", self.client)
-        ended = await run((*command, *options), gateway.directory, env)
+        ended = await _run((*command, *options), gateway.directory, env)
         assert ended.code == 0 and "warning" not in ended.err, ended.err
         self.paste(ended.out)
 
@@ -92,7 +92,7 @@ class Agent:
         shell = ("/bin/sh", "-ec", f'{self._exports}\nexec "$@"', "sh")
         command = self.command(prompt, self._has_session)
         self._has_session = True
-        return await run((*shell, *command), self.file.parent, self._env)
+        return await _run((*shell, *command), self.file.parent, self._env)
 
     def write(self, name, text):
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -125,6 +125,36 @@ class Codex(Agent):
 
     def edit(self):
         return Call("exec_command", {"cmd": f"apply_patch <<'END'\n{PATCH}\nEND"})
+
+    async def compact(self, session):
+        """What `/compact` does, asked of the server that Codex's own terminal interface uses."""
+        thread = {"threadId": session}
+        steps = [
+            ("initialize", {"clientInfo": {"name": "codex-tui", "version": "1"}}, '"result"'),
+            ("thread/resume", thread, '"result"'),
+            ("thread/compact/start", thread, '"turn/completed"'),
+        ]
+        server = (_installed("codex"), "app-server"), self.file.parent, self._env
+        async with _started(*server, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as process:
+            for id, (method, params, awaited) in enumerate(steps):
+                message = json.dumps({"id": id, "method": method, "params": params})
+                process.stdin.write(f"{message}\n".encode())
+                while awaited not in (line := (await process.stdout.readline()).decode()):
+                    assert "error" not in json.loads(line), line
+            process.stdin.close()
+            await process.wait()
+
+
+class CodexOnWebSocket(Codex):
+    variables = {"RUST_LOG": "info"}
+
+    def paste(self, printed):
+        super().paste(f"{printed}supports_websockets = true\n")
+
+    async def ask(self, prompt):
+        ended = await super().ask(prompt)
+        assert "connected to Responses WebSocket" in ended.err and "Falling back" not in ended.err
+        return ended
 
 
 class CodexWithPatchTool(Codex):

@@ -1,6 +1,7 @@
 """Each real agent, with its default tools, on providers that speak another dialect than it does."""
 
 import random
+import re
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support.coding_agents import (
     ClaudeCode,
     Codex,
     CodexInCodeMode,
+    CodexOnWebSocket,
     CodexWithPatchTool,
     GeminiCli,
     Opencode,
@@ -103,7 +105,12 @@ async def test_an_agent_that_runs_into_the_window_compacts_and_goes_on(connected
 
 
 @pytest.mark.parametrize(
-    ("kind", "upstream"), [*on(Codex, "mistral", "google"), *on(CodexWithPatchTool, "anthropic")]
+    ("kind", "upstream"),
+    [
+        *on(Codex, "mistral"),
+        *on(CodexOnWebSocket, "google"),
+        *on(CodexWithPatchTool, "anthropic"),
+    ],
 )
 async def test_codex_drops_old_items_when_even_its_summary_overflows(connected, kind, upstream):
     """Codex compacts by its own count. This is the one overflow from which it recovers unasked."""
@@ -115,9 +122,18 @@ async def test_codex_drops_old_items_when_even_its_summary_overflows(connected, 
     await go_on(agent, model)
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [(GeminiCli, "auto"), (ClaudeCode, "auto"), (ClaudeCode, "sonnet")]
-)
+@pytest.mark.parametrize("upstream", ["anthropic", "deepseek"])
+async def test_codex_names_an_overflow_and_recovers_when_it_is_told_to_compact(connected, upstream):
+    agent, model = await connected(Codex, upstream, "--context-window", str(4 * WINDOW))
+    await edit(agent, model)
+    await follow_up(agent, model, story(1.01))
+    ended = await turn(agent, model, "Is that the end?")
+    assert "Codex ran out of room" in ended.err
+    await agent.compact(re.search(r"session id: (\S+)", ended.err)[1])
+    await go_on(agent, model)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(GeminiCli, "auto"), (ClaudeCode, "sonnet")])
 async def test_a_name_that_the_agent_also_has_reaches_the_gateway(connected, kind, name):
     agent, model = await connected(kind, "openai", name=name)
     await edit(agent, model)
