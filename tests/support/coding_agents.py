@@ -64,7 +64,7 @@ class Agent:
         path = os.pathsep.join([str(Path(program("node")).parent), os.defpath])
         self._env = clean_environment(home, PATH=path, **self.variables, **env)
         self._exports = ""
-        self._has_session = False
+        self.has_session = False
 
     def paste(self, printed):
         raise NotImplementedError
@@ -90,8 +90,8 @@ class Agent:
     async def ask(self, prompt):
         """Take one turn, in the same session as the turns before."""
         shell = ("/bin/sh", "-ec", f'{self._exports}\nexec "$@"', "sh")
-        command = self.command(prompt, self._has_session)
-        self._has_session = True
+        command = self.command(prompt, self.has_session)
+        self.has_session = True
         return await _run((*shell, *command), self.file.parent, self._env)
 
     def write(self, name, text):

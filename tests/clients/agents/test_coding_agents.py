@@ -34,10 +34,11 @@ def story(share, **fields):
 
 async def turn(agent, model, prompt, *replies):
     model.replies.extend(replies)
+    resumes = agent.has_session
     ended = await agent.ask(prompt)
-    # Claude's thinking is signed with all that came before it, which compacting changes. The
-    # gateway learns of that only from the refusal, and then sends the request without it.
-    if "summary" in model.events:
+    # Claude's thinking is signed with all that came before it, which an agent may rewrite as it
+    # resumes or compacts. The gateway learns that from the refusal, and leaves the thinking out.
+    if resumes:
         model.fake.refusals[:] = [r for r in model.fake.refusals if "Invalid `signature`" not in r]
     assert model.fake.refusals == []
     assert not model.replies, (model.events, ended.err[-2000:])
