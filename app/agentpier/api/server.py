@@ -18,6 +18,7 @@ import uvicorn
 
 from agentpier.api.app import create_app
 from agentpier.api.connection import Connection
+from agentpier.config.address import local_url
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
 from agentpier.runs.engine import Engine
@@ -129,14 +130,13 @@ def serve(sources: Sources, on_ready: Callable[[str, Engine], None]) -> None:
         if settings.log_level in ("debug", "info"):
             engine.observers.append(log.add_run)
         server = Server(engine)
-        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
 
         async def main() -> None:
             await engine.start()
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGHUP, engine.runtimes.invalidate)
             log.flush()
-            on_ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}", engine)
+            on_ready(local_url(settings.host, port), engine)
             # What start-up made lives forever, so the collector need not walk it again.
             gc.freeze()
             # Our requests leave no cycles, so passes can be rare. Libraries do leave some.

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from agentpier.cli import terminal
 from agentpier.cli.client_settings import CLIENTS, KEY_VARIABLE, Connection
 from agentpier.cli.offline import discover, snapshot_of
+from agentpier.config.address import local_url
 from agentpier.config.schema import check_url
 from agentpier.config.settings import Settings
 from agentpier.config.setup import Setup, Sources
@@ -74,8 +75,7 @@ def _with_model(to: Connection, setup: Setup) -> Connection:
 def _own_address(settings: Settings) -> str:
     if not settings.port:
         raise ConfigError("AP_PORT is 0, so the port is not known yet. Give the address as --url.")
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+    return local_url(settings.host, settings.port)
 
 
 def _checked_address(url: str) -> str:
