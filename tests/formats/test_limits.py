@@ -102,6 +102,11 @@ def test_what_a_responses_request_would_multiply_is_limited():
     message = {"role": "assistant", "content": "Hi", "phase": "x" * 100}
     with pytest.raises(InvalidRequest, match="phase"):
         responses.decode({"input": [message]}, {})
+    parts = [{"type": "output_text", "text": "Hi"}] * 3
+    message |= {"content": parts, "phase": "commentary", "unheard_of": "x" * 100}
+    request, _ = responses.decode({"input": [message]}, {})
+    copied = [sorted(block.native.fields) for block in request.messages[0].content]
+    assert copied == [["phase", "unheard_of"], ["phase"], ["phase"]]
 
 
 def test_wide_text_is_known_to_need_more_memory_however_it_is_spelled():

@@ -30,6 +30,7 @@ class InputItem(Struct):
     id: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | list[Json] | None = None
+    phase: Annotated[str, Meta(max_length=64)] | None = None
     call_id: Annotated[str, Meta(min_length=1)] | None = None
     name: Name | None = None
     namespace: Name | None = None

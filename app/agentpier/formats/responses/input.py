@@ -21,7 +21,7 @@ from agentpier.core.messages import (
     fields_of,
 )
 from agentpier.core.request import Tool
-from agentpier.formats.codec import encode, required, validate
+from agentpier.formats.codec import encode, present, required, validate
 from agentpier.formats.media import file_url
 from agentpier.formats.responses import FORMAT, built_ins, compaction
 from agentpier.formats.responses.client_schema import InputItem, InputPart
@@ -137,8 +137,11 @@ class Conversation:
         # In a model's turn, a block that we do not know would be taken for a whole item.
         content = [block for block in content if type(block) is not Opaque]
         if native:
-            for block in content:
-                block.native = Native(FORMAT, native.fields | fields_of(block.native, FORMAT))
+            # Each block goes upstream as an item, so only the phase, which is short, is repeated.
+            repeated = present(phase=item.phase)
+            for index, block in enumerate(content):
+                if fields := repeated if index else native.fields:
+                    block.native = Native(FORMAT, fields | fields_of(block.native, FORMAT))
         return Message(role, content)
 
     def _call(self, raw: Json, at: str) -> ToolCall:
