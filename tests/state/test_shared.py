@@ -209,13 +209,19 @@ async def test_a_server_that_forgot_everything_grants_nothing_twice(deployment, 
     first.ledger.spend("a", ["total"], 5)
     await first.ledger.writer.flush()
     await first.ledger.hold("a", Demand(10, 3, 3, 3, "total"))
+    ending = await first.ledger.hold("a", Demand(10, 2, 2, 2, "total"))
     server.kill()
     first.ledger.spend("a", ["total"], 2)
+    await first.ledger.release(ending)
     await eventually(lambda: first.problem and second.problem)
     await server.start()
     await healthy(second)
     refused = await second.ledger.hold("a", Demand(10, period="total"))
-    assert (refused.amount, refused.before) == (0, Standing(7, 3))
+    # Either replica may be back first. Until a call's spend is saved, its hold stands for it.
+    assert refused.amount == 0
+    assert refused.before in (Standing(5, 5), Standing(7, 3))
+    await first.ledger.writer.commit()
+    assert await second.ledger.standing("a", "total") == Standing(7, 3)
 
 
 async def test_a_full_server_is_reported_and_recovers(state, server):
