@@ -52,8 +52,11 @@ def sessions(fake):
     return len({headers["x-claude-code-session-id"] for headers in fake.headers})
 
 
-def children(scratch):
-    """The ids of the processes that our own started, and theirs, by the folder that they share."""
+def children(scratch, *, and_theirs=True):
+    """The ids of the processes that our own started, by the folder that they share.
+
+    Claude Code runs short commands of its own at any moment, so count without `and_theirs`.
+    """
     mark, found = f"CLAUDE_CODE_TMPDIR={scratch}".encode(), []
     for task in Path("/proc/self/task").glob("*/children"):
         with suppress(OSError):
@@ -64,7 +67,7 @@ def children(scratch):
         with suppress(OSError):
             if mark in (process / "environ").read_bytes():
                 ours.append(int(process.name))
-                for task in process.glob("task/*/children"):
+                for task in process.glob("task/*/children") if and_theirs else ():
                     found += task.read_text().split()
     return ours
 

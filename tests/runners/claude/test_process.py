@@ -51,7 +51,7 @@ async def test_a_process_that_ignores_term_is_killed_and_reaped(serve, claude, s
     claude.script(SLOW)
     asking = asyncio.create_task(gateway.post("c"))
     await eventually(lambda: claude.requests)
-    (child,) = children(scratch)
+    (child,) = children(scratch, and_theirs=False)
     os.kill(child, signal.SIGSTOP)
     await cancel(gateway, asking, [child])
     with pytest.raises(ProcessLookupError):
@@ -74,9 +74,9 @@ async def test_a_process_that_dies_is_an_error_or_is_replaced(serve, claude, scr
     claude.script(Reply(calls=[Call("nap", {"seconds": 0.5})]), Reply("late", wait=30))
     asking = asyncio.create_task(gateway.post("c"))
     await eventually(lambda: gateway.events_of("agent.tool.start"))
-    os.kill(*children(scratch), signal.SIGKILL)
+    os.kill(*children(scratch, and_theirs=False), signal.SIGKILL)
     await eventually(lambda: len(claude.requests) == 2)
-    os.kill(*children(scratch), signal.SIGKILL)
+    os.kill(*children(scratch, and_theirs=False), signal.SIGKILL)
     assert "Claude Code ended with status -9" in (await asking).json()["error"]["message"]
 
 
@@ -90,6 +90,6 @@ async def test_the_cap_and_its_queue_hold_across_a_rebuild(serve, claude, scratc
     (refused,), (waiting,) = await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
 
     assert (refused.result().status_code, refused.result().headers["retry-after"]) == (503, "1")
-    assert len(children(scratch)) == 1
+    assert len(children(scratch, and_theirs=False)) == 1
     first.cancel()
     assert (await waiting).json()["choices"][0]["message"]["content"] == "next"
