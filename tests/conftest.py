@@ -12,6 +12,9 @@ from tests.support.gateway import start
 
 __all__ = ["start"]
 
+# As in `agentpier serve`. With the default, a third of collection goes on looking for garbage.
+gc.set_threshold(20_000)
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -27,7 +30,6 @@ _KEPT = ("PATH", "LANG", "TMPDIR", "SSL_CERT_", "REQUESTS_CA_", "PYTEST_", "AGEN
 
 def pytest_collection_finish():
     """What has been imported stays, so no collection of garbage needs to walk it again."""
-    gc.collect()
     gc.freeze()
 
 

@@ -6,6 +6,7 @@ The tools are the public methods of `Tools`. Run as a program, this file is the 
 
 import argparse
 import asyncio
+import gc
 import inspect
 import json
 import os
@@ -250,6 +251,7 @@ def main():
     parser.add_argument("--endless-list", action="store_true")
     options = parser.parse_args()
 
+    gc.set_threshold(200_000)  # Or a fifth of the SDK's import goes on looking for garbage.
     from mcp.server import Server
     from mcp.server.subscriptions import ListenHandler
 
