@@ -1,9 +1,12 @@
 import asyncio
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.gateway import eventually
 from tests.support.upstream import Call, Reply
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 HIDE = """(value) => {
     Object.defineProperty(document, "hidden", {value, configurable: true});

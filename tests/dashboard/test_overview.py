@@ -2,6 +2,7 @@ import asyncio
 import re
 import time
 
+import pytest
 from playwright.async_api import expect
 
 from agentpier import MockRunner
@@ -9,6 +10,8 @@ from agentpier.core.request import ADMIN, Request
 from agentpier.core.run import Run
 from agentpier.runs import lifecycle
 from tests.support.upstream import Call, Failure, Reply
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 WATCH_FOR_STALLS = """() => {
     window.longestStall = 0;

@@ -1,7 +1,10 @@
+import pytest
 from playwright.async_api import expect
 
 from tests.support.gateway import eventually
 from tests.support.upstream import Call, Failure, Reply
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 MARKUP = '<img src=x onerror="document.title=1"><b id=injected>bold</b>'
 ORDER = 2**63 - 1

@@ -1,8 +1,11 @@
+import pytest
 from playwright.async_api import expect
 
 from agentpier.core import events
 from agentpier.core.parts import Finish
 from tests.support.upstream import Failure, Reply
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
 class Harness:

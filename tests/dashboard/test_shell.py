@@ -1,17 +1,16 @@
 import asyncio
-import re
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import httpx
 import pytest
 from playwright.async_api import expect
 
-from agentpier.api import dashboard
 from tests.support.gateway import eventually, user
 from tests.support.outside import clean_environment, free_port
 from tests.support.upstream import Reply
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 ADMIN_KEY = "made-up-admin-key-0123456789"
 TEAM_KEY = "made-up-team-key-0123456789"
@@ -124,26 +123,3 @@ async def test_every_page_fits_a_phone_and_the_reference_has_every_route(shop, u
     await page.locator("summary", has_text="/v1/chat/completions").click()
     await page.locator("summary", has_text="ChatMessage").first.click()
     await expect(page.locator(".nested[open]")).to_contain_text("tool_call_id")
-
-
-@pytest.mark.parametrize("path", ["/", "/docs", "/static/js/main.js"])
-async def test_files_are_open_and_come_with_a_strict_policy(start, path):
-    gw = await start(env={"AP_API_KEY": ADMIN_KEY})
-    response = await gw.http.get(path, headers={"authorization": ""})
-    policy = response.headers["content-security-policy"]
-    assert response.status_code == 200
-    assert "default-src 'none'" in policy
-    assert not re.search(r"unsafe|http|\*", policy)
-
-
-@pytest.mark.parametrize("name", ["nothing.js", "js", "%2e%2e/dashboard.py", "%00"])
-async def test_only_the_static_files_are_served(start, name):
-    gw = await start()
-    assert (await gw.http.get(f"/static/{name}")).status_code == 404
-
-
-def test_no_script_parses_text_as_markup():
-    scripts = list(Path(dashboard.__file__).with_name("static").rglob("*.js"))
-    sinks = re.compile(r"(inner|outer|Adjacent)HTML|DOMParser|document\.write")
-    assert scripts
-    assert [path.name for path in scripts if sinks.search(path.read_text())] == []

@@ -145,17 +145,23 @@ async def running(directory, config=None, env=None, files=None, **engine_options
             await serving
 
 
-@pytest.fixture
-async def start(tmp_path):
-    """`await start(config=…, env=…, files=…)`; further options go to the `Engine`."""
+@asynccontextmanager
+async def starter(parent):
     async with AsyncExitStack() as stack:
         started = []
 
         async def start(config=None, env=None, files=None, **options):
-            directory = tmp_path / f"gateway{len(started)}"
+            directory = parent / f"gateway{len(started)}"
             started.append(directory)
             return await stack.enter_async_context(
                 running(directory, config, env, files, **options)
             )
 
+        yield start
+
+
+@pytest.fixture
+async def start(tmp_path):
+    """`await start(config=…, env=…, files=…)`; further options go to the `Engine`."""
+    async with starter(tmp_path) as start:
         yield start
