@@ -3,11 +3,10 @@
 import asyncio
 import hashlib
 import math
-import types
-from collections.abc import Awaitable, Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
@@ -16,7 +15,6 @@ from agentpier.api.compression import encoding_of, unpack
 from agentpier.api.workload import Workload
 from agentpier.core.errors import AgentpierError, InvalidRequest, RunAborted
 from agentpier.core.messages import Json
-from agentpier.core.parts import WRITTEN
 from agentpier.core.request import Caller, Hints
 from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES
@@ -30,6 +28,8 @@ SCOPE_KEY = "agentpier.call"
 RETRY_COUNT = "x-stainless-retry-count"
 HAS_ARRIVED = "agentpier.has_arrived"
 """Only our own server puts this in a scope, once the request is whole."""
+TRY_WRITE = "agentpier.try_write"
+"""Our own server's way to add to a stream with no task. It returns False if the client is slow."""
 Envelope = Callable[[AgentpierError], Json]
 Headers = list[tuple[bytes, bytes]]
 
@@ -47,13 +47,6 @@ class Call:
     """The access check makes one for each request."""
 
     caller: Caller
-    key_digest: str | None = None
-    run: Run | None = None
-    """The run that this request started, which its response's headers describe."""
-    size = 0
-    """Of the body, once it has been read, and of whatever it has brought in."""
-    held = 0
-    _small_body: bytes | None = None
 
     def __init__(
         self, engine: Engine, workload: Workload, scope: Scope, receive: Receive, send: Send
@@ -64,6 +57,13 @@ class Call:
         self.scope = scope
         self.receive = receive
         self.send = send
+        self.key_digest: str | None = None
+        self.run: Run | None = None
+        """The run that this request started, which its response's headers describe."""
+        self.size = 0
+        """Of the body, once it has been read, and of whatever it has brought in."""
+        self.held = 0
+        self._small_body: bytes | None = None
         self.headers: dict[str, str] = {}
         for name, value in scope["headers"]:
             self.headers[name.decode("latin-1")] = value.decode("latin-1")
@@ -202,24 +202,6 @@ class Call:
         if error.retry_after is None:
             headers.setdefault("x-should-retry", "false")
         await self.respond(encode(envelope(error)), error.status, encode_headers(headers))
-
-    def at_once(self, sending: Awaitable[None]) -> Awaitable[None]:
-        """Start a send right now, so that it needs no task unless the client is slow.
-
-        Under another server, middleware may count on being in a task, so nothing is started.
-        """
-        if HAS_ARRIVED not in self.scope:
-            return sending
-        steps = sending.__await__()
-        for waiting_for in steps:
-            return _the_rest(waiting_for, steps)
-        return WRITTEN
-
-
-@types.coroutine
-def _the_rest(waiting_for: object, steps: Generator[Any, None, None]) -> Generator[Any, None, None]:
-    yield waiting_for
-    yield from steps
 
 
 @lru_cache(maxsize=256)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import httptools
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from agentpier.api.call import HAS_ARRIVED
+from agentpier.api.call import HAS_ARRIVED, TRY_WRITE
 from agentpier.api.joined_writes import JoinedWrites
 
 MAX_HEAD_BYTES = 64 * 1024
@@ -22,6 +23,16 @@ async def expect_reading(transport: asyncio.Transport, patience: Callable[[], fl
         before = unsent
         await asyncio.sleep(patience())
     transport.abort()
+
+
+def _chunk_writer(transport: asyncio.Transport, flow: FlowControl) -> Callable[[bytes], bool]:
+    def try_write(chunk: bytes) -> bool:
+        if flow.write_paused or transport.is_closing():
+            return False
+        transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        return True
+
+    return try_write
 
 
 class Connection(HttpToolsProtocol):
@@ -39,6 +50,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, JoinedWrites(transport)))
+        self._try_write = _chunk_writer(transport, self.flow)
         # A proxy or a browser may connect well before it has a request.
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
@@ -78,6 +90,7 @@ class Connection(HttpToolsProtocol):
             self._head_timer.cancel()
             self._head_timer = None
         if not self.parser.should_upgrade():  # Otherwise `_parse` is about to read it again.
+            self.scope[TRY_WRITE] = self._try_write  # type: ignore[literal-required]
             super().on_headers_complete()
             if not self.pipeline:
                 self._serving = self.cycle

@@ -57,13 +57,20 @@ class Server(uvicorn.Server):
         )
         self.engine = engine
         self._stop_signals = 0
+        self._stopped: asyncio.Future[None] | None = None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Leaves `should_exit` for later: it ends `/events`, which is to show the drain."""
         self._stop_signals += 1
+        if self._stopped and not self._stopped.done():
+            self._stopped.get_loop().call_soon_threadsafe(self._stopped.cancel)
 
-    async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._stop_signals > 0
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second, though only the `Date` header needs a tick."""
+        self._stopped = asyncio.get_running_loop().create_future()
+        while not (await self.on_tick(0) or self._stop_signals):
+            await asyncio.wait([self._stopped], timeout=1)
+        self._stopped.cancel()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """The port stays open while runs drain, so that `/readyz` can say why it refuses."""

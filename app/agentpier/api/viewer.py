@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from agentpier.api.call import RETRY_COUNT, Call
+from agentpier.api.call import RETRY_COUNT, TRY_WRITE, Call
 from agentpier.core.errors import AgentpierError, ContextOverflow, RunAborted, as_error
 from agentpier.core.messages import Json
 from agentpier.core.parts import WRITTEN, Part
@@ -34,12 +34,12 @@ class Viewer:
     ping = PING
     stream_type = b"text/event-stream; charset=utf-8"
     _encoder: Encoder
-    _is_stream = False
-    _is_committed = False
-    _watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     def __init__(self, call: Call) -> None:
         self._call = call
+        self._is_stream = self._is_committed = False
+        self._try_write: Callable[[bytes], bool] | None = None
+        self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
         unread = Request(messages=[], model="", hints=call.hints())
         self.run = call.run = Run(unread, call.caller, call.engine.bus.publish)
 
@@ -110,23 +110,22 @@ class Viewer:
                 await note_refusal(call.engine.state.values, call.caller, digest)
 
     def _write(self, parts: list[Part]) -> Awaitable[None]:
-        return self._send(self._encoder.frames(self.run, parts))
-
-    def _send(self, frames: bytes, *, is_last: bool = False) -> Awaitable[None]:
-        call = self._call
-        if not self._is_committed:
-            self._is_committed = True
-            return call.at_once(self._commit(frames, is_last))
-        if not (frames or is_last):
+        if not (frames := self._encoder.frames(self.run, parts)) and self._is_committed:
             return WRITTEN
         self._last_sent = time.monotonic()
-        message = {"type": "http.response.body", "body": frames, "more_body": not is_last}
-        return call.at_once(call.send(message))
+        try_write = self._try_write
+        return WRITTEN if try_write is not None and try_write(frames) else self._send(frames)
 
-    async def _commit(self, frames: bytes, is_last: bool) -> None:
-        headers = [(b"content-type", self.stream_type), *_STREAM_HEADERS, *self._call.run_headers()]
-        await self._call.send({"type": "http.response.start", "status": 200, "headers": headers})
-        await self._send(frames, is_last=is_last)
+    async def _send(self, frames: bytes, *, is_last: bool = False) -> None:
+        call = self._call
+        if is_first := not self._is_committed:
+            self._is_committed = True
+            headers = [(b"content-type", self.stream_type), *_STREAM_HEADERS, *call.run_headers()]
+            await call.send({"type": "http.response.start", "status": 200, "headers": headers})
+        self._last_sent = time.monotonic()
+        await call.send({"type": "http.response.body", "body": frames, "more_body": not is_last})
+        if is_first:
+            self._try_write = call.scope.get(TRY_WRITE)
 
     def _watch(self) -> None:
         self._watcher = asyncio.create_task(self._ping_until_disconnect())

@@ -5,7 +5,6 @@ client holds back its upstream, and timeouts and cancellation are plain asyncio 
 """
 
 from collections.abc import Awaitable, Callable, Generator
-from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -102,10 +101,17 @@ class Usage(Struct):
 
     def __post_init__(self) -> None:
         """One absurd figure from a provider would spoil every sum that it enters."""
-        counts = _counts_of(self)
-        if min(counts) < 0 or max(counts) > _MOST:
-            for name, count in zip(_COUNTS, counts, strict=True):
-                setattr(self, name, min(max(count, 0), _MOST))
+        if not (
+            0 <= self.input_tokens <= _MOST
+            and 0 <= self.output_tokens <= _MOST
+            and 0 <= self.cached_tokens <= _MOST
+            and 0 <= self.cache_write_tokens <= _MOST
+            and 0 <= self.cache_write_1h_tokens <= _MOST
+            and 0 <= self.reasoning_tokens <= _MOST
+            and 0 <= self.searches <= _MOST
+        ):
+            for name in _COUNTS:
+                setattr(self, name, min(max(getattr(self, name), 0), _MOST))
         if self.media:
             self.media = {medium: min(max(n, 0), _MOST) for medium, n in self.media.items()}
         if self.cost_usd is not None and not 0 <= self.cost_usd < _MOST:
@@ -127,7 +133,6 @@ class Usage(Struct):
 
 
 _COUNTS = [name for name in Usage.__struct_fields__ if name.endswith(("_tokens", "searches"))]
-_counts_of = attrgetter(*_COUNTS)
 _MOST = 10**9
 
 

@@ -60,13 +60,9 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     error_code: str | None = None
 
 
-@dataclass(init=False, eq=False, repr=False)
-class Run:
-    """Runners advance this; headers, metrics, history and traces read it.
-
-    The fields are plain data, and all that the loop needs: it can go on from a copy that msgspec
-    has written and read. What only this process has, such as listeners, is set by `attach`.
-    """
+@dataclass(eq=False, repr=False, slots=True)
+class _RunFields:
+    """Plain data, and all that the loop needs: it can go on from a copy that msgspec has made."""
 
     id: str
     trace_id: str
@@ -107,21 +103,28 @@ class Run:
     first_token_seconds: float | None = None
     duration_seconds: float | None = None
 
+
+class Run(_RunFields):
+    """Runners advance this; headers, metrics, history and traces read it.
+
+    What only this process has, such as listeners, is set by `attach`.
+    """
+
+    __slots__ = (
+        "_clock", "_publish", "_summary", "broken_turns", "error", "events", "forget", "headers",
+        "inferred", "inputs", "listeners",
+    )  # fmt: skip
+
     def __init__(
         self, request: Request, caller: Caller, publish: Callable[[Event, str], None]
     ) -> None:
-        self.started = time.time()
-        noise = os.urandom(31).hex()
+        started, noise = time.time(), os.urandom(31).hex()
         # Ids that grow with time keep the writes to history's index together.
-        self.id = f"run_{int(self.started * 1000):011x}{noise[:13]}"
-        parent = _TRACEPARENT.match(request.hints.traceparent or "")
-        self.trace_id = parent[1] if parent else noise[14:46]
-        self.span = Span(noise[46:], parent[2] if parent else None)
-        self.request = request
-        self.caller = caller
-        self.dropped = set()
-        self.transcript = []
-        self.results = {}
+        id = f"run_{int(started * 1000):011x}{noise[:13]}"
+        parent = _TRACEPARENT.match(header) if (header := request.hints.traceparent) else None
+        trace_id = parent[1] if parent else noise[14:46]
+        span = Span(noise[46:], parent[2] if parent else None)
+        super().__init__(id, trace_id, span, started, caller, request, set(), [], {})
         self.attach(publish)
 
     def attach(self, publish: Callable[[Event, str], None]) -> None:
@@ -149,7 +152,8 @@ class Run:
         return time.perf_counter() - self._clock
 
     def emit(self, event: Event, span: Span | None = None) -> None:
-        span = span or self.span
+        if span is None:
+            span = self.span
         event.time = time.time()
         event.run_id = self.id
         event.trace_id = self.trace_id

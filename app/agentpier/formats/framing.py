@@ -32,11 +32,11 @@ class Lines:
     def feed(self, data: bytes) -> list[bytes]:
         if not data:
             return []
-        lines = data.splitlines()
+        lines, last = data.splitlines(), data[-1]
         if self._after_cr and data[0] == 0x0A:
             del lines[0]
-        self._after_cr = data[-1] == 0x0D
-        unfinished = b"" if data[-1] in b"\r\n" else lines.pop()
+        self._after_cr = last == 0x0D
+        unfinished = b"" if last == 0x0A or self._after_cr else lines.pop()
         if self._tail and lines:
             lines[0] = bytes(self._tail) + lines[0]
             self._tail.clear()
@@ -59,15 +59,17 @@ class ServerEvents:
     def feed(self, data: bytes) -> list[bytes]:
         events = []
         for line in self._lines.feed(data):
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
+            if not line:
+                if self._data:
+                    events.append(b"\n".join(self._data))
+                    self._data, self._size = [], 0
+                continue
+            field, colon, value = line.partition(b":")
+            if field == b"data" and colon:
+                self._data.append(value.removeprefix(b" "))
                 self._size += len(line)
-            elif not line and self._data:
-                events.append(b"\n".join(self._data))
-                self._data.clear()
-                self._size = 0
-            elif line[:6] == b"error:":  # llama.cpp has sent its errors in a field of its own.
-                self._data.append(b'{"error":%b}' % line[6:])
+            elif field == b"error" and colon:  # llama.cpp has sent its errors in such a field.
+                self._data.append(b'{"error":%b}' % value)
                 self._size += len(line)
         if self._size:
             check_size(self._size)

@@ -24,21 +24,22 @@ from agentpier.core.parts import (
 from agentpier.core.request import Request
 from agentpier.core.run import Span
 
+_PROSE = (TextDelta, ReasoningDelta)
+
 
 class AnswerWriter:
     """Each model call writes here, between `begin` and the next `begin` or `finish`."""
 
     embeddings: Embeddings
     """The result of an embeddings call, which no stream can carry."""
-    has_spoken = False
-    """The client has seen part of this turn, so the turn can no longer be tried again."""
-    pieces = 0
-    """How many pieces of text, reasoning or arguments this turn has had."""
-    _turn: Answer | None = None
-    _has_answered = False
-    _has_usage = False
 
     def __init__(self, context: RunContext, request: Request) -> None:
+        self.has_spoken = False
+        """The client has seen part of this turn, so the turn can no longer be tried again."""
+        self.pieces = 0
+        """How many pieces of text, reasoning or arguments this turn has had."""
+        self._turn: Answer | None = None
+        self._has_answered = self._has_usage = False
         self._context = context
         self._run = context.run
         self._write = context.write
@@ -127,7 +128,11 @@ class AnswerWriter:
         return turn
 
     def _show_prose(self, part: Part, shown: list[Part]) -> None:
-        if isinstance(part, (TextDelta, ReasoningDelta)) and part.text and not part.choice:
+        if (
+            (type(part) is TextDelta or type(part) is ReasoningDelta)
+            and part.text
+            and not part.choice
+        ):
             if (kind := type(part)) not in self._kinds_in_turn:
                 if kind is ReasoningDelta:
                     self._run.emit(ThinkingStart(), self._span)

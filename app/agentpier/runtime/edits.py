@@ -6,6 +6,7 @@ Everything here blocks, and is called from one thread.
 import math
 import time
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 
 from agentpier.config.file import find_config
@@ -76,6 +77,12 @@ class Edits:
                 self._seen[path] = _Seen(self._with_writer(path, version), time.monotonic())
         return sum(map(self._look_at, list(self._seen))) > 0
 
+    def is_quiet(self, stamps: Stamps) -> bool:
+        """Whether a look would find nothing to do. It changes nothing, so any thread may ask."""
+        seen = self._seen.copy()
+        is_known = stamps.versions.copy().keys() <= seen.keys()
+        return is_known and self._is_taken_away and all(starmap(self._is_as_seen, seen.items()))
+
     def unfinished(self, stamps: Stamps) -> list[Path]:
         paths = self._seen.keys() & stamps.versions.copy()
         return [path for path in paths if self._doubt(path) is Doubt.UNFINISHED]
@@ -109,7 +116,8 @@ class Edits:
         """
         for path in self.unfinished(stamps):
             if self._seen[path].age > doubt.WAITS[Doubt.CUT].to_apply:
-                state = "is still open for writing" if self._has_writer(path) else "stops mid-line"
+                is_open = self._has_writer(path, self._seen[path].version)
+                state = "is still open for writing" if is_open else "stops mid-line"
                 raise ConfigError(f"{path} {state}. It applies once it is finished and closed.")
         old, reading = current.snapshot.setup, self._read()
         is_looser = loosens(old, new, is_open=current.keys.is_open)
@@ -126,9 +134,12 @@ class Edits:
                 return False
         return True
 
+    def _is_as_seen(self, path: Path, last: _Seen) -> bool:
+        return last.version.stamp == stamp_of(path) and not self._has_writer(path, last.version)
+
     def _look_at(self, path: Path) -> bool:
         last = self._seen[path]
-        if last.version.stamp == stamp_of(path) and not self._has_writer(path):
+        if self._is_as_seen(path, last):
             return False
         version = self._with_writer(path, version_of(path))
         if version == last.version:
@@ -143,10 +154,9 @@ class Edits:
             return version._replace(has_writer=has_visible_writer(path))
         return version
 
-    def _has_writer(self, path: Path) -> bool:
+    def _has_writer(self, path: Path, version: Version) -> bool:
         """A program that holds a file open and has not changed it is no concern."""
-        version, good = self._seen[path].version, self._good.get(path, Version())
-        return bool(version.has_writer) and version.stamp != good.stamp
+        return bool(version.has_writer) and version.stamp != self._good.get(path, Version()).stamp
 
     def _text(self, path: Path) -> str:
         if path not in self._seen:
@@ -155,7 +165,7 @@ class Edits:
 
     def _doubt(self, path: Path, replaces: Path | None = None) -> Doubt:
         seen, good = self._seen[path], self._good.get(replaces or path, Version())
-        if self._has_writer(path):
+        if self._has_writer(path, seen.version):
             return Doubt.UNFINISHED
         if seen.version.text is good.text:
             return Doubt.WHOLE

@@ -13,7 +13,7 @@ from agentpier.routing.resolver import AUTO, resolve
 from agentpier.runtime.edits import Edits
 from agentpier.runtime.loading import BuildInputs, LoadedSetup, load_setup
 from agentpier.runtime.runtime import Runtime, Services
-from agentpier.runtime.watch import POLL_SECONDS, Stamps
+from agentpier.runtime.watch import POLL_SECONDS, Stamps, poll_while
 from agentpier.telemetry.bus import EventBus
 from agentpier.tools.modules import call_user
 
@@ -51,6 +51,7 @@ class Supervisor:
         self._stamps = Stamps()
         self._is_wanted = asyncio.Event()
         self._is_settled = asyncio.Event()
+        self._was_swapped = asyncio.Event()
         self._is_looking = asyncio.Lock()
         # Other work can fill the loop's own threads, and revoking a key must not wait for it.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="agentpier-watch")
@@ -100,7 +101,7 @@ class Supervisor:
 
     async def _watch_files(self) -> None:
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await poll_while(lambda: self._edits.is_quiet(self._stamps))
             await self._look()
 
     async def _look(self) -> None:
@@ -118,8 +119,11 @@ class Supervisor:
 
     async def _review(self) -> None:
         while True:
+            self._was_swapped.clear()
             await self.current.review()
             await asyncio.sleep(POLL_SECONDS)
+            if not self.current.mcp_servers:  # Only their tools change without a new runtime.
+                await self._was_swapped.wait()
 
     async def _keep_looking(self) -> None:
         while True:
@@ -210,6 +214,7 @@ class Supervisor:
     def _swap(self, runtime: Runtime) -> None:
         previous = self.lease()
         self.current = runtime
+        self._was_swapped.set()
         self._on_swap(previous, runtime)
         self.release(previous)
 

@@ -1,11 +1,13 @@
 """Notices edits by polling, which also works on bind mounts and swapped symlinks."""
 
+import asyncio
 import fcntl
 import os
 import signal
 import stat
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +44,25 @@ class Stamps:
 
     def have_changed(self) -> bool:
         return any(stamp_of(path) != seen.stamp for path, seen in self.versions.copy().items())
+
+
+async def poll_while(is_quiet: Callable[[], bool]) -> None:
+    """Ask from a thread, so that the event loop is not woken until there is news."""
+    loop, has_news, is_over = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+
+    def poll() -> None:
+        try:
+            while not is_over.wait(POLL_SECONDS) and is_quiet():
+                pass
+        finally:
+            with suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(has_news.set)
+
+    threading.Thread(target=poll, name="agentpier-poll", daemon=True).start()
+    try:
+        await has_news.wait()
+    finally:
+        is_over.set()
 
 
 def stamp_of(path: Path) -> Stamp | None:

@@ -31,8 +31,8 @@ class _Event(Struct):
     type: str = ""
     index: int = 0
     delta: Json = {}
-    content_block: Json = {}
-    message: Json = {}
+    content_block: Json | None = None
+    message: Json | None = None
     usage: Json | None = None
     error: Any = None
     context_management: Any = None
@@ -106,11 +106,11 @@ class AnthropicDecoder(Decoder):
             case "content_block_delta":
                 self._extend(event.index, event.delta, parts)
             case "content_block_start":
-                self._start(event.index, event.content_block, parts)
+                self._start(event.index, event.content_block or {}, parts)
             case "content_block_stop":
                 self._stop(event.index, parts)
             case "message_start":
-                self._read_message(event.message, parts)
+                self._read_message(event.message or {}, parts)
             case "message_delta":
                 self._ending |= event.delta | present(
                     context_management=event.context_management,
@@ -170,11 +170,10 @@ class AnthropicDecoder(Decoder):
     def _extend(self, index: int, fields: Json, parts: list[Part]) -> None:
         if (block := self._open.get(index)) is None:
             raise unreadable("A delta arrived for a block that is not open")
-        delta = _read(fields, _Content)
-        if delta.text:
+        if type(text := fields.get("text")) is str and text:
             block.has_text = True
-            parts.append(TextDelta(delta.text))
-        elif delta.thinking:
+            parts.append(TextDelta(text))
+        elif (delta := _read(fields, _Content)).thinking:
             parts.append(ReasoningDelta(delta.thinking))
         elif delta.partial_json:
             block.fragments.append(delta.partial_json)

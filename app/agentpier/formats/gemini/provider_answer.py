@@ -120,9 +120,9 @@ class _Usage(_Object):
     cached_content_token_count: int = 0
     candidates_token_count: int = 0
     thoughts_token_count: int = 0
-    prompt_tokens_details: list[_Share] = []
-    cache_tokens_details: list[_Share] = []
-    candidates_tokens_details: list[_Share] = []
+    prompt_tokens_details: tuple[_Share, ...] = ()
+    cache_tokens_details: tuple[_Share, ...] = ()
+    candidates_tokens_details: tuple[_Share, ...] = ()
     service_tier: str = ""
 
 
@@ -255,24 +255,24 @@ def _usage(usage: _Usage) -> Usage | None:
     outputs = usage.candidates_token_count + usage.thoughts_token_count
     if inputs <= 0 and outputs <= 0:
         return None
-    media: dict[Medium, int] = {}
+    media = None
     shares = usage.prompt_tokens_details + usage.cache_tokens_details
     for share in shares + usage.candidates_tokens_details:
         if share.modality != "TEXT":
             media = _media(usage)
             break
     return Usage(
-        input_tokens=inputs,
-        output_tokens=outputs,
+        inputs,
+        outputs,
         cached_tokens=usage.cached_content_token_count,
         reasoning_tokens=usage.thoughts_token_count,
-        service_tier=usage.service_tier.lower() or None,
-        media=media if any(media.values()) else None,
+        service_tier=usage.service_tier.lower() if usage.service_tier else None,
+        media=media if media and any(media.values()) else None,
     )
 
 
 def _media(usage: _Usage) -> dict[Medium, int]:
-    def count(modality: str, shares: list[_Share]) -> int:
+    def count(modality: str, shares: tuple[_Share, ...]) -> int:
         return sum(share.token_count for share in shares if share.modality == modality)
 
     cached_audio = count("AUDIO", usage.cache_tokens_details)

@@ -22,9 +22,6 @@ _LAST_BYTES_SECONDS = 0.1
 class StreamRelay:
     """The calling task wakes only for a slow client, a flood, a failure and the end."""
 
-    _rejoiner: Rejoiner | None = None
-    """Only a stream that has split a character gets one."""
-
     def __init__(
         self, response: Response, decoder: Decoder, write: Write, sizes: AnswerSizes
     ) -> None:
@@ -37,6 +34,8 @@ class StreamRelay:
         """What the answer holds so far, and the bytes of a frame that has not ended."""
         self._allowed = SMALL_BYTES
         self._width = 1
+        self._rejoiner: Rejoiner | None = None
+        """Only a stream that has split a character gets one."""
         self._writing: Awaitable[None] | None = None
         self._error: BaseException | None = None
 
@@ -55,7 +54,7 @@ class StreamRelay:
                 if (size := self._size + self._unframed) > self._allowed:
                     await self._sizes.grow(response, size * self._width)
                     self._allowed = size + SMALL_BYTES
-                if response.is_ready and not (decoder.done or response.is_drained):
+                if response.is_ready() and not (decoder.done or response.is_drained):
                     await asyncio.sleep(0)  # More is waiting, so nothing else would let others in.
         finally:
             if isinstance(self._writing, Coroutine):
@@ -105,6 +104,5 @@ class StreamRelay:
         except Exception as error:
             self._error = error
         is_too_large = self._size + self._unframed > self._allowed
-        return bool(
-            self._writing or self._error or decoder.done or response.is_ready or is_too_large
-        )
+        is_stuck = self._writing is not None or self._error is not None or is_too_large
+        return is_stuck or decoder.done or response.is_ready()

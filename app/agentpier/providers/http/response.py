@@ -34,12 +34,12 @@ class Response:
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1").strip()
 
-    @property
     def is_ready(self) -> bool:
         """Whether `take` has something to give or to report."""
         connection = self._connection
-        has_more = self._rest or self._is_inflating or connection.pieces
-        return bool(has_more or connection.is_complete or connection.failure)
+        if self._rest or self._is_inflating or connection.pieces:
+            return True
+        return connection.is_complete or connection.failure is not None
 
     def take(self, at_most: int = _PIECE_BYTES) -> bytes:
         """The next bytes of the body, if any are here."""
@@ -51,8 +51,10 @@ class Response:
             raise _cut(connection.failure)
         if self._inflater:
             data = self._inflate(data, at_most)
-        else:
+        elif len(data) > at_most:
             data, self._rest = data[:at_most], data[at_most:]
+        else:
+            self._rest = b""
         if connection.is_complete:
             self.is_drained = not (self._rest or self._is_inflating or connection.pieces)
             if self.is_drained and self._inflater and not self._inflater.eof:
@@ -61,7 +63,7 @@ class Response:
 
     def wait(self, listener: Listener | None = None) -> Awaitable[None]:
         """Until there is more to take. Other tasks always get a turn, even during a flood."""
-        return asyncio.sleep(0) if self.is_ready else self._connection.wait(listener)
+        return asyncio.sleep(0) if self.is_ready() else self._connection.wait(listener)
 
     async def read_some(self, at_most: int = _PIECE_BYTES) -> bytes:
         """Empty only at the end of the body."""
