@@ -1,6 +1,6 @@
 """Puts the routes together."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from starlette.exceptions import HTTPException
 from starlette.middleware.exceptions import ExceptionMiddleware
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentpier.api import (
     admin,
@@ -46,6 +46,17 @@ class _Gateway(FastAPI):
         for middleware, args, options in reversed(self.user_middleware):
             app = middleware(app, *args, **options)
         return app
+
+
+def without_outer_layers(app: FastAPI) -> ASGIApp:
+    """For a server that sends no lifespan events, those layers would only pass each call on."""
+    stack = app.build_middleware_stack()
+
+    def enter(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        scope["app"] = app
+        return stack(scope, receive, send)
+
+    return enter
 
 
 def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> FastAPI:

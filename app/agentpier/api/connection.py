@@ -97,7 +97,14 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        super().on_body(body)
+        cycle = self.cycle
+        if cycle.body or cycle.response_complete:
+            if type(cycle.body) is not bytearray:
+                cycle.body = bytearray(cycle.body)
+            super().on_body(body)
+        else:  # One read often holds a whole body, which uvicorn would copy twice.
+            cycle.body = body  # type: ignore[assignment]
+            cycle.message_event.set()
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():

@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import uvicorn
 
-from agentpier.api.app import create_app
+from agentpier.api.app import create_app, without_outer_layers
 from agentpier.api.connection import Connection
 from agentpier.config.address import local_url
 from agentpier.config.setup import Sources
@@ -38,7 +38,7 @@ class Server(uvicorn.Server):
 
         super().__init__(
             uvicorn.Config(
-                create_app(engine),
+                without_outer_layers(create_app(engine)),
                 interface="asgi3",
                 http=cast(type[Connection], partial(Connection, patience=patience)),
                 lifespan="off",

@@ -128,11 +128,7 @@ class AnswerWriter:
         return turn
 
     def _show_prose(self, part: Part, shown: list[Part]) -> None:
-        if (
-            (type(part) is TextDelta or type(part) is ReasoningDelta)
-            and part.text
-            and not part.choice
-        ):
+        if isinstance(part, _PROSE) and part.text and not part.choice:
             if (kind := type(part)) not in self._kinds_in_turn:
                 if kind is ReasoningDelta:
                     self._run.emit(ThinkingStart(), self._span)

@@ -45,12 +45,12 @@ class Connection(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._listener: Listener | None = None
 
-    def send(self, data: bytes) -> None:
+    def send(self, head: bytes, body: bytes = b"") -> None:
         """Begin a request."""
-        self.sent, self.status, self._unread = len(data), 0, 0
+        self.sent, self.status, self._unread = len(head) + len(body), 0, 0
         self.is_complete = self.is_reusable = self.has_heard = False
         if not self.failure:
-            self.transport.write(data)
+            self.transport.writelines((head, body))
 
     async def upload(self, body: AsyncGenerator[bytes, None]) -> bool:
         """Send a body as fast as the server reads. Returns False if it would not hear it all."""

@@ -134,7 +134,7 @@ def _begin(connection: Connection, head: bytes, body: object) -> AsyncGenerator[
         connection.send(head + length(len(data)))
         return in_pieces(data)
     else:
-        connection.send(b"".join((head, length(len(data)), data)))
+        connection.send(head + length(len(data)), data)
     return None
 
 
