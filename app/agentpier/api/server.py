@@ -1,7 +1,6 @@
 """Runs the app under uvicorn, with a drain that keeps answering probes."""
 
 import asyncio
-import gc
 import logging
 import resource
 import signal
@@ -18,6 +17,7 @@ import uvicorn
 
 from agentpier.api.app import create_app, without_outer_layers
 from agentpier.api.connection import Connection
+from agentpier.api.memory import give_back_huge_blocks, tune_collector
 from agentpier.config.address import local_url
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
@@ -144,10 +144,8 @@ def serve(sources: Sources, on_ready: Callable[[str, Engine], None]) -> None:
             loop.add_signal_handler(signal.SIGHUP, engine.runtimes.invalidate)
             log.flush()
             on_ready(local_url(settings.host, port), engine)
-            # What start-up made lives forever, so the collector need not walk it again.
-            gc.freeze()
-            # Our requests leave no cycles, so passes can be rare. Libraries do leave some.
-            gc.set_threshold(20_000, 20, 1)
+            tune_collector(engine.active)
+            give_back_huge_blocks()
             # Beside a busy thread, the loop waits this long after each of its system calls.
             sys.setswitchinterval(0.001)
             await server.serve([listener])

@@ -3,15 +3,26 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 from agentpier.core.errors import RunAborted
 from agentpier.core.run import Run
+
+CROWD = 256
+"""With this many runs under way, new ones `take_turn`."""
+_STARTS_PER_TURN = 25
+_ABORTS_PER_TURN = 50
+"""Ending 10,000 runs takes a second, so other work gets its turns of the loop in between."""
 
 
 class ActiveRuns:
     def __init__(self) -> None:
         self.runs: dict[str, tuple[Run, asyncio.Task[Any]]] = {}
         self._aborts: dict[str, RunAborted] = {}
+        self._doomed: dict[str, RunAborted] = {}
+        """Aborts that wait for a later turn of the loop."""
+        self._aborted_in_turn = 0
+        self._gates: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -22,10 +33,18 @@ class ActiveRuns:
     def __iter__(self) -> Iterator[Run]:
         return iter([run for run, _ in self.runs.values()])
 
+    def count(self, key: str) -> int:
+        return [run.caller.name for run, _ in self.runs.values()].count(key)
+
     def add(self, run: Run) -> None:
         task = asyncio.current_task()
         assert task
         self.runs[run.id] = (run, task)
+
+    async def take_turn(self, key: str) -> None:
+        """Of a key's flood of runs, a few start in each turn of the loop, beside other keys'."""
+        async with self._gates.setdefault(key, asyncio.Semaphore(_STARTS_PER_TURN)):
+            await asyncio.sleep(0)
 
     def remove(self, run: Run) -> RunAborted | None:
         """Returns why the run was aborted, if it was and nobody else has cancelled its task."""
@@ -34,9 +53,22 @@ class ActiveRuns:
         return reason if reason and task.uncancel() == 0 else None
 
     def abort(self, run_id: str, reason: RunAborted) -> None:
-        if run_id in self.runs and run_id not in self._aborts:
-            self._aborts[run_id] = reason
-            self.runs[run_id][1].cancel()
+        if run_id not in self.runs or run_id in self._aborts:
+            return
+        if self._aborted_in_turn == _ABORTS_PER_TURN:
+            self._doomed.setdefault(run_id, reason)
+            return
+        self._aborts[run_id], task = reason, self.runs[run_id][1]
+        task.cancel()
+        if not self._aborted_in_turn:
+            task.get_loop().call_soon(self._abort_more)
+        self._aborted_in_turn += 1
+
+    def _abort_more(self) -> None:
+        """The newest go first, so that a lone abort does not wait behind a crowd."""
+        self._aborted_in_turn = 0
+        while self._doomed and self._aborted_in_turn < _ABORTS_PER_TURN:
+            self.abort(*self._doomed.popitem())
 
     def abort_where(self, is_doomed: Callable[[Run], bool], message: str, status: int) -> None:
         for run in filter(is_doomed, self):

@@ -10,6 +10,7 @@ from typing import TypeVar
 from agentpier.core.errors import (
     AgentpierError,
     InvalidRequest,
+    RateLimited,
     RunAborted,
     Unavailable,
     as_error,
@@ -25,11 +26,14 @@ from agentpier.core.events import (
 )
 from agentpier.core.run import Run
 from agentpier.core.threads import working_for
+from agentpier.runs.active import CROWD
 from agentpier.runs.engine import Engine
 from agentpier.runs.operations import Job, Operation
 from agentpier.runs.resends import forbid_resend
 
 T = TypeVar("T")
+
+_ONE_KEYS_SHARE = 0.95
 
 
 async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operation[T]]]) -> T:
@@ -47,6 +51,8 @@ async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operati
     try:
         try:
             # Admit.
+            if len(engine.active.runs) > CROWD:
+                await engine.active.take_turn(run.caller.name)
             if key := engine.runtime.keys.limits.get(run.caller.name):
                 lease = await engine.key_limits.admit(run, key)
             operation = await read()
@@ -89,10 +95,22 @@ def _check_room(engine: Engine, run: Run) -> None:
             code="request_loop",
         )
     limit = engine.runtime.setup.settings.max_concurrent_runs
+    if engine.is_draining or len(engine.active.runs) + 1 > limit * _ONE_KEYS_SHARE:
+        _check_last_room(engine, run.caller.name, limit)
+
+
+def _check_last_room(engine: Engine, key: str, limit: int) -> None:
     if engine.is_draining or len(engine.active.runs) >= limit:
         why = "is shutting down" if engine.is_draining else f"is at its limit of {limit} runs"
         raise Unavailable(
             f"The server {why}. Try again shortly.", code="server_overloaded", retry_after=1
+        )
+    share = max(int(limit * _ONE_KEYS_SHARE), 1)
+    if engine.runtime.keys.has_several and engine.active.count(key) >= share:
+        raise RateLimited(
+            f"The key `{key}` has {share} runs under way, and the rest of AP_MAX_CONCURRENT_RUNS "
+            "is kept for other keys. Try again when some have ended.",
+            retry_after=1,
         )
 
 

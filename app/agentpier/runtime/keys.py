@@ -42,6 +42,7 @@ class Keyring:
                 raise ConfigError(f"keys.{name} has the same key as `{other.name}`.")
             self._callers[hashed] = Caller(name, False, key.can_approve, key.can_scrape)
         self.is_open = may_be_open and not self._callers
+        self.has_several = len(self._callers) > 1
 
     def identify(self, hashed: str | None) -> Caller:
         """The owner of the key with this digest. On an open server, everyone is the admin."""
