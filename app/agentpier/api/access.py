@@ -43,7 +43,8 @@ class Access:
     def __init__(self, app: ASGIApp, engine: Engine, model_routes: Sequence[ModelRoute]) -> None:
         self._app = app
         self._engine = engine
-        self._workload = Workload(engine.active)
+        self._workload = Workload(engine)
+        engine.transport.borrow = self._workload.borrow
         self._handlers = {route.path: route.handler for route in model_routes}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -39,6 +39,7 @@ _WEIGHED_BYTES = 1024
 """A smaller body takes less memory, whatever it holds, than its connection does."""
 _PACED_BYTES = 16 * 1024
 _COPIES_WHILE_READ = 3
+_COPIES_WHILE_SENT = 3
 _DIGESTED_BYTES = 256 * 1024
 _DIGEST_WAIT_SECONDS = 0.05
 
@@ -47,6 +48,7 @@ class Call:
     """The access check makes one for each request."""
 
     caller: Caller
+    _held_for_answer = 0
 
     def __init__(
         self, engine: Engine, workload: Workload, scope: Scope, receive: Receive, send: Send
@@ -124,6 +126,12 @@ class Call:
         self.workload.hold(self.caller.name, self.held, size, self.settings.max_in_flight_mb)
         self.held = size
 
+    def hold_answer(self, size: int) -> None:
+        """Count the largest thing that is sent, since the client may leave it unread."""
+        if (more := size * _COPIES_WHILE_SENT - self._held_for_answer) > 0:
+            self.hold(self.held + more)
+            self._held_for_answer += more
+
     async def _body_in_time(self) -> bytes:
         try:
             async with asyncio.timeout(self.settings.body_timeout):
@@ -192,7 +200,15 @@ class Call:
         if more:
             headers = [*dict(headers + more).items()]
         await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        await self.send({"type": "http.response.body", "body": body})
+        if len(body) > LARGE_BYTES:
+            await self.send_large(body, is_last=True)
+        else:
+            await self.send({"type": "http.response.body", "body": body})
+
+    async def send_large(self, data: bytes, *, is_last: bool) -> None:
+        """Returns once the client has read it: a server takes no second message until then."""
+        await self.send({"type": "http.response.body", "body": data, "more_body": True})
+        await self.send({"type": "http.response.body", "body": b"", "more_body": not is_last})
 
     async def fail(self, error: AgentpierError, envelope: Envelope) -> None:
         headers = dict(error.headers)

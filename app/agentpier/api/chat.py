@@ -4,9 +4,9 @@ from collections.abc import Awaitable
 
 from agentpier.api.call import Call
 from agentpier.api.model_route import ModelRoute
+from agentpier.api.vectors import Vectors
 from agentpier.api.viewer import Viewer, answer
 from agentpier.core.request import Request
-from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.chat import client_request as dialect
 from agentpier.formats.chat.client_schema import ChatCompletion, ChatRequest
@@ -21,7 +21,7 @@ def chat_completions(call: Call) -> Awaitable[None]:
 
 async def create_embeddings(call: Call) -> None:
     """Turn texts into vectors."""
-    viewer, as_base64 = Viewer(call), False
+    viewer, vectors, as_base64 = Viewer(call), Vectors(call), False
     viewer.run.operation = "embeddings"
 
     async def read() -> Embed:
@@ -29,14 +29,14 @@ async def create_embeddings(call: Call) -> None:
         asked, as_base64 = await call.translate(embeddings.decode_request, await call.json())
         asked.hints, params = call.hints(), {"user": asked.user} if asked.user else {}
         viewer.begin(Request(messages=[], model=asked.model, params=params))
+        await vectors.expect(len(asked.inputs))
         return Embed(asked)
 
-    with viewer:
-        result = await perform(call.engine, viewer.run, read)
-    is_large, model = sum(map(len, result.vectors)) > LARGE_BYTES, viewer.run.model or ""
-    await call.respond(
-        await in_thread_if(is_large, embeddings.encode_answer, result, model, as_base64=as_base64)
-    )
+    with vectors:
+        with viewer:
+            result = await perform(call.engine, viewer.run, read)
+        model = viewer.run.model or ""
+        await vectors.send(result, embeddings.encode_answer(result, model, as_base64=as_base64))
 
 
 model_routes = [

@@ -6,10 +6,10 @@ from urllib.parse import parse_qs
 
 from agentpier.api.call import Call
 from agentpier.api.model_route import ModelRoute
+from agentpier.api.vectors import Vectors
 from agentpier.api.viewer import Viewer
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.request import Request
-from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.codec import encode
 from agentpier.formats.gemini import client_request as dialect
 from agentpier.formats.gemini import client_schema as schema
@@ -95,7 +95,7 @@ def _answer(call: Call, viewer: Viewer, form: StreamForm | None) -> Awaitable[No
 
 
 async def _embed(call: Call, *, is_batch: bool) -> None:
-    viewer, own_fields = Viewer(call), set[str]()
+    viewer, vectors, own_fields = Viewer(call), Vectors(call), set[str]()
     run = viewer.run
     run.operation = "embeddings"
 
@@ -105,15 +105,16 @@ async def _embed(call: Call, *, is_batch: bool) -> None:
         asked.hints = call.hints()
         own_fields.update(*(asked.native.fields["requests"] if asked.native else ()))
         viewer.begin(Request(messages=[], model=asked.model))
+        await vectors.expect(len(asked.inputs))
         return Embed(asked)
 
-    with viewer:
-        result = await perform(call.engine, run, read)
-    provider = call.engine.runtime.snapshot.providers.get(run.provider or "")
-    if not (provider and provider.wire == dialect.WIRE):
-        run.dropped |= own_fields
-    is_large = sum(map(len, result.vectors)) > LARGE_BYTES
-    await call.respond(await in_thread_if(is_large, encode_embeddings, result, is_batch))
+    with vectors:
+        with viewer:
+            result = await perform(call.engine, run, read)
+        provider = call.engine.runtime.snapshot.providers.get(run.provider or "")
+        if not (provider and provider.wire == dialect.WIRE):
+            run.dropped |= own_fields
+        await vectors.send(result, encode_embeddings(result, is_batch))
 
 
 def _path(call: Call) -> str:

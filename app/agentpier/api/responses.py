@@ -3,6 +3,7 @@
 from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
 
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
@@ -11,6 +12,7 @@ from agentpier.api.viewer import Viewer
 from agentpier.core.errors import Unsupported
 from agentpier.core.messages import Json
 from agentpier.core.request import Request
+from agentpier.core.threads import LARGE_BYTES
 from agentpier.formats.codec import encode, required
 from agentpier.formats.limits import memory_for
 from agentpier.formats.responses import client_request as dialect
@@ -160,7 +162,7 @@ async def list_input_items(
     """List the items that a stored response of your own was made from."""
     items = await _stored(call).input_of(id)
     page = await call.translate(listing.page, items, id, after, limit, order)
-    return Response(page, media_type="application/json")
+    return _counted(call, page)
 
 
 @router.get("/v1/responses/{id}")
@@ -168,7 +170,7 @@ async def get_response(call: AnyCall, id: str) -> Response:
     """Read a stored response of your own."""
     if b"stream=true" in call.scope["query_string"].split(b"&"):
         raise Unsupported("A stored response is not streamed: leave out `stream`.", param="stream")
-    return Response(await _stored(call).get(id), media_type="application/json")
+    return _counted(call, await _stored(call).get(id))
 
 
 @router.delete("/v1/responses/{id}")
@@ -176,6 +178,14 @@ async def delete_response(call: AnyCall, id: str) -> Response:
     """Delete a stored response of your own."""
     await _stored(call).delete(id)
     return json_response({"id": id, "object": "response", "deleted": True})
+
+
+def _counted(call: Call, body: bytes) -> Response:
+    """As a stream, a large body keeps its request, and so its count, until it has been read."""
+    if len(body) <= LARGE_BYTES:
+        return Response(body, media_type="application/json")
+    call.hold_answer(len(body))
+    return StreamingResponse([body], media_type="application/json")
 
 
 def _stored(call: Call) -> StoredResponses:

@@ -18,7 +18,7 @@ from agentpier.formats.dialect import Encoder
 from agentpier.formats.framing import PING
 from agentpier.runs.lifecycle import perform
 from agentpier.runs.operations import Chat
-from agentpier.runs.resends import note_refusal
+from agentpier.runs.resends import forbid_resend, note_refusal
 
 _WATCH_AFTER_SECONDS = 0.05
 """A run that ends sooner never pays for the task that watches its client."""
@@ -83,16 +83,38 @@ class Viewer:
                 body = self._encoder.whole(run, answer)
             if before_end is not None:
                 await before_end()
+            if self._is_stream:
+                body = self._encoder.end(run)
+            if len(body) > LARGE_BYTES:
+                self._hold_ending(body)
         except Exception as error:
             if not (self._is_committed or self._needs_frame(error)):
                 await self._note_refusal(error)
                 raise
-            await self._send(self._encoder.error(run, as_error(error)), is_last=True)
+            await self._send(self._error_frames(as_error(error)), is_last=True)
         else:
             if self._is_stream:
-                await self._send(self._encoder.end(run), is_last=True)
+                await self._send(body, is_last=True)
             else:
                 await call.respond(body)
+
+    def _hold_ending(self, body: bytes) -> None:
+        try:
+            self._call.hold_answer(len(body))
+        except AgentpierError as refusal:
+            if self.run.tool_has_started:
+                forbid_resend(refusal)
+            raise
+
+    def _error_frames(self, error: AgentpierError) -> bytes:
+        """The first says what went wrong. More may repeat the answer so far, if there is room."""
+        frames = self._encoder.error(self.run, error)
+        try:
+            if len(frames) > LARGE_BYTES:
+                self._call.hold_answer(len(frames))
+        except AgentpierError:
+            return b"".join(frames.partition(b"\n\n")[:2])
+        return frames
 
     def _needs_frame(self, error: Exception) -> bool:
         """Codex knows an overflow only inside a stream. To it, any 400 is a bad request."""
@@ -113,6 +135,9 @@ class Viewer:
         if not (frames := self._encoder.frames(self.run, parts)) and self._is_committed:
             return WRITTEN
         self._last_sent = time.monotonic()
+        if len(frames) > LARGE_BYTES:
+            self._call.hold_answer(len(frames))
+            return self._send(frames)
         try_write = self._try_write
         return WRITTEN if try_write is not None and try_write(frames) else self._send(frames)
 
@@ -123,7 +148,11 @@ class Viewer:
             headers = [(b"content-type", self.stream_type), *_STREAM_HEADERS, *call.run_headers()]
             await call.send({"type": "http.response.start", "status": 200, "headers": headers})
         self._last_sent = time.monotonic()
-        await call.send({"type": "http.response.body", "body": frames, "more_body": not is_last})
+        if len(frames) > LARGE_BYTES:
+            await call.send_large(frames, is_last=is_last)
+        else:
+            message = {"type": "http.response.body", "body": frames, "more_body": not is_last}
+            await call.send(message)
         if is_first:
             self._try_write = call.scope.get(TRY_WRITE)
 

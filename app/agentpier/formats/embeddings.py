@@ -2,7 +2,7 @@
 
 import base64
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -76,16 +76,15 @@ def decode_request(body: Json) -> tuple[EmbeddingRequest, bool]:
     return request, asked.encoding_format == "base64"
 
 
-def encode_answer(embeddings: Embeddings, model: str, *, as_base64: bool) -> bytes:
-    data = [
-        Raw(
-            encode({"object": "embedding", "index": index, "embedding": _vector(vector, as_base64)})
-        )
-        for index, vector in enumerate(embeddings.vectors)
-    ]
+def encode_answer(embeddings: Embeddings, model: str, *, as_base64: bool) -> Iterator[bytes]:
+    """A vector at a time, since as JSON they take five times the memory."""
+    yield b'{"object":"list","data":['
+    for index, vector in enumerate(embeddings.vectors):
+        item = {"object": "embedding", "index": index, "embedding": _vector(vector, as_base64)}
+        yield b"," + encode(item) if index else encode(item)
     tokens = embeddings.input_tokens or 0
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return encode({"object": "list", "data": data, "model": model, "usage": usage})
+    yield b'],"model":%b,"usage":%b}' % (encode(model), encode(usage))
 
 
 def encode_request(request: EmbeddingRequest, model: str, quirks: Quirks) -> Json:

@@ -4,11 +4,12 @@ import asyncio
 import re
 
 from agentpier.core.errors import UpstreamError
+from agentpier.core.threads import working_for
 
 SMALL_BYTES = 1 << 20
 """An answer up to this size is not counted."""
 MOST_BYTES = 64 << 20
-"""For one answer. When all hold as much together, only the largest is read on until it ends."""
+"""For one answer. When all hold as much together, only each key's largest is read on."""
 
 _WIDE_FACTOR = 3
 _WIDE_ESCAPE = re.compile(rb"\\u(?!00)")
@@ -33,6 +34,7 @@ class AnswerSizes:
 
     def __init__(self) -> None:
         self._sizes: dict[object, int] = {}
+        self._keys: dict[object, str] = {}
         self._one_ended = asyncio.Event()
 
     async def grow(self, answer: object, size: int) -> None:
@@ -40,10 +42,16 @@ class AnswerSizes:
         check_weight(size)
         sizes = self._sizes
         sizes[answer] = max(size, sizes.get(answer, 0))
-        while sum(sizes.values()) > MOST_BYTES and answer is not max(sizes, key=sizes.__getitem__):
+        key = self._keys[answer] = working_for.get()
+        while sum(sizes.values()) > MOST_BYTES and answer is not self._largest_of(key):
             await self._one_ended.wait()
+
+    def _largest_of(self, key: str) -> object:
+        """A client that does not read holds its answer here, and must hold up no other key's."""
+        return max((a for a in self._sizes if self._keys[a] == key), key=self._sizes.__getitem__)
 
     def forget(self, answer: object) -> None:
         if self._sizes.pop(answer, 0):
+            del self._keys[answer]
             self._one_ended.set()
             self._one_ended = asyncio.Event()

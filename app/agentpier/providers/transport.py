@@ -4,7 +4,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from email.utils import parsedate_to_datetime
 
 from agentpier.core.errors import UpstreamError
@@ -38,6 +38,8 @@ class Transport:
         self.mark = f"agentpier-{secrets.token_hex(6)}"
         """Our name in `Via`, by which a request that comes back is known as a loop."""
         self.sizes = AnswerSizes()
+        self.borrow: Callable[[int], AbstractContextManager[object]] = nullcontext
+        """Counts bytes that a wire needs for a while, or refuses them. A server sets it."""
         self._pool: Pool | None = None
         self._targets: dict[Hashable, Target] = {}
 

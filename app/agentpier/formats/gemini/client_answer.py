@@ -3,9 +3,8 @@
 import math
 import struct
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
-
-from msgspec import Raw
 
 from agentpier.core.answer import Answer, Choice
 from agentpier.core.errors import AgentpierError, ContextOverflow
@@ -152,16 +151,17 @@ class GeminiEncoder:
         return own
 
 
-def encode_embeddings(embeddings: Embeddings, is_batch: bool) -> bytes:
-    """One vector at a time: a single call would hold the GIL for all of them."""
-    vectors = [
-        Raw(encode({"values": struct.unpack_from(f"<{len(packed) // 4}f", packed)}))
-        for packed in embeddings.vectors
-    ]
-    body: Json = {"embeddings": vectors} if is_batch else {"embedding": vectors[0]}
+def encode_embeddings(embeddings: Embeddings, is_batch: bool) -> Iterator[bytes]:
+    """A vector at a time, since as JSON they take five times the memory."""
+    yield b'{"embeddings":[' if is_batch else b'{"embedding":'
+    for index, packed in enumerate(embeddings.vectors):
+        item = encode({"values": struct.unpack_from(f"<{len(packed) // 4}f", packed)})
+        yield b"," + item if index else item
+    if is_batch:
+        yield b"]"
     if embeddings.input_tokens:
-        body["usageMetadata"] = {"promptTokenCount": embeddings.input_tokens}
-    return encode(body)
+        yield b',"usageMetadata":{"promptTokenCount":%d}' % embeddings.input_tokens
+    yield b"}"
 
 
 def _response(run: Run, candidates: list[Json]) -> Json:

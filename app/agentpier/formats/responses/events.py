@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 
 from agentpier.core.answer import Choice
+from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.parts import CallDelta, CallStart, Part
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode_line
 from agentpier.formats.responses.built_ins import BuiltIn
 from agentpier.formats.responses.output import CALLS, Item, OutputItems
+
+MOST_CHARACTERS = 8 << 20
+"""The closing events repeat all text four times. The longest real answers have a fifth of this."""
 
 _CONTENT_EVENTS = {
     "text": "response.output_text",
@@ -36,7 +40,7 @@ class StreamedOutput(OutputItems):
     def __init__(self, run: Run, built_ins: Mapping[str, BuiltIn]) -> None:
         super().__init__(run, built_ins)
         self._frames: list[bytes] = []
-        self._sequence = 0
+        self._sequence = self._characters = 0
         self._live_call: int | None = None
         self._waiting = Choice()
         self._delta_type = ""
@@ -74,6 +78,10 @@ class StreamedOutput(OutputItems):
         self.emit("response.output_item.added", added)
 
     def on_text(self, item: Item, text: str, logprobs: list[Json]) -> None:
+        self._characters += len(text)
+        if self._characters > MOST_CHARACTERS:
+            message = f"The answer's text is over {MOST_CHARACTERS >> 20} MB, a stream's limit."
+            raise UpstreamError(message, code="upstream_bad_response")
         if not item.pieces and item.kind not in CALLS:
             self.emit(f"{_part_events(item)}.added", self._position | {"part": item.part()})
         if item.kind == "text":

@@ -15,7 +15,6 @@ from agentpier.core.errors import UpstreamError
 from agentpier.formats.gemini.failures import gemini_error
 from agentpier.providers.answer_size import SMALL_BYTES, width
 from agentpier.providers.http.response import Response
-from agentpier.providers.litellm.litter import litter
 from agentpier.providers.litellm.mending import FinishReasons, cohere_lines
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.transport import Transport
@@ -48,7 +47,7 @@ class BridgedCall:
         self._endpoint = endpoint
         self._via = via
         self._responses: list[Response] = []
-        self._bytes = 0
+        self._relayed: list[httpx.Response] = []
 
     def __enter__(self) -> "BridgedCall":
         self._token = _current.set(self)
@@ -59,7 +58,11 @@ class BridgedCall:
         for response in self._responses:
             self._transport.release(response)
         self.failure = None  # Its frames refer back to this object.
-        litter.add(self._bytes)
+        # httpx ties each response and its stream into a cycle, which holds both bodies. Python
+        # collects by the count of objects, and a few huge strings never reach that.
+        for relayed in self._relayed:
+            relayed.stream = httpx.ByteStream(b"")
+        self._relayed.clear()
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         self.failure, self.has_sent, self.is_drained = None, True, False
@@ -67,7 +70,6 @@ class BridgedCall:
             self._endpoint, request.method, str(request.url), _relayed(request.headers), self._via
         )
         body = None if request.method == "GET" else Raw(await request.aread())
-        self._bytes += len(body or b"")
         try:
             # This reads the usual envelopes of an error, and Vertex AI's details besides.
             response = await self._transport.request(target, body, gemini_error)
@@ -83,7 +85,9 @@ class BridgedCall:
         headers = _relayed(httpx.Headers(response.headers))
         pieces = self._read(response)
         content = cohere_lines(pieces) if self._is_cohere_stream else pieces
-        return httpx.Response(response.status, headers=headers, stream=_Body(content))
+        relayed = httpx.Response(response.status, headers=headers, stream=_Body(content))
+        self._relayed.append(relayed)
+        return relayed
 
     async def _read(self, response: Response) -> AsyncIterator[bytes]:
         size, widest = 0, 1
@@ -92,7 +96,6 @@ class BridgedCall:
                 widest = max(widest, width(data))
                 if (size := size + len(data)) > SMALL_BYTES:
                     await self._transport.sizes.grow(response, size * widest)
-                self._bytes += len(data)
                 self.reasons.feed(data)
                 yield data
         except UpstreamError as error:

@@ -58,4 +58,6 @@ for _module in _IMPORTED_LATE:
     with suppress(ImportError):
         importlib.import_module(_module)
 # Each full collection would walk litellm's objects, and hold the loop for a quarter of a second.
-gc.freeze()
+# Whether anything is frozen at all is for the program to say, as `agentpier serve` does.
+if gc.get_freeze_count():
+    gc.freeze()

@@ -9,11 +9,12 @@ from copy import deepcopy
 
 from msgspec.structs import replace
 
-from agentpier.core.errors import AgentpierError, ConfigError, InvalidRequest
+from agentpier.core.errors import AgentpierError, ConfigError, InvalidRequest, drop_tracebacks
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Part, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.threads import in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.chat.quirks import Quirks
 from agentpier.formats.codec import encode, present
@@ -22,18 +23,14 @@ from agentpier.providers.litellm.bridge import BridgedCall
 from agentpier.providers.litellm.library import litellm
 from agentpier.providers.litellm.params import fit
 from agentpier.providers.litellm.request import encode_body
+from agentpier.providers.litellm.weight import weigh
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.wire import Wire, in_batches
 
 _FIXED = {"num_retries": 0, "max_retries": 0, "drop_params": True}
-_EMBEDDING_BATCHES = {
-    "cohere": 96,
-    "cohere_chat": 96,
-    "gemini": 100,
-    "mistral": 256,
-    "vertex_ai": 250,
-    "voyage": 1000,
-}
+_EMBEDDING_BATCHES = {"cohere": 96, "cohere_chat": 96}
+_EMBEDDING_BATCH = 100
+"""Gemini takes no more, and litellm needs some 100 bytes for each number of an answer."""
 _PROVIDERS = frozenset(getattr(name, "value", name) for name in litellm.provider_list)
 # litellm puts the model's name into addresses, and for some providers takes it as one.
 _MODEL_NAME = re.compile(r"(?!.*(\.\.|//))[\w.:@/+=-]+", re.ASCII)
@@ -63,10 +60,13 @@ class LitellmWire(Wire):
         self, body: Json, request: Request, model: ModelInfo, endpoint: Endpoint, dropped: set[str]
     ) -> AsyncGenerator[list[Part], None]:
         name, settings = self._name(), self._settings(model, endpoint)
+        weight = await in_thread_if(request.is_large, weigh, body)
         with self._bridged(endpoint, request.hints.via, stream=request.stream) as bridged:
             dropped |= await asyncio.to_thread(fit, body, name, model.name, settings)
             # litellm edits what it is given, and schemas and options outlive this request.
-            answer = await litellm.acompletion(**deepcopy(request.options | body | settings))
+            arguments = deepcopy(request.options | body | settings)
+            with self.transport.borrow(weight):
+                answer = await litellm.acompletion(**arguments)
             async with aclosing(batches(answer, bridged, stream=request.stream)) as read:
                 async for parts in read:
                     yield parts
@@ -76,14 +76,20 @@ class LitellmWire(Wire):
     ) -> Embeddings:
         async def embed(batch: EmbeddingRequest) -> Embeddings:
             body = embeddings.encode_request(replace(batch, native=None), model.name, Quirks())
-            with self._bridged(endpoint, request.hints.via, stream=False):
+            weight = await in_thread_if(len(batch.inputs) > 1, weigh, body)
+            with (
+                self.transport.borrow(weight),
+                self._bridged(endpoint, request.hints.via, stream=False),
+            ):
                 answer = await litellm.aembedding(**body | self._settings(model, endpoint))
                 return await asyncio.to_thread(
                     lambda: embeddings.decode_answer(encode(answer.model_dump(warnings=False)))
                 )
 
         maker = "cohere" if "cohere." in model.name else self._name()
-        return await in_batches(embed, request, model, _EMBEDDING_BATCHES.get(maker, 2048))
+        return await in_batches(
+            embed, request, model, _EMBEDDING_BATCHES.get(maker, _EMBEDDING_BATCH)
+        )
 
     def _name(self) -> str:
         """litellm's name for this provider."""
@@ -119,4 +125,11 @@ class LitellmWire(Wire):
                 raise
             except Exception as error:
                 # litellm's own error is left out of the chain: it may quote a credential.
-                raise translate(error, call, stream=stream) from None
+                failure = translate(error, call, stream=stream)
+                # Their frames hold copies of the body, and the errors themselves.
+                drop_tracebacks(error)
+                drop_tracebacks(failure)
+                try:
+                    raise failure from None
+                finally:
+                    del failure

@@ -20,7 +20,7 @@ from agentpier.formats.ollama.provider_answer import OllamaDecoder
 from agentpier.formats.ollama.provider_request import encode_request
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
-from agentpier.providers.wire import Wire
+from agentpier.providers.wire import Wire, in_batches
 from agentpier.providers.wires.openai import bearer
 
 T = TypeVar("T")
@@ -74,12 +74,15 @@ class OllamaWire(Wire):
     async def embed(
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
-        body = embeddings.encode_request(request, model.name)
         send = partial(self._post, endpoint, "/api/embed", via=request.hints.via)
-        model = await self.inspect(model, endpoint)
-        answer = await self._fit(send, body, 0, model, endpoint)
-        is_large = len(answer) > LARGE_BYTES
-        return await in_thread_if(is_large, embeddings.decode_answer, answer, request.dimensions)
+
+        async def embed(batch: EmbeddingRequest) -> Embeddings:
+            body = embeddings.encode_request(batch, model.name)
+            answer = await self._fit(send, body, 0, await self.inspect(model, endpoint), endpoint)
+            is_large = len(answer) > LARGE_BYTES
+            return await in_thread_if(is_large, embeddings.decode_answer, answer, batch.dimensions)
+
+        return await in_batches(embed, request, model, self.provider.vendor.quirks.embedding_batch)
 
     async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
         facts, expiry = self._facts.get(_key(model, endpoint), ({}, 0))
