@@ -131,6 +131,17 @@ async def test_a_message_is_refused_while_it_arrives(start, config, env, status,
         assert await closing_code(socket) == code
 
 
+async def test_an_open_socket_follows_a_raised_limit(gw):
+    async def set_limit(megabytes):
+        (gw.directory / ".env").write_text(f"AP_MAX_BODY_MB={megabytes}\n")
+        await gw.engine.rebuild()
+
+    await set_limit(0.1)
+    async with socket_to(gw) as socket:
+        await set_limit(1)
+        assert (await socket.ask(input="x" * 500_000))["type"] == "response.completed"
+
+
 async def test_a_client_that_reads_nothing_is_dropped(start, config, upstream):
     gw = await start(config, ADMIN | {"AP_BODY_TIMEOUT": "0.2"})
     upstream.script(Reply(("x" * 100_000 + " ") * 200))

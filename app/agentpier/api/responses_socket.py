@@ -134,7 +134,9 @@ class _Socket:
         self._arriving_bytes += size
         if self._ending is not None:  # Only the reply to our closing is still of interest.
             return self._arriving_bytes < _OWN_BYTES
-        megabytes = self._call.settings.max_body_mb
+        call = self._call
+        call.settings = call.engine.runtime.setup.settings  # A socket outlasts reloads.
+        megabytes = call.settings.max_body_mb
         if self._arriving_bytes > megabytes * 2**20 + _OWN_BYTES:
             message = f"The message is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB)."
             self._end(_TOO_LARGE, too_large(message))
