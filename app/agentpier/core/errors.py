@@ -9,6 +9,8 @@ class AgentpierError(Exception):
 
     status = 500
     code = "internal_error"
+    paid_tokens = 0
+    """Of the batches that a provider had embedded before this happened."""
 
     def __init__(
         self,

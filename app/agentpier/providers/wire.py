@@ -3,13 +3,13 @@
 import asyncio
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
-from agentpier.core.errors import Unsupported
+from agentpier.core.errors import AgentpierError, Unsupported
 from agentpier.core.messages import Json
-from agentpier.core.models import ModelInfo
+from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.providers.spec import Endpoint, ProviderSpec
@@ -79,11 +79,23 @@ async def in_batches(
 ) -> Embeddings:
     """Embed no more inputs at a time than the provider takes."""
     size = model.facts.get("max_embedding_inputs") or usual_size
+    starts = range(0, len(request.inputs), size)
+    batches = (replace(request, inputs=request.inputs[at : at + size]) for at in starts)
+    return await joined(request, map(embed, batches))
+
+
+async def joined(request: EmbeddingRequest, batches: Iterator[Awaitable[Embeddings]]) -> Embeddings:
+    """Await the batches of `request` in turn. Those before a failure must still be paid for."""
     vectors, tokens = [], 0
-    for start in range(0, len(request.inputs), size):
-        batch = await embed(replace(request, inputs=request.inputs[start : start + size]))
-        vectors += batch.vectors
-        tokens += batch.input_tokens or 0
+    try:
+        for asking in batches:
+            batch = await asking
+            vectors += batch.vectors
+            tokens += batch.input_tokens or 0
+    except AgentpierError as error:
+        done = replace(request, inputs=request.inputs[: len(vectors)])
+        error.paid_tokens = tokens or estimate_prompt(done)
+        raise
     return Embeddings(vectors, tokens or None)
 
 

@@ -56,6 +56,7 @@ class Metered(Struct):
         except AgentpierError as error:
             end.error, end.status, end.message = error.code, error.status, error.message
             was_refused = not isinstance(error, TurnTimeout)
+            turn.usage = Usage(error.paid_tokens) if error.paid_tokens else turn.usage
             raise
         except BaseException:
             end.error = RunAborted.code

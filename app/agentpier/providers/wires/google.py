@@ -16,7 +16,7 @@ from agentpier.formats.gemini.failures import gemini_error
 from agentpier.formats.gemini.provider_answer import GeminiDecoder
 from agentpier.formats.gemini.provider_request import encode_request
 from agentpier.providers.spec import Endpoint
-from agentpier.providers.wire import Wire
+from agentpier.providers.wire import Wire, joined
 
 _SERVED = frozenset({"generateContent", "embedContent"})
 
@@ -61,20 +61,19 @@ class GoogleWire(Wire):
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
         path, headers = _path(model, "batchEmbedContents"), _headers(endpoint)
-        vectors, tokens = [], 0
-        for body in encode_batches(request, _bare(model.name)):
+
+        async def embed(body: Json) -> Embeddings:
             answer = await self.transport.fetch(
                 endpoint, path, headers, body, failure=gemini_error, via=request.hints.via
             )
-            batch = await in_thread_if(
+            return await in_thread_if(
                 len(answer) > LARGE_BYTES,
                 decode_batch,
                 answer,
                 is_shortened=request.dimensions is not None,
             )
-            vectors += batch.vectors
-            tokens += batch.input_tokens or 0
-        return Embeddings(vectors, tokens or None)
+
+        return await joined(request, map(embed, encode_batches(request, _bare(model.name))))
 
     async def list_models(self, endpoint: Endpoint) -> list[str]:
         answer = await self.transport.fetch(
