@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
 from typing import ParamSpec, TypeVar
-from weakref import WeakValueDictionary
+
+from agentpier.core.per_loop import per_loop
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -16,7 +17,6 @@ LARGE_COUNT = 2000
 
 # More threads would finish no sooner, and the loop would wait for the interpreter behind each.
 _TRANSLATOR = ThreadPoolExecutor(1, "agentpier-translate")
-_turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 working_for = ContextVar("working_for", default="")
 """The name of the key whose run this task carries."""
@@ -30,5 +30,5 @@ async def in_thread_if(
         return work(*args, **options)
     loop = asyncio.get_running_loop()
     # A key has one piece of work in the thread's queue at a time, so keys take turns.
-    async with _turns.setdefault((loop, working_for.get()), asyncio.Lock()):
+    async with per_loop((working_for.get(), "translating"), asyncio.Lock):
         return await loop.run_in_executor(_TRANSLATOR, partial(work, *args, **options))

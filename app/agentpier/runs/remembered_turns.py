@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +16,7 @@ from msgspec.structs import replace
 from agentpier.core.errors import StateUnavailable
 from agentpier.core.messages import Message, Refusal, Text, ToolCall
 from agentpier.core.models import estimate_tokens
+from agentpier.core.per_loop import per_loop
 from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.codec import encode
@@ -29,7 +29,6 @@ MAX_ANSWERS = 1000
 
 _read_entries = msgspec.msgpack.Decoder(list[Entry]).decode
 _read_turns = msgspec.json.Decoder(list[Message]).decode
-_writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 Found = tuple[Place, Entry]
 
@@ -52,7 +51,7 @@ async def remember(values: Values, run: Run, ttl: float) -> None:
             data = await in_thread_if(is_large, _describe, run, entry)
             if entry.size <= MAX_BYTES:
                 await values.put(_turns_key(run, entry), data, ttl, owner)
-        async with _writing.setdefault(key, asyncio.Lock()):
+        async with per_loop(key, asyncio.Lock):
             (listed,) = await values.get([key])
             entries = recognition.with_entry(_read_entries(listed) if listed else [], entry)
             await values.put(key, msgspec.msgpack.encode(entries), ttl, owner)

@@ -2,8 +2,8 @@
 
 from weakref import WeakSet
 
+from agentpier.core.per_loop import per_loop
 from agentpier.core.run import Run
-from agentpier.tools.threads import shared
 
 MAX_BYTES = 64_000_000
 """For all the runs of one key that are under way."""
@@ -27,7 +27,7 @@ class Allowance:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._size = 0
-        self._account = shared((run.caller.name, "memory"), _Account)
+        self._account = per_loop((run.caller.name, "memory"), _Account)
         self._account.allowances.add(self)
 
     def take_for_call(self, arguments: str) -> bool:

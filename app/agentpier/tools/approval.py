@@ -11,10 +11,11 @@ from functools import cache, partial
 
 from agentpier.config.schema import Webhook
 from agentpier.core.events import GateDecision, InputRequest
+from agentpier.core.per_loop import per_loop
 from agentpier.formats.codec import encode
 from agentpier.state.interface import Approval, Approvals
 from agentpier.tools.gates import GatedCall, Verdict
-from agentpier.tools.threads import in_thread, shared
+from agentpier.tools.threads import in_thread
 from agentpier.tools.tool_list import matches
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class ApprovalGate:
 async def _notify(webhook: Webhook, approval: Approval) -> None:
     places = partial(asyncio.Semaphore, _WEBHOOKS_AT_ONCE)
     try:
-        async with shared((approval.key, "webhook"), places), asyncio.timeout(_WEBHOOK_SECONDS):
+        async with per_loop((approval.key, "webhook"), places), asyncio.timeout(_WEBHOOK_SECONDS):
             status = await _post(webhook, {"type": "agent.input.request", "approval": approval})
         problem = None if 200 <= status < 300 else f"HTTP {status}"
     except Exception as error:

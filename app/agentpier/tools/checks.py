@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
-from agentpier.tools.threads import in_thread, shared
+from agentpier.core.per_loop import per_loop
+from agentpier.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from regex import Match, Pattern
@@ -60,7 +61,7 @@ def _repeated_groups(pattern: str) -> int:
 async def bounded(key: str, check: Callable[[Deadline], T], *, is_small: bool) -> T:
     """Run a check that does not block at once, and any other in one of the key's threads."""
     if is_small:
-        async with shared((key, "checks on the loop"), asyncio.Lock):
+        async with per_loop((key, "checks on the loop"), asyncio.Lock):
             started = time.monotonic()
             try:
                 return check(Deadline(_LOOP_SECONDS))

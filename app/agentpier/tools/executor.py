@@ -19,6 +19,7 @@ from agentpier.core.events import (
 )
 from agentpier.core.messages import Image, Json, Message, Text, ToolCall, ToolResult, text_of
 from agentpier.core.models import estimate_tokens
+from agentpier.core.per_loop import per_loop
 from agentpier.core.request import Tool
 from agentpier.core.run import Run, Span, milliseconds
 from agentpier.formats.codec import read_object
@@ -27,7 +28,6 @@ from agentpier.tools.checks import SMALL_CHARS
 from agentpier.tools.deny import DenyGate
 from agentpier.tools.gates import Gate, GatedCall
 from agentpier.tools.review import Review
-from agentpier.tools.threads import shared
 from agentpier.tools.tool_list import ServerTool, ToolList
 from agentpier.tools.toolset import ToolContext, ToolError
 
@@ -79,7 +79,7 @@ class ToolExecutor:
             self.run.results[call.id] = await self._execute(call, span.child())
 
     async def _answer_all(self, calls: Sequence[ToolCall], span: Span) -> None:
-        places = shared((self._key, "calls"), partial(asyncio.Semaphore, _MAX_CALLS_AT_ONCE))
+        places = per_loop((self._key, "calls"), partial(asyncio.Semaphore, _MAX_CALLS_AT_ONCE))
         tasks: list[asyncio.Task[None]] = []
         try:
             async with asyncio.TaskGroup() as group:

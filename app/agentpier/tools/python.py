@@ -14,11 +14,11 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from agentpier.core.errors import ConfigError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
+from agentpier.core.per_loop import per_loop
 from agentpier.core.request import Tool
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.modules import Load, call_for, load_module
 from agentpier.tools.signature import Signature
-from agentpier.tools.threads import shared
 from agentpier.tools.toolset import ToolContext, ToolError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -102,7 +102,7 @@ class KeyedToolset:
 
     async def _of(self, context: ToolContext) -> FunctionToolset:
         if (key := context.caller.name) not in self._made:
-            async with shared((key, self), asyncio.Lock):
+            async with per_loop((key, self), asyncio.Lock):
                 if key not in self._made:
                     self._made[key] = await call_for(key, self._make, context.files)
         return self._made[key]

@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
-from weakref import WeakValueDictionary
 
+from agentpier.core.per_loop import per_loop
 from agentpier.tools.errors import ToolError
 
 T = TypeVar("T")
@@ -27,20 +27,9 @@ _FREE_THREADS = 2
 _BUSY_SECONDS = 0.002
 _LOOK_AGAIN_SECONDS = 0.05
 
-_shared: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-
-
-def shared(name: Hashable, make: Callable[[], T]) -> T:
-    """This event loop's one object of that name, which lasts while anyone holds it."""
-    key = (id(asyncio.get_running_loop()), name)
-    found: T | None = _shared.get(key)
-    if found is None:
-        found = _shared[key] = make()
-    return found
-
 
 async def in_thread(lane_name: Hashable, work: Callable[[], T], limit: int = MAX_THREADS) -> T:
-    lane = shared(lane_name, _Lane)
+    lane = per_loop(lane_name, _Lane)
     job = _Job(lane, work)
     async with lane.door:
         await lane.wait_for_room(limit)
