@@ -72,7 +72,7 @@ async def test_a_rate_can_go_into_debt_but_not_into_credit(state):
 
 async def test_holds_never_exceed_the_limit(deployment):
     first, second = await deployment.pair()
-    demand = Demand(100, 30, 30, 30, "total")
+    demand = Demand(100, 30, 30, "total")
     holds = await asyncio.gather(*[state.ledger.hold("a", demand) for state in (first, second) * 5])
     assert sorted(hold.amount for hold in holds) == [0] * 7 + [30] * 3
     first.ledger.spend("a", ["total", "today"], 25)
@@ -84,7 +84,7 @@ async def test_holds_never_exceed_the_limit(deployment):
 
 
 async def test_an_open_demand_leaves_room_for_others(state):
-    demand = Demand(limit=1000, least=5, enough=200, most=5000)
+    demand = Demand(limit=1000, least=200, most=5000)
     assert [(await state.ledger.hold("a", demand)).amount for _ in range(5)] == [
         250,
         200,
@@ -92,8 +92,8 @@ async def test_an_open_demand_leaves_room_for_others(state):
         200,
         0,
     ]
-    assert (await state.ledger.hold("b", Demand(50, 5, 200, 5000))).amount == 50
-    assert (await state.ledger.hold("c", Demand(4, 5, 200, 5000))).amount == 0
+    assert (await state.ledger.hold("b", Demand(50, 50, 5000))).amount == 50
+    assert (await state.ledger.hold("c", Demand(4, 5, 5000))).amount == 0
 
 
 async def test_large_sums_are_exact_and_survive_a_restart(deployment):
@@ -103,7 +103,7 @@ async def test_large_sums_are_exact_and_survive_a_restart(deployment):
     state = await deployment.open()
     state.ledger.spend("a", ["total"], 2)
     await state.ledger.standing("a", "total")
-    hold = await state.ledger.hold("a", Demand(2**53, 10**15, 10**15, 10**15, "total"))
+    hold = await state.ledger.hold("a", Demand(2**53, 10**15, 10**15, "total"))
     assert hold.amount == 10**15
     assert await state.ledger.standing("a", "total") == Standing(10**15 + 3, 10**15)
 

@@ -106,7 +106,7 @@ async def test_a_flush_refills_no_budget_whichever_replica_is_asked_first(shared
     first, second = await shared.pair()
     await serve(first)
     await first.ledger.hold(
-        "usd:team", Demand(2 * QUARTER, most=QUARTER, enough=QUARTER, period="total")
+        "usd:team", Demand(2 * QUARTER, most=QUARTER, least=QUARTER, period="total")
     )
     await shared.server.call("FLUSHALL")
     refused = await second.ledger.hold("usd:team", Demand(2 * QUARTER, period="total"))

@@ -153,7 +153,7 @@ class Budget:
 
     def _hold(self, key: KeyConfig, least: int, most: int) -> Awaitable[Hold]:
         period, _ = _periods(_today())[key.budget_period]
-        demand = Demand(to_nanos(key.budget_usd or 0), least, least, most, period)
+        demand = Demand(to_nanos(key.budget_usd or 0), least, most, period)
         return self._state.ledger.hold(self._account, demand)
 
     async def _standing(self, key: KeyConfig) -> Standing:

@@ -49,13 +49,12 @@ class RateLimits(Protocol):
 class Demand(Struct, frozen=True):
     """A share of an account's `limit`, less what is held and what was spent in `period`.
 
-    It gets a quarter of what is free, but at least `enough` and at most `most`. When less than
-    `enough` is free and nobody else holds any, it gets all of that, if that is at least `least`.
+    It gets a quarter of what is free, but at least `least` and at most `most`. When less than
+    `least` is free, it gets nothing.
     """
 
     limit: int
     least: int = 1
-    enough: int = 1
     most: int = 1
     period: str | None = None
 

@@ -79,9 +79,7 @@ class LocalLedger:
             spent = self._spent.get((account, period), 0) + self._unsaved.get((account, period), 0)
         held = self._held[account]
         free = demand.limit - spent - held
-        amount = 0
-        if free >= (demand.enough if held else demand.least):
-            amount = min(max(free // 4, demand.enough), demand.most, free)
+        amount = min(max(free // 4, demand.least), demand.most) if free >= demand.least else 0
         self._held[account] = held + amount
         return Hold("", account, amount, Standing(spent, held))
 

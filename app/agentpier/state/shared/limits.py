@@ -68,11 +68,11 @@ _STANDING = _HOLDS + "return {standing(ARGV[1], ARGV[2])}"
 _HOLD = (
     _HOLDS
     + """
-local account, period, id, seconds, limit, least, enough, most = unpack(ARGV)
+local account, period, id, seconds, limit, least, most = unpack(ARGV)
 local spent, held = standing(account, period)
 local free, amount = limit - spent - held, 0
-if free >= tonumber(held > 0 and enough or least) then
-  amount = math.min(math.max(math.floor(free / 4), enough), most, free)
+if free >= tonumber(least) then
+  amount = math.min(math.max(math.floor(free / 4), least), most)
   keep(account, id, int(amount), seconds)
 end
 return {amount, spent, held}
@@ -184,7 +184,7 @@ class SharedLedger:
         if self.writer.problem:
             await self.writer.commit()
         id = secrets.token_hex(8)
-        terms = (HOLD_SECONDS, demand.limit, demand.least, demand.enough, demand.most)
+        terms = (HOLD_SECONDS, demand.limit, demand.least, demand.most)
         try:
             amount, *before = await self._run(_HOLD, account, demand.period or "", id, *terms)
         except BaseException:  # It may have been granted all the same.
