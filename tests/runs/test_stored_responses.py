@@ -39,7 +39,7 @@ def memory():
 
 @pytest.fixture
 def stored(memory):
-    return StoredResponses(memory, TTL, Caller("team"))
+    return StoredResponses(memory, TTL, Caller("team"), 32 << 20, lambda _: None)
 
 
 def id_of(number):
@@ -130,7 +130,7 @@ async def test_a_small_request_cannot_stand_for_a_huge_one(stored, memory, body)
     for number in range(40):
         await take_turn(stored, number)
     with pytest.raises(InvalidRequest, match="hold more than") as raised:
-        await StoredResponses(memory, TTL, Caller("team"), max_bytes=2000).recall(body)
+        await StoredResponses(memory, TTL, Caller("team"), 2000, lambda _: None).recall(body)
     assert raised.value.status == 413
 
 

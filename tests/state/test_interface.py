@@ -11,9 +11,9 @@ from tests.support.gateway import eventually
 
 async def test_a_value_is_readable_at_once_and_after_a_restart(deployment):
     first, second = await deployment.pair()
-    await first.values.put("a", b"old", 60)
-    await first.values.put("a", b"\x00\xff", 60)
-    await first.values.put("empty", b"", 60)
+    await first.values.put("a", b"old", 60, "team")
+    await first.values.put("a", b"\x00\xff", 60, "team")
+    await first.values.put("empty", b"", 60, "team")
     assert await second.values.get(["a", "none", "empty", "a"]) == [
         b"\x00\xff",
         None,
@@ -26,14 +26,14 @@ async def test_a_value_is_readable_at_once_and_after_a_restart(deployment):
 
 
 async def test_an_expired_value_is_gone_and_can_be_claimed(state):
-    assert await state.values.claim("a", b"1", 0.05)
-    await eventually(lambda: state.values.claim("a", b"2", 60))
+    assert await state.values.claim("a", b"1", 0.05, "team")
+    await eventually(lambda: state.values.claim("a", b"2", 60, "team"))
     assert await state.values.get(["a"]) == [b"2"]
 
 
 async def test_one_of_many_claims_wins_and_one_of_many_deletes(deployment):
     replicas = await deployment.pair() * 10
-    claims = [state.values.claim("a", b"%d" % n, 60) for n, state in enumerate(replicas)]
+    claims = [state.values.claim("a", b"%d" % n, 60, "team") for n, state in enumerate(replicas)]
     won = await asyncio.gather(*claims)
     assert sum(won) == 1
     assert await replicas[0].values.get(["a"]) == [b"%d" % won.index(True)]
@@ -42,8 +42,8 @@ async def test_one_of_many_claims_wins_and_one_of_many_deletes(deployment):
 
 
 async def test_a_value_that_was_put_cannot_be_claimed(state):
-    await state.values.put("a", b"1", 60)
-    assert not await state.values.claim("a", b"2", 60)
+    await state.values.put("a", b"1", 60, "team")
+    assert not await state.values.claim("a", b"2", 60, "team")
 
 
 async def test_a_rate_is_shared_and_says_when_to_return(deployment):

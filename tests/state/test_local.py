@@ -28,7 +28,7 @@ async def main():
         state.ledger.spend("a", ["total"], 1)
         state.history.add(finished_run())
         if n % 20 == 0:
-            await state.values.put_durably(f"claim-{n}", b"1", 600)
+            await state.values.put_durably(f"claim-{n}", b"1", 600, "team")
             print(n, flush=True)
 
 asyncio.run(main())
@@ -52,7 +52,7 @@ def sql(file, statement):
 
 
 async def test_only_the_owner_can_read_the_files(state, file):
-    await state.values.claim("a", b"1", 60)
+    await state.values.claim("a", b"1", 60, "team")
     modes = {path.name: path.stat().st_mode & 0o777 for path in file.parent.glob("state.db*")}
     assert modes == {"state.db": 0o600, "state.db-wal": 0o600, "state.db-shm": 0o600}
     assert state.relay is None
@@ -118,9 +118,9 @@ async def test_an_unwritable_directory_costs_only_budgets_and_heals(deployment, 
     assert "AP_DATA_DIR" in state.problem
     state.history.add(run := finished_run())
     state.ledger.spend("a", ["total"], 5)
-    await state.values.put("put", b"1", 60)
-    assert await state.values.claim("claimed", b"2", 60)
-    assert not await state.values.claim("claimed", b"3", 60)
+    await state.values.put("put", b"1", 60, "team")
+    assert await state.values.claim("claimed", b"2", 60, "team")
+    assert not await state.values.claim("claimed", b"3", 60, "team")
     assert await state.values.get(["put", "claimed", "none"]) == [b"1", b"2", None]
     assert await state.history.get(run.id)
     assert (await state.ledger.hold("slots", Demand(1))).amount
@@ -176,15 +176,15 @@ async def test_while_nothing_can_be_written_a_flood_costs_only_its_own_key(
 
 async def test_the_file_shrinks_when_its_limit_is_lowered(state, file):
     for n in range(100):
-        await state.values.put_durably(f"{n}", b"x" * 100_000, 60)
+        await state.values.put_durably(f"{n}", b"x" * 100_000, 60, "team")
     state.history.configure(HistoryConfig(max_size_mb=2))
     await eventually(lambda: sum(path.stat().st_size for path in file.parent.iterdir()) < 2 << 20)
     assert [bool(each) for each in await state.values.get(["0", "99"])] == [False, True]
 
 
 async def test_expired_and_deleted_values_leave_the_file(state, file):
-    await state.values.claim("deleted", b"1", 60)
-    await state.values.put("expired", b"22", 1e-9)
+    await state.values.claim("deleted", b"1", 60, "team")
+    await state.values.put("expired", b"22", 1e-9, "team")
     await state.values.delete("deleted")
     left = "SELECT count(*), (SELECT sum(bytes) FROM shares) FROM entries"
     await eventually(lambda: sql(file, left) == [(0, 0)])
@@ -258,7 +258,7 @@ async def test_spend_that_an_overwritten_file_no_longer_gives_up_is_saved_from_m
 
 
 async def test_a_file_that_was_moved_away_keeps_its_latest_writes(state, file, tmp_path):
-    await state.values.claim("a", b"1", 60)
+    await state.values.claim("a", b"1", 60, "team")
     moved = file.rename(tmp_path / "moved.db")
     await state.aclose()
     assert sql(moved, "SELECT key FROM entries") == [("a",)]

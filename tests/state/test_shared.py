@@ -142,7 +142,7 @@ async def test_starting_while_it_is_down_works_and_nothing_written_is_lost(deplo
     assert await first.cancels.request("mine", None)
     for needs_it in (
         first.values.get(["a"]),
-        first.values.claim("a", b"1", 1),
+        first.values.claim("a", b"1", 1, "team"),
         first.rates.take("a", 1, 1),
         first.ledger.hold("a", Demand(1)),
         first.approvals.pending(),

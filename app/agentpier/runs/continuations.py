@@ -52,7 +52,7 @@ async def restore(
     messages: list[Message],
     *,
     has_server_tools: bool,
-    plan: Plan | None = None,
+    plan: Plan,
 ) -> list[Message]:
     """Replace the client's copy of each turn that we have kept by the verbatim turns."""
     places = _places(messages)
@@ -120,10 +120,8 @@ def _put_back(
     return restored
 
 
-def _room(plan: Plan | None) -> int:
+def _room(plan: Plan) -> int:
     """The tokens that remembered turns may take. A budget pays for them on every turn."""
-    if plan is None:
-        return _USUAL_WINDOW // 2
     window = plan.models[0].info.facts.get("max_input_tokens") if plan.models else None
     room, budget = (window or _USUAL_WINDOW) // 2, plan.limits.token_budget
     return min(room, budget // 8) if budget else room

@@ -31,7 +31,6 @@ _PARSED = frozenset({"parsed", "parsed_arguments"})
 _MAX_ID_LENGTH = 64
 _MAX_REFERENCES = 10_000
 _MAX_ITEMS = 100_000
-_MAX_BYTES = 32 << 20
 
 
 class _Link(Struct, omit_defaults=True):
@@ -80,8 +79,8 @@ class StoredResponses:
         values: Values,
         ttl: float,
         caller: Caller,
-        max_bytes: int = _MAX_BYTES,
-        on_load: Callable[[int], None] = lambda _: None,
+        max_bytes: int,
+        on_load: Callable[[int], None],
     ) -> None:
         """`on_load` is told the size of each part of a conversation, and may refuse it."""
         self._on_load = on_load

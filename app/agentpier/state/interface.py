@@ -19,12 +19,12 @@ class Values(Protocol):
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
 
-    async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None: ...
+    async def put(self, key: str, value: bytes, ttl: float, owner: str) -> None: ...
 
-    async def put_durably(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
+    async def put_durably(self, key: str, value: bytes, ttl: float, owner: str) -> None:
         """Put, so that no crash loses it, and a full store drops it last."""
 
-    async def claim(self, key: str, value: bytes, ttl: float, owner: str = "") -> bool:
+    async def claim(self, key: str, value: bytes, ttl: float, owner: str) -> bool:
         """Put durably, unless the key is taken. Of several claims at once, one succeeds."""
 
     async def delete(self, key: str) -> bool: ...

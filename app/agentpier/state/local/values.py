@@ -54,16 +54,16 @@ class LocalValues:
                 )
         return [found.get(key) for key in keys]
 
-    async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
+    async def put(self, key: str, value: bytes, ttl: float, owner: str) -> None:
         self._keep(self._entry(key, value, ttl, owner, is_durable=False))
         if self._pending_bytes > MAX_PENDING_BYTES / 8:
             await self._flush()
 
-    async def put_durably(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
+    async def put_durably(self, key: str, value: bytes, ttl: float, owner: str) -> None:
         self._keep(self._entry(key, value, ttl, owner, is_durable=True))
         await self._flush()
 
-    async def claim(self, key: str, value: bytes, ttl: float, owner: str = "") -> bool:
+    async def claim(self, key: str, value: bytes, ttl: float, owner: str) -> bool:
         entry = self._entry(key, value, ttl, owner, is_durable=True)
         if key not in self._pending and key not in self._changing and not self.writer.problem:
             with suppress(StateUnavailable):  # The file decides, in one trip to its thread.

@@ -43,13 +43,13 @@ class SharedValues:
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         return await self._client.call("MGET", *[_VALUE + key for key in keys]) if keys else []
 
-    async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
+    async def put(self, key: str, value: bytes, ttl: float, owner: str) -> None:
         await self._set(key, value, ttl, (owner, shares.kind_of(key, value, False)))
 
-    async def put_durably(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
+    async def put_durably(self, key: str, value: bytes, ttl: float, owner: str) -> None:
         await self._set(key, value, ttl, (owner, shares.kind_of(key, value, True)))
 
-    async def claim(self, key: str, value: bytes, ttl: float, owner: str = "") -> bool:
+    async def claim(self, key: str, value: bytes, ttl: float, owner: str) -> bool:
         return await self._set(key, value, ttl, (owner, shares.kind_of(key, value, True)), "NX")
 
     async def delete(self, key: str) -> bool:
