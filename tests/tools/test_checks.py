@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from agentpier.tools import allowance, checks, executor
+from agentpier.tools import checks, executor, memory_share
 from agentpier.tools.arguments import Checker
 from agentpier.tools.modules import call_for
 from tests.support.gateway import eventually
@@ -128,7 +128,7 @@ async def test_calls_past_a_turns_limit_are_not_run(start, upstream, monkeypatch
 
 
 async def test_a_keys_results_are_bounded_until_its_run_ends(start, upstream, monkeypatch):
-    monkeypatch.setattr(allowance, "MAX_BYTES", 80_000)
+    monkeypatch.setattr(memory_share, "MAX_BYTES", 80_000)
     gateway = await start_kitchen(start, upstream)
     for _ in range(2):
         upstream.script(Reply(calls=[Call("flood", {"size": 50_000})] * 2), Reply("ok"))

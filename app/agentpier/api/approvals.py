@@ -17,7 +17,7 @@ from agentpier.tools.tool_list import checker_for
 router = APIRouter(tags=["approvals"])
 
 
-class Answer(Struct, forbid_unknown_fields=True):
+class ApprovalDecision(Struct, forbid_unknown_fields=True):
     """`arguments` replaces the call's own, and is checked again."""
 
     decision: Literal["approve", "deny"]
@@ -31,10 +31,10 @@ async def list_approvals(call: ApproverCall) -> Response:
     return json_response({"data": await _waiting(call)})
 
 
-@router.post("/approvals/{id}", openapi_extra=documented_body(Answer))
+@router.post("/approvals/{id}", openapi_extra=documented_body(ApprovalDecision))
 async def decide(call: ApproverCall, id: str) -> Response:
     """Approve, edit or deny a call. Of several decisions, exactly one wins."""
-    answer = validate(await call.json(), Answer)
+    answer = validate(await call.json(), ApprovalDecision)
     approval = next((each for each in await _waiting(call) if each.id == id), None)
     if approval is None:
         raise NotFound(

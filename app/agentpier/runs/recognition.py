@@ -27,11 +27,11 @@ from agentpier.formats.codec import encode
 
 _DIGEST_BYTES = 8
 _RECENT_BYTES = 16 * _DIGEST_BYTES
-_MAX_NAMESAKES = 64
+_MAX_RUNS_WITH_ONE_ANSWER = 64
 _LARGE_COUNT = 200
 
 
-class Context(Struct, frozen=True, array_like=True):
+class Preceding(Struct, frozen=True, array_like=True):
     """Digests of what came before an answer."""
 
     whole: bytes
@@ -40,7 +40,7 @@ class Context(Struct, frozen=True, array_like=True):
     """One for each of the last few messages, end to end."""
     system: bytes
 
-    def could_be_cut_to(self, seen: "Context") -> bool:
+    def could_be_cut_to(self, seen: "Preceding") -> bool:
         """A client that cuts off old messages may keep the very first."""
         rest = seen.recent[_DIGEST_BYTES:] if seen.first == self.first else b""
         return self.recent.endswith(seen.recent) or (
@@ -48,7 +48,7 @@ class Context(Struct, frozen=True, array_like=True):
         )
 
 
-class Place(Struct):
+class AnswerPlace(Struct):
     """Where an answer stands in a history."""
 
     start: int
@@ -56,17 +56,17 @@ class Place(Struct):
     """Equal to `start` for an empty answer that the client has left out."""
     words: str
     """A digest of the caller, the question and the answer."""
-    context: Context
+    context: Preceding
     response_id: str | None = None
 
 
-class Entry(Struct, array_like=True):
+class PastRun(Struct, array_like=True):
     """One of the runs that gave the same answer to the same question."""
 
     token: str
-    context: Context
+    context: Preceding
     expires: float
-    deeds: bytes = b""
+    calls_digest: bytes = b""
     """A digest of its calls and their results. Empty if it made none."""
     setting: bytes = b""
     """A digest of what else its signed reasoning depends on."""
@@ -74,9 +74,9 @@ class Entry(Struct, array_like=True):
     tokens: int = 0
 
 
-def places_in(run: Run, messages: Sequence[Message]) -> list[Place]:
+def places_in(run: Run, messages: Sequence[Message]) -> list[AnswerPlace]:
     """The places of the answers that handed no call back."""
-    reader, places = _Reader(run), []
+    reader, places = _HistoryReader(run), []
     is_unanswered = False
     for index, message in enumerate(messages):
         if message.role == "assistant" and not message.calls:
@@ -89,9 +89,9 @@ def places_in(run: Run, messages: Sequence[Message]) -> list[Place]:
     return places
 
 
-def place_of_answer(run: Run) -> Place:
+def place_of_answer(run: Run) -> AnswerPlace:
     """The place that this run's answer will have in the client's next request."""
-    request, reader = run.request, _Reader(run)
+    request, reader = run.request, _HistoryReader(run)
     for message in request.messages:
         reader.add(message)
     # Only the last turn's text is shown when it has to be JSON.
@@ -100,36 +100,36 @@ def place_of_answer(run: Run) -> Place:
     return reader.place(end, end, [turn for turn in turns if turn.role == "assistant"])
 
 
-def choose(run: Run, place: Place, entries: Sequence[Entry]) -> Entry | None:
+def choose(run: Run, place: AnswerPlace, past_runs: Sequence[PastRun]) -> PastRun | None:
     """The run that wrote the answer at `place`, if that can be told."""
     if id := place.response_id:
-        return next((entry for entry in entries if id.endswith(entry.token)), None)
+        return next((past for past in past_runs if id.endswith(past.token)), None)
     seen = place.context
-    fitting = [entry for entry in entries if entry.context.whole == seen.whole]
-    fitting = fitting or [entry for entry in entries if entry.context.could_be_cut_to(seen)]
-    fitting = [entry for entry in fitting if entry.context.system == seen.system] or fitting
+    fitting = [past for past in past_runs if past.context.whole == seen.whole]
+    fitting = fitting or [past for past in past_runs if past.context.could_be_cut_to(seen)]
+    fitting = [past for past in fitting if past.context.system == seen.system] or fitting
     if run.request.hints.conversation_id:
         return fitting[-1] if fitting else None  # The answer was regenerated.
-    return fitting[-1] if len({entry.deeds for entry in fitting}) == 1 else None
+    return fitting[-1] if len({past.calls_digest for past in fitting}) == 1 else None
 
 
-def with_entry(entries: Sequence[Entry], entry: Entry) -> list[Entry]:
+def with_past_run(past_runs: Sequence[PastRun], past: PastRun) -> list[PastRun]:
     now = time.time()
-    kept = [other for other in entries if other.expires > now]
-    if not entry.deeds:  # Repeats of it say nothing new, and would push out those that do.
-        kept = [other for other in kept if other.deeds or other.context != entry.context]
-    return [*kept, entry][-_MAX_NAMESAKES:]
+    kept = [other for other in past_runs if other.expires > now]
+    if not past.calls_digest:  # Repeats of it say nothing new, and would push out those that do.
+        kept = [other for other in kept if other.calls_digest or other.context != past.context]
+    return [*kept, past][-_MAX_RUNS_WITH_ONE_ANSWER:]
 
 
-def deeds_of(turns: Sequence[Message]) -> bytes:
+def digest_calls(turns: Sequence[Message]) -> bytes:
     """Ids are left out, because they differ between runs that did just the same."""
-    deeds: list[object] = []
+    calls: list[object] = []
     for block in (block for turn in turns for block in turn.content):
         if type(block) is ToolCall:
-            deeds.append([block.name, block.arguments])
+            calls.append([block.name, block.arguments])
         elif type(block) is ToolResult:
-            deeds.append(block.content)
-    return digest(encode(deeds))
+            calls.append(block.content)
+    return digest(encode(calls))
 
 
 def is_large(messages: Sequence[Message]) -> bool:
@@ -142,7 +142,7 @@ def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
 
 
-class _Reader:
+class _HistoryReader:
     """Goes through a history once, and knows at each point what has come before."""
 
     def __init__(self, run: Run) -> None:
@@ -163,11 +163,11 @@ class _Reader:
             self._first = self._first or own
             self._recent = (self._recent + own)[-_RECENT_BYTES:]
 
-    def place(self, start: int, end: int, answer: Sequence[Message]) -> Place:
+    def place(self, start: int, end: int, answer: Sequence[Message]) -> AnswerPlace:
         said = _words(b for turn in answer for b in turn.content if type(b) is not ToolCall)
         words = hashlib.sha256(self._who + self._recent[-_DIGEST_BYTES:] + said).hexdigest()[:32]
-        context = Context(self._whole, self._first, self._recent, self._system)
-        return Place(start, end, words, context, answer[-1].response_id if answer else None)
+        context = Preceding(self._whole, self._first, self._recent, self._system)
+        return AnswerPlace(start, end, words, context, answer[-1].response_id if answer else None)
 
 
 def _words(blocks: Iterable[Block]) -> bytes:

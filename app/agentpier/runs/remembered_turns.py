@@ -21,20 +21,20 @@ from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.codec import encode
 from agentpier.runs import recognition
-from agentpier.runs.recognition import Entry, Place
+from agentpier.runs.recognition import AnswerPlace, PastRun
 from agentpier.state.interface import Values
 
 MAX_BYTES = 4 << 20
 MAX_ANSWERS = 1000
 
-_read_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+_read_past_runs = msgspec.msgpack.Decoder(list[PastRun]).decode
 _read_turns = msgspec.json.Decoder(list[Message]).decode
 
-Found = tuple[Place, Entry]
+Found = tuple[AnswerPlace, PastRun]
 
 
 class Memory(msgspec.Struct):
-    place: Place
+    place: AnswerPlace
     turns: list[Message]
     """What goes in place of the client's copy."""
     copy: list[Message]
@@ -44,17 +44,17 @@ async def remember(values: Values, run: Run, ttl: float) -> None:
     """An answer that used no tool is listed too, so that it is not taken for one that did."""
     is_large = recognition.is_large(run.request.messages + run.transcript)
     place = await in_thread_if(is_large, recognition.place_of_answer, run)
-    entry = Entry(run.id.removeprefix("run_"), place.context, time.time() + ttl)
-    owner, key = run.caller.name, _entries_key(place)
+    past = PastRun(run.id.removeprefix("run_"), place.context, time.time() + ttl)
+    owner, key = run.caller.name, _past_runs_key(place)
     with suppress(StateUnavailable):  # The answer has been paid for, and can do without.
         if len(run.transcript) > 1:
-            data = await in_thread_if(is_large, _describe, run, entry)
-            if entry.size <= MAX_BYTES:
-                await values.put(_turns_key(run, entry), data, ttl, owner)
+            data = await in_thread_if(is_large, _describe, run, past)
+            if past.size <= MAX_BYTES:
+                await values.put(_turns_key(run, past), data, ttl, owner)
         async with per_loop(key, asyncio.Lock):
             (listed,) = await values.get([key])
-            entries = recognition.with_entry(_read_entries(listed) if listed else [], entry)
-            await values.put(key, msgspec.msgpack.encode(entries), ttl, owner)
+            past_runs = recognition.with_past_run(_read_past_runs(listed) if listed else [], past)
+            await values.put(key, msgspec.msgpack.encode(past_runs), ttl, owner)
 
 
 async def recall(values: Values, run: Run, messages: list[Message], room: int) -> list[Memory]:
@@ -63,18 +63,18 @@ async def recall(values: Values, run: Run, messages: list[Message], room: int) -
         return []
     is_large = recognition.is_large(messages)
     places = (await in_thread_if(is_large, recognition.places_in, run, messages))[-MAX_ANSWERS:]
-    keys = list({_entries_key(place) for place in places})
+    keys = list({_past_runs_key(place) for place in places})
     try:
         listed = dict(zip(keys, await values.get(keys), strict=True)) if keys else {}
         found = await in_thread_if(is_large, _recognise, run, places, listed)
         if not (kept := _latest_within(found, room)):
             return []
-        stored = await values.get([_turns_key(run, entry) for _, entry in kept])
+        stored = await values.get([_turns_key(run, past) for _, past in kept])
     except StateUnavailable:
         return []
     is_whole = len(kept) == len(found) and all(stored)
     setting = _setting(run) if is_whole else None
-    is_large = sum(entry.size for _, entry in kept) > LARGE_BYTES
+    is_large = sum(past.size for _, past in kept) > LARGE_BYTES
     return await in_thread_if(is_large, _memories, kept, stored, messages, setting)
 
 
@@ -93,38 +93,40 @@ def forget_older(memories: list[Memory], messages: list[Message]) -> list[Messag
     return fewer
 
 
-def _describe(run: Run, entry: Entry) -> bytes:
+def _describe(run: Run, past: PastRun) -> bytes:
     data = encode(run.transcript)
-    entry.deeds, entry.setting = recognition.deeds_of(run.transcript), _setting(run)
-    entry.size, entry.tokens = len(data), estimate_tokens(run.transcript)
+    past.calls_digest, past.setting = recognition.digest_calls(run.transcript), _setting(run)
+    past.size, past.tokens = len(data), estimate_tokens(run.transcript)
     return data
 
 
-def _recognise(run: Run, places: Sequence[Place], listed: dict[str, bytes | None]) -> list[Found]:
+def _recognise(
+    run: Run, places: Sequence[AnswerPlace], listed: dict[str, bytes | None]
+) -> list[Found]:
     """A run that fits several places is put in the last, so none is expanded twice."""
-    entries = {key: _read_entries(data) for key, data in listed.items() if data}
+    past_runs = {key: _read_past_runs(data) for key, data in listed.items() if data}
     found: dict[str, Found] = {}
     for place in places:
-        entry = recognition.choose(run, place, entries.get(_entries_key(place), ()))
-        if entry and entry.deeds:
-            found.pop(entry.token, None)
-            found[entry.token] = place, entry
+        past = recognition.choose(run, place, past_runs.get(_past_runs_key(place), ()))
+        if past and past.calls_digest:
+            found.pop(past.token, None)
+            found[past.token] = place, past
     return list(found.values())
 
 
 def _latest_within(found: Sequence[Found], room: int) -> list[Found]:
     """Old turns go half the room at a time, so that most requests begin as the last one did."""
 
-    def share(entry: Entry) -> float:
-        return max(entry.size / MAX_BYTES, entry.tokens / max(room, 1))
+    def share(past: PastRun) -> float:
+        return max(past.size / MAX_BYTES, past.tokens / max(room, 1))
 
     kept: deque[Found] = deque()
     used = 0.0
-    for place, entry in found:
-        if share(entry) > 1:
+    for place, past in found:
+        if share(past) > 1:
             continue
-        kept.append((place, entry))
-        if (used := used + share(entry)) > 1:
+        kept.append((place, past))
+        if (used := used + share(past)) > 1:
             while used > 0.5 and len(kept) > 1:
                 used -= share(kept.popleft()[1])
     return list(kept)
@@ -137,7 +139,7 @@ def _memories(
     setting: bytes | None,
 ) -> list[Memory]:
     memories = []
-    for (place, entry), data in zip(kept, stored, strict=True):
+    for (place, past), data in zip(kept, stored, strict=True):
         if data is None:
             continue
         *turns, last = _read_turns(data)
@@ -146,7 +148,7 @@ def _memories(
         last.content = [block for block in last.content if type(block) is not ToolCall]
         if any(isinstance(block, (Text, Refusal)) and block.text for block in last.content):
             turns.append(last)
-        if entry.setting != setting or entry.context != place.context:
+        if past.setting != setting or past.context != place.context:
             _unsign(turns)
         memories.append(Memory(place, turns, copy))
     return memories
@@ -164,9 +166,9 @@ def _setting(run: Run) -> bytes:
     return recognition.digest(encode([run.request.model, tools]))
 
 
-def _entries_key(place: Place) -> str:
+def _past_runs_key(place: AnswerPlace) -> str:
     return f"answer:{place.words}"
 
 
-def _turns_key(run: Run, entry: Entry) -> str:
-    return f"turns:{entry.token}:{run.caller.name}"
+def _turns_key(run: Run, past: PastRun) -> str:
+    return f"turns:{past.token}:{run.caller.name}"

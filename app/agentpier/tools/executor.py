@@ -23,10 +23,10 @@ from agentpier.core.per_loop import per_loop
 from agentpier.core.request import Tool
 from agentpier.core.run import Run, Span, milliseconds
 from agentpier.formats.codec import read_object
-from agentpier.tools.allowance import USED_UP, Allowance
 from agentpier.tools.checks import SMALL_CHARS
 from agentpier.tools.deny import DenyGate
 from agentpier.tools.gates import Gate, GatedCall
+from agentpier.tools.memory_share import USED_UP, MemoryShare
 from agentpier.tools.review import Review
 from agentpier.tools.tool_list import ServerTool, ToolList
 from agentpier.tools.toolset import ToolContext, ToolError
@@ -55,7 +55,7 @@ class ToolExecutor:
     """Awaited before any tool starts. If it raises, the run fails."""
 
     def __post_init__(self) -> None:
-        self._allowance = Allowance(self.run)
+        self._memory = MemoryShare(self.run)
 
     @property
     def tools(self) -> Sequence[Tool]:
@@ -106,7 +106,7 @@ class ToolExecutor:
             emit(ToolRejected(*names, by, reason))
             return _not_run(asked, reason)
 
-        if not self._allowance.take_for_call(asked.arguments):
+        if not self._memory.take_for_call(asked.arguments):
             emit(ToolIntent(*names, asked.arguments[:1000]))
             return reject("schema", USED_UP)
         is_small = len(asked.arguments) <= SMALL_CHARS
@@ -142,7 +142,7 @@ class ToolExecutor:
         try:
             content, is_error = await self._call(item, call.arguments, context)
             content = _cut(content, self.max_result_chars)
-            if not self._allowance.take(sum(map(_size, content))):
+            if not self._memory.take(sum(map(_size, content))):
                 content, is_error = [Text(f"The tool ran, but its result is lost. {USED_UP}")], True
             result = ToolResult(call.id, [*content], is_error)
             text = text_of(result.content)

@@ -23,7 +23,7 @@ _CLAIM = """REPLACE INTO entries SELECT ?1, ?2, ?3, ?4, ?5, ?6
     WHERE NOT EXISTS (SELECT 1 FROM entries WHERE key = ?1 AND expires > ?7)"""
 
 
-class Entry(NamedTuple):
+class _Entry(NamedTuple):
     key: str
     expires: float
     owner: str
@@ -38,7 +38,7 @@ class LocalValues:
     def __init__(self, database: Database, space: Space) -> None:
         self._database = database
         self._space = space
-        self._pending: dict[str, Entry] = {}
+        self._pending: dict[str, _Entry] = {}
         self._pending_bytes = 0
         self._changing: set[str] = set()
         self.writer = BatchWriter("Stored turns", self._write, _WRITE_DELAY)
@@ -76,14 +76,14 @@ class LocalValues:
         return await self._swap(entry, if_present=False)
 
     async def delete(self, key: str) -> bool:
-        return await self._swap(Entry(key, 0, "", "value", _ENTRY_OVERHEAD, b""), if_present=True)
+        return await self._swap(_Entry(key, 0, "", "value", _ENTRY_OVERHEAD, b""), if_present=True)
 
-    def _entry(self, key: str, value: bytes, ttl: float, owner: str, is_durable: bool) -> Entry:
+    def _entry(self, key: str, value: bytes, ttl: float, owner: str, is_durable: bool) -> _Entry:
         shares.check_fits(value, self._space.max_bytes // 2)
         kind = shares.kind_of(key, value, is_durable)
-        return Entry(key, time.time() + ttl, owner, kind, len(value) + _ENTRY_OVERHEAD, value)
+        return _Entry(key, time.time() + ttl, owner, kind, len(value) + _ENTRY_OVERHEAD, value)
 
-    async def _swap(self, entry: Entry, if_present: bool) -> bool:
+    async def _swap(self, entry: _Entry, if_present: bool) -> bool:
         if entry.key in self._changing:
             return False
         self._changing.add(entry.key)
@@ -100,7 +100,7 @@ class LocalValues:
         if not self.writer.problem:
             await self.writer.flush()
 
-    def _keep(self, entry: Entry) -> None:
+    def _keep(self, entry: _Entry) -> None:
         if entry.key in self._pending:
             self._forget(entry.key)
         self._pending[entry.key] = entry
@@ -123,7 +123,7 @@ class LocalValues:
             await self._space.grew(sum(entry.size for entry in batch))
 
 
-def _store(batch: list[Entry], db: Connection) -> None:
+def _store(batch: list[_Entry], db: Connection) -> None:
     """Values do not depend on each other, so each statement is its own transaction."""
     for rows in _parts([entry for entry in batch if entry.expires], _STATEMENT_BYTES):
         insert(db, "REPLACE INTO entries VALUES {rows}", rows)
@@ -131,7 +131,7 @@ def _store(batch: list[Entry], db: Connection) -> None:
     insert(db, "DELETE FROM entries WHERE key IN (VALUES {rows})", deleted)
 
 
-def _parts(entries: list[Entry], max_bytes: int) -> Iterator[list[Entry]]:
+def _parts(entries: list[_Entry], max_bytes: int) -> Iterator[list[_Entry]]:
     start = size = 0
     for index, entry in enumerate(entries):
         if (size := size + entry.size) > max_bytes and index > start:

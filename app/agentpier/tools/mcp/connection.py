@@ -24,7 +24,7 @@ from agentpier.tools.mcp.http import HttpTransport
 from agentpier.tools.mcp.listing import mend_listing
 from agentpier.tools.mcp.secrets import Mask
 from agentpier.tools.mcp.stdio import StdioTransport
-from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, NotRun, Transport
+from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, McpTransport, NotRun
 from agentpier.tools.toolset import ToolContext, ToolError
 
 CHECK_EVERY_SECONDS = 60.0
@@ -38,7 +38,7 @@ _SHOWN_CHARS = 500
 _IDENTITY = types.Implementation(name="agentpier", version=version("agentpier"))
 
 
-class Connection:
+class McpConnection:
     """`run` owns the SDK's client, which must be entered and left by one task."""
 
     def __init__(
@@ -48,14 +48,14 @@ class Connection:
         *,
         discover: bool,
         on_tools: Callable[[list[Tool]], None],
-        on_end: Callable[["Connection"], None],
+        on_end: Callable[["McpConnection"], None],
     ) -> None:
         self._config = config
         self._discover = discover
         self._on_tools = on_tools
         self._on_end = on_end
         self._mask = Mask(config, inherited)
-        self._transport: Transport = (
+        self._transport: McpTransport = (
             HttpTransport(config) if config.url else StdioTransport(config, inherited, self.end)
         )
         self._client: Client | None = None
@@ -290,9 +290,8 @@ def _quieten_libraries() -> None:
         logger = logging.getLogger(name)
         if logger.level == logging.NOTSET:
             logger.setLevel(logging.CRITICAL)
-    logging.getLogger("client").addFilter(
-        _is_worth_logging
-    )  # The name of the SDK session's logger.
+    # The SDK's session logs under this bare name.
+    logging.getLogger("client").addFilter(_is_worth_logging)
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:

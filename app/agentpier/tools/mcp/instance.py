@@ -18,7 +18,7 @@ from agentpier.tools.mcp.transport import NotRun
 from agentpier.tools.toolset import ToolContext
 
 if TYPE_CHECKING:
-    from agentpier.tools.mcp.connection import Connection
+    from agentpier.tools.mcp.connection import McpConnection
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Instance:
         self._reuse = reuse
         self._for_whom = f" for the key `{key_name}`" if config.differs_by_key else ""
         self._has_own_cwd = names_caller(str(config.cwd))
-        self._connection: Connection | None = None
+        self._connection: McpConnection | None = None
         self._hung_at_start = False
         self._retry_at = 0.0
         self._closed = False
@@ -86,7 +86,7 @@ class Instance:
         self._settle("down", _CLOSED)
         self._wanted.set()
 
-    async def _connected(self) -> "Connection":
+    async def _connected(self) -> "McpConnection":
         if self.status == "down" and not self._closed and time.monotonic() >= self._retry_at:
             self._begin_attempt()
             self._wanted.set()
@@ -149,11 +149,11 @@ class Instance:
             with suppress(OSError, ValueError):  # Starting the server then fails, and says why.
                 await asyncio.to_thread(self.config.cwd.mkdir, parents=True, exist_ok=True)
 
-    async def _connect(self, *, discover: bool) -> "Connection":
+    async def _connect(self, *, discover: bool) -> "McpConnection":
         """Returns when the connection has ended and its child is reaped."""
-        from agentpier.tools.mcp.connection import Connection
+        from agentpier.tools.mcp.connection import McpConnection
 
-        self._connection = connection = Connection(
+        self._connection = connection = McpConnection(
             self.config,
             self._inherited,
             discover=discover,
@@ -171,7 +171,7 @@ class Instance:
             self._hung_at_start = False
             self._settle("ready", "")
 
-    def _on_end(self, connection: "Connection") -> None:
+    def _on_end(self, connection: "McpConnection") -> None:
         if self._closed or connection.quit_on_discovery:
             return
         if connection.failure != self.error:

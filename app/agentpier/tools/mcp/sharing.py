@@ -41,7 +41,7 @@ def owner_of(context: ToolContext, scope: str) -> Owner:
 
 
 @dataclass(eq=False)
-class Lease:
+class InstanceLease:
     """An instance, and who is using it. A `with` block marks a listing or a call."""
 
     instance: Instance
@@ -69,7 +69,7 @@ class Lease:
 
 
 def make_room(
-    name: str, config: McpServerConfig, leases: Mapping[Owner, Lease], key: str
+    name: str, config: McpServerConfig, leases: Mapping[Owner, InstanceLease], key: str
 ) -> Owner | None:
     """Whose instance must end before `key` gets another, if any. Raises if none may."""
     limit = config.max_instances or (_MAX_SESSIONS if config.url else _MAX_PROCESSES)

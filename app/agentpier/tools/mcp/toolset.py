@@ -11,7 +11,7 @@ from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import ADMIN, Tool
 from agentpier.tools.mcp.instance import Instance
-from agentpier.tools.mcp.sharing import EVERYONE, Lease, Owner, make_room, owner_of
+from agentpier.tools.mcp.sharing import EVERYONE, InstanceLease, Owner, make_room, owner_of
 from agentpier.tools.toolset import ToolContext, ToolError
 
 logger = logging.getLogger(__name__)
@@ -37,13 +37,13 @@ class McpToolset:
         self.config = config
         self.inherited = inherited
         self._running = running
-        self._leases: dict[Owner, Lease] = {}
+        self._leases: dict[Owner, InstanceLease] = {}
         self._stopping: dict[Instance, str] = {}
         """Instances whose processes have yet to exit, each with the name of its key."""
         self._last_tools: Sequence[Tool] = ()
         """What reports show while no instance runs."""
         self._is_closed = False
-        self._spare: Lease | None = self._start(ADMIN.name)
+        self._spare: InstanceLease | None = self._start(ADMIN.name)
         self._sweeper = asyncio.create_task(self._sweep(), context=contextvars.Context())
 
     def status(self) -> Json:
@@ -104,14 +104,14 @@ class McpToolset:
                 return f"for the key `{owner.key}`, {lease.instance.error}"
         return ""
 
-    def _lease_for(self, context: ToolContext) -> Lease:
+    def _lease_for(self, context: ToolContext) -> InstanceLease:
         owner = owner_of(context, self.config.scope)
         if (lease := self._leases.get(owner)) is None:
             lease = self._leases[owner] = self._new_lease(owner.key)
         lease.keep_for(context.run_id)
         return lease
 
-    def _new_lease(self, key: str) -> Lease:
+    def _new_lease(self, key: str) -> InstanceLease:
         if self._is_closed:
             raise ToolsetUnavailable(f"The gateway has closed the MCP server `{self.name}`.")
         # Waiting for these keeps a key's processes under its limit, and lets them free their locks.
@@ -131,13 +131,13 @@ class McpToolset:
             after.append(self._stop(self._leases.pop(loser), loser.key))
         return self._start(key, after)
 
-    def _start(self, key: str, after: Collection[Instance] = ()) -> Lease:
+    def _start(self, key: str, after: Collection[Instance] = ()) -> InstanceLease:
         instance = Instance(
             self.name, self.config, self.inherited, key_name=key, reuse=self._reuse, after=after
         )
-        return Lease(instance, self._running)
+        return InstanceLease(instance, self._running)
 
-    def _stop(self, lease: Lease, key: str) -> Instance:
+    def _stop(self, lease: InstanceLease, key: str) -> Instance:
         instance = lease.instance
         instance.close()
         self._stopping[instance] = key
@@ -160,13 +160,13 @@ class McpToolset:
                 self._spare = None
                 self._stop(spare, ADMIN.name)
 
-    def _is_idle(self, owner: Owner, lease: Lease) -> bool:
+    def _is_idle(self, owner: Owner, lease: InstanceLease) -> bool:
         if lease.is_in_use() or self.config.scope == "shared":
             lease.used_at = time.monotonic()
             return False
         return bool(owner.run_id) or time.monotonic() - lease.used_at >= self.config.idle_timeout
 
-    def _end_where(self, is_over: Callable[[Owner, Lease], bool]) -> None:
+    def _end_where(self, is_over: Callable[[Owner, InstanceLease], bool]) -> None:
         if self._is_closed:
             return
         was_ready = any(instance.status == "ready" for instance in self._instances())

@@ -23,12 +23,12 @@ class NotRun(Exception):
     """The connection was gone before the server accepted the call, so it is safe to send again."""
 
 
-class Transport(Protocol):
+class McpTransport(Protocol):
     """One child process, or one HTTP session."""
 
     @property
     def broken(self) -> bool:
-        """Nothing sent now can arrive. The link is about to report why."""
+        """Nothing sent now can arrive. The transport is about to report why."""
 
     @property
     def output(self) -> str:

@@ -14,32 +14,32 @@ _BYTES_PER_VALUE = 80
 _MAX_VALUES = 500_000
 
 
-class _Account:
+class _KeyMemory:
     def __init__(self) -> None:
-        self.allowances: WeakSet[Allowance] = WeakSet()
+        self.shares: WeakSet[MemoryShare] = WeakSet()
         self.size = 0
         """This includes runs that have ended, until it reaches the limit and is counted anew."""
 
 
-class Allowance:
+class MemoryShare:
     """One run's share of what its key may hold."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._size = 0
-        self._account = per_loop((run.caller.name, "memory"), _Account)
-        self._account.allowances.add(self)
+        self._of_key = per_loop((run.caller.name, "memory"), _KeyMemory)
+        self._of_key.shares.add(self)
 
     def take_for_call(self, arguments: str) -> bool:
         values = min(sum(map(arguments.count, ",[{")), _MAX_VALUES)
         return self.take(_BYTES_PER_CALL + len(arguments) + values * _BYTES_PER_VALUE)
 
     def take(self, size: int) -> bool:
-        account = self._account
-        if account.size + size > MAX_BYTES:
-            account.size = sum(a._size for a in account.allowances if a._run.outcome == "running")
-            if account.size + size > MAX_BYTES:
+        of_key = self._of_key
+        if of_key.size + size > MAX_BYTES:
+            of_key.size = sum(s._size for s in of_key.shares if s._run.outcome == "running")
+            if of_key.size + size > MAX_BYTES:
                 return False
-        account.size += size
+        of_key.size += size
         self._size += size
         return True
