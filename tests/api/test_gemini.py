@@ -393,6 +393,22 @@ async def test_a_request_chooses_no_address_and_slips_past_no_limit(gateway):
     assert fake.last.keys() == {"contents"}
 
 
+@pytest.mark.parametrize("kind", ["codeExecution", "fileSearch", "googleMaps"])
+async def test_a_budget_leaves_out_a_tool_whose_fees_are_not_known(start, fakes, kind):
+    target = TARGETS["google"]
+    fake = await fakes.serve(target)
+    fake.script(Reply("Hello."))
+    keys = {"team": {"key": "team-key", "budget_usd": 5}}
+    gateway = await start({"providers": fakes.providers, "keys": keys})
+    response = await gateway.http.post(
+        f"/v1beta/models/{target.model}:generateContent",
+        json=HI | {"tools": [{kind: {}}]},
+        headers={"authorization": "Bearer team-key"},
+    )
+    assert "tools" not in fake.last
+    assert dropped(response) == {f"tools.{kind}"}
+
+
 async def test_a_level_meant_for_a_newer_gemini_becomes_a_budget(gateway):
     gateway.fakes["google"].script(Reply("Hello."))
     body = HI | {"generationConfig": {"thinkingConfig": {"thinkingLevel": "HIGH"}}}

@@ -16,7 +16,8 @@ TOKENS_FOR_TOOL_USE = 600
 """Providers add instructions of their own when there are tools."""
 
 _UNPRICED_TOOLS = frozenset({
-    "image_generation", "code_interpreter", "file_search", "shell", "code_execution", "googleMaps",
+    "image_generation", "code_interpreter", "file_search", "shell", "code_execution",
+    "codeExecution", "fileSearch", "googleMaps",
 })  # fmt: skip
 _USUAL_SEARCHES = 5
 _TOKENS_PER_SEARCH = 4000  # What a search finds is charged as input.
