@@ -1,6 +1,7 @@
 """How fields that we do not model reach an upstream's request, and which never do."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Mapping
 
 from agentpier.core.messages import Json, Native
 
@@ -11,9 +12,16 @@ _NEVER_FORWARDED = frozenset({
     "extra_headers", "extra_query", "headers", "default_headers", "deployment_id", "fallbacks",
     "context_window_fallbacks", "content_policy_fallbacks", "litellm_params", "mcp_servers",
     "mock_response", "model_list", "models", "user_config", "callbacks", "success_callback",
-    "failure_callback",
+    "failure_callback", "http_options", "webhook_config",
 })  # fmt: skip
 _NEVER_FORWARDED_PREFIXES = ("aws_", "azure_", "vertex_", "langfuse_", "langsmith_")
+_REMOTE_FIELDS = frozenset({
+    "url", "uri", "endpoint", "server_url", "base_url", "connector_id", "tunnel_id", "headers",
+    "authorization", "authorization_token", "auth_config", "api_key", "token", "network_policy",
+})  # fmt: skip
+TOOL_DATA = ("parameters", "output_schema", "input_schema", "input_examples", "arguments")
+"""These fields hold a tool's own data, whose names mean nothing to the provider."""
+_CAPITAL = re.compile(r"(?<=[a-z])[A-Z]")
 
 
 def forwarded(native: Native | None, format: str, dropped: set[str]) -> Json:
@@ -22,12 +30,33 @@ def forwarded(native: Native | None, format: str, dropped: set[str]) -> Json:
         return {}
     kept = {}
     for name, value in native.fields.items():
-        is_refused = name in _NEVER_FORWARDED or name.startswith(_NEVER_FORWARDED_PREFIXES)
+        plain = _snake(name)
+        is_refused = plain in _NEVER_FORWARDED or plain.startswith(_NEVER_FORWARDED_PREFIXES)
         if is_refused or native.format != format:
             dropped.add(name)
         else:
             kept[name] = value
     return kept
+
+
+def names_remote(settings: object, apart: Container[str] = ()) -> bool:
+    """Whether a hosted tool's settings hold an address or a credential, at any depth."""
+    pending = [settings]
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += value
+        elif isinstance(value, dict):
+            for name, inner in value.items():
+                if inner and name not in TOOL_DATA and name not in apart:
+                    if _snake(name) in _REMOTE_FIELDS:
+                        return True
+                    pending.append(inner)
+    return False
+
+
+def _snake(name: str) -> str:
+    """Google reads a field's name in either case style."""
+    return name if name.islower() else _CAPITAL.sub(r"_\g<0>", name).lower()
 
 
 def with_defaults(body: Json, defaults: Mapping[str, object]) -> Json:

@@ -19,7 +19,10 @@ from agentpier.formats.anthropic import client_schema as schema
 from agentpier.formats.anthropic.names import FORMAT
 from agentpier.formats.codec import encode, required, set_fields, validate
 from agentpier.formats.media import data_url
+from agentpier.formats.options import names_remote
 
+NO_WIRE = "none"
+"""No provider has this format, so whatever is in it is left out and reported."""
 _PLACES = {
     "tool_use": "assistant",
     "thinking": "assistant",
@@ -90,6 +93,23 @@ def whole(raw: Json) -> Native | None:
     return unknown(raw, ("cache_control",))
 
 
+def is_barred(tool: Json) -> bool:
+    """Whether it names a server, a credential, or a model that the key was not checked for."""
+    if (kind := tool.get("type")) in (None, "custom"):
+        return False
+    return "model" in tool or kind == "mcp_toolset" or names_remote(tool)
+
+
+def _defines_barred_tool(raw: Json) -> bool:
+    """A `tool_addition` can hold any tool, and a `compaction` can hold such additions."""
+    changes = raw.get("tool_changes")
+    for change in (raw, *(changes if type(changes) is list else ())):
+        match change:
+            case {"tool": {"definition": dict(tool)}} if is_barred(tool):
+                return True
+    return False
+
+
 def _block(raw: Json, role: str, at: str) -> Block:
     kind = raw["type"]
     if _PLACES.get(kind, role) != role:
@@ -124,6 +144,8 @@ def _block(raw: Json, role: str, at: str) -> Block:
         case "tool_reference":
             name = validate(raw, schema.ToolReferenceBlock, at).tool_name
             block = Text(f"Found the tool `{name}`, which you can now call.", native=whole(raw))
+        case _ if _defines_barred_tool(raw):
+            block = Opaque(native=Native(NO_WIRE, {"type": kind}))
         case _:
             block = Opaque(native=whole(raw))
     block.cache = raw.get("cache_control")

@@ -4,11 +4,10 @@ from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Json
 from agentpier.core.request import Tool, WebSearch
 from agentpier.formats.anthropic import client_schema as schema
-from agentpier.formats.anthropic.blocks import unknown, whole
+from agentpier.formats.anthropic.blocks import NO_WIRE, is_barred, unknown, whole
 from agentpier.formats.anthropic.names import FORMAT
 from agentpier.formats.codec import set_fields, validate
 
-_NO_WIRE = "none"
 _KNOWN = frozenset({"name", "description", "input_schema", "cache_control"})
 _TEXT: Json = {"type": "string"}
 _LINES: Json = {
@@ -77,9 +76,8 @@ def read_tools(tools: list[schema.MessagesTool], raws: list[Json], own: set[str]
 def _typed(tool: schema.MessagesTool, raw: Json, at: str) -> Tool:
     kind = str(tool.type)
     name, family = tool.name or kind, kind.rpartition("_")[0]
-    if "model" in raw or kind == "mcp_toolset":
-        # The caller's key was not checked for that model, and `mcp_servers` is never sent on.
-        return Tool(name, wire=_NO_WIRE)
+    if is_barred(raw):
+        return Tool(name, wire=NO_WIRE)
     typed = Tool(name, cache=tool.cache_control, native=whole(raw), wire=FORMAT)
     if family == "web_search":
         search = validate(raw, schema.WebSearchTool, at)

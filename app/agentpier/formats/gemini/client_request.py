@@ -22,6 +22,7 @@ from agentpier.formats.gemini.client_answer import GeminiEncoder, StreamForm
 from agentpier.formats.gemini.client_contents import Conversation
 from agentpier.formats.gemini.client_json_schema import json_schema
 from agentpier.formats.gemini.client_schema import camel, listed, read, spelled
+from agentpier.formats.options import names_remote
 
 WIRE = "google"
 
@@ -180,7 +181,7 @@ def _tools(asked: schema.GenerateContentRequest, own: Json, dropped: set[str]) -
             if kind == "functionDeclarations":
                 for number, declared in enumerate(listed(value)):
                     tools.append(_function(declared, f"{at}.{kind}[{number}]", own))
-            elif f"tools.{kind}" in _NEVER_FORWARDED:
+            elif f"tools.{kind}" in _NEVER_FORWARDED or names_remote(value):
                 dropped.add(f"tools.{kind}")
             else:
                 search = WebSearch() if kind in _SEARCHES else None

@@ -3,16 +3,16 @@
 from typing import Any
 
 from agentpier.core.messages import Json
+from agentpier.formats.options import TOOL_DATA, names_remote
 
 _REMOTE_TYPES = ("mcp", "mcp_approval_request", "mcp_approval_response")
-_REMOTE_FIELDS = ("server_url", "connector_id", "tunnel_id", "authorization", "headers", "url")
-_DATA = ("parameters", "output_schema", "input_schema", "arguments")
-"""These fields hold a tool's own data, whose names mean nothing to the provider."""
+_CLEANED = ("tools", "network_policy")
+"""What is remote in these is taken out, and the tool around them stays."""
 
 
 def is_remote(tool: Json) -> bool:
     kind = tool.get("type")
-    return kind in _REMOTE_TYPES or (kind != "function" and any(map(tool.get, _REMOTE_FIELDS)))
+    return kind in _REMOTE_TYPES or (kind != "function" and names_remote(tool, _CLEANED))
 
 
 def without_remote(entries: list[Any], dropped: set[str], *, are_tools: bool = False) -> list[Any]:
@@ -33,7 +33,7 @@ def without_remote(entries: list[Any], dropped: set[str], *, are_tools: bool = F
 def _cleaned(entry: Json, dropped: set[str], is_tool: bool) -> Json:
     kept: Json = {}
     for name, value in entry.items():
-        holds_tools = (is_tool or name == "tools") and name not in _DATA
+        holds_tools = (is_tool or name == "tools") and name not in TOOL_DATA
         if name == "network_policy" and value not in (None, {"type": "disabled"}):
             dropped.add("tools.network_policy")
         elif holds_tools and isinstance(value, dict):
