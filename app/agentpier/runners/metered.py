@@ -18,6 +18,7 @@ from agentpier.core.parts import Finish, Usage
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.run import Span, milliseconds
 from agentpier.formats.decoder import ended_early
+from agentpier.formats.tools.hosted import unreported_searches
 from agentpier.providers.balanced import Balanced
 from agentpier.runners.answer_writer import AnswerWriter
 
@@ -72,6 +73,7 @@ class Metered(Struct):
             # A call that was cut short, or reports nothing, still costs something.
             if (end.error or not usage) and (message.content or writer.pieces or not was_refused):
                 usage, run.partial = _estimate(request, turn, writer.pieces), True
+                usage.searches = usage.searches or self._searches(request, message)
             if usage is not None:
                 self._charge(usage, end)
             run.emit(end, span)
@@ -84,6 +86,11 @@ class Metered(Struct):
         result = self._writer.embeddings = await self._model.embed(request)
         usage = [] if result.input_tokens is None else [Usage(result.input_tokens)]
         await self._writer.write([Finish("stop"), *usage])
+
+    def _searches(self, request: Request | EmbeddingRequest, answer: Message) -> int:
+        if not isinstance(request, Request):
+            return 0
+        return unreported_searches(request, answer, self._model.info, self._context.run.dropped)
 
     def _charge(self, usage: Usage, end: LlmEnd) -> None:
         end.input_tokens, end.output_tokens = usage.input_tokens, usage.output_tokens

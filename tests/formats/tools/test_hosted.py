@@ -1,5 +1,7 @@
 """Tools that a provider runs, on other providers and under a budget."""
 
+import json
+
 import pytest
 
 from tests.support.upstream import Raw
@@ -125,3 +127,27 @@ async def test_a_chat_model_that_searches_is_charged_for_it(pair_on):
     pair = await budgeted(pair_on, "openai", "gpt-5-search-api", 1)
     await pair.chat(web_search_options={})
     assert (await pair.gateway.http.get("/usage/balance")).json()["spent_usd"] == 0.01
+
+
+SEARCHED = {"type": "response.output_item.done", "item": {"type": "web_search_call"}}
+SAID = {"type": "response.output_text.delta", "output_index": 1, "delta": "It"}
+
+
+@pytest.mark.parametrize(
+    ("wire", "model", "frames", "fees"),
+    [
+        ("openai-responses", "gpt-5", [SEARCHED, SEARCHED, SAID], 0.02),
+        ("openai-responses", "gpt-5", [SAID], 0),
+        (
+            "google",
+            "gemini-3.8-flash",
+            [{"candidates": [{"content": {"parts": [{"text": "It"}]}}]}],
+            0.014,
+        ),
+    ],
+)
+async def test_a_stream_that_ends_early_pays_for_its_searches(pair_on, wire, model, frames, fees):
+    pair = await budgeted(pair_on, wire, model, 1)
+    pair.fake.script(Raw("".join(f"data: {json.dumps(frame)}\n\n" for frame in frames)))
+    await pair.messages(tools=[SEARCH], stream=True)
+    assert (await pair.gateway.http.get("/usage/balance")).json()["spent_usd"] == fees

@@ -24,6 +24,7 @@ from agentpier.formats.decoder import CallNumbering, Decoder, ended_early
 from agentpier.formats.failures import upstream_error
 from agentpier.formats.responses import FORMAT, built_ins
 from agentpier.formats.responses.stops import Stops
+from agentpier.formats.tools.hosted import is_paid_search
 
 # A failure inside a 200 has no status, and only its code tells whether a retry could help.
 _STATUSES = {
@@ -237,7 +238,7 @@ class ResponsesDecoder(Decoder):
             parts.append(self._calls.start(index, call_id, built_in.name, native))
             parts.append(self._calls.extend(index, built_ins.arguments_in(raw)))
         else:
-            self._searches += raw["type"] == "web_search_call" and raw.get("status") != "failed"
+            self._searches += is_paid_search(raw)
             parts.append(OpaquePart(Native(FORMAT, raw)))
 
     def _complete_message(self, index: int, item: _Item, is_news: bool, parts: list[Part]) -> None:

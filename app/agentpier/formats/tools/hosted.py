@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from agentpier.core.messages import Json, Native
-from agentpier.core.request import Tool, WebSearch
+from agentpier.core.messages import Json, Message, Native
+from agentpier.core.models import ModelInfo
+from agentpier.core.request import Request, Tool, WebSearch
 from agentpier.formats.codec import present
 from agentpier.formats.tools.rules import ToolRules
 
@@ -16,6 +17,25 @@ def counterpart(search: WebSearch, rules: ToolRules, dropped: set[str]) -> Tool 
     if fields is None:
         return None
     return Tool(SEARCH, native=Native(rules.format, fields), wire=rules.wire, search=search)
+
+
+def unreported_searches(
+    request: Request, answer: Message, model: ModelInfo, dropped: set[str]
+) -> int:
+    """The searches behind an answer that ended before its provider counted them."""
+    items = (block.native.fields for block in answer.content if block.native)
+    if shown := sum(map(is_paid_search, items)):
+        return shown
+    offered = [t for t in request.tools if t.search and f"tools.{t.name}" not in dropped]
+    # Gemini, and a chat model that searches, show nothing of it until their answer ends.
+    is_silent = "gemini" in model.name or any(tool.wire == "openai" for tool in offered)
+    has_fee = "search_context_cost_per_query" in model.facts
+    return int(bool(offered and answer.content and is_silent and has_fee))
+
+
+def is_paid_search(item: Json) -> bool:
+    """Whether an item of the Responses API is a search that is charged for."""
+    return item.get("type") == "web_search_call" and item.get("status") != "failed"
 
 
 def _anthropic(search: WebSearch, dropped: set[str]) -> Json | None:
