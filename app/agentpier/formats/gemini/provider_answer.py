@@ -1,5 +1,6 @@
 """Reads Gemini's answer, streamed or whole. Both are made of the same objects."""
 
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -137,17 +138,42 @@ class _Response(_Object):
 _RESPONSE: msgspec.json.Decoder[_Response | list[_Response]] = msgspec.json.Decoder(
     _Response | list[_Response]
 )
+_ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
+_MARKS = frozenset({"thought", "thoughtSignature"})
+_KINDS = frozenset(_Part.__struct_encode_fields__) - _MARKS
+
+
+class _UnknownParts(Struct):
+    """Reads a frame a second time, and only if it has a part of no kind that we know."""
+
+    frame: bytes = b""
+    _read: bytes | None = None
+    _left: Iterator[Json] = iter(())
+
+    def take(self) -> Json:
+        """The frame's next such part, with all of its fields."""
+        if self._read is not self.frame:
+            self._read, decoded = self.frame, read_upstream(self.frame, _ANYTHING)
+            self._left = (
+                fields
+                for response in (decoded if isinstance(decoded, list) else (decoded,))
+                for candidate in response.get("candidates", ())
+                for part in (candidate.get("content") or {}).get("parts", ())
+                if _KINDS.isdisjoint(fields := set_fields(part))
+            )
+        return next(self._left)
 
 
 class GeminiDecoder(Decoder):
     def __init__(self) -> None:
+        self._unknown = _UnknownParts()
         self._candidates: dict[int, _CandidateDecoder] = {}
         self._usage: Usage | None = None
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
         if not data:
             return
-        decoded = read_upstream(data, _RESPONSE)
+        decoded, self._unknown.frame = read_upstream(data, _RESPONSE), data
         for response in decoded if isinstance(decoded, list) else (decoded,):
             if response.usage_metadata and (usage := _usage(response.usage_metadata)):
                 parts.append(usage)
@@ -160,7 +186,8 @@ class GeminiDecoder(Decoder):
                 if (index := candidate.index) not in self._candidates:
                     if len(self._candidates) == MAX_CHOICES:
                         raise too_many_choices()
-                    self._candidates[index] = _CandidateDecoder(index, CallNumbering(index))
+                    calls = CallNumbering(index)
+                    self._candidates[index] = _CandidateDecoder(index, calls, self._unknown)
                 self._candidates[index].read(candidate, parts)
 
     whole = frame
@@ -181,6 +208,7 @@ class GeminiDecoder(Decoder):
 class _CandidateDecoder(Struct):
     _index: int
     _calls: CallNumbering
+    _unknown: _UnknownParts
     _reason: FinishReason | None = None
     _kind: Literal["text", "reasoning"] = "text"
     _signature: str | None = None
@@ -233,7 +261,10 @@ class _CandidateDecoder(Struct):
                 self._calls.start(key, None, call.name, Native(FORMAT, own) if own else None)
             )
             parts.append(self._calls.extend(key, encode(call.args or {}).decode()))
-        elif (fields := msgspec.to_builtins(part)).keys() <= {"thought", "thoughtSignature"}:
+            return
+        if (fields := msgspec.to_builtins(part)).keys() <= _MARKS:
+            fields = self._unknown.take()
+        if fields.keys() <= _MARKS:
             self._read_prose(part, parts)
         else:
             self._end_block(parts)
