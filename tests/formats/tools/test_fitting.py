@@ -210,6 +210,19 @@ async def test_a_server_tools_keys_are_named_back_and_its_odd_neighbours_cost_no
     assert json.loads(received) == {"filter[name]": {"$top": "5"}}
 
 
+async def test_a_remembered_call_is_fitted_again(pair_on):
+    listed = [{"name": "keys", "inputSchema": ODD["keys"]}]
+    server = {"command": sys.executable, "args": ["-IS", "-c", ECHO_SERVER, json.dumps(listed)]}
+    pair = await pair_on("anthropic", more={"mcp_servers": {"echo": server}}, tools=["echo.*"])
+    pair.fake.script(nested_call(pair, "keys"))
+    answer = await pair.messages()
+    made = pair.fake.last["messages"][1]["content"][0]["input"]
+    said = {"role": "assistant", "content": answer["content"]}
+    await pair.messages([said, {"role": "user", "content": "And?"}])
+    assert "filter[name]" not in made
+    assert pair.fake.last["messages"][1]["content"][0]["input"] == made
+
+
 @both_ways
 async def test_the_keys_of_an_answer_are_named_back(pair_on, stream):
     pair = await pair_on("anthropic", "claude-sonnet-5-5")
