@@ -169,7 +169,10 @@ async def test_an_effort_becomes_the_nearest_that_the_model_has(ask, name, asked
 @pytest.mark.parametrize("name", ["groq", "mistral"])
 async def test_a_strict_vendor_gets_none_of_openais_own_fields(ask, name):
     fields = {"prompt_cache_key": "k", "store": False, "service_tier": "default", "novel": 1}
-    assert (await ask(name, **fields))[1] == fields.keys()
+    body, lost = await ask(name, **fields)
+    # Mistral caches nothing without that key.
+    kept = {"prompt_cache_key"} if name == "mistral" else set()
+    assert (body.keys() & fields.keys(), lost) == (kept, fields.keys() - kept)
 
 
 async def test_openai_gets_its_cache_breakpoint_and_no_n_of_one(ask):
@@ -201,3 +204,41 @@ async def test_mistral_embeds_in_batches_with_its_own_field(start, fakes):
     assert [item.embedding[0] for item in answer.data] == list(range(1, 601))
     assert [body["output_dimension"] for body in fake.requests] == [3, 3, 3]
     assert answer.usage.prompt_tokens == 21
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("own", "said", "shown"),
+    [
+        ({}, "The sky is blue", " blue"),
+        ({}, "The sky it is", "The sky it is"),
+        ({}, "The", "The"),
+        ({"prefix": True}, "The sky is blue", "The sky is blue"),
+    ],
+)
+async def test_mistrals_echo_of_a_prefill_is_taken_out(start, fakes, stream, own, said, shown):
+    (await fakes.serve(TARGETS["mistral"])).script(Reply(said))
+    gateway = await start({"providers": fakes.providers})
+    messages = [*user("Hi"), {"role": "assistant", "content": "The sky is", **own}]
+    answer = await gateway.openai.chat.completions.create(
+        model=TARGETS["mistral"].model, messages=messages, stream=stream
+    )
+    if stream:
+        assert "".join([chunk.choices[0].delta.content or "" async for chunk in answer]) == shown
+    else:
+        assert answer.choices[0].message.content == shown
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "lost"),
+    [
+        ("openai", "text-embedding-3-small", set()),
+        ("mistral", "mistral-embed", {"user", "novel"}),
+        ("google", "gemini-embedding-001", {"user", "novel"}),
+    ],
+)
+async def test_embeddings_report_what_they_leave_out(start, fakes, name, model, lost):
+    await fakes.serve(TARGETS[name])
+    gateway = await start({"providers": fakes.providers})
+    body = {"model": f"{name}/{model}", "input": "Hi", "user": "jo", "novel": 1, "api_key": "k"}
+    assert dropped(await gateway.http.post("/v1/embeddings", json=body)) == lost | {"api_key"}

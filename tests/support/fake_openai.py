@@ -11,9 +11,9 @@ from tests.support.upstream import KEY, FakeUpstream, Refused, require, sse, wor
 MISTRAL_FIELDS = {
     "model", "messages", "temperature", "top_p", "max_tokens", "stream", "stop", "random_seed",
     "response_format", "tools", "tool_choice", "presence_penalty", "frequency_penalty", "n",
-    "parallel_tool_calls", "reasoning_effort",
+    "parallel_tool_calls", "reasoning_effort", "prompt_cache_key",
 }  # fmt: skip
-GROQ_FIELDS = (MISTRAL_FIELDS - {"random_seed"}) | {
+GROQ_FIELDS = (MISTRAL_FIELDS - {"random_seed", "prompt_cache_key"}) | {
     "max_completion_tokens", "seed", "user", "stream_options", "service_tier", "include_reasoning",
 }  # fmt: skip
 

@@ -123,6 +123,8 @@ class EmbeddingRequest(Struct, kw_only=True):
     options: Json = {}
     native: Native | None = None
     hints: Hints = Hints()
+    dropped: set[str] = set()
+    """Gains the names of the fields that the provider does not get."""
 
 
 class Caller(Struct, frozen=True):

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from agentpier.core.errors import InvalidRequest, UpstreamError
-from agentpier.core.messages import Json, Native
+from agentpier.core.messages import Json, Native, fields_of
 from agentpier.core.parts import Embeddings
 from agentpier.core.request import EmbeddingRequest
 from agentpier.formats.chat.quirks import Quirks
@@ -87,14 +87,26 @@ def encode_answer(embeddings: Embeddings, model: str, *, as_base64: bool) -> Ite
     yield b'],"model":%b,"usage":%b}' % (encode(model), encode(usage))
 
 
+def _own_fields(request: EmbeddingRequest) -> Json:
+    """Gemini's route reports its fields itself, as each of its texts has its own."""
+    return fields_of(request.native, FORMAT)
+
+
+def report_unsent(request: EmbeddingRequest, *, sends_user: bool = False) -> None:
+    """For a wire that has no place for the further fields of OpenAI's format."""
+    request.dropped.update(_own_fields(request))
+    if request.user and not sends_user:
+        request.dropped.add("user")
+
+
 def encode_request(request: EmbeddingRequest, model: str, quirks: Quirks) -> Json:
     fields = present(
         model=model, input=request.inputs, dimensions=request.dimensions, user=request.user
     )
-    extras = forwarded(request.native, FORMAT, set())
-    if quirks.own_fields is not None:
-        extras = {name: extras[name] for name in extras.keys() & quirks.own_fields}
-    kept = set_fields(extras | fields, quirks.refuses)
+    extras = forwarded(request.native, FORMAT, request.dropped) if _own_fields(request) else {}
+    unknown = set() if quirks.own_fields is None else extras.keys() - quirks.own_fields
+    kept = set_fields(extras | fields, quirks.refuses | unknown)
+    request.dropped.update((extras | fields).keys() - kept.keys())
     return with_defaults({quirks.renames.get(k, k): v for k, v in kept.items()}, request.options)
 
 

@@ -106,6 +106,7 @@ VENDORS = {
                     "output_dimension",
                     "output_dtype",
                     "prediction",
+                    "prompt_cache_key",
                     "prompt_mode",
                     "random_seed",
                     "safe_prompt",

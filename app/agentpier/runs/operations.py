@@ -101,7 +101,8 @@ class Embed(Struct):
         writer, span = AnswerWriter(context, run.request), run.span.child()
         run.inputs, run.iterations = self.request.inputs, 1
         run.emit(IterationStart(1), span)
-        await Failover(context, writer).call(replace(self.request, options=plan.options), span)
+        request = replace(self.request, options=plan.options, dropped=run.dropped)
+        await Failover(context, writer).call(request, span)
         run.emit(IterationEnd(1, 0, False), span)
         return writer.embeddings
 

@@ -10,7 +10,7 @@ from agentpier.core.messages import Json, fields_of
 from agentpier.core.parts import Embeddings
 from agentpier.core.request import EmbeddingRequest
 from agentpier.formats.codec import present, read_upstream
-from agentpier.formats.embeddings import pack
+from agentpier.formats.embeddings import pack, report_unsent
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini.provider_request import camel_case
 
@@ -41,6 +41,7 @@ def encode_batches(request: EmbeddingRequest, model: str) -> list[Json]:
             "`check_embedding_ctx_length=False`.",
             param="input",
         )
+    report_unsent(request)
     shared = camel_case(request.options)
     shared |= present(model=f"models/{model}", outputDimensionality=request.dimensions)
     items = [shared | {"content": {"parts": [{"text": text}]}} for text in request.inputs]

@@ -7,7 +7,7 @@ from agentpier.core.messages import Json
 from agentpier.core.parts import Embeddings
 from agentpier.core.request import EmbeddingRequest
 from agentpier.formats.codec import present, read_upstream
-from agentpier.formats.embeddings import pack
+from agentpier.formats.embeddings import pack, report_unsent
 from agentpier.formats.ollama.provider_request import with_options
 
 
@@ -29,6 +29,7 @@ def encode_request(request: EmbeddingRequest, model: str) -> Json:
         )
     if not all(request.inputs):  # Ollama would answer 500.
         raise InvalidRequest("An empty text cannot be embedded.", param="input")
+    report_unsent(request)
     body = present(model=model, input=request.inputs, dimensions=request.dimensions, truncate=False)
     return with_options(body, request.options)
 

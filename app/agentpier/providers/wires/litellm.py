@@ -86,6 +86,7 @@ class LitellmWire(Wire):
                     lambda: embeddings.decode_answer(encode(answer.model_dump(warnings=False)))
                 )
 
+        embeddings.report_unsent(request, sends_user=True)
         maker = "cohere" if "cohere." in model.name else self._name()
         return await in_batches(
             embed, request, model, _EMBEDDING_BATCHES.get(maker, _EMBEDDING_BATCH)

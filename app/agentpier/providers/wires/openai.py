@@ -10,6 +10,7 @@ from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
+from agentpier.formats.chat.prefix import without_echo
 from agentpier.formats.chat.provider_answer import ChatDecoder
 from agentpier.formats.chat.provider_request import encode_request
 from agentpier.formats.codec import read_upstream
@@ -45,6 +46,8 @@ class OpenAIWire(Wire):
         write: Write,
         dropped: set[str],
     ) -> Awaitable[None]:
+        if self.provider.vendor.quirks.marks_prefix:
+            write = without_echo(request.messages[-1], write)
         return self.transport.complete(
             endpoint,
             "/chat/completions",
