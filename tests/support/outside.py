@@ -2,8 +2,10 @@
 
 import json
 import os
+import secrets
 import shutil
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -51,9 +53,12 @@ def real_mcp_tools():
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """One below those that the system hands out, so that no other test's server is given it."""
+    while True:
+        port = secrets.choice(range(11_000, 32_768))
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
 
 
 def clean_environment(home, **variables):
