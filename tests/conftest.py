@@ -28,6 +28,11 @@ settings.load_profile("seeded")
 _KEPT = ("PATH", "LANG", "TMPDIR", "SSL_CERT_", "REQUESTS_CA_", "PYTEST_", "AGENTPIER_", "HF_")
 
 
+def pytest_collection_modifyitems(items):
+    """A long test that began last would keep the run going while the other workers had nothing."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+
+
 def pytest_collection_finish():
     """What has been imported stays, so no collection of garbage needs to walk it again."""
     gc.freeze()

@@ -233,6 +233,7 @@ async def test_no_key_can_see_cancel_or_approve_anothers_run(pair):
     assert {event["run_id"] for event in by_key + from_the_start} <= bobs
 
 
+@pytest.mark.long
 async def test_a_killed_replica_leaves_no_approval_behind_and_its_slot_comes_free(tmp_path):
     async with two_replicas(tmp_path) as pair:
         a, b = pair.a, pair.b
@@ -259,6 +260,7 @@ async def test_a_killed_replica_leaves_no_approval_behind_and_its_slot_comes_fre
                 await asyncio.sleep(0.5)
 
 
+@pytest.mark.long
 async def test_without_valkey_completions_go_on_the_rest_is_refused_and_all_recovers(tmp_path):
     async with two_replicas(tmp_path) as pair, pair.b.subscribe() as events:
         a, b, upstream = pair.a, pair.b, pair.upstream

@@ -8,6 +8,7 @@ import subprocess
 from contextlib import asynccontextmanager, suppress
 
 import httpx
+import pytest
 import yaml
 
 from agentpier.core import events
@@ -80,6 +81,7 @@ async def cause_everything(gateway, upstream):
     assert (await gateway.post("failing")).is_server_error
 
 
+@pytest.mark.long
 async def test_every_query_gives_data_and_the_alerts_see_trouble(tmp_path, upstream):
     config = kitchen.config() | {
         "keys": {"prometheus": {"key": SCRAPE_KEY, "models": [], "can_scrape": True}}
