@@ -127,7 +127,7 @@ async def test_a_missing_route_is_blamed_on_the_address(start, target, fake, sub
     invalid = {"error": {"message": "Invalid URL (POST /v1/v1/chat/completions)"}}
     for body in ("404 page not found", "", {"detail": "Not Found"}, invalid):
         with subtests.test(body=str(body)):
-            fake.script(Raw(body, 404, "text/plain"))
+            fake.default = Raw(body, 404, "text/plain")  # On any route that is tried next, too.
             error = (await gateway.post(target.model)).json()["error"]
             assert (error["code"], "base URL" in error["message"]) == (
                 "upstream_bad_response",

@@ -143,7 +143,8 @@ async def test_a_flood_of_events_keeps_both_ends(state):
 async def test_a_pending_run_is_not_kept_alive_and_its_names_are_cut(state):
     run = finished_run(model="m" * 10_000, user="u" * 10_000)
     state.history.add(run)
-    alive = weakref.ref(run)
+    run.forget = lambda: None  # A run takes no weak reference, but this lives as long as it does.
+    alive = weakref.ref(run.forget)
     del run
     gc.collect(0)
     assert alive() is None
