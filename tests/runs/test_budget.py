@@ -262,10 +262,12 @@ async def test_a_run_outwaits_money_that_another_took_between_its_turns(
 ):
     monkeypatch.setattr(budget, "STALL_SECONDS", 0.01)
     team = await with_tool(budget_usd=1)
-    upstream.script(Reply(calls=[Call("write", {"size": 1})], output_tokens=50, wait=0.2))
+    taken = asyncio.Event()
+    upstream.script(Reply(calls=[Call("write", {"size": 1})], output_tokens=50, after=taken))
     run = asyncio.create_task(team.raw("a"))
     await eventually(lambda: upstream.requests)
     other = await holding(team, upstream, 900)
+    taken.set()
     await eventually(lambda: team.gateways[0].events_of(TOOL_END))
     await asyncio.sleep(0.1)
     assert len(upstream.requests) == 2

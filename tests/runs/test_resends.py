@@ -45,10 +45,12 @@ def runs(pair):
 async def slow_original(gateway, upstream, *steps):
     """An original whose last step is still on its way from the model."""
     seen = len(upstream.requests) + len(steps) + 1
-    upstream.script(*steps, Reply("", [] if steps else ADD.calls, wait=0.4))
+    overtaken = asyncio.Event()
+    upstream.script(*steps, Reply("", [] if steps else ADD.calls, after=overtaken))
     task = asyncio.create_task(attempt(gateway, 0))
     await eventually(lambda: len(upstream.requests) == seen)
     yield task
+    overtaken.set()
     await task
 
 

@@ -35,6 +35,8 @@ class Reply:
     input_tokens: int = 10
     output_tokens: int = 5
     cached_tokens: int = 0
+    after: asyncio.Event | None = None
+    """It is held back until this is set."""
     wait: float = 0
     """Seconds before the status line."""
     pace: float = 0
@@ -195,6 +197,8 @@ class FakeUpstream:
             pieces = [data] if step.seed is None else split_randomly(data, step.seed)
             headers = {"content-type": step.content_type, **step.headers}
             return await _stream(request, pieces, step.status, headers, 0)
+        if step.after:
+            await step.after.wait()
         await asyncio.sleep(step.wait)
         if not self.is_stream(request, body):
             return web.json_response(self.whole(step, body))
