@@ -151,3 +151,16 @@ async def test_a_stream_that_ends_early_pays_for_its_searches(pair_on, wire, mod
     pair.fake.script(Raw("".join(f"data: {json.dumps(frame)}\n\n" for frame in frames)))
     await pair.messages(tools=[SEARCH], stream=True)
     assert (await pair.gateway.http.get("/usage/balance")).json()["spent_usd"] == fees
+
+
+@pytest.mark.parametrize("others", [[], [{"type": "custom", "name": "look"}]])
+async def test_a_tool_search_cannot_bring_back_what_a_budget_left_out(pair_on, others):
+    pair = await budgeted(pair_on, "openai-responses", "gpt-5", 1)
+    search = {"call_id": "a", "execution": "client"}
+    history = [
+        {"type": "tool_search_call", "arguments": {}, **search},
+        {"type": "tool_search_output", "tools": [{"type": "image_generation"}, *others], **search},
+    ]
+    await pair.responses(history)
+    assert pair.fake.last["input"][-1]["tools"] == others
+    assert pair.dropped == {"tools.image_generation"}

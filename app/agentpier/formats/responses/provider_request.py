@@ -50,7 +50,7 @@ def encode_request(request: Request, model: ModelInfo, quirks: Quirks, dropped: 
     history = translated(request.memo, request.messages, _Input, is_openais(model))
     body["input"] = history.items
     dropped |= history.dropped
-    if request.tools:
+    if request.tools or (request.verbatim and "added_tools" in request.verbatim.fields):
         add_tools(body, request, model, dropped)
     if request.response_format:
         body.setdefault("text", {})["format"] = _text_format(request.response_format)

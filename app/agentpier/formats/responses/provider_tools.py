@@ -46,10 +46,23 @@ def _declare_in_place(
         if offered.issuperset(_declared(item)):
             items += islice(rest, max(place - len(items), 0))
             items += without_remote([item], dropped)
-    body["input"] = [*items, *rest]
+    body["input"] = [
+        _as_offered(item, offered) if item["type"] == "tool_search_output" else item
+        for item in (*items, *rest)
+    ]
     in_place = {key for item in body["input"] for key in _declared(item)}
     in_place.intersection_update(map(tuple, added.keys))
     return [tool for tool in tools if key_of(tool) not in in_place]
+
+
+def _as_offered(found: Json, offered: set[Key]) -> Json:
+    """A search's result must not bring back a hosted tool that a budget or a profile left out."""
+
+    def is_kept(entry: Json) -> bool:
+        tools = read_tools([entry], "tools", set())
+        return all(key_of(tool) in offered for tool in tools if tool.wire)
+
+    return found | {"tools": list(filter(is_kept, found["tools"]))}
 
 
 def _declared(item: Json) -> Iterator[Key]:
