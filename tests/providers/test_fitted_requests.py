@@ -242,3 +242,15 @@ async def test_embeddings_report_what_they_leave_out(start, fakes, name, model, 
     gateway = await start({"providers": fakes.providers})
     body = {"model": f"{name}/{model}", "input": "Hi", "user": "jo", "novel": 1, "api_key": "k"}
     assert dropped(await gateway.http.post("/v1/embeddings", json=body)) == lost | {"api_key"}
+
+
+async def test_an_image_in_bare_base64_is_sent_as_data(ask):
+    image = {"type": "image_url", "image_url": {"url": "iVBORw0KGgoA"}}
+    body, _ = await ask("anthropic", messages=user([image]))
+    source = {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgoA"}
+    assert body["messages"][0]["content"][0]["source"] == source
+
+
+async def test_a_limit_of_no_tokens_is_one_where_zero_is_not_taken(ask):
+    body, lost = await ask("groq", "/v1/messages", max_tokens=0)
+    assert (body["max_tokens"], lost) == (1, {"max_tokens"})

@@ -36,8 +36,12 @@ def fit(request: Request, model: ModelInfo, provider: str, wire: str, dropped: s
     """A copy of `request` that `model` can take. What had to change is added to `dropped`."""
     params = request.params
     # Anthropic's clients must name a limit, and name the same one for every model.
-    if params.get("max_tokens", 0) > (most := model.facts.get("max_output_tokens") or math.inf):
+    limit = params.get("max_tokens", 1)
+    if limit > (most := model.facts.get("max_output_tokens") or math.inf):
         params = params | {"max_tokens": most}
+        dropped.add("max_tokens")
+    elif not limit and wire != ANTHROPIC:  # Others refuse a limit of 0, or take it for none.
+        params = params | {"max_tokens": 1}
         dropped.add("max_tokens")
     if "reasoning_effort" in params and wire in _OPENAI_WIRES:
         effort = nearest_effort(params["reasoning_effort"], model)

@@ -26,6 +26,16 @@ def file_url(data: str, filename: str | None) -> str:
     return data_url(types_map.get(PurePath(filename or "").suffix.lower(), "text/plain"), data)
 
 
+def image_url(url: str) -> str:
+    """Clients that were written for a local server send bare base64 in place of a URL."""
+    media_type = _image_type(url)
+    return data_url(media_type, url) if media_type else url
+
+
+def _image_type(base64: str) -> str | None:
+    return next((kind for start, kind in _IMAGE_OPENINGS.items() if base64.startswith(start)), None)
+
+
 def is_text_type(media_type: str) -> bool:
     return media_type.startswith("text/") or media_type.endswith(
         ("/json", "/xml", "/yaml", "/x-yaml", "/javascript", "/x-sh")
@@ -44,6 +54,5 @@ def split_data_url(url: str) -> tuple[str, str] | None:
     media_type = header[5:].partition(";")[0].lower()
     if media_type.startswith("image/"):
         # Clients call any image a JPEG. OpenAI does not mind, but Claude refuses a wrong label.
-        found = (kind for opening, kind in _IMAGE_OPENINGS.items() if data.startswith(opening))
-        media_type = next(found, media_type)
+        media_type = _image_type(data) or media_type
     return media_type, data

@@ -26,7 +26,7 @@ from agentpier.formats.chat.client_answer import ChatEncoder
 from agentpier.formats.chat.client_tools import read_tools
 from agentpier.formats.chat.quirks import FORMAT
 from agentpier.formats.codec import encode, required, set_fields, validate
-from agentpier.formats.media import file_url
+from agentpier.formats.media import file_url, image_url
 
 _REQUEST_FIELDS = frozenset(schema.ChatRequest.__struct_fields__)
 # SDKs send their own copy of an answer back, with fields that no upstream takes as input.
@@ -164,6 +164,7 @@ def _block(part: schema.ContentPart, raw: Json, role: str, at: str) -> Block:
         case "image_url" | "input_image":
             image = required(part.image_url, f"{at}.image_url")
             block = Image(image) if isinstance(image, str) else Image(image.url, image.detail)
+            block.url = image_url(block.url)
         case "file":
             file = required(part.file, f"{at}.file")
             required(file.file_data or file.file_id, f"{at}.file.file_data")

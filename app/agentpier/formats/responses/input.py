@@ -22,7 +22,7 @@ from agentpier.core.messages import (
 )
 from agentpier.core.request import Tool
 from agentpier.formats.codec import encode, present, required, validate
-from agentpier.formats.media import file_url
+from agentpier.formats.media import file_url, image_url
 from agentpier.formats.responses import FORMAT, built_ins, compaction
 from agentpier.formats.responses.client_schema import InputItem, InputPart
 from agentpier.formats.responses.client_tools import read_tools
@@ -193,7 +193,7 @@ class Conversation:
         block: Block
         if kind == "input_image":
             url = required(part.image_url or None, f"{at}.image_url")
-            block = Image(url, part.detail, native=self._rest(raw, _OF_IMAGE))
+            block = Image(image_url(url), part.detail, native=self._rest(raw, _OF_IMAGE))
         elif kind == "input_file":
             block = _file(part, at)
             block.native = self._rest(raw, _OF_FILE)
