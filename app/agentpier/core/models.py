@@ -34,15 +34,16 @@ class TokenPrices(Struct, frozen=True):
 
     def cost(self, usage: Usage) -> float:
         fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
-        media = usage.media.items() if usage.media else ()
-        return (
+        cost = (
             fresh * self.input
             + usage.cached_tokens * self.cache_read
             + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
             + usage.cache_write_1h_tokens * self.cache_write_1h
             + usage.output_tokens * self.output
-            + sum(tokens * self.media.get(medium, 0) for medium, tokens in media)
         )
+        if usage.media:
+            cost += sum(count * self.media.get(kind, 0) for kind, count in usage.media.items())
+        return cost
 
 
 Schedule = tuple[tuple[int, TokenPrices], ...]

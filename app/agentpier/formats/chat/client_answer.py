@@ -57,6 +57,8 @@ class ChatEncoder(Struct):
     _usage: Usage | None = None
     _opening: bytes = b""
     """Every chunk begins with the same fields, so they are encoded once."""
+    _around_text: list[bytes] | None = None
+    """So is all that stands before and after the first choice's text."""
     _opened_choices: set[int] = set()
     _custom_calls: set[tuple[int, int]] | None = None
 
@@ -80,8 +82,10 @@ class ChatEncoder(Struct):
         frames = []
         for part in parts:
             if type(part) is TextDelta:
-                logprobs = part.logprobs and _logprobs(part.logprobs, is_refusal=False)
-                frames.append(self._chunk(part.choice, {"content": part.text}, None, logprobs))
+                if self._around_text and not (part.choice or part.logprobs):
+                    frames.append(encode_line(part.text).join(self._around_text))
+                else:
+                    frames.append(self._text(part))
             elif type(part) is Usage:
                 self._usage = part
             elif type(part) is Status:
@@ -105,6 +109,13 @@ class ChatEncoder(Struct):
 
     def error(self, run: Run, error: AgentpierError) -> bytes:
         return sse(envelope(error))
+
+    def _text(self, part: TextDelta) -> bytes:
+        logprobs = part.logprobs and _logprobs(part.logprobs, is_refusal=False)
+        frame = self._chunk(part.choice, {"content": part.text}, None, logprobs)
+        if not (part.choice or self._around_text):
+            self._around_text = self._chunk(0, {"content": ""}).rsplit(b'""', 1)
+        return frame
 
     def _delta(self, part: Part) -> Json | None:
         if type(part) is ReasoningDelta:

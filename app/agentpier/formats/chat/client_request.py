@@ -49,11 +49,13 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder
         raise Unsupported("`functions` is deprecated: send `tools`.", param="functions")
     messages: list[Message] = []
     for index, message in enumerate(chat.messages):
-        read = _message(message, body["messages"][index], index)
-        if type(message.content) is list and message.role == "user":
-            messages += _results_first(read)
+        raw = body["messages"][index]
+        if len(raw) == 2 and type(message.content) is str and message.role != "tool":
+            messages.append(Message(message.role, [Text(message.content)]))
+        elif type(message.content) is list and message.role == "user":
+            messages += _results_first(_message(message, raw, index))
         else:
-            messages.append(read)
+            messages.append(_message(message, raw, index))
     request = Request(
         model=chat.model or "auto",
         messages=messages,

@@ -254,6 +254,8 @@ def _assistant(message: Message, quirks: Quirks) -> Json:
     if len(blocks) == 2 and type(said := blocks[0]) is Text and type(made := blocks[1]) is ToolCall:
         content = _content((said,), quirks) or None
         return {"role": "assistant", "content": content, "tool_calls": [_call(made, quirks)]}
+    if len(message.content) == 1 and type(message.content[0]) is Text:
+        return {"role": "assistant", "content": _content(message.content, quirks)}
     texts = [block for block in message.content if type(block) is Text]
     is_joined = len(texts) > 1 and not any(
         (text.cache and quirks.supports_cache_control) or _breakpoint(text) for text in texts

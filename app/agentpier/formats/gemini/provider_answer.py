@@ -1,12 +1,11 @@
 """Reads Gemini's answer, streamed or whole. Both are made of the same objects."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json, Native
@@ -105,9 +104,9 @@ class _Candidate(_Object):
     """Google puts it beside the candidates, and it stands for them when the prompt is blocked."""
 
 
-_FOR_CLIENTS = _Candidate.__struct_encode_fields__[5:]
-_for_clients = attrgetter(*_Candidate.__struct_fields__[5:])
-_NOTHING = _for_clients(_Candidate())
+_OURS = 5
+_FOR_CLIENTS = _Candidate.__struct_encode_fields__[_OURS:]
+_NOTHING = (None,) * len(_FOR_CLIENTS)
 
 
 class _Share(_Object):
@@ -223,7 +222,7 @@ class _CandidateDecoder(Struct):
                 self._read_other(part, parts)
         if candidate.logprobs_result:
             parts.append(TextDelta("", self._index, _logprobs(candidate.logprobs_result)))
-        if (values := _for_clients(candidate)) != _NOTHING:
+        if (values := astuple(candidate)[_OURS:]) != _NOTHING:
             self._own |= set_fields(dict(zip(_FOR_CLIENTS, values, strict=True)))
         if (reason := candidate.finish_reason) and reason != "FINISH_REASON_UNSPECIFIED":
             if reason not in _FINISH_REASONS:
@@ -295,7 +294,7 @@ def _usage(usage: _Usage) -> Usage | None:
     return Usage(
         inputs,
         outputs,
-        cached_tokens=usage.cached_content_token_count,
+        usage.cached_content_token_count,
         reasoning_tokens=usage.thoughts_token_count,
         service_tier=usage.service_tier.lower() if usage.service_tier else None,
         media=media if media and any(media.values()) else None,
