@@ -127,6 +127,25 @@ async def test_a_flood_of_one_keys_runs_lets_another_keys_start(start, upstream,
     assert started.index("b") < 10
 
 
+def test_passes_are_rarer_only_while_they_find_no_garbage(monkeypatch):
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+    before = gc.get_threshold()
+    gc.collect(0)
+    tune_collector([])
+    try:
+        usual = gc.get_threshold()[0]
+        gc.collect(0)
+        assert gc.get_threshold()[0] > usual
+        for _ in range(5000):
+            cycle = []
+            cycle.append(cycle)
+        gc.collect(0)
+        assert gc.get_threshold()[0] == usual
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*before)
+
+
 def test_no_full_collection_comes_while_a_crowd_gathers(monkeypatch):
     monkeypatch.setattr(gc, "freeze", lambda: None)
     before, runs = gc.get_threshold(), [None] * 5000

@@ -1,4 +1,4 @@
-"""One client's connection: uvicorn's protocol, with the limits that it lacks."""
+"""One client's connection: uvicorn's protocol, with the limits and shortcuts that it lacks."""
 
 import asyncio
 from collections.abc import Callable

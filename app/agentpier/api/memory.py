@@ -5,8 +5,11 @@ import gc
 from collections.abc import Sized
 from contextlib import suppress
 
-_YOUNG = (20_000, 20)
+_YOUNG, _MIDDLE = 20_000, 20
 """Our requests leave no cycles, so passes can be rare. Libraries do leave some."""
+_YOUNG_WITHOUT_GARBAGE = 100_000
+"""A few dozen long conversations are this many objects, and a pass over them frees nothing."""
+_LITTLE_GARBAGE = 1000
 _CROWD = 2000
 _PASSES_IN_A_CROWD = 10
 """Of the middle generation. Opening 10,000 streams makes five, so more than this is garbage."""
@@ -28,12 +31,16 @@ def tune_collector(runs: Sized) -> None:
     def after_pass(phase: str, info: dict[str, int]) -> None:
         if phase != "stop":
             return
+        young, old = _YOUNG, gc.get_threshold()[2]
         if len(runs) < _CROWD:
-            gc.set_threshold(*_YOUNG, 1)
-        elif gc.get_threshold()[2] == 1:
-            gc.set_threshold(*_YOUNG, gc.get_count()[2] + _PASSES_IN_A_CROWD)
+            old = 1
+            if info["collected"] < _LITTLE_GARBAGE:
+                young = _YOUNG_WITHOUT_GARBAGE
+        elif old == 1:
+            old = gc.get_count()[2] + _PASSES_IN_A_CROWD
+        gc.set_threshold(young, _MIDDLE, old)
 
     # What start-up made lives forever, so the collector need not walk it again.
     gc.freeze()
-    gc.set_threshold(*_YOUNG, 1)
+    gc.set_threshold(_YOUNG, _MIDDLE, 1)
     gc.callbacks.append(after_pass)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Native
-from agentpier.core.parts import CallDelta, CallStart, Finish, FinishReason, Part
+from agentpier.core.parts import CallDelta, CallStart, Finish, FinishReason, Part, Usage
 from agentpier.formats.codec import unreadable
 from agentpier.formats.failures import upstream_error
 from agentpier.formats.framing import Lines, ServerEvents
@@ -35,6 +35,10 @@ class Decoder(ABC):
     @abstractmethod
     def close(self, parts: list[Part]) -> None:
         """Add what had to wait for the end. Raise `ended_early()` if the end never came."""
+
+    def held_usage(self) -> Usage | None:
+        """What `close` would report, for a stream that may never get that far."""
+        return None
 
     def failure(self, status: int, body: bytes) -> UpstreamError:
         return upstream_error(status, body)

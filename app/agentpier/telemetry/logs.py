@@ -33,7 +33,8 @@ class Log(logging.Handler):
         self._stream = stream or sys.stderr
         self._waiting: deque[RunSummary | _Notice] = deque()
         self._dropped = 0
-        self._timer: threading.Timer | None = None
+        self._is_due = threading.Event()
+        self._thread: threading.Thread | None = None
         self._writing = threading.Lock()
 
     def add_run(self, run: Run) -> None:
@@ -61,15 +62,19 @@ class Log(logging.Handler):
             self._dropped += 1
         if sys.is_finalizing():
             self.flush()  # No thread can start any more.
-        elif self._timer is None:
-            self._timer = threading.Timer(_BATCH_SECONDS, self._drain)
-            self._timer.daemon = True
-            self._timer.start()
+        elif not self._is_due.is_set():
+            self._is_due.set()
+            if self._thread is None:
+                self._thread = threading.Thread(
+                    target=self._drain, name="agentpier-log", daemon=True
+                )
+                self._thread.start()
 
     def _drain(self) -> None:
-        self.flush()  # If the stream is blocked, this one thread waits and no other is started.
-        self._timer = None
-        self.flush()
+        while self._is_due.wait():
+            time.sleep(_BATCH_SECONDS)
+            self._is_due.clear()
+            self.flush()
 
 
 def _json_line(entry: RunSummary | _Notice) -> str:

@@ -3,6 +3,7 @@ import math
 import openai
 import pytest
 
+from agentpier.formats.framing import sse
 from tests.support.fake_gemini import FakeGemini
 from tests.support.gateway import function, user
 from tests.support.upstream import KEY, Call, Raw, Reply
@@ -133,6 +134,20 @@ async def test_a_stream_that_is_cut_short_is_an_error(start, gemini):
     gemini.script(Reply("One two three", cut_after=2))
     with pytest.raises(openai.APIError, match="ended before"):
         await gw.chat(MODEL, stream=True)
+
+
+async def test_a_stream_that_fails_halfway_is_charged_its_latest_usage(start, gemini):
+    def frame(thoughts, **more):
+        usage = {"promptTokenCount": 700, "thoughtsTokenCount": thoughts}
+        words = {"content": {"parts": [{"text": "Hm"}]}}
+        return sse({"candidates": [words | more], "usageMetadata": usage})
+
+    gw = await start(config(gemini))
+    gemini.script(Raw(frame(100) + frame(900, finishReason="OTHER")))
+    with pytest.raises(openai.APIError, match="OTHER"):
+        await gw.chat(MODEL, stream=True)
+    [run] = (await gw.http.get("/runs")).json()["data"]
+    assert (run["input_tokens"], run["output_tokens"]) == (700, 900)
 
 
 async def test_a_models_name_stays_one_step_of_the_path(start, gemini):

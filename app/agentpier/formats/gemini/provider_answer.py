@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json, Native
@@ -167,15 +167,18 @@ class GeminiDecoder(Decoder):
     def __init__(self) -> None:
         self._unknown = _UnknownParts()
         self._candidates: dict[int, _CandidateDecoder] = {}
-        self._usage: Usage | None = None
+        self._usage: _Usage | None = None
+        """Every frame repeats it, and only the latest counts."""
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
         if not data:
             return
         decoded, self._unknown.frame = read_upstream(data, _RESPONSE), data
         for response in decoded if isinstance(decoded, list) else (decoded,):
-            if response.usage_metadata and (usage := _usage(response.usage_metadata)):
-                parts.append(usage)
+            if (usage := response.usage_metadata) and (
+                usage.prompt_token_count + usage.tool_use_prompt_token_count > 0
+                or usage.candidates_token_count + usage.thoughts_token_count > 0
+            ):
                 self._usage = usage
             if response.error:
                 raise gemini_error(None, encode({"error": response.error}))
@@ -197,8 +200,11 @@ class GeminiDecoder(Decoder):
         searches = 0
         for candidate in self._candidates.values():
             searches += candidate.close(parts)
-        if searches and self._usage:
-            parts.append(replace(self._usage, searches=searches))
+        if self._usage:
+            parts.append(_usage(self._usage, searches))
+
+    def held_usage(self) -> Usage | None:
+        return _usage(self._usage) if self._usage else None
 
     def failure(self, status: int, body: bytes) -> UpstreamError:
         return gemini_error(status, body)
@@ -280,24 +286,19 @@ class _CandidateDecoder(Struct):
             self._signature = None
 
 
-def _usage(usage: _Usage) -> Usage | None:
-    inputs = usage.prompt_token_count + usage.tool_use_prompt_token_count
-    outputs = usage.candidates_token_count + usage.thoughts_token_count
-    if inputs <= 0 and outputs <= 0:
-        return None
-    media = None
-    shares = usage.prompt_tokens_details + usage.cache_tokens_details
-    for share in shares + usage.candidates_tokens_details:
-        if share.modality != "TEXT":
-            media = _media(usage)
-            break
+def _usage(usage: _Usage, searches: int = 0) -> Usage:
+    has_shares = (
+        usage.prompt_tokens_details or usage.cache_tokens_details or usage.candidates_tokens_details
+    )
+    media = _media(usage) if has_shares else {}
     return Usage(
-        inputs,
-        outputs,
-        usage.cached_content_token_count,
+        input_tokens=usage.prompt_token_count + usage.tool_use_prompt_token_count,
+        output_tokens=usage.candidates_token_count + usage.thoughts_token_count,
+        cached_tokens=usage.cached_content_token_count,
         reasoning_tokens=usage.thoughts_token_count,
-        service_tier=usage.service_tier.lower() if usage.service_tier else None,
-        media=media if media and any(media.values()) else None,
+        service_tier=usage.service_tier.lower() or None,
+        media=media if any(media.values()) else None,
+        searches=searches,
     )
 
 

@@ -57,8 +57,11 @@ class StreamRelay:
                 if response.is_ready() and not (decoder.done or response.is_drained):
                     await asyncio.sleep(0)  # More is waiting, so nothing else would let others in.
         finally:
-            if isinstance(self._writing, Coroutine):
-                self._writing.close()
+            # No client is shown a usage, so there is nothing to wait for.
+            counting = self._write([usage]) if (usage := decoder.held_usage()) else None
+            for unawaited in (self._writing, counting):
+                if isinstance(unawaited, Coroutine):
+                    unawaited.close()
             del self._writing, self._error, self._frames  # An error's frames keep this object.
         if not response.is_drained:
             # The connection can be used again only once its closing chunk has been read.
