@@ -159,3 +159,15 @@ def test_no_full_collection_comes_while_a_crowd_gathers(monkeypatch):
     finally:
         gc.callbacks.pop()
         gc.set_threshold(*before)
+
+
+async def test_a_stored_response_that_is_not_read_counts_too(start, upstream):
+    gateway = await start(KEYS, openai_env(upstream) | {"AP_MAX_IN_FLIGHT_MB": "60"})
+    upstream.script(Reply(UNREADABLE))
+    body = {"model": "gpt-4o", "input": "Hi"}
+    made = (await gateway.http.post("/v1/responses", json=body, headers=A)).json()
+    path = f"/v1/responses/{made['id']}"
+    assert (await gateway.http.get(path, headers=A)).json() == made
+    async with connect(gateway.url, head(path, "GET", **A)) as client:
+        await client.read(until=b"xxx")
+        assert (await gateway.http.get(path, headers=A)).status_code == 429

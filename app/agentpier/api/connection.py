@@ -98,13 +98,21 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         cycle = self.cycle
-        if cycle.body or cycle.response_complete:
+        if cycle.response_complete:
+            # Left alone, the loop would discard megabytes of each refused body in every turn.
+            self.flow.pause_reading()
+            self.loop.call_soon(self._discard_more)
+        elif cycle.body:
             if type(cycle.body) is not bytearray:
                 cycle.body = bytearray(cycle.body)
             super().on_body(body)
         else:  # One read often holds a whole body, which uvicorn would copy twice.
             cycle.body = body  # type: ignore[assignment]
             cycle.message_event.set()
+
+    def _discard_more(self) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
