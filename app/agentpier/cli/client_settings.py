@@ -19,7 +19,7 @@ _GEMINI_SCOPES = ("core", "codebase_investigator", "cli_help")
 
 
 @dataclass(frozen=True)
-class Connection:
+class GatewaySettings:
     url: str
     """The gateway's address, without `/v1`."""
     model: str
@@ -41,7 +41,7 @@ class Paste(NamedTuple):
     text: str
 
 
-def _codex(to: Connection) -> list[Paste]:
+def _codex(to: GatewaySettings) -> list[Paste]:
     top = _toml(model=to.model, model_provider="agentpier", model_context_window=to.window)
     provider = _toml(
         name="Agentpier",
@@ -53,7 +53,7 @@ def _codex(to: Connection) -> list[Paste]:
     return [Paste("Put this in ~/.codex/config.toml, the first lines above any [table]", text)]
 
 
-def _claude_code(to: Connection) -> list[Paste]:
+def _claude_code(to: GatewaySettings) -> list[Paste]:
     # Subagents and small chores ask for a tier, which would otherwise mean one of Anthropic's.
     tiers = {f"ANTHROPIC_DEFAULT_{tier}_MODEL": to.model for tier in ("OPUS", "SONNET", "HAIKU")}
     is_short = to.output_tokens < _USUAL_OUTPUT_TOKENS
@@ -68,7 +68,7 @@ def _claude_code(to: Connection) -> list[Paste]:
     return [Paste(_SHELL, text)]
 
 
-def _gemini(to: Connection) -> list[Paste]:
+def _gemini(to: GatewaySettings) -> list[Paste]:
     if to.model in _GEMINI_ALIASES or "$" in to.model:
         raise _replaced_name("Gemini CLI", to.model)
     # To Gemini CLI, `auto` means its own choice among Google's models. We read it in any case.
@@ -92,7 +92,7 @@ def _gemini(to: Connection) -> list[Paste]:
     ]
 
 
-def _opencode(to: Connection) -> list[Paste]:
+def _opencode(to: GatewaySettings) -> list[Paste]:
     if "{env:" in to.model or "{file:" in to.model:
         raise _replaced_name("opencode", to.model)
     limit = to.window and {"context": to.window, "output": to.output_tokens}
@@ -109,7 +109,7 @@ def _opencode(to: Connection) -> list[Paste]:
     return [Paste("Merge this into ~/.config/opencode/opencode.json", text)]
 
 
-def _cursor(to: Connection) -> list[Paste]:
+def _cursor(to: GatewaySettings) -> list[Paste]:
     lines = [
         f"OpenAI API Key:           {'your key for the gateway' if to.needs_key else 'any'}",
         f"Override OpenAI Base URL: {to.url}/v1",
@@ -118,7 +118,7 @@ def _cursor(to: Connection) -> list[Paste]:
     return [Paste("Enter these in Cursor Settings, under Models", "\n".join(lines))]
 
 
-def _open_webui(to: Connection) -> list[Paste]:
+def _open_webui(to: GatewaySettings) -> list[Paste]:
     has_tools = to.is_profile and not to.model.endswith(":no-tools")
     text = _exports(
         "OPENAI_API_KEY",
@@ -147,8 +147,8 @@ def _toml(**values: str | int | None) -> str:
     return "\n".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in pairs)
 
 
-class Client(NamedTuple):
-    settings: Callable[[Connection], list[Paste]]
+class KnownClient(NamedTuple):
+    settings: Callable[[GatewaySettings], list[Paste]]
     wants_window: bool = True
     """Whether it compacts by a figure that we have to give it."""
     reads_variables: bool = True
@@ -157,17 +157,17 @@ class Client(NamedTuple):
 
 
 CLIENTS = {
-    "codex": Client(_codex),
-    "claude-code": Client(_claude_code),
-    "gemini": Client(_gemini),
-    "opencode": Client(_opencode),
-    "cursor": Client(
+    "codex": KnownClient(_codex),
+    "claude-code": KnownClient(_claude_code),
+    "gemini": KnownClient(_gemini),
+    "opencode": KnownClient(_opencode),
+    "cursor": KnownClient(
         _cursor,
         wants_window=False,
         reads_variables=False,
         if_loopback="Cursor calls from its own servers, so give --url a public HTTPS address.",
     ),
-    "open-webui": Client(
+    "open-webui": KnownClient(
         _open_webui,
         wants_window=False,
         if_loopback="In a container, Open WebUI cannot reach this address; --url gives another.",

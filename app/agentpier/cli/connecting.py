@@ -4,7 +4,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from agentpier.cli import terminal
-from agentpier.cli.client_settings import CLIENTS, KEY_VARIABLE, Connection
+from agentpier.cli.client_settings import CLIENTS, KEY_VARIABLE, GatewaySettings
 from agentpier.cli.offline import discover, snapshot_of
 from agentpier.config.address import local_url
 from agentpier.config.schema import check_url
@@ -25,7 +25,7 @@ def show_settings(
     if not (model.strip() and model.isprintable()):
         raise ConfigError("--model needs a name, without control characters.")
     setup = sources.read()
-    to = Connection(
+    to = GatewaySettings(
         _own_address(setup.settings) if url is None else _checked_address(url),
         model,
         # Another address may be another gateway, whose keys we cannot see.
@@ -57,7 +57,7 @@ def show_settings(
         terminal.warn(client.if_loopback)
 
 
-def _with_model(to: Connection, setup: Setup) -> Connection:
+def _with_model(to: GatewaySettings, setup: Setup) -> GatewaySettings:
     snapshot = discover(snapshot_of(setup), [to.model])
     route = resolve(to.model, snapshot)
     target = route.targets[0]

@@ -10,8 +10,8 @@ from jsonschema import Draft202012Validator
 
 from agentpier.core.request import Namespace, Tool
 from agentpier.formats.tools.arguments import OriginalKeys, PlainText, with_aliases
+from agentpier.formats.tools.fitted_tools import FittedTools
 from agentpier.formats.tools.names import alias
-from agentpier.formats.tools.offer import Offer
 from agentpier.formats.tools.rules import rules_for
 from agentpier.formats.tools.schemas import Unusable, repair
 from tests.support.tool_rules import check_anthropic, check_openai
@@ -120,7 +120,7 @@ names = st.sampled_from(["a", "b", "a__b", "b__a", "a.b", "a b", "a__", "9", "n"
 @given(st.lists(st.tuples(st.none() | names, names), unique=True, max_size=12))
 def test_names_are_legal_distinct_and_lead_back(identities):
     tools = [Tool(name, namespace=home and Namespace(home)) for home, name in identities]
-    offer = Offer(tools, OPENAI, True)
+    offer = FittedTools(tools, OPENAI, True)
     given = [tool.name for tool in offer.tools]
     assert len(set(given)) == len(tools)
     assert all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in given)

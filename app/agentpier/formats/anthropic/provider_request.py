@@ -11,7 +11,7 @@ from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.anthropic import thinking
 from agentpier.formats.anthropic.caching import place_markers
 from agentpier.formats.anthropic.names import BILLING, FORMAT, INSIDE
-from agentpier.formats.anthropic.strict import Allowance, strict_schema
+from agentpier.formats.anthropic.strict import StrictLimits, strict_schema
 from agentpier.formats.anthropic.turns import Turns
 from agentpier.formats.codec import encode, present
 from agentpier.formats.effort import nearest_effort
@@ -139,7 +139,7 @@ def _tools(
     tools: list[Tool], can_enforce: bool, answer_schema: Json | None
 ) -> tuple[list[Json], bool]:
     """The entries, and whether a strict tool could not stay so."""
-    entries, is_lax, allowance = [], False, Allowance()
+    entries, is_lax, allowance = [], False, StrictLimits()
     if answer_schema:
         allowance.take(answer_schema, is_tool=False)
     for tool in tools:
@@ -227,7 +227,7 @@ def _add_format(
 
 
 def _enforceable(schema: Json) -> Json | None:
-    return strict_schema(schema) if Allowance().take(schema, is_tool=False) else None
+    return strict_schema(schema) if StrictLimits().take(schema, is_tool=False) else None
 
 
 def _set_output(body: Json, **fields: object) -> None:

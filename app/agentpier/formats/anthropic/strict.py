@@ -15,7 +15,7 @@ _FORMATS = (
 )  # fmt: skip
 
 
-class Allowance(Struct):
+class StrictLimits(Struct):
     """What all the strict schemas of one request may hold together."""
 
     tools: int = 20

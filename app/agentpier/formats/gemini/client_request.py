@@ -30,6 +30,7 @@ WIRE = "google"
 _NEVER_FORWARDED = frozenset({
     "tools.mcpServers", "tools.retrieval", "tools.exaAiSearch", "tools.parallelAiSearch",
     "generationConfig.routingConfig", "generationConfig.modelSelectionConfig",
+    "generationConfig.httpOptions",
 })  # fmt: skip
 _SEARCHES = ("googleSearch", "googleSearchRetrieval")
 _MODES: dict[str, ToolChoice] = {"AUTO": "auto", "NONE": "none", "ANY": "required"}

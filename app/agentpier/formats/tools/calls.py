@@ -25,7 +25,7 @@ from agentpier.formats.tools.arguments import (
     as_text_argument,
     with_aliases,
 )
-from agentpier.formats.tools.offer import Offer
+from agentpier.formats.tools.fitted_tools import FittedTools
 
 _native_of = attrgetter("native")
 
@@ -37,7 +37,7 @@ def referenced_tool(block: Block) -> str | None:
 
 
 class PastCalls(Struct):
-    offer: Offer
+    offer: FittedTools
     messages: list[Message] = []
     has_failure: bool = False
 
@@ -97,7 +97,7 @@ def counting_one_search(write: Write) -> Write:
 class CallsBack:
     """A `Write` that undoes the fitting in one answer, as it streams."""
 
-    def __init__(self, offer: Offer, answer_keys: dict[str, str], write: Write) -> None:
+    def __init__(self, offer: FittedTools, answer_keys: dict[str, str], write: Write) -> None:
         self._offer = offer
         self._answer_keys = answer_keys
         self._write = write

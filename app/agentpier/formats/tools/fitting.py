@@ -14,7 +14,7 @@ from agentpier.core.parts import Write
 from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.options import with_defaults
 from agentpier.formats.tools.calls import CallsBack, PastCalls, counting_one_search, referenced_tool
-from agentpier.formats.tools.offer import Identity, Offer, report
+from agentpier.formats.tools.fitted_tools import FittedTools, Identity, report
 from agentpier.formats.tools.rules import SchemaRules, ToolRules
 from agentpier.formats.tools.schemas import Repaired, Unusable, repair
 
@@ -30,7 +30,7 @@ def fit_tools(
     if rules.search and model.supports("web_search") is False:
         rules = replace(rules, search=None)
     allows_hosted = rules.mixes_hosted or request.response_format is None
-    offer = remembered(request.memo, Offer, request.tools, rules, allows_hosted)
+    offer = remembered(request.memo, FittedTools, request.tools, rules, allows_hosted)
     dropped |= offer.dropped
     past = translated(request.memo, request.messages, PastCalls, offer)
     fitted = replace(request, tools=offer.tools, messages=past.messages.copy())
@@ -64,7 +64,7 @@ def _answer_schema(schema: Json, rules: SchemaRules) -> Repaired:
         raise InvalidRequest(f"The answer's schema {problem}.", param="response_format") from None
 
 
-def _fit_choice(request: Request, offer: Offer, dropped: set[str]) -> None:
+def _fit_choice(request: Request, offer: FittedTools, dropped: set[str]) -> None:
     choice, tools, rules = request.tool_choice, request.tools, offer.rules
     if isinstance(choice, ForcedTool):
         name = offer.names.get((choice.namespace, choice.name))
@@ -89,7 +89,7 @@ def _fit_choice(request: Request, offer: Offer, dropped: set[str]) -> None:
     request.tool_choice = choice
 
 
-def _hosting_options(request: Request, offer: Offer) -> Json:
+def _hosting_options(request: Request, offer: FittedTools) -> Json:
     """What must be said outside of the hosted tools themselves."""
     has_functions = not all(tool.wire for tool in request.tools)
     if offer.rules.wire == "google" and offer.rules.mixes_hosted and has_functions:
@@ -100,7 +100,7 @@ def _hosting_options(request: Request, offer: Offer) -> Json:
     return {}
 
 
-def _most_needed(request: Request, offer: Offer, dropped: set[str]) -> list[Tool]:
+def _most_needed(request: Request, offer: FittedTools, dropped: set[str]) -> list[Tool]:
     """The forced tool, those that the conversation has used or found, and then the first ones."""
     used: set[Identity] = set()
     for message in request.messages:

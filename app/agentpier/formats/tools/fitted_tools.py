@@ -29,7 +29,7 @@ _SEARCH_FIELDS = frozenset({
 })  # fmt: skip
 
 
-class Offer:
+class FittedTools:
     """Nothing in it changes once it is made, so a run's turns share one."""
 
     def __init__(self, tools: list[Tool], rules: ToolRules, allows_hosted: bool) -> None:
