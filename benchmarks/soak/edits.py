@@ -20,6 +20,8 @@ EDITS = 100
 CLIENTS = 8
 SERVER_EDIT_EVERY = 10
 GOAL_SECONDS = 0.5
+LOOSENING_SECONDS = 0.6
+"""The manual's wait for a changed MCP server, in a file that was renamed into place."""
 
 
 def _model(body: dict[str, Any]) -> Reply:
@@ -64,6 +66,8 @@ async def edits(directory: Path, scale: float, report: Report) -> None:
             with suppress(TimeoutError):
                 await eventually(lambda: len(gateway.process.family()) == 2)
 
+            to_server = seconds[SERVER_EDIT_EVERY - 1 :: SERVER_EDIT_EVERY]
+            del seconds[SERVER_EDIT_EVERY - 1 :: SERVER_EDIT_EVERY]
             report.show("edits", total)
             report.show("runs with a tool call", results.total())
             report.at_most("runs that failed or were wrong", results[False], 0)
@@ -72,6 +76,11 @@ async def edits(directory: Path, scale: float, report: Report) -> None:
             )
             report.show("seconds until an edit took effect: median", statistics.median(seconds))
             report.at_most("seconds until an edit took effect: worst", max(seconds), GOAL_SECONDS)
+            report.at_most(
+                "seconds until a changed server took effect: worst",
+                max(to_server, default=0),
+                LOOSENING_SECONDS + GOAL_SECONDS,
+            )
             report.at_most(
                 "MCP servers started", len(server.seen("start")), total // SERVER_EDIT_EVERY + 1
             )
@@ -95,7 +104,7 @@ async def _edit(gateway: Target, changes: dict[str, Any], edition: int) -> float
     """Save an edit, and give the seconds until a whole answer shows it."""
     path = gateway.process.directory / "agentpier.yaml"
     text = json.dumps(json.loads(path.read_text()) | changes, indent=1)
-    if edition % 3 == 0:
+    if edition % 3 == 0 or edition % SERVER_EDIT_EVERY == 0:
         path.with_suffix(".new").write_text(text)
         path.with_suffix(".new").replace(path)
     else:

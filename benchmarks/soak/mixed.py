@@ -156,8 +156,7 @@ async def _ask(gateway: Target, kind: Kind, number: int) -> bool:
         body |= {"messages": user(kind.prompt), "max_tokens": 64, "user": f"user-{number}"}
     async with gateway.session.post(kind.path.format(number=number), json=body) as response:
         text = await response.text()
-    is_left_alone = kind.model == "hasty" and "circuit_open" in text
-    return "internal_error" not in text and (kind.expected in text or is_left_alone)
+    return "internal_error" not in text and kind.expected in text
 
 
 async def _holdings(gateway: Target) -> Holdings:
