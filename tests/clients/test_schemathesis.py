@@ -4,11 +4,14 @@ import subprocess
 import sys
 from asyncio import to_thread
 
+import pytest
+
 from tests.support.gateway import openai_env
 from tests.support.outside import clean_environment
 from tests.support.upstream import Reply
 
 
+@pytest.mark.long
 async def test_no_request_gets_a_500_or_hangs(start, upstream, installed, tmp_path):
     installed("schemathesis")
     upstream.default = Reply("Fine.")
