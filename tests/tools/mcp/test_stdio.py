@@ -90,7 +90,7 @@ async def test_a_crash_is_explained_without_secrets_and_leaves_no_grandchild(
 
     assert await toolset.list_tools() is tools
     assert process_state(server.seen("start")[0]) == ""
-    assert process_state(grandchild) in ("", "Z")  # Only init can reap an orphan.
+    await until(lambda: process_state(grandchild) in ("", "Z"))  # Only init can reap an orphan.
 
 
 async def test_a_killed_server_comes_back_by_itself(server, connect):
@@ -158,7 +158,7 @@ async def test_shutdown_kills_a_child_that_ignores_stdin_and_sigterm(pool, serve
     await pool.aclose()
     assert server.seen("signal") == ["TERM"]
     assert process_state(*server.seen("start")) == ""
-    assert process_state(grandchild) in ("", "Z")
+    await until(lambda: process_state(grandchild) in ("", "Z"))
 
 
 async def test_noise_around_the_messages_is_ignored(server, connect, caplog):
@@ -207,4 +207,4 @@ def test_the_servers_own_event_loop_stops_children_too(tmp_path):
 
     grandchild = uvloop.run(crash_then_close())
     assert [process_state(pid) for pid in server.seen("start")] == ["", ""]
-    assert process_state(grandchild) in ("", "Z")
+    uvloop.run(until(lambda: process_state(grandchild) in ("", "Z")))
