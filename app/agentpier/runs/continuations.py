@@ -135,7 +135,7 @@ def _places(messages: list[Message]) -> dict[int, ContinuationId]:
             if type(block) is ToolCall and (id := continuation_id_of(block.id)):
                 first.setdefault(id, index)
                 break
-    return dict(zip(first.values(), first, strict=True)) if first else {}
+    return {index: id for id, index in first.items()}
 
 
 def _with_marker(turns: list[Message], copy: Message) -> list[Message]:

@@ -1,11 +1,9 @@
 """What Messages clients send that only Anthropic understands."""
 
 import json
-from itertools import product
 
 import pytest
 
-from agentpier.formats.anthropic.blocks import read_content, read_plain
 from tests.support.anthropic_frames import stream
 from tests.support.upstream import Raw
 from tests.support.wires import WIRES
@@ -66,22 +64,3 @@ async def test_nothing_after_the_end_of_an_answer_is_read(pair_on):
     pair = await pair_on("anthropic")
     pair.fake.script(Raw(stream() + b"data: [DONE]\n\n"))
     assert (await pair.messages(stream=True))[-1]["type"] == "message_stop"
-
-
-PLAIN_BLOCKS = [
-    {"type": "text", "text": "a"},
-    {"type": "tool_use", "id": "a", "name": "look", "input": {"a": 1}},
-    {"type": "tool_result", "tool_use_id": "a", "content": "b"},
-    {"type": "tool_result", "tool_use_id": "a", "content": "b", "is_error": True},
-]
-
-
-def test_the_quick_way_to_read_a_block_agrees_with_the_careful_one():
-    fields = {name for block in PLAIN_BLOCKS for name in block} - {"type"}
-    changes = [{name: value} for name in fields for value in (None, "", "a" * 300, 1, False, [])]
-    quick = 0
-    for block, change, role in product(PLAIN_BLOCKS, [{}, *changes], ("assistant", "tool")):
-        if blocks := read_plain([block | change], role):
-            assert blocks == read_content([block | change], role.replace("tool", "user"), "")
-            quick += 1
-    assert quick > len(PLAIN_BLOCKS)

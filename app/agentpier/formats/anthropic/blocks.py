@@ -39,39 +39,6 @@ def read_content(content: str | list[Json] | None, role: str, at: str) -> list[B
     return [_block(raw, role, f"{at}[{index}]") for index, raw in enumerate(content or ())]
 
 
-def read_plain(content: str | list[Json], role: str) -> list[Block] | None:
-    """The same as `read_content`, at a third of the cost, for the blocks that fill a long history.
-
-    It gives None for anything else, and for results that are mixed with other blocks.
-    """
-    if isinstance(content, str):
-        return [Text(content)]
-    blocks: list[Block] = []
-    for raw in content:
-        kind, size = raw["type"], len(raw)
-        if kind == "text" and size == 2 and role != "tool":
-            if type(text := raw.get("text")) is not str:
-                return None
-            blocks.append(Text(text))
-        elif kind == "tool_use" and size == 4 and role == "assistant":
-            id, name, input = raw.get("id"), raw.get("name"), raw.get("input")
-            if not (type(id) is str and id and type(input) is dict and type(name) is str):
-                return None
-            if not 0 < len(name) <= schema.MAX_NAME:
-                return None
-            blocks.append(ToolCall(id, name, encode(input).decode()))
-        elif kind == "tool_result" and role == "tool":
-            id, text, is_error = raw.get("tool_use_id"), raw.get("content"), raw.get("is_error")
-            if not (type(id) is str and id and type(text) is str):
-                return None
-            if size != (4 if type(is_error) is bool else 3):
-                return None
-            blocks.append(ToolResult(id, [Text(text)], bool(is_error)))
-        else:
-            return None
-    return blocks
-
-
 def own_fields(blocks: Iterable[Block]) -> Iterator[str]:
     """The fields of these blocks that no other format has. Whole blocks are reported elsewhere."""
     for block in blocks:

@@ -8,7 +8,7 @@ from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Block, Json, Message, Native, Text, ToolResult, fields_of
 from agentpier.core.request import ForcedTool, JsonFormat, Request, ToolChoice
 from agentpier.formats.anthropic import client_schema as schema
-from agentpier.formats.anthropic.blocks import own_fields, read_content, read_plain, unknown
+from agentpier.formats.anthropic.blocks import own_fields, read_content, unknown
 from agentpier.formats.anthropic.client_answer import MessagesEncoder
 from agentpier.formats.anthropic.client_tools import read_tools
 from agentpier.formats.anthropic.names import BETA, BILLING, FORMAT, INSIDE
@@ -75,13 +75,6 @@ def _messages(body: Json, own: set[str]) -> list[Message]:
         messages.append(Message("system", read_content(system, "system", "system")))
         own.update(own_fields(messages[0].content))
     for index, raw in enumerate(body["messages"]):
-        if len(raw) == 2 and (given := raw.get("content")):
-            role = raw["role"]
-            if role == "user" and type(given) is list and given[0]["type"] == "tool_result":
-                role = "tool"
-            if plain := read_plain(given, role):
-                messages.append(Message(role, plain))
-                continue
         role, at = raw["role"], f"messages[{index}].content"
         if raw.get("content") is None and role != "system":
             raise InvalidRequest(f"`{at}` is required.", param=at)

@@ -56,10 +56,6 @@ class Turns(Struct):
             self.system = self._blocks(leading, [])
         for message in messages[start:]:
             role = self._last_role = _ROLES[message.role]
-            is_new_turn = turns and turns[-1]["role"] not in (role, "system")
-            if is_new_turn and not message.native and (blocks := _plain(message.content)):
-                turns.append({"role": role, "content": blocks})
-                continue
             blocks = self._blocks(message.content, turns[-1]["content"] if turns else self.system)
             fields = fields_of(message.native, FORMAT) if message.native else {}
             if blocks or (fields and role == "system"):
@@ -137,31 +133,6 @@ def _append(turns: list[Json], role: str, blocks: list[Json], fields: Json) -> N
         turns[-1] |= fields
     else:
         turns.append({**fields, "role": role, "content": blocks})
-
-
-def _plain(content: list[Block]) -> list[Json] | None:
-    """The blocks that fill a long history, written without a call for each. None for any other."""
-    blocks: list[Json] = []
-    for block in content:
-        if block.cache or block.native:
-            return None
-        if type(block) is Text and block.text and not block.text.isspace():
-            blocks.append({"type": "text", "text": block.text})
-        elif type(block) is ToolCall:
-            id, input = safe_id(block.id), arguments_of(block)
-            blocks.append({"type": "tool_use", "id": id, "name": block.name, "input": input})
-        elif type(block) is ToolResult and not block.is_error and len(block.content) == 1:
-            text = block.content[0]
-            if type(text) is not Text or text.cache or text.native or not text.text:
-                return None
-            if text.text.isspace():
-                return None
-            inner = [{"type": "text", "text": text.text}]
-            id = safe_id(block.call_id)
-            blocks.append({"type": "tool_result", "tool_use_id": id, "content": inner})
-        else:
-            return None
-    return blocks
 
 
 def _block(block: Block) -> Json | None:

@@ -50,9 +50,7 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder
     messages: list[Message] = []
     for index, message in enumerate(chat.messages):
         raw = body["messages"][index]
-        if len(raw) == 2 and type(message.content) is str and message.role != "tool":
-            messages.append(Message(message.role, [Text(message.content)]))
-        elif type(message.content) is list and message.role == "user":
+        if type(message.content) is list and message.role == "user":
             messages += _results_first(_message(message, raw, index))
         else:
             messages.append(_message(message, raw, index))

@@ -203,11 +203,10 @@ class _Messages(Struct):
     def extend(self, messages: list[Message]) -> None:
         quirks, entries = self.quirks, self.entries
         for message in messages:
-            if message.role == "tool" and (results := _plain_results(message, quirks)):
-                entries += results
-                continue
             if message.role == "tool":
-                entries += [_result(b, quirks) for b in message.content if type(b) is ToolResult]
+                for block in message.content:
+                    if type(block) is ToolResult:
+                        entries.append(_result(block, quirks))
                 if not (attachments := attachments_of(message)):
                     continue
                 message = Message("user", attachments)
@@ -235,43 +234,30 @@ class _Messages(Struct):
         return {}
 
 
-def _plain_results(message: Message, quirks: Quirks) -> list[Json] | None:
-    """Results of one unmarked text each, which fill an agent's history. None for any other."""
-    entries = []
-    for result in message.content:
-        if type(result) is not ToolResult or len(result.content) != 1 or result.cache:
-            return None
-        if type(text := result.content[0]) is not Text or text.native:
-            return None
-        call_id = _call_id(result.call_id, quirks)
-        entries.append({"role": "tool", "tool_call_id": call_id, "content": text.text})
-    return entries
-
-
 def _assistant(message: Message, quirks: Quirks) -> Json:
-    blocks = message.content
-    # An agent's usual turn is a remark and one call.
-    if len(blocks) == 2 and type(said := blocks[0]) is Text and type(made := blocks[1]) is ToolCall:
-        content = _content((said,), quirks) or None
-        return {"role": "assistant", "content": content, "tool_calls": [_call(made, quirks)]}
-    if len(message.content) == 1 and type(message.content[0]) is Text:
-        return {"role": "assistant", "content": _content(message.content, quirks)}
-    texts = [block for block in message.content if type(block) is Text]
-    is_joined = len(texts) > 1 and not any(
+    texts, calls, refusal, has_reasoning = [], [], "", False
+    for block in message.content:
+        if type(block) is Text:
+            texts.append(block)
+        elif type(block) is ToolCall:
+            calls.append(_call(block, quirks))
+        elif type(block) is Refusal:
+            refusal += block.text
+        elif type(block) is Reasoning:
+            has_reasoning = True
+    content: str | list[Json]
+    if refusal:
+        content = f"{message.text}\n\n{refusal}" if message.text else refusal
+    elif len(texts) > 1 and not any(
         (text.cache and quirks.supports_cache_control) or _breakpoint(text) for text in texts
-    )
-    entry: Json = {
-        "role": "assistant",
-        "content": text_of(texts, separator="") if is_joined else _content(texts, quirks),
-    }
-    if len(texts) == len(message.content):
-        return entry
-    if refusal := "".join(block.text for block in message.content if type(block) is Refusal):
-        entry["content"] = f"{message.text}\n\n{refusal}" if message.text else refusal
-    if calls := message.calls:
-        entry["tool_calls"] = [_call(call, quirks) for call in calls]
-        entry["content"] = entry["content"] or None
-    return entry | _reasoning(message, quirks) if Reasoning in map(type, message.content) else entry
+    ):
+        content = message.text
+    else:
+        content = _content(texts, quirks)
+    entry: Json = {"role": "assistant", "content": content}
+    if calls:
+        entry["content"], entry["tool_calls"] = content or None, calls
+    return entry | _reasoning(message, quirks) if has_reasoning else entry
 
 
 def _reasoning(message: Message, quirks: Quirks) -> Json:

@@ -14,7 +14,6 @@ from agentpier.core.messages import (
     Opaque,
     Reasoning,
     Refusal,
-    Role,
     Text,
     ToolCall,
     ToolResult,
@@ -35,12 +34,10 @@ _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 _IDLE = {"type", "id", "status", "created_by", "parsed", "parsed_arguments", "provider_data"}
 _OF_MESSAGE = frozenset({*_IDLE, "role", "content"})
 _OF_CALL = frozenset({*_IDLE, "call_id", "name", "namespace", "arguments", "input"})
-_OF_PLAIN_CALL = _OF_CALL - {"namespace", "input"}
 _OF_RESULT = frozenset({*_IDLE, "call_id", "output"})
 _OF_TEXT = frozenset({*_IDLE, "text", "refusal", "logprobs", "cache_control"})
 _OF_IMAGE = frozenset({*_OF_TEXT, "image_url", "detail"})
 _OF_FILE = frozenset({*_OF_TEXT, "file_data", "file_url", "file_id", "filename"})
-_ROLES: tuple[Role, ...] = ("user", "assistant", "developer", "system")
 _TEXT_TYPES = ("input_text", "output_text", "text")
 
 
@@ -69,7 +66,7 @@ class Conversation:
                 if at != "input" or index + 1 < len(items):
                     self._forget()
                 continue
-            message = _usual(kind, raw) or self._message(raw, f"{at}[{index}]")
+            message = self._message(raw, f"{at}[{index}]")
             self._count += 1
             if not message.content:
                 continue
@@ -222,28 +219,6 @@ def require_calls(earlier: Sequence[Json], items: Sequence[Json]) -> None:
         if is_result and item["call_id"] not in calls:
             message = f"No tool call was found for the output `{item['call_id'][:100]}`."
             raise InvalidRequest(message, param=f"input[{index}].call_id")
-
-
-def _usual(kind: object, raw: Json) -> Message | None:
-    """The plainest items, of which an agent sends hundreds, are read without a schema."""
-    if kind == "message":
-        parts, role = raw.get("content"), raw.get("role")
-        if type(parts) is list and len(parts) == 1 and role in _ROLES and raw.keys() <= _OF_MESSAGE:
-            part = parts[0]
-            is_bare = type(part) is dict and len(part) == 2 and part.get("type") in _TEXT_TYPES
-            if is_bare and type(text := part.get("text")) is str:
-                return Message(role, [Text(text)])
-        return None
-    if type(id := raw.get("call_id")) is not str or not id:
-        return None
-    if kind in _RESULT_TYPES:
-        if type(text := raw.get("output")) is str and raw.keys() <= _OF_RESULT:
-            return Message("tool", [ToolResult(id, [Text(text)])])
-    elif kind == "function_call" and raw.keys() <= _OF_PLAIN_CALL:
-        name, text = raw.get("name"), raw.get("arguments")
-        if type(name) is str and type(text) is str and 0 < len(name) <= 64:
-            return Message("assistant", [ToolCall(id, name, text or "{}")])
-    return None
 
 
 def _outcome(result: Json) -> str:
