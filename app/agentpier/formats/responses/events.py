@@ -11,8 +11,8 @@ from agentpier.formats.codec import encode_line
 from agentpier.formats.responses.built_ins import BuiltIn
 from agentpier.formats.responses.output import CALLS, Item, OutputItems
 
-MOST_CHARACTERS = 8 << 20
-"""The closing events repeat all text four times. The longest real answers have a fifth of this."""
+MOST_CHARACTERS = 12 << 20
+"""The closing events repeat all text four times. The longest real answers have far less."""
 
 _CONTENT_EVENTS = {
     "text": "response.output_text",
