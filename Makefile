@@ -21,7 +21,7 @@ demo: .venv/runtime.stamp ## Serve, with a scripted model if there is no provide
 
 # Much of a test's time is spent waiting, so two cores keep four workers going.
 test: .venv/dev.stamp ## Run the tests. Those that need a missing program skip.
-	$(BIN)/pytest -n 4 --dist worksteal --ignore $(AGENTS) $(ARGS)
+	$(BIN)/pytest -n 5 --dist worksteal --ignore $(AGENTS) $(ARGS)
 
 test-model: .venv/dev.stamp ## Build the small model for the tests that use a real Ollama.
 	PYTHONPATH=. $(BIN)/python .ci/prepare_model.py

@@ -77,7 +77,7 @@ export function runPage(element, { id, signal }) {
         top,
         back,
         heading(
-          run.model || "auto",
+          run.model || "(not read)",
           [badge(run.outcome), " ", h("time", moment(run.started))],
           stop,
         ),

@@ -17,7 +17,7 @@ const COLUMNS = {
     cell: (run) =>
       h(
         "div.named",
-        h("a.row-link", { href: `#/runs/${run.id}`, title: run.model }, run.model || "auto"),
+        h("a.row-link", { href: `#/runs/${run.id}`, title: run.model }, run.model || "(not read)"),
         run.outcome === "error"
           ? h("span.cause", run.error_code)
           : h("span.muted", target({ provider: run.provider, model: run.served_model })),
