@@ -61,11 +61,15 @@ class Provider:
 class ProviderModel:
     """One model of a provider. Each method makes one attempt."""
 
-    def __init__(self, host: Provider, info: ModelInfo, wire: str | None = None) -> None:
+    def __init__(
+        self, host: Provider, info: ModelInfo, wire: str | None = None, *, keeps_wire: bool = False
+    ) -> None:
         self.host = host
         self.info = info
         self.wire = wire or host.spec.wire
-        self._may_need_responses = self.wire == "openai" and host.spec.vendor.has_responses
+        self._may_need_responses = (
+            not keeps_wire and self.wire == "openai" and host.spec.vendor.has_responses
+        )
 
     async def complete(self, endpoint: Endpoint, call: ModelCall, write: Write) -> None:
         request, dropped = call.request, call.dropped
@@ -92,8 +96,7 @@ class ProviderModel:
             except UpstreamError as refusal:
                 # OpenAI's address may be a proxy's, which has only chat completions.
                 if name != self.wire and refusal.status in (404, 405) and not refusal.param:
-                    on_chat = ProviderModel(self.host, self.info, self.wire)
-                    on_chat._may_need_responses = False
+                    on_chat = ProviderModel(self.host, self.info, self.wire, keeps_wire=True)
                     return await on_chat.complete(endpoint, call, write)
                 # Each round adds one of a few facts about the model, so this ends.
                 if not (lesser := concede(info, refusal)):
