@@ -1,17 +1,14 @@
 """Anthropic's SDK against `/v1/messages`."""
 
-import asyncio
-import importlib.util
 import json
-from pathlib import Path
 
 import anthropic
 import pytest
 from pydantic import BaseModel
 
 from tests.support.anthropic_frames import block, call, stream
+from tests.support.claude import ask_as_client
 from tests.support.fake_anthropic import FakeAnthropic
-from tests.support.outside import clean_environment
 from tests.support.upstream import KEY, Call, Failure, Raw, Reply, sse
 
 OLD, NEW, GPT = "claude-haiku-4-5", "claude-sonnet-5-5", "gpt-4o"
@@ -347,7 +344,6 @@ async def test_bad_input_is_a_400_that_names_the_field(gw):
 
 
 async def test_claude_code_completes_a_tool_turn_on_an_openai_upstream(gw, upstream, tmp_path):
-    sdk = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent
     home = tmp_path / "claude-home"
     home.mkdir()
     note = home / "note.txt"
@@ -359,27 +355,6 @@ async def test_claude_code_completes_a_tool_turn_on_an_openai_upstream(gw, upstr
         return Reply("At noon." if "tide turns" in json.dumps(body) else "The note was lost.")
 
     upstream.default = model
-    environment = clean_environment(
-        home,
-        CLAUDE_CONFIG_DIR=str(home / "config"),
-        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-        CLAUDE_CODE_MAX_RETRIES="0",
-        ANTHROPIC_BASE_URL=gw.url,
-        ANTHROPIC_API_KEY="made-up",
-    )
-    process = await asyncio.create_subprocess_exec(
-        *(sdk / "_bundled" / "claude", "-p", "When?", "--model", GPT, "--output-format", "json"),
-        env=environment,
-        cwd=home,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-    )
-    try:
-        output, _ = await asyncio.wait_for(process.communicate(), 90)
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    outcome = json.loads(output)
+    outcome = await ask_as_client(home, gw.url, "made-up", GPT, "When?")
     assert (outcome["result"], outcome["is_error"], outcome["num_turns"]) == ("At noon.", False, 2)
     assert not upstream.refusals

@@ -3,9 +3,6 @@
 # ruff: noqa: F811
 
 import asyncio
-import importlib.util
-import json
-from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -22,9 +19,9 @@ from agentpier.core.run import Run
 from agentpier.runs import budget
 from agentpier.runs.key_limits import KeyLimits
 from agentpier.runs.known_prompts import Fingerprint, KnownPrompts
+from tests.support.claude import ask_as_client
 from tests.support.fake_anthropic import FakeAnthropic
 from tests.support.gateway import eventually, user
-from tests.support.outside import clean_environment
 from tests.support.team import Team, config, env, server, team_with  # noqa: F401
 from tests.support.upstream import KEY, Call, Reply
 
@@ -97,30 +94,10 @@ async def holding(team, upstream, max_tokens):
 
 async def test_claude_code_says_hi_on_a_dollar(on_anthropic, anthropic, tmp_path):
     gateway = await on_anthropic(1)
-    sdk = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent
     home = tmp_path / "claude-home"
     home.mkdir()
-    process = await asyncio.create_subprocess_exec(
-        *(sdk / "_bundled" / "claude", "-p", "hi", "--model", OPUS, "--output-format", "json"),
-        env=clean_environment(
-            home,
-            CLAUDE_CONFIG_DIR=str(home / "config"),
-            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-            CLAUDE_CODE_MAX_RETRIES="0",
-            ANTHROPIC_BASE_URL=gateway.url,
-            ANTHROPIC_API_KEY="team-key",
-        ),
-        cwd=home,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-    )
-    try:
-        output, _ = await asyncio.wait_for(process.communicate(), 90)
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    assert json.loads(output)["result"] == "Hello."
+    outcome = await ask_as_client(home, gateway.url, "team-key", OPUS, "hi")
+    assert outcome["result"] == "Hello."
     assert 16_384 <= anthropic.last["max_tokens"] < 50_000
 
 

@@ -1,5 +1,6 @@
 """What tests of the Claude runners share."""
 
+import asyncio
 import json
 import sys
 from contextlib import suppress
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from agentpier.runners.claude.login import bundled_executable
 from tests.support.fake_anthropic import FakeAnthropic
+from tests.support.outside import clean_environment
 from tests.support.upstream import require
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -76,3 +79,28 @@ def is_running(id):
     with suppress(OSError):
         return Path(f"/proc/{id}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     return False
+
+
+async def ask_as_client(home, url, key, model, prompt):
+    """The result of the bundled Claude Code, run as a client of the gateway at `url`."""
+    process = await asyncio.create_subprocess_exec(
+        *(bundled_executable(), "-p", prompt, "--model", model, "--output-format", "json"),
+        env=clean_environment(
+            home,
+            CLAUDE_CONFIG_DIR=str(home / "config"),
+            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+            CLAUDE_CODE_MAX_RETRIES="0",
+            ANTHROPIC_BASE_URL=url,
+            ANTHROPIC_API_KEY=key,
+        ),
+        cwd=home,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+    )
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), 90)
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    return json.loads(output)
