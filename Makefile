@@ -8,7 +8,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --gen
 AGENTS := tests/clients/agents
 NODE_CLIENTS := $(patsubst %/package-lock.json,%/node_modules,$(wildcard tests/clients/node/package-lock.json))
 
-.PHONY: help install install-clients demo test test-model test-clients test-agents test-live lint bench soak lock
+.PHONY: help install install-clients demo test test-model test-clients test-agents test-slow test-live lint bench soak lock
 
 help: ## List these commands. Most take ARGS="…".
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-14s%s\n", $$1, $$2}'
@@ -21,7 +21,7 @@ demo: .venv/runtime.stamp ## Serve, with a scripted model if there is no provide
 
 # Much of a test's time is spent waiting, so two cores keep four workers going.
 test: .venv/dev.stamp ## Run the tests. Those that need a missing program skip.
-	$(BIN)/pytest -n 5 --dist worksteal --ignore $(AGENTS) $(ARGS)
+	$(BIN)/pytest -n 5 --dist worksteal --ignore $(AGENTS) --ignore tests/slow $(ARGS)
 
 test-model: .venv/dev.stamp ## Build the small model for the tests that use a real Ollama.
 	PYTHONPATH=. $(BIN)/python .ci/prepare_model.py
@@ -29,8 +29,11 @@ test-model: .venv/dev.stamp ## Build the small model for the tests that use a re
 test-clients: install-clients ## Test with other people's SDKs.
 	$(BIN)/pytest tests/clients --ignore $(AGENTS) $(ARGS)
 
-test-agents: .venv/dev.stamp $(AGENTS)/node_modules ## Test with real coding agents and llama.cpp.
+test-agents: .venv/dev.stamp $(AGENTS)/node_modules ## Test with real coding agents.
 	$(BIN)/pytest -n 2 --dist worksteal $(AGENTS) $(ARGS)
+
+test-slow: .venv/dev.stamp ## Run the tests that need big programs or many processes.
+	$(BIN)/pytest -n 3 --dist worksteal tests/slow $(ARGS)
 
 test-live: .venv/dev.stamp ## Test against the providers whose keys are set. This costs money.
 	AGENTPIER_LIVE=1 $(BIN)/pytest tests/providers/test_behaviour.py $(ARGS)
