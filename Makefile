@@ -6,6 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock"
 AGENTS := tests/clients/agents
+MCP_PEERS := tests/slow/npm
 NODE_CLIENTS := $(patsubst %/package-lock.json,%/node_modules,$(wildcard tests/clients/node/package-lock.json))
 
 .PHONY: help install install-clients demo test test-model test-clients test-agents test-slow test-live lint bench soak lock
@@ -32,7 +33,7 @@ test-clients: install-clients ## Test with other people's SDKs.
 test-agents: .venv/dev.stamp $(AGENTS)/node_modules ## Test with real coding agents.
 	$(BIN)/pytest -n 2 --dist worksteal $(AGENTS) $(ARGS)
 
-test-slow: .venv/dev.stamp ## Run the tests that need big programs or many processes.
+test-slow: .venv/dev.stamp $(MCP_PEERS)/node_modules ## Run the tests that need big programs or many processes.
 	$(BIN)/pytest -n 3 --dist worksteal tests/slow $(ARGS)
 
 test-live: .venv/dev.stamp ## Test against the providers whose keys are set. This costs money.
@@ -81,7 +82,7 @@ install-clients: .venv/clients.stamp $(NODE_CLIENTS)
 	@touch $@
 
 %/node_modules: %/package-lock.json
-	cd $* && npm ci --no-audit --no-fund
+	cd $* && npm ci --no-audit --no-fund --ignore-scripts
 
 # Only opencode needs its install script. Gemini CLI's optional parts would download or compile.
 $(AGENTS)/node_modules: $(AGENTS)/package-lock.json
