@@ -170,6 +170,8 @@ class Tools:
             for name in names[start:end]
         ]
         for tool in tools:
+            if tool.name == "echo":
+                tool.annotations = types.ToolAnnotations(title="Echo", read_only_hint=True)
             if tool.name.startswith("task_"):
                 tool.execution = types.ToolExecution(task_support="required")
         more = end < len(names) or self._options.endless_list

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 
+from agentpier.core.annotations import Annotations
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
@@ -14,6 +15,7 @@ from agentpier.tools.files.places import Place, place_of
 from agentpier.tools.files.toolset import FileTools, files_of, locate_path
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.modules import call_for
+from agentpier.tools.python import tool
 from agentpier.tools.toolset import Locate, ToolContext, ToolError
 
 CLAUDE_CODE = "claude-code"
@@ -31,6 +33,7 @@ _PATH_ARGUMENTS = {
     "NotebookEdit": "notebook_path",
 }
 _UNCONFINED = ("Bash", "WebFetch", "WebSearch", "Agent")
+_READ_ONLY = ("Read", "WebFetch", "WebSearch")
 
 
 class ClaudeToolset:
@@ -63,7 +66,8 @@ def _native(name: str) -> Tool:
     """Claude Code shows the model its own schema. This one holds only what we rely on."""
     paths = {key: {"type": "string"}} if (key := _PATH_ARGUMENTS.get(name)) else {}
     schema = {"type": "object", "properties": paths, "required": list(paths)}
-    return Tool(name, f"Claude Code's {name} tool.", schema, wire=CLAUDE_CODE)
+    effects = Annotations(read_only=name in _READ_ONLY, open_world=name in _UNCONFINED)
+    return Tool(name, f"Claude Code's {name} tool.", schema, wire=CLAUDE_CODE, annotations=effects)
 
 
 def _locate(key: str, arguments: Json, context: ToolContext) -> dict[str, Place]:
@@ -86,6 +90,7 @@ def _confine(workspace: Workspace, path: str, tool: str) -> str:
 # These two stand in for Claude Code's own, whose matches and counts would betray hidden files.
 
 
+@tool(read_only=True, open_world=False)
 def Glob(context: ToolContext, pattern: str, path: str = ".") -> str:
     """Find files by name. The results are relative to the working directory.
 
@@ -96,6 +101,7 @@ def Glob(context: ToolContext, pattern: str, path: str = ".") -> str:
     return reading.search(files_of(context), pattern, path)
 
 
+@tool(read_only=True, open_world=False)
 def Grep(
     context: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False
 ) -> str:

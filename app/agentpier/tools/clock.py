@@ -5,12 +5,13 @@ from datetime import datetime
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from agentpier.tools.python import FunctionToolset
+from agentpier.tools.python import FunctionToolset, tool
 from agentpier.tools.toolset import ToolError
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
+@tool(title="Current time", read_only=True, open_world=False)
 def now(timezone: str = "UTC") -> dict[str, str]:
     """Get the current date and time.
 
@@ -20,6 +21,7 @@ def now(timezone: str = "UTC") -> dict[str, str]:
     return _describe(datetime.now(_zone(timezone)))
 
 
+@tool(title="Convert a time", read_only=True, open_world=False)
 def convert_time(time: str, from_timezone: str, to_timezone: str) -> dict[str, object]:
     """Convert a time from one time zone to another.
 

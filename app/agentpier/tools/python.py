@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 from pydantic import PydanticUserError
 from pydantic_core import PydanticSerializationError, to_json
 
+from agentpier.core.annotations import UNANNOTATED, Annotations
 from agentpier.core.errors import ConfigError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.per_loop import per_loop
@@ -29,27 +30,46 @@ _MARK = "__agentpier_tool__"
 class _Mark(NamedTuple):
     name: str | None = None
     description: str | None = None
+    annotations: Annotations = UNANNOTATED
+
+
+class _Effects(TypedDict, total=False):
+    title: str
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
 
 
 @overload
 def tool(function: Function, /) -> Function: ...
 @overload
 def tool(
-    *, name: str | None = None, description: str | None = None
+    *, name: str | None = None, description: str | None = None, **effects: Unpack[_Effects]
 ) -> Callable[[Function], Function]: ...
 def tool(
-    function: Function | None = None, /, *, name: str | None = None, description: str | None = None
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **effects: Unpack[_Effects],
 ) -> Function | Callable[[Function], Function]:
     """Mark a sync or async function as a tool. It stays an ordinary function.
 
     The model sees its name, its docstring and a schema made from its annotations. A parameter
-    annotated `ToolContext` is filled in by the gateway.
+    annotated `ToolContext` is filled in by the gateway. The other arguments are MCP's tool
+    annotations, which rules can match and the model does not see.
     """
+    try:
+        annotations = msgspec.convert(msgspec.to_builtins(Annotations(**effects)), Annotations)
+    except (TypeError, msgspec.ValidationError) as error:
+        raise TypeError(f"`tool` cannot take these arguments: {error}.") from None
 
     def mark(function: Function) -> Function:
         if not callable(function):
             raise TypeError('`tool` takes a function. To rename one, use @tool(name="...").')
-        setattr(function, _MARK, _Mark(name, description))
+        setattr(function, _MARK, _Mark(name, description, annotations))
         return function
 
     return mark if function is None else mark(function)
@@ -70,7 +90,9 @@ class FunctionToolset:
             signature = _signature(name, function)
             self._functions[name] = _adapt(function, signature)
             description = mark.description or signature.description
-            self.tools.append(Tool(name, description, signature.schema))
+            self.tools.append(
+                Tool(name, description, signature.schema, annotations=mark.annotations)
+            )
 
     async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
         return self.tools

@@ -23,6 +23,7 @@ from agentpier.tools.files.places import Place, place_of
 from agentpier.tools.files.toolset import FileTools, Positive
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.last_good import LastGood
+from agentpier.tools.python import tool
 from agentpier.tools.toolset import ToolContext, ToolError, Toolset
 
 logger = logging.getLogger(__name__)
@@ -112,6 +113,7 @@ def skills_toolset(skills: Sequence[Skill], hidden: Sequence[Path] = ()) -> Tool
         folder = real(skill.folder)
         return Workspace(folder, [path for path in hidden if folder in path.parents])
 
+    @tool(title="Load a skill", read_only=True, open_world=False)
     def load_skill(name: str) -> str:
         """Load a skill's instructions, by its name in the list of skills."""
         skill, files = find(name), []
@@ -122,6 +124,7 @@ def skills_toolset(skills: Sequence[Skill], hidden: Sequence[Path] = ()) -> Tool
         listed = ", ".join(files[:_LISTED_FILES]) + " and more" * (len(files) > _LISTED_FILES)
         return f"{skill.body}\n\n[Files of this skill, for read_skill_file: {listed}]"
 
+    @tool(title="Read a skill's file", read_only=True, open_world=False)
     def read_skill_file(name: str, path: str, start_line: Positive = 1) -> str | Image:
         """Read a file that belongs to a skill.
 

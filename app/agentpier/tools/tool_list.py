@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from agentpier.core.annotations import UNANNOTATED
 from agentpier.core.messages import Json
 from agentpier.core.request import Tool
 from agentpier.tools.toolset import FileToolset, Locate, Toolset
@@ -83,7 +84,9 @@ class ToolList:
                 name = _sanitised(name, item.name)
             self.items[name] = item
         listed = ((name, item) for name, item in self.items.items() if item.is_listed)
-        self.tools = [replace(item.tool, name=name) for name, item in listed]
+        self.tools = [
+            replace(item.tool, name=name, annotations=UNANNOTATED) for name, item in listed
+        ]
 
     def beside(self, client_tools: Sequence[Tool]) -> "ToolList":
         """The list with room made for the client's tools, which keep their names."""

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from agentpier.core.annotations import Annotations
 from agentpier.core.messages import Image, Text
 from agentpier.tools.mcp import connection
 from agentpier.tools.toolset import ToolError
@@ -25,6 +26,8 @@ async def test_tools_are_listed_once_and_again_when_they_change(toolset, server)
     tools = await toolset.list_tools()
     assert len(tools) > 2 * PAGE_SIZE
     assert (tools[0].name, tools[0].description) == ("echo", "The echo tool.")
+    assert tools[0].annotations == Annotations(title="Echo", read_only=True)
+    assert tools[1].annotations == Annotations()
     assert tools[0].parameters["properties"] == {"text": {"type": "string"}}
     assert toolset.status().items() >= {"status": "ready", "tools": len(tools)}.items()
     for _ in range(5):

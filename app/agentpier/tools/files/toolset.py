@@ -10,7 +10,7 @@ from agentpier.core.messages import Image, Json, Text
 from agentpier.tools.files import reading
 from agentpier.tools.files.places import Place, place_of, places_of_move
 from agentpier.tools.files.workspace import Workspace
-from agentpier.tools.python import FunctionToolset
+from agentpier.tools.python import FunctionToolset, tool
 from agentpier.tools.threads import in_thread
 from agentpier.tools.toolset import Locate, ToolContext, ToolError
 
@@ -45,7 +45,7 @@ class FileTools(FunctionToolset):
 def files_toolset() -> FileTools:
     searches = (list_files, search_files, grep_files)
     tools = (read_file, *searches, write_file, edit_file, move_file, delete_file)
-    locators: dict[str, Locate] = {tool.__name__: locate_path for tool in tools}
+    locators: dict[str, Locate] = {function.__name__: locate_path for function in tools}
     locators |= {"move_file": _locate_move, "delete_file": partial(locate_path, is_removed=True)}
     return FileTools(tools, locators, searches)
 
@@ -67,6 +67,7 @@ def _locate_move(arguments: Json, context: ToolContext) -> dict[str, Place]:
     return dict(zip(("source", "destination"), ends, strict=True))
 
 
+@tool(title="Read a file", read_only=True, open_world=False)
 def read_file(
     context: ToolContext,
     path: str,
@@ -82,11 +83,13 @@ def read_file(
     return reading.read(files_of(context), path, start_line, line_count)
 
 
+@tool(title="List files", read_only=True, open_world=False)
 def list_files(context: ToolContext, path: str = ".", recursive: bool = False) -> str:
     """List the files and folders in a folder of the workspace."""
     return reading.listing(files_of(context), path, recursive)
 
 
+@tool(title="Find files by name", read_only=True, open_world=False)
 def search_files(context: ToolContext, pattern: str, path: str = ".") -> str:
     """Find files and folders by name, in any letter case.
 
@@ -97,6 +100,7 @@ def search_files(context: ToolContext, pattern: str, path: str = ".") -> str:
     return reading.search(files_of(context), pattern, path)
 
 
+@tool(title="Search in files", read_only=True, open_world=False)
 def grep_files(
     context: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False
 ) -> str:
@@ -110,12 +114,14 @@ def grep_files(
     return reading.grep(files_of(context), pattern, path, glob, ignore_case, context.is_denied)
 
 
+@tool(title="Write a file", read_only=False, destructive=True, idempotent=True, open_world=False)
 def write_file(context: ToolContext, path: str, content: str) -> str:
     """Create a text file, or replace all of one. Missing folders are created."""
     files_of(context).write(path, content)
     return f"Wrote {path}."
 
 
+@tool(title="Edit a file", read_only=False, destructive=True, idempotent=False, open_world=False)
 def edit_file(
     context: ToolContext, path: str, old_text: str, new_text: str, replace_all: bool = False
 ) -> str:
@@ -128,6 +134,7 @@ def edit_file(
     return f"Replaced {count} occurrence{'s' * (count > 1)} in {path}."
 
 
+@tool(title="Move a file", read_only=False, destructive=True, idempotent=False, open_world=False)
 def move_file(context: ToolContext, source: str, destination: str) -> str:
     """Move or rename a file or folder.
 
@@ -138,6 +145,7 @@ def move_file(context: ToolContext, source: str, destination: str) -> str:
     return f"Moved {source} to {destination}."
 
 
+@tool(title="Delete a file", read_only=False, destructive=True, idempotent=False, open_world=False)
 def delete_file(context: ToolContext, path: str, recursive: bool = False) -> str:
     """Delete a file or an empty folder, permanently.
 

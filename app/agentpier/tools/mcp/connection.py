@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from agentpier.config.schema import McpServerConfig
+from agentpier.core.annotations import Annotations
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
 from agentpier.tools.mcp.content import blocks_of
@@ -256,7 +257,7 @@ async def _list_tools(client: Client) -> list[Tool]:
         for listed in page.tools:
             if listed.execution and listed.execution.task_support == "required":
                 continue  # It refuses a plain call, so a model would only waste a turn on it.
-            tool = Tool(listed.name, listed.description or listed.title, listed.input_schema)
+            tool = _tool_of(listed)
             tools.setdefault(tool.name, tool)
             size += len(msgspec.json.encode(tool))
         if not (cursor := page.next_cursor):
@@ -264,6 +265,19 @@ async def _list_tools(client: Client) -> list[Tool]:
         if pages == _MAX_PAGES or size > MAX_MESSAGE_BYTES:
             raise ValueError("its list of tools does not end")
     return list(tools.values())
+
+
+def _tool_of(listed: types.Tool) -> Tool:
+    hints = listed.annotations or types.ToolAnnotations()
+    annotations = Annotations(
+        title=listed.title or hints.title,
+        read_only=hints.read_only_hint,
+        destructive=hints.destructive_hint,
+        idempotent=hints.idempotent_hint,
+        open_world=hints.open_world_hint,
+    )
+    description = listed.description or listed.title
+    return Tool(listed.name, description, listed.input_schema, annotations=annotations)
 
 
 def _describe(error: BaseException) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp.client import MCPMessage, SendNext
 
+from agentpier.core.annotations import MCP_HINTS
 from agentpier.core.messages import Json
 from agentpier.formats.tools.rules import SchemaRules
 from agentpier.formats.tools.schemas import Unusable, repair
@@ -42,7 +43,14 @@ def _mended(raw: object) -> Json | None:
         and execution.get("taskSupport") == "required"
     ):
         tool["execution"] = {"taskSupport": "required"}
-    return tool | {"inputSchema": schema}
+    return tool | {"inputSchema": schema, "annotations": _annotations(raw.get("annotations"))}
+
+
+def _annotations(raw: object) -> Json:
+    """A hint that is not a boolean says nothing, so that `"false"` cannot be read as true."""
+    kinds: dict[str, type] = {"title": str} | dict.fromkeys(MCP_HINTS.values(), bool)
+    given = raw if type(raw) is dict else {}
+    return {key: given[key] for key, kind in kinds.items() if type(given.get(key)) is kind}
 
 
 def _is_well_formed(schema: Json) -> bool:
