@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from agentpier.core.annotations import UNANNOTATED, Annotations
 from agentpier.core.memo import Memo
 from agentpier.core.messages import Json, Message, Native
 from agentpier.core.threads import LARGE_COUNT
@@ -55,6 +56,8 @@ class Tool(Struct, omit_defaults=True):
     text_input: TextInput | None = None
     search: WebSearch | None = None
     """Set beside `wire` for a hosted web search, so that another provider's can stand in."""
+    annotations: Annotations = UNANNOTATED
+    """Of a server tool. They are for the gateway and its MCP clients, never for a provider."""
 
 
 class ForcedTool(Struct, frozen=True, omit_defaults=True):
