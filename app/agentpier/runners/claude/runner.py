@@ -18,7 +18,7 @@ from agentpier.core.events import IterationEnd, IterationStart, LlmEnd, LlmStart
 from agentpier.core.messages import ToolCall, ToolResult
 from agentpier.core.models import ModelCall
 from agentpier.core.parts import Write
-from agentpier.core.request import Caller, Request
+from agentpier.core.request import Caller, Request, Tool
 from agentpier.core.run import Span
 from agentpier.formats.fitting import fit
 from agentpier.formats.tools.fitting import fit_tools
@@ -117,6 +117,12 @@ class _Child:
         withheld = {t.name for t in offered if has_budget and t.wire and t.name in UNMETERED}
         context.run.dropped.update(f"claude.{name}" for name in withheld)
         self.tools = [tool for tool in offered if tool.name not in withheld]
+        self._withheld = withheld
+
+    def offer(self, request: Request) -> Sequence[Tool]:
+        assert self._context.executor
+        offered = self._context.executor.offer(request)
+        return [tool for tool in offered if tool.name not in self._withheld]
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
         executor = self._session.calls if self._session else self._context.executor
