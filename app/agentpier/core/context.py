@@ -34,7 +34,10 @@ class Executor(Protocol):
 
     @property
     def tools(self) -> Sequence[Tool]:
-        """The tools under the names that the model sees."""
+        """All that can be called, under the names that the model sees."""
+
+    def offer(self, request: Request) -> Sequence[Tool]:
+        """Those that the model is shown on the turn that `request` asks for."""
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
         """Gate and run the calls concurrently. Results keep call order; a failure is a result."""

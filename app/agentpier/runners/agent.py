@@ -23,7 +23,7 @@ class AgentRunner:
         model = Forgetting(failover, writer, run.forget) if run.forget else failover
         if executor is not None:
             client_tools = {tool.name for tool in request.tools}
-            request = replace(request, tools=[*request.tools, *executor.tools], memo={})
+            request = replace(request, memo={})
 
         while True:
             span = run.span.child()
@@ -31,6 +31,8 @@ class AgentRunner:
                 run.iterations += 1
                 run.emit(IterationStart(run.iterations), span)
                 view = next_request(request, transcript, client_tools) if transcript else request
+                if executor is not None:
+                    view = replace(view, tools=[*view.tools, *executor.offer(view)])
                 transcript.append(await model.call(view, span))
 
             calls = transcript[-1].calls

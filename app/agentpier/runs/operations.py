@@ -83,8 +83,9 @@ class CountTokens:
 
     async def do(self, job: Job) -> int:
         request, tools = await _prepare(job)
-        if tools and tools.listed:
-            request = replace(request, tools=[*request.tools, *tools.listed.tools])
+        if tools and tools.listed and tools.loop_tools:
+            offered = tools.loop_tools.offer(tools.listed.tools, request)
+            request = replace(request, tools=[*request.tools, *offered])
         model = _provider_model(job.plan)
         return (model and await model.count_tokens(request)) or estimate_prompt(request)
 

@@ -13,6 +13,7 @@ from agentpier.tools.approval import ApprovalGate
 from agentpier.tools.deny import DenyGate
 from agentpier.tools.executor import ToolExecutor
 from agentpier.tools.gates import Gate, RateGate
+from agentpier.tools.loop_tools import LoopTools
 from agentpier.tools.prompts import render_prompt
 from agentpier.tools.tool_list import ToolList
 from agentpier.tools.toolset import ToolContext
@@ -27,6 +28,7 @@ class ServerTools:
     latest: Callable[[], Runtime]
     listed: ToolList | None = None
     """Set by `prepare`, if this run gets server tools."""
+    loop_tools: LoopTools | None = None
     _context: ToolContext | None = None
 
     async def prepare(self, request: Request) -> str:
@@ -35,6 +37,7 @@ class ServerTools:
         if plan.tools and request.hints.server_tools and request.tool_choice != "none":
             offered = await plan.tools.tool_list(await self._make_context())
             self.listed = offered.beside(request.tools)
+            self.loop_tools = LoopTools(self.listed.items, {tool.name for tool in request.tools})
         prompt = ""
         if plan.prompt:
             prompt = await render_prompt(plan.prompt, self._context or await self._make_context())
@@ -43,7 +46,7 @@ class ServerTools:
         return prompt
 
     def executor(self, before_start: Callable[[], Awaitable[None]]) -> ToolExecutor:
-        assert self.listed and self._context
+        assert self.listed and self.loop_tools and self._context
         profile, state = self.plan.profile, self.state
         webhook = self.runtime.setup.config.approval_webhook
         gates: list[Gate] = [*self.runtime.toolkit.gates]
@@ -58,6 +61,7 @@ class ServerTools:
         return ToolExecutor(
             run=self.run,
             tool_list=self.listed,
+            loop_tools=self.loop_tools,
             context=self._context,
             safety=DenyGate(self._deny_rules),
             gates=gates,

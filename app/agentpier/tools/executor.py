@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from agentpier.core.errors import AgentpierError, InvalidRequest, Suspended
@@ -20,12 +20,13 @@ from agentpier.core.events import (
 from agentpier.core.messages import Image, Json, Message, Text, ToolCall, ToolResult, text_of
 from agentpier.core.models import estimate_tokens
 from agentpier.core.per_loop import per_loop
-from agentpier.core.request import Tool
+from agentpier.core.request import Request, Tool
 from agentpier.core.run import Run, Span, milliseconds
 from agentpier.formats.codec import read_object
 from agentpier.tools.checks import SMALL_CHARS
 from agentpier.tools.deny import DenyGate
 from agentpier.tools.gates import Gate, GatedCall
+from agentpier.tools.loop_tools import LoopCall, LoopTool, LoopTools
 from agentpier.tools.memory_share import USED_UP, MemoryShare
 from agentpier.tools.review import Review
 from agentpier.tools.tool_list import ServerTool, ToolList
@@ -40,6 +41,9 @@ _MAX_CALLS_AT_ONCE = 2048
 _FREE_PROGRESS_REPORTS = 100
 """Past these, a tool's reports are thinned to one a second."""
 
+_Outcome = tuple[list[Text | Image], bool]
+"""What a tool gave, and whether that is an error."""
+
 
 @dataclass
 class ToolExecutor:
@@ -53,13 +57,17 @@ class ToolExecutor:
     max_result_chars: int
     before_start: Callable[[], Awaitable[None]]
     """Awaited before any tool starts. If it raises, the run fails."""
+    loop_tools: LoopTools = field(default_factory=LoopTools)
 
     def __post_init__(self) -> None:
         self._memory = MemoryShare(self.run)
 
     @property
     def tools(self) -> Sequence[Tool]:
-        return self.tool_list.tools
+        return [*self.tool_list.tools, *(item.tool for item in self.loop_tools.items.values())]
+
+    def offer(self, request: Request) -> Sequence[Tool]:
+        return self.loop_tools.offer(self.tool_list.tools, request)
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
         """Calls that have a result in the run are not run again. See `Suspended`."""
@@ -99,7 +107,7 @@ class ToolExecutor:
 
     async def _execute(self, asked: ToolCall, span: Span) -> ToolResult:
         emit = partial(self.run.emit, span=span)
-        item = self.tool_list.items.get(asked.name)
+        item = self.tool_list.items.get(asked.name) or self.loop_tools.items.get(asked.name)
         names = (asked.id, asked.name, item.name if item else None)
 
         def reject(by: str, reason: str) -> ToolResult:
@@ -121,26 +129,28 @@ class ToolExecutor:
         call = GatedCall(
             asked.id, asked.name, item.name, arguments, self.context, emit, item.tool.parameters
         )
+        if isinstance(item, LoopTool):
+            own = LoopCall(asked.id, arguments, span, self)
+            return await self._perform(call, partial(_call_own, item, own))
         review = Review(call, item, is_small)
         if refusal := await review.pass_gates(self.safety, self.gates):
             return reject(*refusal)
         await self.before_start()
-        result = await self._perform(review.call, item)
+        result = await self._perform(review.call, partial(self._call, item, review.call))
         if review.is_edited:
             # Otherwise the model would report having done what it asked for.
             note = f"[A reviewer changed the arguments to {review.call.arguments}.]"
             result.content.append(Text(note))
         return result
 
-    async def _perform(self, call: GatedCall, item: ServerTool) -> ToolResult:
+    async def _perform(
+        self, call: GatedCall, work: Callable[[], Awaitable[_Outcome]]
+    ) -> ToolResult:
         names = (call.id, call.name, call.tool)
         call.emit(ToolStart(*names, call.arguments))
-        progress = _Progress(call)
-        is_denied = self.safety.path_test(call.tool) if item.locate else None
-        context = replace(self.context, on_progress=progress.report, is_denied=is_denied)
         end, started = ToolEnd(*names, error="The run was aborted."), time.perf_counter()
         try:
-            content, is_error = await self._call(item, call.arguments, context)
+            content, is_error = await work()
             content = _cut(content, self.max_result_chars)
             if not self._memory.take(sum(map(_size, content))):
                 content, is_error = [Text(f"The tool ran, but its result is lost. {USED_UP}")], True
@@ -150,23 +160,32 @@ class ToolExecutor:
             end.result_tokens = estimate_tokens([Message("tool", [result])])
             return result
         finally:
-            progress.close()
             end.duration_ms = milliseconds(time.perf_counter() - started)
             call.emit(end)
 
-    async def _call(
-        self, item: ServerTool, arguments: Json, context: ToolContext
-    ) -> tuple[list[Text | Image], bool]:
+    async def _call(self, item: ServerTool, call: GatedCall) -> _Outcome:
+        progress = _Progress(call)
+        is_denied = self.safety.path_test(call.tool) if item.locate else None
+        context = replace(self.context, on_progress=progress.report, is_denied=is_denied)
         timeout = asyncio.timeout(self.timeout)
         try:
             async with timeout:
-                return await item.toolset.call(item.tool.name, arguments, context), False
+                return await item.toolset.call(item.tool.name, call.arguments, context), False
         except (ToolError, AgentpierError) as error:
             problem = str(error)
         except (Exception, SystemExit) as error:
             late = f"The tool timed out after {self.timeout:g} s."
             problem = late if timeout.expired() else f"{type(error).__name__}: {error}"
+        finally:
+            progress.close()
         return [Text(f"Error: {problem}")], True
+
+
+async def _call_own(item: LoopTool, call: LoopCall) -> _Outcome:
+    try:
+        return await item.call(call), False
+    except ToolError as error:
+        return [Text(f"Error: {error}")], True
 
 
 class _Progress:
