@@ -1,6 +1,6 @@
 """The one interface in front of both stores. A store that is down raises `StateUnavailable`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -28,6 +28,60 @@ class Values(Protocol):
         """Put durably, unless the key is taken. Of several claims at once, one succeeds."""
 
     async def delete(self, key: str) -> bool: ...
+
+
+class StoredRecord(Struct, frozen=True):
+    name: str
+    value: bytes
+    expires_at: float | None = None
+
+
+class RecordChange(Struct, frozen=True):
+    """Sets a record to `value` if it holds `expected`. In both, None stands for no record."""
+
+    collection: str
+    name: str
+    expected: bytes | None
+    value: bytes | None
+    expires_at: float | None = None
+
+
+RecordWatcher = Callable[[set[str] | None], Awaitable[None]]
+
+
+class Records(Protocol):
+    """Small values in named collections. None is ever evicted, so each user bounds its own."""
+
+    async def get(self, collection: str, name: str) -> bytes | None: ...
+
+    async def page(self, collection: str, after: str = "", limit: int = 500) -> list[StoredRecord]:
+        """In the order of their names."""
+
+    async def all(self, collection: str) -> list[StoredRecord]: ...
+
+    async def collections(self) -> list[str]: ...
+
+    async def put(
+        self,
+        collection: str,
+        name: str,
+        value: bytes,
+        *,
+        expected: bytes | None,
+        ttl: float | None = None,
+    ) -> bool:
+        """Store `value` durably, unless the record holds something other than `expected`."""
+
+    async def delete(self, collection: str, name: str) -> bool: ...
+
+    async def write(self, changes: Sequence[RecordChange]) -> bool:
+        """Make all of the changes or none. Each replica's watcher has run when this returns."""
+
+    async def watch(self, collection: str, watcher: RecordWatcher) -> None:
+        """Call `watcher` with the names that changed, or with None if any may have, as at first.
+
+        A collection has one watcher, which must not write to it. An expiry is not a change.
+        """
 
 
 class Allowance(Struct, frozen=True):
@@ -223,6 +277,9 @@ class EventRelay(Protocol):
 class State(Protocol):
     @property
     def values(self) -> Values: ...
+
+    @property
+    def records(self) -> Records: ...
 
     @property
     def rates(self) -> RateLimits: ...

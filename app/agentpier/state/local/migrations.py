@@ -95,4 +95,14 @@ MIGRATIONS: list[list[str]] = [
                 AND taken.account = 'carried:' || (SELECT id FROM file) || ':' || seen.account
             WHERE seen.account NOT GLOB 'carried:*' AND seen.amount > coalesce(taken.amount, 0)""",
     ],
+    [
+        """CREATE TABLE records (
+            collection TEXT, name TEXT, value BLOB NOT NULL, expires REAL,
+            PRIMARY KEY (collection, name)) WITHOUT ROWID""",
+        "CREATE INDEX records_by_expiry ON records (expires) WHERE expires IS NOT NULL",
+        """CREATE TABLE record_changes (
+            id INTEGER PRIMARY KEY, collection TEXT NOT NULL, name TEXT NOT NULL,
+            stamp TEXT NOT NULL)""",
+        "CREATE INDEX record_changes_in_order ON record_changes (collection, id)",
+    ],
 ]

@@ -7,9 +7,11 @@ from typing import Self
 
 from agentpier.config.schema import HistoryConfig
 from agentpier.core.errors import StateUnavailable
+from agentpier.state.durable import WatchedRecords
 from agentpier.state.history import BufferedHistory
 from agentpier.state.local.archive import LocalArchive
 from agentpier.state.local.database import Database
+from agentpier.state.local.durable import LocalRecords
 from agentpier.state.local.limits import LocalLedger, LocalRates
 from agentpier.state.local.space import Space
 from agentpier.state.local.values import LocalValues
@@ -25,6 +27,7 @@ class LocalState:
         peers, space = Peers(), Space(database)
         self.deployment_id = secrets.token_hex(8)
         self.values = LocalValues(database, space)
+        self.records = WatchedRecords(LocalRecords(database), peers)
         self.rates = LocalRates()
         self.ledger = LocalLedger(database)
         self.cancels = PeerCancels(peers)
@@ -52,6 +55,7 @@ class LocalState:
         return next((writer.problem for writer in self._writers if writer.problem), None)
 
     async def aclose(self) -> None:
+        await self.records.aclose()
         await self.values.writer.aclose()
         await self.history.aclose()
         await self.ledger.aclose()

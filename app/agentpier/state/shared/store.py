@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Self
 
 from agentpier.config.schema import HistoryConfig
+from agentpier.state.durable import WatchedRecords
 from agentpier.state.history import BufferedHistory
 from agentpier.state.peers import PeerApprovals, PeerCancels
 from agentpier.state.shared.archive import SharedArchive
 from agentpier.state.shared.carry_over import CarryOver
 from agentpier.state.shared.client import Address, Client
+from agentpier.state.shared.durable import SharedRecords
 from agentpier.state.shared.limits import SharedLedger, SharedRates
 from agentpier.state.shared.peers import SharedPeers
 from agentpier.state.shared.relay import SharedRelay
@@ -23,6 +25,7 @@ class SharedState:
         space = self._space = Space(client)
         self._local = local
         self.values = SharedValues(client, space)
+        self.records = WatchedRecords(SharedRecords(client), peers)
         self.rates = SharedRates(client)
         self.ledger = SharedLedger(client, peers, local)
         self.cancels = PeerCancels(peers)
@@ -55,6 +58,7 @@ class SharedState:
         return self._client.problem or next(filter(None, problems), None)
 
     async def aclose(self) -> None:
+        await self.records.aclose()
         await self.ledger.writer.aclose()
         await self.history.aclose()
         await self.relay.writer.aclose()
