@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from agentpier.cli.options import KEY_VARIABLE
 from agentpier.core.errors import ConfigError
 from agentpier.formats.codec import present
-
-KEY_VARIABLE = "AGENTPIER_KEY"
 
 _SHELL = "Run this in the shell that will start the client, not in the gateway's"
 _USUAL_OUTPUT_TOKENS = 32_000

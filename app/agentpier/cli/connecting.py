@@ -4,11 +4,10 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from agentpier.cli import terminal
-from agentpier.cli.client_settings import CLIENTS, KEY_VARIABLE, GatewaySettings
+from agentpier.cli.client_settings import CLIENTS, GatewaySettings
 from agentpier.cli.offline import discover, snapshot_of
-from agentpier.config.address import local_url
-from agentpier.config.schema import check_url
-from agentpier.config.settings import Settings
+from agentpier.cli.options import KEY_VARIABLE
+from agentpier.config.address import checked_address, own_address
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import AgentpierError, ConfigError, ModelNotFound
 from agentpier.providers import catalogue
@@ -26,7 +25,7 @@ def show_settings(
         raise ConfigError("--model needs a name, without control characters.")
     setup = sources.read()
     to = GatewaySettings(
-        _own_address(setup.settings) if url is None else _checked_address(url),
+        own_address(setup.settings) if url is None else checked_address(url),
         model,
         # Another address may be another gateway, whose keys we cannot see.
         needs_key=bool(url or setup.settings.api_key or setup.config.keys),
@@ -70,20 +69,3 @@ def _with_model(to: GatewaySettings, setup: Setup) -> GatewaySettings:
         most_output=facts.get("max_output_tokens"),
         sees_images=bool(facts.get("supports_vision")),
     )
-
-
-def _own_address(settings: Settings) -> str:
-    if not settings.port:
-        raise ConfigError("AP_PORT is 0, so the port is not known yet. Give the address as --url.")
-    return local_url(settings.host, settings.port)
-
-
-def _checked_address(url: str) -> str:
-    """No error repeats the address, because it may hold a password."""
-    try:
-        check_url(url)
-    except ValueError:
-        raise ConfigError("--url needs an address such as https://gateway.example.com.") from None
-    if not url.isprintable() or set(url) & set("@?# ${}"):
-        raise ConfigError("--url takes no login, query, fragment, variable or space.")
-    return url.rstrip("/").removesuffix("/v1beta").removesuffix("/v1")

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import termios
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -33,6 +33,17 @@ def show(text: str, *, end: str = "\n") -> None:
 
 def show_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line for each row, whatever its cells hold, so that `grep` and `wc` work on it."""
+    table = [headings, *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    show("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else printable(one_line(str(value)))
 
 
 def note(text: str, colour: str | None = None) -> None:
