@@ -13,6 +13,7 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from agentpier.cli import terminal
+from agentpier.cli.options import AsJson
 from agentpier.core.errors import AgentpierError, ConfigError
 
 if TYPE_CHECKING:
@@ -66,7 +67,6 @@ Demo = Annotated[bool, Option("--demo", help="Add `demo`, a scripted model that 
 ModelName = Annotated[
     str, Option("--model", "-m", metavar="NAME", help="A model, tier or profile.")
 ]
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Approved = Annotated[
     list[str] | None,
     Option(metavar="PATTERN", help="Approve these tools unasked, such as 'files.*'. Repeatable."),

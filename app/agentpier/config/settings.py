@@ -27,6 +27,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    public_url: HttpUrl | None = None
     config: Path | None = None
     data_dir: Path = Path(".agentpier")
     valkey_url: str | None = None
@@ -93,6 +94,13 @@ class Settings(BaseSettings):
         if not all("://" in origin and "*" not in origin for origin in origins):
             raise ValueError("name each origin in full, as in https://app.example.com")
         return [origin.lower().rstrip("/") for origin in origins]
+
+    @field_validator("public_url")
+    @classmethod
+    def _check_public_url(cls, url: str | None) -> str | None:
+        if url and set(url) & set("@?# "):
+            raise ValueError("expected an address with no login, query, fragment or space")
+        return url and url.rstrip("/").removesuffix("/v1")
 
     @model_validator(mode="after")
     def _check_gateway_auth(self) -> Self:

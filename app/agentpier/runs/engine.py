@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
+from agentpier.config.address import public_url
 from agentpier.config.setup import Sources
 from agentpier.core.context import Runner
 from agentpier.core.models import Model
@@ -58,6 +59,10 @@ class Engine:
     @property
     def runtime(self) -> Runtime:
         return self.runtimes.current
+
+    @property
+    def public_url(self) -> str:
+        return public_url(self.runtime.setup.settings, self.inputs.listening)
 
     async def start(self) -> None:
         """Start, unless already started. Raises `ConfigError` for a setup that cannot work."""
