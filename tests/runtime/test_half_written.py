@@ -76,7 +76,8 @@ def access(loaded):
     ):
         if matches(tool, profile.tools) and not matches(tool, [rule.tool for rule in profile.deny]):
             allowed |= {(name, tool, n) for n in (20, 200) if n <= profile.rate_limits.get(tool, n)}
-            allowed |= set() if matches(tool, profile.approve) else {(name, tool, "unapproved")}
+            is_held = matches(tool, [rule.tool for rule in profile.approve])
+            allowed |= set() if is_held else {(name, tool, "unapproved")}
     return allowed | (set() if setup.settings.allowed_hosts else {"any host"})
 
 

@@ -9,7 +9,6 @@ from agentpier.routing.resolver import AUTO, default_name
 from agentpier.routing.route import Route, Snapshot
 from agentpier.runs.engine import Engine
 from agentpier.runtime.runtime import Runtime
-from agentpier.tools.tool_list import matches
 
 _TOOLS_SECONDS = 0.2
 
@@ -74,7 +73,7 @@ async def _model(name: str, runtime: Runtime) -> Json:
                     tool=item.name,
                     description=item.tool.description,
                     denied=not item.is_listed,
-                    needs_approval=matches(item.name, plan.profile.approve),
+                    needs_approval=item.is_under(plan.profile.approve),
                 )
                 for shown, item in tool_list.items.items()
             ]

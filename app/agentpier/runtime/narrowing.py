@@ -6,7 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from agentpier.config.schema import Config, DenyRule, KeyConfig, Profile
+from agentpier.config.schema import Config, DenyRule, KeyConfig, Profile, ToolRule
 from agentpier.config.settings import Settings
 from agentpier.config.setup import Setup
 from agentpier.runtime.keys import digest
@@ -117,7 +117,7 @@ def _profile(old: Profile, new: Profile, gone: Sequence[str]) -> Profile:
         "deny": (*old.deny, *(rule for rule in (*new.deny, *lost) if rule not in old.deny)),
         "approve": (
             *old.approve,
-            *(p for p in new.approve if not _is_covered(p, old.approve, _in_full)),
+            *(rule for rule in new.approve if not _is_held(rule, old.approve)),
         ),
         "rate_limits": old.rate_limits | rates,
         "client_tools": old.client_tools and new.client_tools,
@@ -125,6 +125,11 @@ def _profile(old: Profile, new: Profile, gone: Sequence[str]) -> Profile:
         "token_budget": _lower(old.token_budget, new.token_budget),
     }
     return old.model_copy(update=changes)
+
+
+def _is_held(rule: ToolRule, others: Sequence[ToolRule]) -> bool:
+    by_name = [other.tool for other in others if other == ToolRule(tool=other.tool)]
+    return rule in others or _is_covered(rule.tool, by_name, _in_full)
 
 
 def _settings(old: Settings, new: Settings, is_open: bool) -> Settings:

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from agentpier.config.schema import Webhook
+from agentpier.config.schema import ToolRule, Webhook
 from agentpier.core.events import GateDecision, InputRequest
 from agentpier.core.per_loop import per_loop
 from agentpier.formats.codec import encode
 from agentpier.state.interface import Approval, Approvals
 from agentpier.tools.gates import GatedCall, Verdict
 from agentpier.tools.threads import in_thread
-from agentpier.tools.tool_list import matches
+from agentpier.tools.tool_list import covers
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +28,13 @@ _WEBHOOKS_AT_ONCE = 16
 @dataclass(frozen=True)
 class ApprovalGate:
     approvals: Approvals
-    patterns: Sequence[str]
+    rules: Sequence[ToolRule]
     timeout: float
     webhook: Webhook | None
     name = "approval"
 
     async def check(self, call: GatedCall) -> Verdict | None:
-        if not matches(call.tool, self.patterns):
+        if not any(covers(rule, call.tool, call.annotations) for rule in self.rules):
             return None
         now = time.time()
         approval = Approval(

@@ -9,7 +9,7 @@ from agentpier.config.schema import DenyRule
 from agentpier.tools.checks import MAX_SECONDS, Deadline, bounded
 from agentpier.tools.files.places import Place
 from agentpier.tools.gates import GatedCall, Verdict
-from agentpier.tools.tool_list import ServerTool, matches
+from agentpier.tools.tool_list import ServerTool
 
 if TYPE_CHECKING:
     from regex import Pattern
@@ -25,7 +25,7 @@ class DenyGate:
     name = "safety"
 
     async def check(self, call: GatedCall, item: ServerTool, *, is_small: bool) -> Verdict | None:
-        if not (rules := self._rules_for(call.tool)):
+        if not (rules := self._rules_for(item)):
             return None
         if any(rule.matches is None for rule in rules):
             return Verdict.deny("This tool is not allowed.")
@@ -43,13 +43,13 @@ class DenyGate:
             return Verdict(False, reason, settled_by="timeout")
         return None
 
-    def path_test(self, tool: str) -> Callable[[Place], bool] | None:
-        """Whether `tool` would be refused a path, for a tool that comes upon more as it goes."""
-        rules = [rule for rule in self._rules_for(tool) if rule.argument in (None, *_ANY_PATH)]
+    def path_test(self, item: ServerTool) -> Callable[[Place], bool] | None:
+        """Whether a tool would be refused a path, for one that comes upon more as it goes."""
+        rules = [rule for rule in self._rules_for(item) if rule.argument in (None, *_ANY_PATH)]
         return partial(_covers_any, rules) if rules else None
 
-    def _rules_for(self, tool: str) -> list[DenyRule]:
-        return [rule for rule in self.rules() if matches(tool, (rule.tool,))]
+    def _rules_for(self, item: ServerTool) -> list[DenyRule]:
+        return [rule for rule in self.rules() if item.is_under((rule,))]
 
 
 @lru_cache(maxsize=1024)

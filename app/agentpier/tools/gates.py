@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import to_builtins
 
+from agentpier.core.annotations import UNANNOTATED, Annotations
 from agentpier.core.events import Event
 from agentpier.core.messages import Json
 from agentpier.state.interface import RateLimits
@@ -29,6 +30,7 @@ class GatedCall:
     emit: Callable[[Event], None]
     parameters: Json | None = None
     """The tool's JSON Schema."""
+    annotations: Annotations = UNANNOTATED
 
 
 @dataclass(frozen=True)

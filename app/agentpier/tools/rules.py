@@ -22,7 +22,7 @@ class Rule(NamedTuple):
 def rules_of(profile: Profile) -> Iterator[Rule]:
     yield from (Rule("tools", pattern) for pattern in profile.tools)
     yield from (Rule("deny", rule.tool, rule.argument) for rule in profile.deny)
-    yield from (Rule("approve", pattern) for pattern in profile.approve)
+    yield from (Rule("approve", rule.tool) for rule in profile.approve)
     yield from (Rule("rate_limits", pattern) for pattern in profile.rate_limits)
 
 

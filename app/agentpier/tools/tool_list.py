@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from agentpier.core.annotations import UNANNOTATED
+from agentpier.config.schema import ToolRule
+from agentpier.core.annotations import UNANNOTATED, Annotations
 from agentpier.core.messages import Json
 from agentpier.core.request import Tool
 from agentpier.tools.toolset import FileToolset, Locate, Toolset
@@ -33,6 +34,17 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name.lower(), (p if "." in p else f"{p}.*").lower()) for p in patterns)
 
 
+def covers(rule: ToolRule, name: str, annotations: Annotations) -> bool:
+    """Whether a rule of `approve` or `deny` is about the tool with this `toolset.tool` name."""
+    return (
+        _matches(name, (rule.tool,))
+        and rule.read_only in (None, annotations.is_read_only)
+        and rule.destructive in (None, annotations.is_destructive)
+        and rule.idempotent in (None, annotations.is_repeatable)
+        and rule.open_world in (None, annotations.is_open_world)
+    )
+
+
 def checker_for(schema: Json | None) -> "Checker":
     # It is slow to import, so a runtime's build does that, and only if it has tools.
     from agentpier.tools.arguments import Checker
@@ -51,6 +63,9 @@ class ServerTool:
     @cached_property
     def name(self) -> str:
         return f"{self.toolset_name}.{self.tool.name}"
+
+    def is_under(self, rules: Iterable[ToolRule]) -> bool:
+        return any(covers(rule, self.name, self.tool.annotations) for rule in rules)
 
     @cached_property
     def locate(self) -> Locate | None:
