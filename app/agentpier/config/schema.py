@@ -215,10 +215,25 @@ class PromptBlock(Section):
         return self
 
 
-class DenyRule(Section):
+class ToolRule(Section):
+    """The tools that fit a pattern and have all of the annotations that are given."""
+
+    tool: str = "*"
+    read_only: bool | None = None
+    destructive: bool | None = None
+    idempotent: bool | None = None
+    open_world: bool | None = None
+
+    @model_validator(mode="after")
+    def _check_subject(self) -> Self:
+        if self.model_fields_set.isdisjoint(ToolRule.model_fields):
+            raise ValueError("give `tool`, or an annotation such as `read_only: false`")
+        return self
+
+
+class DenyRule(ToolRule):
     """Refuses a tool; with `matches`, only when an argument matches that regular expression."""
 
-    tool: str
     argument: str | None = None
     matches: Regex | None = None
 
@@ -246,7 +261,7 @@ class Profile(Section):
     params: dict[str, Any] = {}
     tools: Names = ()
     deny: Annotated[tuple[Annotated[DenyRule, _shorthand("tool")], ...], OneOrMany] = ()
-    approve: Names = ()
+    approve: Annotated[tuple[Annotated[ToolRule, _shorthand("tool")], ...], OneOrMany] = ()
     rate_limits: dict[str, Count] = {}
     """Calls a minute for each tool that a pattern matches."""
     client_tools: bool = True

@@ -127,8 +127,9 @@ class ToolExecutor:
         if problem := await item.checker.problem(arguments, self._key, is_small=is_small):
             return reject("schema", f"Its arguments are invalid: {problem}")
         call = GatedCall(
-            asked.id, asked.name, item.name, arguments, self.context, emit, item.tool.parameters
-        )
+            asked.id, asked.name, item.name, arguments, self.context, emit,
+            item.tool.parameters, item.tool.annotations,
+        )  # fmt: skip
         if isinstance(item, LoopTool):
             own = LoopCall(asked.id, arguments, span, self)
             return await self._perform(call, partial(_call_own, item, own))
@@ -165,7 +166,7 @@ class ToolExecutor:
 
     async def _call(self, item: ServerTool, call: GatedCall) -> _Outcome:
         progress = _Progress(call)
-        is_denied = self.safety.path_test(call.tool) if item.locate else None
+        is_denied = self.safety.path_test(item) if item.locate else None
         context = replace(self.context, on_progress=progress.report, is_denied=is_denied)
         timeout = asyncio.timeout(self.timeout)
         try:

@@ -202,13 +202,15 @@ class ProfileTools:
         return self._made[key][0]
 
     def _make(self, listings: Sequence[Sequence[Tool]]) -> ToolList:
-        denied = [rule.tool for rule in self._profile.deny if rule.matches is None]
+        denied = [rule for rule in self._profile.deny if rule.matches is None]
         items = [
-            ServerTool(name, toolset, tool, is_listed=not matches(f"{name}.{tool.name}", denied))
+            ServerTool(name, toolset, tool, is_listed=True)
             for (name, toolset), tools in zip(self._toolsets.items(), listings, strict=True)
             for tool in tools
             if matches(f"{name}.{tool.name}", self._profile.tools)
         ]
+        for item in items:
+            item.is_listed = not item.is_under(denied)
         return ToolList(items)
 
 
