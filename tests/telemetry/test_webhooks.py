@@ -45,7 +45,8 @@ async def service(deployment, **configs):
 
 async def until_idle(*senders):
     async def is_idle():
-        return not any(hook["pending"] for each in senders for hook in await each.describe())
+        described = [await sender.describe() for sender in senders]
+        return not any(hook["pending"] for hooks in described for hook in hooks)
 
     await eventually(is_idle)
 
