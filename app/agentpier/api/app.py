@@ -26,6 +26,7 @@ from agentpier.api import (
     probes,
     responses,
     responses_socket,
+    webhooks,
 )
 from agentpier.api.access import Access
 from agentpier.api.openapi import document
@@ -84,6 +85,7 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
     )
     for module in (probes, models, responses, responses_socket, events, history, approvals, admin):
         app.include_router(module.router)
+    app.include_router(webhooks.router)
     app.router.routes.extend(dashboard.routes)
     documented = [*MODEL_ROUTES, *gemini.model_routes]
     app.openapi = cache(lambda: document(app, documented))  # type: ignore[method-assign]

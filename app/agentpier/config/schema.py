@@ -4,7 +4,7 @@ import difflib
 import re
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from agentpier.config.caller import for_caller, names_caller
+from agentpier.config.webhook_secret import check_secret
 
 
 def _lower(value: object) -> object:
@@ -88,6 +89,7 @@ McpTransport = Annotated[
 WireName = Annotated[
     Literal["openai", "openai-responses", "anthropic", "google", "ollama", "litellm"], AnyCase
 ]
+NoticeType = Literal["agent.input.request", "agent.run.ended", "key.budget.reached"]
 
 
 class Section(BaseModel):
@@ -311,6 +313,9 @@ class HistoryConfig(Section):
 class Webhook(Section):
     url: HttpUrl
     headers: dict[str, str] = {}
+    secret: Annotated[tuple[Annotated[str, AfterValidator(check_secret)], ...], OneOrMany] = ()
+    """Each one signs, so two can overlap in a rotation. With none, the gateway makes one."""
+    events: Annotated[tuple[NoticeType, ...], OneOrMany] = get_args(NoticeType)
 
 
 class Config(Section):
@@ -324,7 +329,13 @@ class Config(Section):
     python_gates: Annotated[tuple[FilePath, ...], OneOrMany] = ()
     skills: Annotated[tuple[SkillEntry, ...], OneOrMany] = ()
     workspace: FilePath | None = None
+    webhooks: dict[str, Annotated[Webhook, _shorthand("url")]] = {}
     approval_webhook: Annotated[Webhook, _shorthand("url")] | None = None
     profiles: dict[str, Profile] = {}
     keys: dict[str, KeyConfig] = {}
     history: HistoryConfig = Field(default_factory=HistoryConfig)
+
+    @property
+    def all_webhooks(self) -> dict[str, Webhook]:
+        short = {"approval_webhook": self.approval_webhook} if self.approval_webhook else {}
+        return short | self.webhooks

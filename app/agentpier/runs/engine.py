@@ -22,6 +22,7 @@ from agentpier.state.stores import open_state
 from agentpier.telemetry.bus import EventBus
 from agentpier.telemetry.metrics import Metrics
 from agentpier.telemetry.traces import tracing
+from agentpier.telemetry.webhooks import Webhooks
 from agentpier.tools.contributions import Contributions
 from agentpier.tools.mcp.pool import McpPool
 
@@ -31,6 +32,7 @@ class Engine:
     state: State
     key_limits: KeyLimits
     runtimes: Supervisor
+    webhooks: Webhooks
 
     def __init__(
         self,
@@ -118,6 +120,8 @@ class Engine:
         loaded = await asyncio.to_thread(load_setup, self.inputs, stamps.add)
         self.state = state = await open_state(loaded.snapshot.setup)
         stack.push_async_callback(state.aclose)
+        self.webhooks = Webhooks(state)
+        stack.push_async_callback(self.webhooks.aclose)
         stack.push_async_callback(self.transport.aclose)
         self._mcp = McpPool(self.active)
         services = Services(state, self.transport, self._mcp, LoginProbe())
@@ -131,6 +135,7 @@ class Engine:
         state.history.listen(lambda: self.active)
         self.runtimes = Supervisor(self.inputs, services, self.bus, self._on_swap)
         await self.runtimes.start(loaded, stamps)
+        self.webhooks.configure(self.runtime.setup.config.all_webhooks, self.public_url)
 
     def _on_contribution(self) -> None:
         if self.is_started and self._life is not None:
@@ -138,6 +143,7 @@ class Engine:
 
     def _on_swap(self, previous: Runtime, current: Runtime) -> None:
         self.state.history.configure(current.setup.config.history)
+        self.webhooks.configure(current.setup.config.all_webhooks, self.public_url)
         revoked = previous.keys.revoked_in(current.keys)
         self.active.abort_where(lambda run: run.caller.name in revoked, "The key was revoked.", 401)
         self._mcp.forget(revoked)

@@ -54,7 +54,7 @@ def loosens(old: Setup, new: Setup, *, is_open: bool) -> bool:
         or any(after.prices.get(model) != price for model, price in before.prices.items())
         or any(before.mcp_servers.get(n, s) != s for n, s in after.mcp_servers.items())
         or after.workspace not in (None, before.workspace)
-        or after.approval_webhook != before.approval_webhook
+        or after.all_webhooks != before.all_webhooks
     )
 
 
