@@ -73,6 +73,13 @@ class McpToolset:
                     raise
         return self._last_tools
 
+    def known_tools(self, context: ToolContext) -> Sequence[Tool] | None:
+        """What a run would most likely get now. Asking starts no instance and keeps none alive."""
+        lease = self._leases.get(owner_of(context, self.config.scope))
+        if lease is None:
+            return self._last_tools
+        return lease.instance.tools if lease.instance.status == "ready" else None
+
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         try:
             with self._lease_for(context) as instance:

@@ -1,0 +1,1 @@
+"""`/mcp/{profile}`: a profile's tools, for any MCP client."""

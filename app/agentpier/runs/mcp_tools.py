@@ -1,0 +1,113 @@
+"""What an MCP client does with a profile's tools: it lists them, and it calls one."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from msgspec import Struct, structs
+
+from agentpier.core.events import ToolStart
+from agentpier.core.messages import Json, Message, Text, ToolCall, ToolResult
+from agentpier.core.request import Tool
+from agentpier.core.run import Run
+from agentpier.formats.codec import encode
+from agentpier.formats.mcp.messages import INVALID_PARAMS, META, RpcError
+from agentpier.formats.mcp.tools import content_of, for_version, structure_for
+from agentpier.runs.engine import Engine
+from agentpier.runs.operations import Job
+from agentpier.runs.server_tools import ServerTools
+from agentpier.runtime.plan import Plan
+from agentpier.runtime.runtime import Runtime
+
+
+class Offered(Struct):
+    tools: list[Tool]
+    instructions: str
+
+
+async def allowed_plan(runtime: Runtime, run: Run) -> Plan:
+    plan = await runtime.tool_plan(run.request.model)
+    runtime.keys.check(run.caller, run.request.model, plan.route)
+    return plan
+
+
+async def list_tools(engine: Engine, run: Run) -> Offered:
+    """Like a list of models, this is no run: `run` only says who asks, and for which profile."""
+    if engine.runtimes.tried is not engine.contributions.version:
+        await engine.catch_up()
+    runtime = engine.runtimes.lease()
+    try:
+        plan = await allowed_plan(runtime, run)
+        tools = ServerTools(run, plan, runtime, engine.state, lambda: engine.runtime)
+        instructions = await tools.prepare(run.request)
+        return Offered(_listed(tools), instructions)
+    finally:
+        engine.runtimes.release(runtime)
+
+
+def _listed(tools: ServerTools) -> list[Tool]:
+    if tools.listed is None:
+        return []
+    listed = []
+    for name, item in tools.listed.items.items():
+        if item.is_listed:
+            description = item.tool.description
+            if item.name == "skills.load_skill":  # Many clients show a model no `instructions`.
+                skills = tools.runtime.toolkit.skills_prompt(tools.listed)
+                description = f"{description}\n\n{skills}".rstrip()
+            listed.append(structs.replace(item.tool, name=name, description=description))
+    return listed
+
+
+@dataclass
+class CallTool:
+    """The operation that runs one tool through the executor, and gives MCP's form of its result."""
+
+    name: str
+    arguments: Json
+    version: str
+    check: Callable[[Tool], None]
+    """Raises if the request does not fit the tool that it names."""
+    has_begun = False
+
+    async def do(self, job: Job) -> Json:
+        self.has_begun = True
+        engine, run = job.engine, job.run
+        tools = ServerTools(run, job.plan, job.runtime, engine.state, lambda: engine.runtime)
+        await tools.prepare(run.request)
+        if tools.listed is None or self.name not in tools.listed.items:
+            raise _unknown(self.name)
+        self.check(tools.listed.items[self.name].tool)
+
+        async def note_start() -> None:
+            run.tool_has_started = True
+
+        call = ToolCall(f"call_{secrets.token_hex(12)}", self.name, encode(self.arguments).decode())
+        run.request.messages.append(Message("assistant", [call]))
+        originals: list[Json] = []
+        executor = tools.executor(note_start)
+        executor.context = replace(executor.context, on_mcp_result=originals.append)
+        [result] = await executor.execute([call], run.span)
+        run.transcript.append(Message("tool", [result]))
+        if originals and originals[0].get("isError", False) == result.is_error:
+            return self._passed_on(originals[0], result, job)
+        return {"content": content_of(result.content, self.version), "isError": result.is_error}
+
+    def _passed_on(self, original: Json, result: ToolResult, job: Job) -> Json:
+        """An MCP server's own result, which says more than the model's view of it in `result`."""
+        size = sum(len(block.text) for block in result.content if type(block) is Text)
+        if size > job.plan.profile.max_result_chars:
+            content = content_of(result.content, self.version)
+        else:
+            content = [for_version(item, self.version) for item in original["content"]]
+            if any(type(e) is ToolStart and e.arguments != self.arguments for e in job.run.events):
+                # The executor ends such a result with a note that the arguments were edited.
+                content += content_of(result.content[-1:], self.version)
+        structure = structure_for(original.get("structuredContent"), self.version)
+        meta = {k: v for k, v in original.get("_meta", {}).items() if not k.startswith(META)}
+        answer = {"content": content, "isError": result.is_error, **structure}
+        return answer | {"_meta": meta} if meta else answer
+
+
+def _unknown(name: str) -> RpcError:
+    return RpcError(INVALID_PARAMS, f"There is no tool named `{name[:200]}`. See `tools/list`.")
