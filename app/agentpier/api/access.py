@@ -1,8 +1,8 @@
 """Decides who may ask at all. Every route is closed unless it is listed here as open."""
 
 import secrets
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache, partial
 from urllib.parse import parse_qs
 
 from starlette.middleware.cors import CORSMiddleware
@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentpier.api import gemini
 from agentpier.api.call import SCOPE_KEY, Call, Envelope
+from agentpier.api.mcp import route as mcp
 from agentpier.api.model_route import ModelRoute
 from agentpier.api.workload import Workload
 from agentpier.core.addresses import ip_of, is_loopback
@@ -17,6 +18,7 @@ from agentpier.core.errors import Forbidden, Unauthorized, as_error, drop_traceb
 from agentpier.formats.anthropic.client_answer import envelope as anthropic_envelope
 from agentpier.formats.chat.client_answer import envelope as openai_envelope
 from agentpier.formats.gemini.client_answer import envelope as google_envelope
+from agentpier.formats.mcp.messages import envelope as mcp_envelope
 from agentpier.runs.engine import Engine
 from agentpier.runtime.keys import digest
 
@@ -27,6 +29,7 @@ TICKET_SECONDS = 60
 
 _PAST_CORS = "agentpier.past_cors"
 _EXPOSED_HEADERS = [
+    "mcp-session-id",
     *(f"x-agentpier-{name}" for name in ("run-id", "runner-source", "provider", "model")),
     *("x-agentpier-dropped-params", "x-agentpier-max-tokens", "x-should-retry", "retry-after"),
     *(
@@ -72,8 +75,8 @@ class Access:
                 call.caller = engine.runtime.keys.identify(call.key_digest)
             if scope["method"] == "POST" and (handler := self._handlers.get(path.rstrip("/"))):
                 await handler(call)
-            elif scope.get("method") == "POST" and (route := gemini.route_for(path)):
-                await route.handler(call)
+            elif named := _handler_with_name(scope["method"], path):
+                await named(call)
             else:
                 await self._app({**scope, SCOPE_KEY: call}, receive, send)
         except Exception as error:
@@ -84,6 +87,14 @@ class Access:
                 self._workload.release(call.caller.name, call.held)
             if call.run and call.run.error:
                 drop_tracebacks(call.run.error)
+
+
+def _handler_with_name(method: str, path: str) -> Callable[[Call], Awaitable[None]] | None:
+    """For the paths that hold a model's or a profile's name."""
+    if path.startswith(mcp.PREFIX):
+        return partial(mcp.serve, profile=path.removeprefix(mcp.PREFIX).removesuffix("/"))
+    route = gemini.route_for(path) if method == "POST" else None
+    return route.handler if route else None
 
 
 async def issue_ticket(call: Call) -> str:
@@ -107,6 +118,8 @@ async def _redeem_ticket(call: Call) -> str | None:
 
 
 def _envelope_for(call: Call, path: str) -> Envelope:
+    if path.startswith(mcp.PREFIX):
+        return mcp_envelope
     if gemini.is_spoken(call):
         return google_envelope
     return anthropic_envelope if path.startswith("/v1/messages") else openai_envelope

@@ -58,6 +58,8 @@ class Tool(Struct, omit_defaults=True):
     """Set beside `wire` for a hosted web search, so that another provider's can stand in."""
     annotations: Annotations = UNANNOTATED
     """Of a server tool. They are for the gateway and its MCP clients, never for a provider."""
+    output_schema: Json | None = None
+    """That of an MCP tool's structured results. No provider gets it."""
 
 
 class ForcedTool(Struct, frozen=True, omit_defaults=True):

@@ -18,6 +18,8 @@ _ABORTS_PER_TURN = 50
 class ActiveRuns:
     def __init__(self) -> None:
         self.runs: dict[str, tuple[Run, asyncio.Task[Any]]] = {}
+        self.stoppers: dict[tuple[str | None, str], Callable[[], None]] = {}
+        """For runs that their client knows by an id of its own: by the key's name and that id."""
         self._aborts: dict[str, RunAborted] = {}
         self._doomed: dict[str, RunAborted] = {}
         """Aborts that wait for a later turn of the loop."""
@@ -76,6 +78,9 @@ class ActiveRuns:
 
     def cancel(self, run_id: str, scope: str | None) -> bool:
         """Stop a run at someone's request, if it is here and theirs to stop."""
+        if stop := self.stoppers.get((scope, run_id)):
+            stop()
+            return True
         if run_id not in self.runs or scope not in (None, self.runs[run_id][0].caller.name):
             return False
         self.abort(run_id, RunAborted("The run was cancelled on request."))

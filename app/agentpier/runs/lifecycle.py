@@ -59,7 +59,8 @@ async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operati
 
             # Resolve.
             runtime = engine.runtimes.lease()
-            plan = await runtime.plan(run.request.model)
+            plan_for = runtime.tool_plan if run.operation == "mcp" else runtime.plan
+            plan = await plan_for(run.request.model)
             route = plan.route
             run.route, run.source, run.reason = route.route, route.source, route.reason
         finally:

@@ -1,6 +1,7 @@
 """One immutable build of the gateway. A run keeps the runtime that it began with."""
 
 import asyncio
+import dataclasses
 import logging
 import math
 import pkgutil
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from agentpier.config.schema import Profile
+from agentpier.config.schema import McpServerConfig, Profile
 from agentpier.core.context import Runner
 from agentpier.core.errors import (
     ModelNotFound,
@@ -30,6 +31,7 @@ from agentpier.providers.transport import Transport
 from agentpier.routing import ladder
 from agentpier.routing.resolver import resolve
 from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Route, Target
+from agentpier.routing.tool_route import tool_route
 from agentpier.runners.agent import AgentRunner
 from agentpier.runners.claude.login import login_provider
 from agentpier.runners.claude.slots import Slots
@@ -78,6 +80,7 @@ class Runtime:
         self._inputs = inputs
         self._services = services
         self._plans: dict[str, Plan] = {}
+        self._tool_plans: dict[str, Plan] = {}
         self._discovered = -math.inf
         self._discovering = asyncio.Lock()
         self._reviewed: dict[str, Sequence[Tool] | None] = {}
@@ -96,7 +99,7 @@ class Runtime:
             self.snapshot = self.snapshot.with_ollama(previous.snapshot.ollama_models)
             self._discovered = time.monotonic()
         self.mcp_servers = {
-            name: services.mcp.acquire(name, config, self.setup.environment)
+            name: services.mcp.acquire(name, _marked(config, services), self.setup.environment)
             for name, config in self.toolkit.mcp_servers.items()
         }
         self.toolkit.toolsets |= self.mcp_servers
@@ -147,6 +150,13 @@ class Runtime:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             self._plans[name] = plan
+        return plan
+
+    async def tool_plan(self, name: str) -> Plan:
+        """A profile's plan for a caller that only uses its tools, and so needs no provider."""
+        if (plan := self._tool_plans.get(name)) is None:
+            plan = await self._make_plan(tool_route(name, self.snapshot))
+            plan = self._tool_plans[name] = dataclasses.replace(plan, prompt=[])
         return plan
 
     async def _make_plan(self, route: Route) -> Plan:
@@ -216,3 +226,9 @@ class Runtime:
         provider = provider or self.providers[target.provider]
         info = catalogue.describe(provider.spec, target.model, self.setup.config)
         return Balanced(ProviderModel(provider, info, target.wire))
+
+
+def _marked(config: McpServerConfig, services: Services) -> McpServerConfig:
+    """`Via` lets our own `/mcp` see that a server's address leads back to this gateway."""
+    headers = {"via": f"1.1 {services.transport.mark}", **config.headers}
+    return config.model_copy(update={"headers": headers}) if config.url else config

@@ -100,7 +100,8 @@ class ToolList:
             self.items[name] = item
         listed = ((name, item) for name, item in self.items.items() if item.is_listed)
         self.tools = [
-            replace(item.tool, name=name, annotations=UNANNOTATED) for name, item in listed
+            replace(item.tool, name=name, annotations=UNANNOTATED, output_schema=None)
+            for name, item in listed
         ]
 
     def beside(self, client_tools: Sequence[Tool]) -> "ToolList":

@@ -27,6 +27,8 @@ class ToolContext:
     """The request's `user` field: the caller's own name for its end user."""
     is_denied: Callable[[Place], bool] | None = None
     """For a built-in tool that opens more files than it was given: whether a rule covers one."""
+    on_mcp_result: Callable[[Json], None] | None = None
+    """Gets an MCP server's result as it came, for a caller that speaks MCP itself."""
 
     def progress(
         self, message: str | None = None, done: float | None = None, total: float | None = None

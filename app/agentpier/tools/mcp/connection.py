@@ -131,6 +131,8 @@ class McpConnection:
         finally:
             self._calls.remove(finished)
             finished.set_result(None)
+        if context.on_mcp_result:
+            context.on_mcp_result(result.model_dump(mode="json", by_alias=True, exclude_none=True))
         return blocks_of(result)
 
     def _failed_call(self, error: Exception) -> Exception:
@@ -277,7 +279,13 @@ def _tool_of(listed: types.Tool) -> Tool:
         open_world=hints.open_world_hint,
     )
     description = listed.description or listed.title
-    return Tool(listed.name, description, listed.input_schema, annotations=annotations)
+    return Tool(
+        listed.name,
+        description,
+        listed.input_schema,
+        annotations=annotations,
+        output_schema=listed.output_schema,
+    )
 
 
 def _describe(error: BaseException) -> str:

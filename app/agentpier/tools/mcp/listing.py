@@ -43,6 +43,8 @@ def _mended(raw: object) -> Json | None:
         and execution.get("taskSupport") == "required"
     ):
         tool["execution"] = {"taskSupport": "required"}
+    if type(output := raw.get("outputSchema")) is dict and _is_well_formed(output):
+        tool["outputSchema"] = output
     return tool | {"inputSchema": schema, "annotations": _annotations(raw.get("annotations"))}
 
 
