@@ -29,7 +29,7 @@ LOOK = {"type": "function", "name": "look", "parameters": {"type": "object", "pr
 NO_LOSS = re.compile(
     r"""
     ^(store|metadata|stream_options)\b  # The gateway serves these itself.
-    | \.(id|status|logprobs)$  # Bookkeeping of an earlier answer.
+    | \.(id|status|logprobs|approval_request_id)$  # Bookkeeping of an earlier answer.
     | _call>\.environment\.<local>  # The client's own machine, as it is without this.
     | ^(model|reasoning|text|text\.format\.<text>)$  # The walk gives these their defaults.
     | ^reasoning\.summary$  # Other APIs show what reasoning they can without being asked.

@@ -73,7 +73,10 @@ async def stage(request, start, fakes):  # noqa: F811
     """The scene before its provider has a script."""
     target = TARGETS[request.param]
     fake = await fakes.serve(target)
-    config = kitchen.config(model=target.model, tools=["kit.add"]) | {"providers": fakes.providers}
+    # One of the three also shows its calls, so that every client has to take them and return them.
+    is_shown = request.param == "anthropic"
+    config = kitchen.config(model=target.model, tools=["kit.add"], show_tools=is_shown)
+    config["providers"] = fakes.providers
     return Scene(await start(config, files={"kit.py": kitchen.TOOLS}), fake)
 
 

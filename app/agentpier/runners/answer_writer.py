@@ -100,6 +100,14 @@ class AnswerWriter:
         self._shown += shown
         return WRITTEN
 
+    def write_between_turns(self, parts: list[Part]) -> Awaitable[None]:
+        """These set the turns apart, so the next one's text needs no blank line before it."""
+        self._kinds_sent.clear()
+        if self._write is not None:
+            return self._write(parts)
+        self._shown += parts
+        return WRITTEN
+
     async def finish(self, calls: Sequence[ToolCall]) -> Answer:
         """End the answer with the latest turn, handing `calls` back to the client.
 

@@ -12,6 +12,7 @@ from agentpier.core.errors import ContinuationExpired, StateUnavailable
 from agentpier.core.messages import Message, ToolCall, ToolResult
 from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
+from agentpier.formats.responses import server_calls
 from agentpier.runs import remembered_turns
 from agentpier.runs.remembered_turns import Memory
 from agentpier.runtime.plan import Plan
@@ -60,11 +61,15 @@ async def restore(
     memories: list[Memory] = []
     if has_server_tools:
         memories = await remembered_turns.recall(values, run, messages, _room(plan))
+        if run.request.returns_server_calls:
+            memories = [m for m in memories if not server_calls.were_edited(m.copy, m.turns)]
         run.forget = partial(remembered_turns.forget_older, memories)
-    if not (stored or memories):
-        return messages
-    is_large = run.request.is_large or sum(map(len, stored.values())) > LARGE_BYTES
-    return await in_thread_if(is_large, _put_back, messages, stored, memories)
+    if stored or memories:
+        is_large = run.request.is_large or sum(map(len, stored.values())) > LARGE_BYTES
+        messages = await in_thread_if(is_large, _put_back, messages, stored, memories)
+    if run.request.returns_server_calls:
+        messages = await in_thread_if(run.request.is_large, server_calls.unfolded, messages)
+    return messages
 
 
 async def _read(
@@ -86,7 +91,7 @@ async def _read(
         if answered and answered.holds_server_calls and last_turn not in stored:
             raise
     if answered and last_turn not in stored:
-        if answered.holds_server_calls:
+        if answered.holds_server_calls and not server_calls.has_results(messages[last_turn]):
             raise ContinuationExpired(
                 "The server's part of the last tool turn is no longer stored, and going on without "
                 "it could run its tools again. Remove that turn and its results, and ask anew.",

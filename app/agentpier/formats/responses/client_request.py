@@ -50,6 +50,7 @@ def decode(
         verbatim=_served(asked, added, conversation.tool_items),
         # Whoever asks for encrypted reasoning sends it back.
         keeps_format=FORMAT if ENCRYPTED_REASONING in (asked.include or ()) else None,
+        returns_server_calls=conversation.has_server_calls,
     )
     settings = encode_line(_echo(asked, body))
     if len(settings) > _MAX_ECHO_BYTES:
@@ -60,6 +61,7 @@ def decode(
     items = asked.input
     if isinstance(items, list) and items and items[-1].get("type") == compaction.TRIGGER:
         return compaction.asking_for_summary(request), CompactionEncoder(settings, {})
+    request.reads_server_calls = True
     if request.messages:
         _give_the_turn(request.messages)
     return request, ResponsesEncoder(settings, built_ins.offered_in(offered))

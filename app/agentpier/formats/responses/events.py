@@ -116,6 +116,19 @@ class StreamedOutput(OutputItems):
             self.emit(f"response.{item['type']}.completed", position)
         self.emit("response.output_item.done", placed)
 
+    def on_server_call(self, index: int, item: Json) -> None:
+        position, arguments = {"output_index": index, "item_id": item["id"]}, item["arguments"]
+        begun = item | {"arguments": "", "output": None, "error": None, "status": "in_progress"}
+        self.emit("response.output_item.added", {"output_index": index, "item": begun})
+        self.emit("response.mcp_call.in_progress", position)
+        self.emit("response.mcp_call_arguments.delta", position | {"delta": arguments})
+        self.emit("response.mcp_call_arguments.done", position | {"arguments": arguments})
+
+    def on_server_result(self, index: int, item: Json) -> None:
+        position = {"output_index": index, "item_id": item["id"]}
+        self.emit(f"response.mcp_call.{item['status']}", position)
+        self.emit("response.output_item.done", {"output_index": index, "item": item})
+
 
 def _part_events(item: Item) -> str:
     is_summary = item.kind == "summary"

@@ -22,7 +22,7 @@ from agentpier.core.messages import (
 from agentpier.core.request import Tool
 from agentpier.formats.codec import encode, present, required, validate
 from agentpier.formats.media import file_url, image_url
-from agentpier.formats.responses import FORMAT, built_ins, compaction
+from agentpier.formats.responses import FORMAT, built_ins, compaction, server_calls
 from agentpier.formats.responses.client_schema import InputItem, InputPart
 from agentpier.formats.responses.client_tools import read_tools
 from agentpier.formats.responses.output import response_id_of, unlabel
@@ -35,6 +35,7 @@ _IDLE = {"type", "id", "status", "created_by", "parsed", "parsed_arguments", "pr
 _OF_MESSAGE = frozenset({*_IDLE, "role", "content"})
 _OF_CALL = frozenset({*_IDLE, "call_id", "name", "namespace", "arguments", "input"})
 _OF_RESULT = frozenset({*_IDLE, "call_id", "output"})
+_OF_SERVER_CALL = frozenset({*_IDLE, "server_label", "name", "arguments", "output", "error"})
 _OF_TEXT = frozenset({*_IDLE, "text", "refusal", "logprobs", "cache_control"})
 _OF_IMAGE = frozenset({*_OF_TEXT, "image_url", "detail"})
 _OF_FILE = frozenset({*_OF_TEXT, "file_data", "file_url", "file_id", "filename"})
@@ -51,6 +52,7 @@ class Conversation:
         """Those that its items declare."""
         self.tool_items: list[tuple[int, Json]] = []
         """Each `additional_tools` item, which is no part of a turn, and its place among all."""
+        self.has_server_calls = False
         self._own = own
         self._count = len(messages)
         self._kept = 0
@@ -104,6 +106,10 @@ class Conversation:
             return Message("assistant", [self._call(raw, at)])
         if kind in _RESULT_TYPES:
             return self._result(raw, at)
+        if kind == server_calls.TYPE:
+            self.has_server_calls = True
+            self._rest(raw, _OF_SERVER_CALL)
+            return Message("assistant", [server_calls.read(raw, at)])
         if kind == "reasoning":
             item = validate(raw, InputItem, at)
             if item.encrypted_content:

@@ -34,6 +34,7 @@ _PREFIXES = {
 # These models keep their reasoning to themselves, whoever serves them. Others show all of it.
 _SUMMARISING = re.compile(r"claude|gemini|gpt-\d|codex|\bo\d|^azure/", re.IGNORECASE)
 _ITEM_ID = re.compile(r"(?:msg|rs|fc|ctc|cmp)_([0-9a-f]{16,40})[0-9a-f]{4}")
+_SERVER_CALL_ID = re.compile(r"mcp_([0-9a-f]{24})[0-9a-f]{8}")
 _LABELLED = re.compile(r"agentpier:([^:]*):")
 
 
@@ -45,9 +46,14 @@ def item_id(run: Run, prefix: str, index: int) -> str:
     return f"{prefix}_{run.id.removeprefix('run_')}{index:04x}"
 
 
+def server_call_id(run: Run, index: int) -> str:
+    """Of a call of the run's latest turn."""
+    return f"mcp_{run.id.removeprefix('run_')}{run.iterations:04x}{index:04x}"
+
+
 def response_id_of(item_id: str) -> str | None:
     """An item's id contains that of its response, so items need no records of their own."""
-    match = _ITEM_ID.fullmatch(item_id)
+    match = _ITEM_ID.fullmatch(item_id) or _SERVER_CALL_ID.fullmatch(item_id)
     return f"resp_{match[1]}" if match else None
 
 
@@ -108,6 +114,9 @@ class OutputItems:
         self._built_ins = built_ins
         self._open: Item | None = None
         self._call: Kind = "call"
+        self._running: Json | None = None
+        """A server's call that has no result yet."""
+        self._last_server_call = ""
 
     def add(self, part: Part) -> None:
         if type(part) is TextDelta:
@@ -125,9 +134,12 @@ class OutputItems:
             kind = "text" if part.kind == "text" else self._reasoning()
             self._end_block(kind, fields_of(part.native, FORMAT))
         elif type(part) is OpaquePart and (item := fields_of(part.native, FORMAT)):
-            self.close()
-            self.items.append(item)
-            self.on_whole(len(self.items) - 1, item)
+            if _SERVER_CALL_ID.fullmatch(str(item.get("id"))):
+                self._add_server_call(item)
+            else:
+                self.close()
+                self.items.append(item)
+                self.on_whole(len(self.items) - 1, item)
 
     def add_choice(self, choice: Choice) -> None:
         for part in _parts_of(choice):
@@ -143,12 +155,14 @@ class OutputItems:
 
     def so_far(self) -> list[Json]:
         """The items of an answer that broke off. Half a call is of no use to anyone."""
+        if self._running:  # It may have had its effect, so the client should know of it.
+            return [*self.items, self._running | {"status": "incomplete"}]
         if self._open is None or self._open.kind in CALLS:
             return self.items
         return [*self.items, self._open.json("incomplete")]
 
     def on_open(self, item: Item) -> None:
-        """This and the next three are for a subclass that tells the client as things happen."""
+        """This and the next five are for a subclass that tells the client as things happen."""
 
     def on_text(self, item: Item, text: str, logprobs: list[Json]) -> None:
         """The text is about to be added to the item."""
@@ -158,6 +172,23 @@ class OutputItems:
 
     def on_whole(self, index: int, item: Json) -> None:
         pass
+
+    def on_server_call(self, index: int, item: Json) -> None:
+        pass
+
+    def on_server_result(self, index: int, item: Json) -> None:
+        pass
+
+    def _add_server_call(self, item: Json) -> None:
+        """It may come before it has a result, and a resumed run may repeat it. Ids only grow."""
+        if item["id"] > self._last_server_call:
+            self.close()
+            self._last_server_call, self._running = item["id"], item
+            self.on_server_call(len(self.items), item)
+        if self._running and item["id"] == self._running["id"] and item["status"] != "in_progress":
+            self._running = None
+            self.items.append(item)
+            self.on_server_result(len(self.items) - 1, item)
 
     def _reasoning(self) -> Kind:
         if self._open and self._open.kind in ("summary", "thoughts"):
