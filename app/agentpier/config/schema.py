@@ -268,6 +268,7 @@ class Profile(Section):
     """Calls a minute for each tool that a pattern matches."""
     client_tools: bool = True
     status_updates: bool = False
+    show_tools: bool = False
     max_turns: Count = 10
     token_budget: Count | None = None
     max_result_chars: Count = 100_000

@@ -60,6 +60,8 @@ class RunContext(Struct):
     executor: Executor | None = None
     remember: Callable[[dict[str, str]], Awaitable[None]] | None = None
     """Stores `run.transcript` for the client's return, given the model's id for each of ours."""
+    toolset_of: Callable[[str], str] | None = None
+    """Set if the client is shown the server's calls. It is given a name that the model used."""
 
 
 class Runner(Protocol):

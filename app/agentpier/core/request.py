@@ -109,6 +109,10 @@ class Request(Struct, kw_only=True):
     """The client's own spelling of what `params` also says, so other formats lose nothing."""
     keeps_format: str | None = None
     """The format whose signatures this client gets and sends back by itself."""
+    reads_server_calls: bool = False
+    """The client's dialect has a way to show the server's own calls."""
+    returns_server_calls: bool = False
+    """Some of those are in `messages`, folded into their answers."""
     hints: Hints = Hints()
     has_large_body: bool = False
     """A single message or tool can hold enough blocks or schema to be slow to translate."""

@@ -11,6 +11,7 @@ from agentpier.runners.answer_writer import AnswerWriter
 from agentpier.runners.failover import Failover
 from agentpier.runners.forgetting import Forgetting
 from agentpier.runners.guards import check_another_turn
+from agentpier.runners.shown_calls import ShownCalls
 
 
 class AgentRunner:
@@ -24,6 +25,8 @@ class AgentRunner:
         if executor is not None:
             client_tools = {tool.name for tool in request.tools}
             request = replace(request, memo={})
+            if context.toolset_of:
+                executor = ShownCalls(executor, run, context.toolset_of, writer.write_between_turns)
 
         while True:
             span = run.span.child()

@@ -61,6 +61,8 @@ class Chat(Struct):
             resends = ResendGuard(values, run)
             await resends.admit()
             context.executor = tools.executor(resends.before_tool)
+            if plan.profile.show_tools and request.reads_server_calls:
+                context.toolset_of = tools.toolset_of
         try:
             if self.write and plan.profile.status_updates:
                 async with status_updates(run, self.write) as context.write:

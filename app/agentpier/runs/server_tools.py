@@ -70,6 +70,11 @@ class ServerTools:
             before_start=before_start,
         )
 
+    def toolset_of(self, name: str) -> str:
+        """The loop's own tools, and any that the model made up, count as the gateway's."""
+        item = self.listed.items.get(name) if self.listed else None
+        return item.toolset_name if item else "agentpier"
+
     def _deny_rules(self) -> Sequence[DenyRule]:
         own = self.plan.profile
         now = self.latest().setup.config.profiles.get(self.plan.route.profile or "", own)

@@ -120,6 +120,7 @@ def _profile(old: Profile, new: Profile, gone: Sequence[str]) -> Profile:
             *(rule for rule in new.approve if not _is_held(rule, old.approve)),
         ),
         "rate_limits": old.rate_limits | rates,
+        "show_tools": old.show_tools and new.show_tools,
         "client_tools": old.client_tools and new.client_tools,
         "max_turns": min(old.max_turns, new.max_turns),
         "token_budget": _lower(old.token_budget, new.token_budget),
