@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from agentpier.state.interface import Approval, Decision, Demand, Standing
+from agentpier.core.approvals import Approval, ApprovalQuery, Decision
+from agentpier.state.interface import Demand, Standing
 from tests.support.gateway import eventually
 
 
@@ -123,14 +124,15 @@ async def waiting(state, seconds=60):
 async def test_one_decision_settles_an_approval_from_any_replica(deployment):
     first, second = await deployment.pair()
     approval, task = await waiting(first)
-    assert await second.approvals.pending() == await first.approvals.pending() == [approval]
+    assert (await second.approvals.page(ApprovalQuery())).data == [approval]
+    assert await first.approvals.get("ap_1") == await second.approvals.get("ap_1") == approval
     decisions = [
         Decision(decision="approve", settled_by=f"{n}", arguments={"n": n}) for n in range(6)
     ]
     won = await asyncio.gather(*[second.approvals.decide("ap_1", each) for each in decisions])
     assert sum(won) == 1
     assert await task == decisions[won.index(True)]
-    assert await second.approvals.pending() == []
+    assert (await second.approvals.page(ApprovalQuery())).data == []
 
 
 @pytest.mark.parametrize("end", ["expiry", "cancel"])
@@ -142,7 +144,7 @@ async def test_an_approval_that_ended_cannot_be_decided(deployment, end):
     else:
         assert await task is None
     assert not await second.approvals.decide("ap_1", Decision(decision="approve", settled_by="a"))
-    assert await second.approvals.pending() == []
+    assert (await second.approvals.page(ApprovalQuery())).data == []
 
 
 async def test_a_cancel_reaches_the_replica_that_holds_the_run(deployment):

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from agentpier.config.setup import Sources
+from agentpier.core.approvals import ApprovalQuery
 from agentpier.core.errors import ConfigError, StateUnavailable
 from agentpier.state.interface import Demand, Frame, RunQuery, Standing, UsageQuery
 from agentpier.state.shared import client, limits, space
@@ -145,7 +146,7 @@ async def test_starting_while_it_is_down_works_and_nothing_written_is_lost(deplo
         first.values.claim("a", b"1", 1, "team"),
         first.rates.take("a", 1, 1),
         first.ledger.hold("a", Demand(1)),
-        first.approvals.pending(),
+        first.approvals.page(ApprovalQuery()),
         first.cancels.request("theirs", None),
         first.history.page(RunQuery()),
     ):

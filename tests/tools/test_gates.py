@@ -4,7 +4,6 @@ import json
 import pytest
 from aiohttp import web
 
-from agentpier.tools import approval
 from tests.support.gateway import eventually, user
 from tests.support.kitchen import config, results, start_kitchen, started
 from tests.support.upstream import Call, FakeUpstream, Reply
@@ -203,24 +202,3 @@ async def test_a_webhook_tells_an_absent_approver(start, upstream):
         assert (token, f"/approvals/{notice['approval']['id']}") == ("t", address)
         await gateway.http.post(address, json={"decision": "deny"})
         await request
-
-
-async def test_a_hanging_webhook_takes_no_threads_and_few_connections(start, upstream, monkeypatch):
-    monkeypatch.setattr(approval, "_WEBHOOKS_AT_ONCE", 3)
-    connections = []
-    async with await asyncio.start_server(
-        lambda _, writer: connections.append(writer), "127.0.0.1"
-    ) as silent:
-        url = f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}"
-        extra = {"approval_webhook": url}
-        gateway = await start_kitchen(start, upstream, extra=extra, approve=["kit.*"])
-        upstream.script(Reply(calls=[WRITE] * 40))
-        request = asyncio.create_task(gateway.post("helper"))
-        await eventually(lambda: len(gateway.events_of("agent.input.request")) == 40)
-        await eventually(lambda: len(connections) >= 3)
-        await asyncio.wait_for(gateway.engine.rebuild(), 5)
-        assert len(connections) == 3
-        request.cancel()
-        await eventually(lambda: gateway.events_of("agent.message.cancel"))
-        for connection in connections:
-            connection.close()

@@ -5,12 +5,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Response
 from msgspec import Meta, Struct
 
-from agentpier.api.call import Call
 from agentpier.api.dependencies import ApproverCall, documented_body, json_response
+from agentpier.core.approvals import ApprovalQuery, Decision
 from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.messages import Json
 from agentpier.formats.codec import validate
-from agentpier.state.interface import Approval, Decision
 from agentpier.tools.modules import call_for
 from agentpier.tools.tool_list import checker_for
 
@@ -28,15 +27,16 @@ class ApprovalDecision(Struct, forbid_unknown_fields=True):
 @router.get("/approvals")
 async def list_approvals(call: ApproverCall) -> Response:
     """The calls that are waiting. A client key sees those of its own runs."""
-    return json_response({"data": await _waiting(call)})
+    query = ApprovalQuery(call.caller.scope, limit=1000)
+    return json_response(await call.engine.state.approvals.page(query))
 
 
 @router.post("/approvals/{id}", openapi_extra=documented_body(ApprovalDecision))
 async def decide(call: ApproverCall, id: str) -> Response:
     """Approve, edit or deny a call. Of several decisions, exactly one wins."""
     answer = validate(await call.json(), ApprovalDecision)
-    approval = next((each for each in await _waiting(call) if each.id == id), None)
-    if approval is None:
+    approval = await call.engine.state.approvals.get(id)
+    if approval is None or call.caller.scope not in (None, approval.key):
         raise NotFound(
             "No such call is waiting. It may have been decided, or have timed out.",
             code="approval_not_found",
@@ -55,8 +55,3 @@ async def decide(call: ApproverCall, id: str) -> Response:
     if not await call.engine.state.approvals.decide(id, decision):
         raise Conflict("That call has just been settled otherwise.", code="approval_settled")
     return json_response({"id": id, "decision": answer.decision})
-
-
-async def _waiting(call: Call) -> list[Approval]:
-    pending = await call.engine.state.approvals.pending()
-    return [approval for approval in pending if call.caller.scope in (None, approval.key)]

@@ -9,11 +9,11 @@ from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 from agentpier.config.setup import Sources
+from agentpier.core.approvals import Decision
 from agentpier.core.events import InputRequest
 from agentpier.library import Agent
 from agentpier.runs.engine import Engine
 from agentpier.runtime import supervisor
-from agentpier.state.interface import Decision
 from agentpier.telemetry.logs import Log
 from agentpier.tools.tool_list import matches
 

@@ -1,12 +1,12 @@
 """What a store keeps of the detached runs that have not ended. Their content is opaque to it."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, Protocol, Self
+from typing import Literal, Protocol
 
-from msgspec import Struct, json
+from msgspec import Struct
 
+from agentpier.core.approvals import Approval, ApprovalQuery, Decision, StoredApproval
 from agentpier.core.errors import RateLimited, Unavailable
-from agentpier.state.approvals import Approval, ApprovalQuery, Decision
 
 Log = Literal["checkpoints", "output"]
 """Each run has these two lists of entries, which only grow."""
@@ -47,19 +47,6 @@ class Change(Struct):
     def is_news(self) -> bool:
         """Whether the run's viewers have something to see."""
         return self.is_last or any(log == "output" for log, _, _ in self.entries)
-
-
-class StoredApproval(Struct):
-    approval: Approval
-    is_open: bool = True
-    decision: Decision | None = None
-    """None for one that is open, or has expired."""
-
-    @classmethod
-    def read(cls, approval: bytes, decision: bytes | None) -> Self:
-        """Both are JSON. The decision on one that has expired is `null`."""
-        decided = json.decode(decision or b"null", type=Decision | None)
-        return cls(json.decode(approval, type=Approval), decision is None, decided)
 
 
 class Load(Struct, frozen=True):

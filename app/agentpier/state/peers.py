@@ -1,17 +1,21 @@
 """What only the process that holds a run can do: list or settle its approvals, and cancel it.
 
 None of this is stored. Replicas ask each other, so a run's own process decides every race, and a
-dead replica's approvals vanish with it.
+dead replica's approvals vanish with it. Those of detached runs are stored, and are shown beside
+these.
 """
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from msgspec import convert, to_builtins
 
+from agentpier.core.approvals import Approval, ApprovalPage, ApprovalQuery, Decision
+from agentpier.core.errors import StateUnavailable
 from agentpier.core.messages import Json
-from agentpier.state.interface import Approval, Decision
+from agentpier.state.detached import DetachedRuns
 
 Answerer = Callable[[Json], Awaitable[object]]
 
@@ -48,8 +52,11 @@ class PeerCancels:
 
 
 class PeerApprovals:
-    def __init__(self, peers: Peers, before_waiting: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, peers: Peers, stored: DetachedRuns, before_waiting: Callable[[], Awaitable[None]]
+    ) -> None:
         self._peers = peers
+        self._stored = stored
         self._before_waiting = before_waiting
         self._waiting: dict[str, tuple[Approval, asyncio.Future[Decision | None]]] = {}
         peers.answerers.update(pending=self._list_own, decide=self._decide_own)
@@ -68,14 +75,35 @@ class PeerApprovals:
             expiry.cancel()
             del self._waiting[approval.id]
 
-    async def pending(self) -> list[Approval]:
-        others = convert(await self._peers.ask("pending", {}), list[list[Approval]])
-        found = [approval for each in (await self._list_own({}), *others) for approval in each]
-        return sorted(found, key=lambda approval: approval.created_at)
+    async def get(self, id: str) -> Approval | None:
+        if own := await self._list_own({"id": id}):
+            return own[0]
+        if stored := await self._stored.approval(id):
+            return stored
+        return next((each for each in await self._of_others({"id": id}) if each.id == id), None)
+
+    async def page(self, query: ApprovalQuery) -> ApprovalPage:
+        in_memory = [*await self._list_own({}), *await self._of_others({})]
+        found = [approval for approval in in_memory if query.matches(approval)]
+        total = len(found)
+        with suppress(StateUnavailable):  # Those in memory can be decided without the store.
+            stored, count = await self._stored.approvals(query)
+            found, total = found + stored, total + count
+        first = query.first_of(found)
+        cursor = first[-2].position if len(first) > query.limit else None
+        return ApprovalPage(first[: query.limit], cursor, total)
 
     async def decide(self, id: str, decision: Decision) -> bool:
         question = {"id": id, "decision": to_builtins(decision)}
-        return self._settle(id, decision) or any(await self._peers.ask("decide", question))
+        return (
+            self._settle(id, decision)
+            or await self._stored.decide(id, decision)
+            or any(await self._peers.ask("decide", question))
+        )
+
+    async def _of_others(self, question: Json) -> list[Approval]:
+        answers = convert(await self._peers.ask("pending", question), list[list[Approval]])
+        return [approval for answer in answers for approval in answer]
 
     def _settle(self, id: str, decision: Decision | None) -> bool:
         _, decided = self._waiting.get(id, (None, None))
@@ -85,7 +113,9 @@ class PeerApprovals:
         return True
 
     async def _list_own(self, question: Json) -> list[Approval]:
-        return [approval for approval, decided in self._waiting.values() if not decided.done()]
+        ids = self._waiting.keys() & {question["id"]} if "id" in question else self._waiting
+        found = (self._waiting[id] for id in ids)
+        return [approval for approval, decided in found if not decided.done()]
 
     async def _decide_own(self, question: Json) -> bool:
         return self._settle(question["id"], convert(question["decision"], Decision))

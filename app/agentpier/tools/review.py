@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from agentpier.core.errors import AgentpierError, Suspended
 from agentpier.core.events import GateDecision
+from agentpier.core.journal import PendingCall
 from agentpier.tools.checks import bounded
 from agentpier.tools.deny import DenyGate
 from agentpier.tools.gates import Gate, GatedCall, Verdict
@@ -23,11 +24,15 @@ class Review:
     """With the arguments as they stand by now."""
     item: ServerTool
     is_small: bool
+    pending: dict[str, PendingCall] | None = None
+    """Where a detached run keeps the call's progress, so that no gate is passed twice."""
     is_edited: bool = False
     _is_located: bool = False
     _is_audited: bool = False
 
     async def pass_gates(self, safety: DenyGate, gates: Sequence[Gate]) -> Refusal | None:
+        if self.pending and (earlier := self.pending.get(self.call.id)):
+            gates = self._resume(earlier, gates)
         if refusal := await self._ask_safety(safety):
             return refusal
         for gate in gates:
@@ -39,6 +44,22 @@ class Review:
         if not self._is_audited:
             self._audit("audit", Verdict.allow())
         return None
+
+    def note(self, gate: str | None = None, *, has_started: bool = False) -> None:
+        if self.pending is not None:
+            call = self.call
+            progress = PendingCall(call.tool, call.arguments, self.is_edited, gate, has_started)
+            self.pending[call.id] = progress
+
+    def _resume(self, earlier: PendingCall, gates: Sequence[Gate]) -> Sequence[Gate]:
+        """The gates that are left. After a reload that has changed the way, it starts over."""
+        names = [*(gate.name for gate in gates), None]
+        if earlier.tool != self.call.tool or earlier.gate not in names:
+            return gates
+        self.call = replace(self.call, arguments=earlier.arguments)
+        self.is_edited, self.is_small = earlier.is_edited, False
+        self._is_located, self._is_audited = True, earlier.gate is None
+        return gates[names.index(earlier.gate) :]
 
     def _ask_safety(self, safety: DenyGate) -> Awaitable[Refusal | None]:
         return self._ask(safety.name, safety.check(self.call, self.item, is_small=self.is_small))
@@ -53,6 +74,7 @@ class Review:
             )
             paths = {name: place.argument for name, place in places.items()}
             self.call, self._is_located = replace(call, arguments=call.arguments | paths), True
+        self.note(gate.name)
         return await gate.check(self.call)
 
     async def _ask(self, gate: str, asking: Awaitable[Verdict | None]) -> Refusal | None:

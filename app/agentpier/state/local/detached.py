@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 from msgspec import json
 
+from agentpier.core.approvals import Approval, ApprovalQuery, Decision, StoredApproval
 from agentpier.core.errors import StateUnavailable
 from agentpier.formats.codec import encode
-from agentpier.state.approvals import Approval, ApprovalQuery, Decision
 from agentpier.state.batch_writer import BatchWriter
-from agentpier.state.detached import Bounds, Change, Load, Log, StoredApproval, Tenure
+from agentpier.state.detached import Bounds, Change, Load, Log, Tenure
 from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.local.holders import Holder
 from agentpier.state.local.limits import LocalLedger
@@ -86,7 +86,9 @@ class LocalDetachedRuns:
             for name in dead:
                 db.execute("UPDATE detached SET holder = NULL, due = 0 WHERE holder = ?", (name,))
             rows = db.execute(_TAKE, (time.time(), count, self._holder.enter())).fetchall()
-            return [Tenure(id, key, fence, crashes, bool(no)) for id, key, fence, crashes, no in rows]
+            return [
+                Tenure(id, key, fence, crashes, bool(no)) for id, key, fence, crashes, no in rows
+            ]
 
         version, dead, is_any_due = await self._database.read(look)
         if version != self._data_version:  # Another process has written to the file.
@@ -164,7 +166,9 @@ class LocalDetachedRuns:
 
     async def decide(self, id: str, decision: Decision) -> bool:
         def job(db: Connection) -> bool:
-            sql = f"UPDATE approvals SET decision = :said WHERE id = :id AND {_OPEN} RETURNING run_id"
+            sql = (
+                f"UPDATE approvals SET decision = :said WHERE id = :id AND {_OPEN} RETURNING run_id"
+            )
             now = time.time()
             rows = db.execute(sql, {"said": encode(decision), "id": id, "now": now}).fetchall()
             for (run_id,) in rows:

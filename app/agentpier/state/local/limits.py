@@ -103,15 +103,15 @@ class LocalLedger:
 
     async def save_with(self, job: Callable[[Connection], None] | None) -> None:
         """Save the spend so far and do `job`, in one transaction."""
-        batch = self._unsaved.copy()
 
         def both(db: Connection) -> None:
             insert(db, _ADD_SPEND, [(*cell, amount) for cell, amount in batch.items()])
             if job:
                 job(db)
 
-        if batch or job:
+        if self._unsaved or job:
             async with self._saving:
+                batch = self._unsaved.copy()
                 await self._database.write(both)
                 self._spent.update(batch)
                 self._unsaved -= batch
@@ -161,7 +161,7 @@ class LocalLedger:
         """The lock if it is wanted and free, and all spend if another process may have added."""
         lock = self._lock
         if lock is None and self._asking:
-            lock = _try_lock(self._database.path.with_name(_LOCK_NAME))
+            lock = try_lock(self._database.path.with_name(_LOCK_NAME))
         try:
             if (version := (db, scalar(db, "PRAGMA data_version"))) == self._version:
                 return lock, None
@@ -174,7 +174,7 @@ class LocalLedger:
         return lock, Counter({(account, period): amount for account, period, amount in rows})
 
 
-def _try_lock(path: Path) -> int | None:
+def try_lock(path: Path) -> int | None:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import json
 
+from agentpier.core.approvals import Approval, ApprovalQuery, Decision, StoredApproval
 from agentpier.core.messages import Json
 from agentpier.formats.codec import encode
-from agentpier.state.approvals import Approval, ApprovalQuery, Decision
-from agentpier.state.detached import Bounds, Change, Load, Log, StoredApproval, Tenure
+from agentpier.state.detached import Bounds, Change, Load, Log, Tenure
 from agentpier.state.shared import detached_scripts as scripts
 from agentpier.state.shared.client import PREFIX, Argument, Client
 from agentpier.state.shared.limits import SharedLedger
@@ -85,12 +85,14 @@ class SharedDetachedRuns:
 
     async def approvals(self, query: ApprovalQuery) -> tuple[list[Approval], int]:
         if query.run_id is not None:
-            of_run = [each.approval for each in await self.approvals_of(query.run_id) if each.is_open]
+            of_run = [
+                each.approval for each in await self.approvals_of(query.run_id) if each.is_open
+            ]
             found = [approval for approval in of_run if query.matches(approval)]
             return query.first_of(found), len(found)
         scope = [] if query.key is None else [query.key]
-        terms = (query.cursor or "", query.limit + 1, encode(list(set(query.profiles))), *scope)
-        page, total = await self._client.run(scripts.PAGE, *terms)
+        terms = (query.cursor or "", query.limit + 1, encode(set(query.profiles)))
+        page, total = await self._client.run(scripts.PAGE, *terms, *scope)
         return [json.decode(data, type=Approval) for data in page], total
 
     async def decide(self, id: str, decision: Decision) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -43,6 +44,10 @@ class SharedPeers(Peers):
         # Channels belong to the whole server, unlike keys, so they carry the database's number.
         self._everyone = f"{PREFIX}{address.database}:replicas"
         self._own = f"{self._everyone}:{secrets.token_hex(8)}"
+        self.notices = f"{PREFIX}{address.database}:notices"
+        """A channel for plain texts that need no answer."""
+        self.on_notice: Callable[[str | None], None] = lambda text: None
+        """It gets None when some may have been missed."""
         self._asked: dict[str, asyncio.Queue[object]] = {}
         self._answering: set[asyncio.Task[None]] = set()
         self.line = Line(address, self._listen)
@@ -71,13 +76,18 @@ class SharedPeers(Peers):
         await asyncio.gather(*self._answering)
 
     async def _listen(self, connection: Connection) -> None:
-        for channel in (self._own, self._everyone):
-            await exchange(connection, "SUBSCRIBE", channel)
+        channels = (self._own, self.notices, self._everyone)
+        await connection.send_command("SUBSCRIBE", *channels)
+        for _ in channels:
+            await connection.read_response()
         self.line.ready()
+        self.on_notice(None)
         while True:
             push = await connection.read_response(timeout=HEARTBEAT)
             push = push or await exchange(connection, "PING")
-            if push[0] == b"message":
+            if push[0] == b"message" and push[1] == self.notices.encode():
+                self.on_notice(push[2].decode())
+            elif push[0] == b"message":
                 self._receive(json.decode(push[2], type=_Message))
 
     def _receive(self, message: _Message) -> None:

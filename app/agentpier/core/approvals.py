@@ -2,9 +2,9 @@
 
 import heapq
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from agentpier.core.messages import Json
 
@@ -37,6 +37,19 @@ class Decision(Struct, kw_only=True, omit_defaults=True):
     settled_by: str
     reason: str | None = None
     arguments: Json | None = None
+
+
+class StoredApproval(Struct):
+    approval: Approval
+    is_open: bool = True
+    decision: Decision | None = None
+    """None for one that is open, or has expired."""
+
+    @classmethod
+    def read(cls, approval: bytes, decision: bytes | None) -> Self:
+        """Both are JSON. The decision on one that has expired is `null`."""
+        decided = json.decode(decision or b"null", type=Decision | None)
+        return cls(json.decode(approval, type=Approval), decision is None, decided)
 
 
 class ApprovalQuery(Struct, frozen=True):

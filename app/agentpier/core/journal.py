@@ -1,0 +1,46 @@
+"""What a detached run has beyond an attached one, as the loop and its tools see it."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from agentpier.core.approvals import Approval, StoredApproval
+from agentpier.core.errors import AgentpierError
+from agentpier.core.messages import Json
+
+
+class PendingCall(Struct, frozen=True, omit_defaults=True):
+    """How far a call without a result has come."""
+
+    tool: str
+    arguments: Json
+    """As the gates so far have left them."""
+    is_edited: bool = False
+    gate: str | None = None
+    """The gate that it stands before, or None if it has passed them all."""
+    has_started: bool = False
+
+
+class Journal(Protocol):
+    """Keeps one run in the store, for as long as this process advances it."""
+
+    @property
+    def approvals(self) -> Mapping[str, StoredApproval]:
+        """Those that this turn has asked for, by id."""
+
+    @property
+    def is_held(self) -> bool:
+        """False as soon as another process may have taken the run over."""
+
+    async def save(self) -> None:
+        """Store what has changed in the run. Call it only between two model calls."""
+
+    async def save_before_tool(self) -> None:
+        """Save, and raise `Suspended` unless this process may start the tool."""
+
+    async def wait_for(self, approval: Approval) -> None:
+        """Save, list the approval if it is new, and have its decision or its end wake the run."""
+
+    def outlasts(self, error: AgentpierError) -> bool:
+        """Whether the run goes on later or elsewhere, though this has stopped it here."""
