@@ -186,7 +186,7 @@ class RunAborted(GuardError):
 
 
 class Suspended(Exception):
-    """Raised by a gate to put a run aside. The loop can later go on from the run alone."""
+    """Puts a detached run aside. The loop can later go on from the run alone."""
 
 
 def as_error(failure: BaseException) -> AgentpierError:

@@ -6,13 +6,14 @@ import random
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
 
 from agentpier.core.errors import AgentpierError
 from agentpier.core.events import SYNTHETIC, Event, MessageChunk, ReasoningChunk
+from agentpier.core.journal import Journal, PendingCall
 from agentpier.core.messages import Message, ToolResult
 from agentpier.core.parts import FinishReason, Usage
 from agentpier.core.request import Caller, Request
@@ -80,6 +81,10 @@ class _RunFields:
     operation: str = "chat"
     is_recorded: bool = True
     """False for what calls no model and costs nothing: it has no events, metrics or history."""
+    is_detached: bool = False
+    """It is stored, and goes on without its client."""
+    pending: dict[str, PendingCall] = field(default_factory=dict)
+    """By call id, how far a detached run's calls without a result have come."""
     # Where it went.
     route: str = "none"
     source: str = "none"
@@ -112,7 +117,7 @@ class Run(_RunFields):
 
     __slots__ = (
         "_clock", "_publish", "_summary", "broken_turns", "error", "events", "forget", "headers",
-        "inferred", "inputs", "listeners",
+        "inferred", "inputs", "journal", "listeners",
     )  # fmt: skip
 
     def __init__(
@@ -127,7 +132,7 @@ class Run(_RunFields):
         super().__init__(id, trace_id, span, started, caller, request, set(), [], {})
         self.attach(publish)
 
-    def attach(self, publish: Callable[[Event, str], None]) -> None:
+    def attach(self, publish: Callable[[Event, str], None], elapsed: float = 0) -> None:
         """Give a new run, or a copy of one, what only this process has."""
         self.error: AgentpierError | None = None
         self.inputs: object = None
@@ -143,8 +148,10 @@ class Run(_RunFields):
         self.events: list[Event] = []
         """All but the chunks."""
         self.listeners: list[Callable[[Event], None]] = []
+        self.journal: Journal | None = None
+        """Set while this process advances a detached run."""
         self._publish = publish
-        self._clock = time.perf_counter()
+        self._clock = time.perf_counter() - elapsed
         self._summary: RunSummary | None = None
 
     @property

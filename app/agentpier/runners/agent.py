@@ -52,6 +52,7 @@ class AgentRunner:
                 check_another_turn(run, context.limits)
             if executor and ours:
                 transcript.append(Message("tool", list(await executor.execute(ours, span))))
+                run.results.clear()
             run.emit(IterationEnd(run.iterations, len(calls), has_more), span)
             if not has_more:
                 return await writer.finish(theirs)

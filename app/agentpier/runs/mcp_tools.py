@@ -38,7 +38,9 @@ async def list_tools(engine: Engine, run: Run) -> Offered:
     runtime = engine.runtimes.lease()
     try:
         plan = await allowed_plan(runtime, run)
-        tools = ServerTools(run, plan, runtime, engine.state, lambda: engine.runtime)
+        tools = ServerTools(
+            run, plan, runtime, engine.state, engine.webhooks, lambda: engine.runtime
+        )
         instructions = await tools.prepare(run.request)
         return Offered(_listed(tools), instructions)
     finally:
@@ -73,7 +75,9 @@ class CallTool:
     async def do(self, job: Job) -> Json:
         self.has_begun = True
         engine, run = job.engine, job.run
-        tools = ServerTools(run, job.plan, job.runtime, engine.state, lambda: engine.runtime)
+        tools = ServerTools(
+            run, job.plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
+        )
         await tools.prepare(run.request)
         if tools.listed is None or self.name not in tools.listed.items:
             raise _unknown(self.name)

@@ -117,7 +117,9 @@ async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
     if not plan.profile.client_tools:
         request = plan.without_client_tools(request)
     if plan.tools or plan.prompt:
-        tools = ServerTools(run, plan, job.runtime, engine.state, lambda: engine.runtime)
+        tools = ServerTools(
+            run, plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
+        )
         prompt = await tools.prepare(request)
     listed = tools.listed if tools else None
     messages = await continuations.restore(

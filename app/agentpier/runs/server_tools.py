@@ -9,7 +9,9 @@ from agentpier.core.run import Run
 from agentpier.runtime.plan import Plan
 from agentpier.runtime.runtime import Runtime
 from agentpier.state.interface import State
+from agentpier.telemetry.webhooks import Webhooks
 from agentpier.tools.approval import ApprovalGate
+from agentpier.tools.approver import Approver
 from agentpier.tools.deny import DenyGate
 from agentpier.tools.executor import ToolExecutor
 from agentpier.tools.gates import Gate, RateGate
@@ -25,11 +27,17 @@ class ServerTools:
     plan: Plan
     runtime: Runtime
     state: State
+    webhooks: Webhooks
     latest: Callable[[], Runtime]
     listed: ToolList | None = None
     """Set by `prepare`, if this run gets server tools."""
     loop_tools: LoopTools | None = None
     _context: ToolContext | None = None
+
+    @property
+    def approver(self) -> Approver:
+        plan, approvals = self.plan, self.state.approvals
+        return Approver(self.run, approvals, self.webhooks, plan.route.profile, plan.profile)
 
     async def prepare(self, request: Request) -> str:
         """List the tools that go with `request`, and return the profile's system prompt."""
@@ -48,16 +56,13 @@ class ServerTools:
     def executor(self, before_start: Callable[[], Awaitable[None]]) -> ToolExecutor:
         assert self.listed and self.loop_tools and self._context
         profile, state = self.plan.profile, self.state
-        webhook = self.runtime.setup.config.approval_webhook
         gates: list[Gate] = [*self.runtime.toolkit.gates]
         if profile.rate_limits:
             gates.insert(
                 0, RateGate(state.rates, self.plan.route.profile or "", profile.rate_limits)
             )
-        if profile.approve:
-            gates.append(
-                ApprovalGate(state.approvals, profile.approve, profile.approval_timeout, webhook)
-            )
+        if profile.approve or self.run.is_detached:
+            gates.append(ApprovalGate(self.approver, profile.approve))
         return ToolExecutor(
             run=self.run,
             tool_list=self.listed,

@@ -6,8 +6,10 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from agentpier.config.schema import HistoryConfig
+from agentpier.core.approvals import Approval, ApprovalPage, ApprovalQuery, Decision
 from agentpier.core.messages import Json
 from agentpier.core.run import Outcome, Run, RunSummary
+from agentpier.state.detached import DetachedRuns
 
 
 class Values(Protocol):
@@ -140,28 +142,6 @@ class Ledger(Protocol):
     async def standing(self, account: str, period: str | None) -> Standing: ...
 
 
-class Approval(Struct, kw_only=True, omit_defaults=True):
-    id: str
-    run_id: str
-    key: str
-    """The name of the caller whose run is waiting."""
-    tool_call_id: str
-    tool_name: str
-    tool: str
-    arguments: Json
-    parameters: Json | None = None
-    """The JSON Schema that edited arguments must meet."""
-    created_at: float
-    expires_at: float
-
-
-class Decision(Struct, kw_only=True, omit_defaults=True):
-    decision: Literal["approve", "deny"]
-    settled_by: str
-    reason: str | None = None
-    arguments: Json | None = None
-
-
 class Approvals(Protocol):
     async def ask(self, approval: Approval, on_listed: Callable[[], None]) -> Decision | None:
         """List the approval, call `on_listed`, and wait. None means that it expired.
@@ -169,7 +149,10 @@ class Approvals(Protocol):
         However this ends, cancellation included, the approval can no longer be decided.
         """
 
-    async def pending(self) -> list[Approval]: ...
+    async def get(self, id: str) -> Approval | None:
+        """None once it has been settled, or has expired."""
+
+    async def page(self, query: ApprovalQuery) -> ApprovalPage: ...
 
     async def decide(self, id: str, decision: Decision) -> bool:
         """Whether this decision was the one that settled it."""
@@ -286,6 +269,9 @@ class State(Protocol):
 
     @property
     def approvals(self) -> Approvals: ...
+
+    @property
+    def detached(self) -> DetachedRuns: ...
 
     @property
     def ledger(self) -> Ledger: ...

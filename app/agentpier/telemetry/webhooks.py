@@ -171,8 +171,7 @@ class Webhooks:
             **structs.asdict(notice),
         }
         if isinstance(notice, CallWaits):
-            waiting = await self._state.approvals.pending()
-            if (approval := next((a for a in waiting if a.id == notice.approval_id), None)) is None:
+            if (approval := await self._state.approvals.get(notice.approval_id)) is None:
                 return None
             body["approval"] = approval
         return encode(present(**body))

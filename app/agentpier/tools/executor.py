@@ -40,6 +40,10 @@ _MAX_CALLS_AT_ONCE = 2048
 """Of one key, in turns that have more than a few."""
 _FREE_PROGRESS_REPORTS = 100
 """Past these, a tool's reports are thinned to one a second."""
+_UNKNOWN = (
+    "The outcome of this call is unknown: the server stopped after the tool had started. It may "
+    "or may not have taken effect, and it was not run again. Check before you repeat it."
+)
 
 _Outcome = tuple[list[Text | Image], bool]
 """What a tool gave, and whether that is an error."""
@@ -80,11 +84,14 @@ class ToolExecutor:
         if any(call.id not in results for call in pending):
             raise Suspended
         too_many = f"A turn can have at most {MAX_CALLS} calls."
-        return [results.pop(c.id) if c.id in results else _not_run(c, too_many) for c in calls]
+        return [results[c.id] if c.id in results else _not_run(c, too_many) for c in calls]
 
     async def _answer(self, call: ToolCall, span: Span) -> None:
         with suppress(Suspended):  # The turn's other calls go on to their end first.
             self.run.results[call.id] = await self._execute(call, span.child())
+            if self.run.journal:
+                self.run.pending.pop(call.id, None)
+                await self.run.journal.save()
 
     async def _answer_all(self, calls: Sequence[ToolCall], span: Span) -> None:
         places = per_loop((self._key, "calls"), partial(asyncio.Semaphore, _MAX_CALLS_AT_ONCE))
@@ -114,12 +121,17 @@ class ToolExecutor:
             emit(ToolRejected(*names, by, reason))
             return _not_run(asked, reason)
 
+        earlier = self.run.pending.get(asked.id)
+        if earlier and earlier.has_started and not (item and item.tool.annotations.is_repeatable):
+            emit(ToolEnd(*names, error=_UNKNOWN))
+            return ToolResult(asked.id, [Text(_UNKNOWN)], is_error=True)
         if not self._memory.take_for_call(asked.arguments):
             emit(ToolIntent(*names, asked.arguments[:1000]))
             return reject("schema", USED_UP)
         is_small = len(asked.arguments) <= SMALL_CHARS
         arguments = _parse(asked.arguments)
-        emit(ToolIntent(*names, asked.arguments if arguments is None else arguments))
+        if earlier is None:
+            emit(ToolIntent(*names, asked.arguments if arguments is None else arguments))
         if item is None:
             return reject("schema", f"There is no tool named `{asked.name}`.")
         if arguments is None:
@@ -133,11 +145,16 @@ class ToolExecutor:
         if isinstance(item, LoopTool):
             own = LoopCall(asked.id, arguments, span, self)
             return await self._perform(call, partial(_call_own, item, own))
-        review = Review(call, item, is_small)
+        review = Review(call, item, is_small, self.run.pending if self.run.journal else None)
         if refusal := await review.pass_gates(self.safety, self.gates):
             return reject(*refusal)
-        await self.before_start()
-        result = await self._perform(review.call, partial(self._call, item, review.call))
+        review.note(has_started=True)
+        try:
+            await self.before_start()
+            result = await self._perform(review.call, partial(self._call, item, review.call))
+        except Suspended:
+            review.note(has_started=False)
+            raise
         if review.is_edited:
             # Otherwise the model would report having done what it asked for.
             note = f"[A reviewer changed the arguments to {review.call.arguments}.]"
@@ -160,6 +177,9 @@ class ToolExecutor:
             end.result, end.error = (None, text) if is_error else (text, None)
             end.result_tokens = estimate_tokens([Message("tool", [result])])
             return result
+        except Suspended:
+            end.error = "The call waits for a person, and is then made again."
+            raise
         finally:
             end.duration_ms = milliseconds(time.perf_counter() - started)
             call.emit(end)
@@ -172,6 +192,8 @@ class ToolExecutor:
         try:
             async with timeout:
                 return await item.toolset.call(item.tool.name, call.arguments, context), False
+        except Suspended:
+            raise
         except (ToolError, AgentpierError) as error:
             problem = str(error)
         except (Exception, SystemExit) as error:

@@ -104,5 +104,34 @@ MIGRATIONS: list[list[str]] = [
             id INTEGER PRIMARY KEY, collection TEXT NOT NULL, name TEXT NOT NULL,
             stamp TEXT NOT NULL)""",
         "CREATE INDEX record_changes_in_order ON record_changes (collection, id)",
+        """CREATE TABLE detached (
+            id TEXT PRIMARY KEY, key TEXT NOT NULL, holder TEXT, fence INTEGER NOT NULL, due REAL,
+            crashes INTEGER NOT NULL DEFAULT 0, is_cancelled INTEGER NOT NULL DEFAULT 0,
+            bytes INTEGER NOT NULL DEFAULT 0) WITHOUT ROWID""",
+        "CREATE INDEX detached_by_holder ON detached (holder, due)",
+        """CREATE TABLE detached_entries (
+            run_id TEXT NOT NULL, log TEXT NOT NULL, position INTEGER NOT NULL,
+            entry BLOB NOT NULL, UNIQUE (run_id, log, position))""",
+        """CREATE TABLE approvals (
+            id TEXT NOT NULL UNIQUE, run_id TEXT NOT NULL, key TEXT NOT NULL, profile TEXT,
+            position TEXT NOT NULL, expires REAL NOT NULL, decision BLOB,
+            approval BLOB NOT NULL)""",
+        "CREATE INDEX approvals_by_run ON approvals (run_id)",
+        """CREATE INDEX open_approvals ON approvals (position, key, profile, expires, decision)
+            WHERE decision IS NULL""",
+        """CREATE TABLE detached_loads (
+            key TEXT PRIMARY KEY, runs INTEGER NOT NULL, bytes INTEGER NOT NULL) WITHOUT ROWID""",
+        """CREATE TRIGGER detached_added AFTER INSERT ON detached BEGIN
+            INSERT INTO detached_loads VALUES (new.key, 1, new.bytes)
+            ON CONFLICT DO UPDATE SET runs = runs + 1, bytes = bytes + new.bytes; END""",
+        """CREATE TRIGGER detached_grown AFTER UPDATE OF bytes ON detached BEGIN
+            UPDATE detached_loads SET bytes = bytes + new.bytes - old.bytes WHERE key = new.key;
+            END""",
+        """CREATE TRIGGER detached_removed AFTER DELETE ON detached BEGIN
+            UPDATE detached_loads SET runs = runs - 1, bytes = bytes - old.bytes
+            WHERE key = old.key;
+            DELETE FROM detached_loads WHERE key = old.key AND runs = 0;
+            DELETE FROM detached_entries WHERE run_id = old.id;
+            DELETE FROM approvals WHERE run_id = old.id; END""",
     ],
 ]

@@ -11,6 +11,7 @@ from agentpier.state.durable import WatchedRecords
 from agentpier.state.history import BufferedHistory
 from agentpier.state.local.archive import LocalArchive
 from agentpier.state.local.database import Database
+from agentpier.state.local.detached import LocalDetachedRuns
 from agentpier.state.local.durable import LocalRecords
 from agentpier.state.local.limits import LocalLedger, LocalRates
 from agentpier.state.local.space import Space
@@ -33,7 +34,8 @@ class LocalState:
         self.cancels = PeerCancels(peers)
         self.history = BufferedHistory(LocalArchive(database, self.ledger, space), peers, config)
         self.ledger.saver, self.ledger.on_spend = self.history.writer, self.history.on_spend
-        self.approvals = PeerApprovals(peers, self.history.save_running)
+        self.detached = LocalDetachedRuns(database, self.ledger, space)
+        self.approvals = PeerApprovals(peers, self.detached, self.history.save_running)
         self._writers = (self.ledger.writer, self.values.writer, self.history.writer)
         self._database: Database | None = database
 
@@ -56,6 +58,7 @@ class LocalState:
 
     async def aclose(self) -> None:
         await self.records.aclose()
+        await self.detached.aclose()
         await self.values.writer.aclose()
         await self.history.aclose()
         await self.ledger.aclose()

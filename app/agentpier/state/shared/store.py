@@ -10,6 +10,7 @@ from agentpier.state.peers import PeerApprovals, PeerCancels
 from agentpier.state.shared.archive import SharedArchive
 from agentpier.state.shared.carry_over import CarryOver
 from agentpier.state.shared.client import Address, Client
+from agentpier.state.shared.detached import SharedDetachedRuns
 from agentpier.state.shared.durable import SharedRecords
 from agentpier.state.shared.limits import SharedLedger, SharedRates
 from agentpier.state.shared.peers import SharedPeers
@@ -33,7 +34,8 @@ class SharedState:
         self.ledger.on_spend = self.history.on_spend
         self.relay = SharedRelay(address, client, space)
         self._lines = (client.line, peers.line, self.relay.line)
-        self.approvals = PeerApprovals(peers, self.history.save_running)
+        self.detached = SharedDetachedRuns(client, peers, self.ledger, space)
+        self.approvals = PeerApprovals(peers, self.detached, self.history.save_running)
         self._writers = (self.ledger.writer, self.history.writer, self.relay.writer)
 
     @classmethod
