@@ -72,7 +72,7 @@ async def test_each_message_counts_against_the_key_until_it_is_revoked(gw, confi
         del config["keys"]["team"]
         gw.write_config(config)
         await gw.engine.rebuild()
-        assert (await socket.ask())["status"] == 401
+        assert (await socket.events())[0]["status"] == 401
         assert await closing_code(socket) == 1008
 
 

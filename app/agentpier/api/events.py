@@ -1,6 +1,8 @@
 """`/events`: every step of every run, as server-sent events."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated
@@ -13,7 +15,7 @@ from agentpier.api.access import TICKET_SECONDS, issue_ticket
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
 from agentpier.api.filters import Filters, refuse_repeats
-from agentpier.core.errors import Unauthorized
+from agentpier.core.errors import AgentpierError
 from agentpier.telemetry.bus import Entry
 
 router = APIRouter(tags=["events"])
@@ -77,16 +79,24 @@ async def events_ticket(call: AnyCall) -> Response:
 async def _stream(
     call: Call, batches: AsyncIterator[list[Entry]], render: Callable[[list[Entry]], bytes]
 ) -> AsyncIterator[bytes]:
+    has_ended = False
+    waiting: asyncio.Timeout | None = None
+
+    def end(_: AgentpierError) -> None:
+        nonlocal has_ended
+        if waiting and not has_ended:
+            waiting.reschedule(0)
+        has_ended = True
+
     yield b": connected\n\n"
-    async for batch in batches:
-        try:
-            if call.engine.runtime.keys.identify(call.key_digest).name != call.caller.name:
-                return
-        except Unauthorized:
-            return
-        for piece in _pieces(batch):
-            if frames := render(piece):
-                yield frames
+    with call.engine.keys.guarding(call.key_digest, call.caller, end), suppress(TimeoutError):
+        while not has_ended:
+            async with asyncio.timeout(None) as waiting:
+                batch = await anext(batches)
+            waiting = None
+            for piece in _pieces(batch):
+                if not has_ended and (frames := render(piece)):
+                    yield frames
 
 
 def _pieces(batch: list[Entry]) -> Iterator[list[Entry]]:

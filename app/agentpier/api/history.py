@@ -43,7 +43,7 @@ class HistoryFilters(Filters):
         since, until = _seconds(self.since), _seconds(self.until)
         if since is not None and until is not None and until < since:
             raise InvalidRequest("`until` is before `since`.", param="until")
-        if scope and self.key not in (None, scope):
+        if scope and self.key not in (None, scope, scope.rpartition("~")[0]):
             return None
         return self.model_dump() | {"since": since, "until": until, "key": scope or self.key}
 
@@ -94,10 +94,11 @@ async def get_usage(call: AnyCall, filters: Annotated[UsageFilters, Query()]) ->
 @router.get("/usage/balance")
 async def get_balance(call: AnyCall, key: str | None = None) -> Response:
     """A key's limits and what it has spent. The admin names the key with `key`."""
-    name = key or call.caller.scope
+    keys = call.engine.runtime.keys
+    name = keys.id_of(key) if key else call.caller.scope
     if name is None:
         raise InvalidRequest("The admin key has no budget. Name a key with `key`.", param="key")
-    limits = call.engine.runtime.keys.limits.get(name)
+    limits = keys.limits.get(name)
     if limits is None or call.caller.scope not in (None, name):
         raise NotFound(
             "There is no such key, or it is not yours.", code="key_not_found", param="key"

@@ -114,13 +114,16 @@ class _Socket:
         reader = asyncio.create_task(self._read())
         expiry = asyncio.get_running_loop().call_later(LIFETIME_SECONDS, self._expire)
         try:
-            while self._ending is None:
-                if self._waiting:
-                    await self._answer(self._waiting.popleft())
-                    self._room.release()
-                else:
-                    self._has_news.clear()
-                    await self._has_news.wait()
+            with call.engine.keys.guarding(
+                call.key_digest, call.caller, lambda error: self._end(_REFUSED, error)
+            ):
+                while self._ending is None:
+                    if self._waiting:
+                        await self._answer(self._waiting.popleft())
+                        self._room.release()
+                    else:
+                        self._has_news.clear()
+                        await self._has_news.wait()
             code, error = self._ending
             if error:
                 await self.send_error(error.status, envelope(error), None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 
 from agentpier.config.schema import KeyConfig
 from agentpier.core.context import Count, Settle
@@ -27,9 +28,11 @@ _MAX_TOKENS_HEADER = "x-agentpier-max-tokens"
 class Account:
     """What the runs of one key share in this process."""
 
-    def __init__(self, state: State, name: str) -> None:
+    def __init__(self, state: State, name: str, key: KeyConfig) -> None:
         self.state = state
         self.name = name
+        self.key = key
+        """Its latest limits, which also hold for the next call of a run that is under way."""
         self.requests = RateLimit(state, name, "requests")
         self.tokens = RateLimit(state, name, "tokens")
         self.budget = Budget(state, name)
@@ -46,7 +49,7 @@ class KeyLimits:
         The request need not have been read. A spent budget is not refused here, since the model
         may turn out to be free.
         """
-        lease = Lease(self._account(run.caller.name), run, key)
+        lease = Lease(self._account(run.caller.name, key), run)
         try:
             await lease.enter()
         except BaseException:
@@ -57,30 +60,35 @@ class KeyLimits:
     async def balance(self, name: str, key: KeyConfig) -> Json:
         return {
             "key": name,
-            **await self._account(name).budget.balance(key),
+            **await Budget(self._state, name).balance(key),
             "rpm": key.rpm,
             "tpm": key.tpm,
             "max_concurrent": key.max_concurrent,
         }
 
-    def _account(self, name: str) -> Account:
+    def update(self, keys: Mapping[str, KeyConfig]) -> bool:
+        """Take new limits. Says whether any of these keys has been used in this process."""
+        used = [self._account(name, keys[name]) for name in keys.keys() & self._accounts.keys()]
+        return bool(used)
+
+    def _account(self, name: str, key: KeyConfig) -> Account:
         if (account := self._accounts.get(name)) is None:
-            account = self._accounts[name] = Account(self._state, name)
+            account = self._accounts[name] = Account(self._state, name, key)
+        account.key = key
         return account
 
 
 class Lease:
     """One run's share of its key's limits. A key without limits never waits for the store."""
 
-    def __init__(self, account: Account, run: Run, key: KeyConfig) -> None:
+    def __init__(self, account: Account, run: Run) -> None:
         self._account = account
         self._run = run
-        self._key = key
         self._slot: Hold | None = None
         self._claims: list[Claim] = []
 
     async def enter(self) -> None:
-        account, key, headers = self._account, self._key, self._run.headers
+        account, key, headers = self._account, self._account.key, self._run.headers
         try:
             if limit := key.max_concurrent:
                 slot = await account.state.ledger.hold(f"runs:{account.name}", Demand(limit))
@@ -131,7 +139,7 @@ class Lease:
         count: Count | None,
         is_under_way: bool,
     ) -> Settle:
-        account, key, headers = self._account, self._key, self._run.headers
+        account, key, headers = self._account, self._account.key, self._run.headers
         budget, tpm, tokens = account.budget, key.tpm, 0
         claim = None
         if key.budget_usd is not None:

@@ -147,7 +147,8 @@ class _HistoryReader:
 
     def __init__(self, run: Run) -> None:
         request = run.request
-        who = [run.caller.name, request.params.get("user"), request.hints.conversation_id]
+        user = request.hints.user or request.params.get("user")
+        who = [run.caller.name, user, request.hints.conversation_id]
         self._who = hashlib.sha256(encode(who)).digest()
         self._whole = self._first = self._recent = self._system = b""
 

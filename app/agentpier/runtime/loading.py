@@ -57,7 +57,7 @@ def load_setup(
     setup = inputs.sources.read(watch)
     watch(source_files(setup.config))
     snapshot = first_snapshot(setup, inputs)
-    keys = Keyring(snapshot.setup)
+    keys = Keyring(snapshot.setup, may_be_open=not (previous and previous.keys.has_stored))
     if previous:
         _refuse_loss(previous, setup, keys)
     if inputs.listening:

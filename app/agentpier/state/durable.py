@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 LOGGED_CHANGES = 256
 POLL_SECONDS = 1.0
+_AWAY_SECONDS = 0.05
 
 
 class RecordTable(Protocol):
@@ -109,8 +110,14 @@ class WatchedRecords:
             await asyncio.wait([self._polling])
 
     async def _poll(self) -> None:
+        """While the store is away it looks more often, to catch up as soon as that is back."""
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            try:
+                self._peers.check()
+            except StateUnavailable:
+                await asyncio.sleep(_AWAY_SECONDS)
+            else:
+                await asyncio.sleep(POLL_SECONDS)
             for collection in list(self._watches):
                 await self._catch_up(collection)
 
