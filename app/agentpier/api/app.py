@@ -21,6 +21,7 @@ from agentpier.api import (
     events,
     gemini,
     history,
+    keys,
     messages,
     models,
     probes,
@@ -83,7 +84,17 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
     )
-    for module in (probes, models, responses, responses_socket, events, history, approvals, admin):
+    for module in (
+        probes,
+        models,
+        responses,
+        responses_socket,
+        events,
+        history,
+        approvals,
+        admin,
+        keys,
+    ):
         app.include_router(module.router)
     app.include_router(webhooks.router)
     app.router.routes.extend(dashboard.routes)

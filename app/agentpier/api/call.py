@@ -12,6 +12,7 @@ from urllib.parse import quote
 from starlette.types import Receive, Scope, Send
 
 from agentpier.api.compression import encoding_of, unpack
+from agentpier.api.user_header import read_user
 from agentpier.api.workload import Workload
 from agentpier.core.errors import AgentpierError, InvalidRequest, RunAborted
 from agentpier.core.messages import Json
@@ -72,10 +73,12 @@ class Call:
 
     def hints(self) -> Hints:
         get = self.headers.get
-        via = get("via")
+        via, user = get("via"), get(self.caller.user_header or "")
+        conversation = get("x-agentpier-conversation-id") or get("x-claude-code-session-id", "")
         return Hints(
             traceparent=get("traceparent"),
-            conversation_id=get("x-agentpier-conversation-id", "")[:256] or None,
+            conversation_id=conversation[:256] or None,
+            user=read_user(user) if user else None,
             via=via and header_text(via),
             server_tools=get("x-agentpier-tools", "").lower() != "off",
             is_resend=get(RETRY_COUNT, "0") != "0",

@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from agentpier.config.caller import for_caller, names_caller
+from agentpier.config.moment import unix_seconds
 from agentpier.config.webhook_secret import check_secret
 
 
@@ -60,6 +61,14 @@ def _check_regex(pattern: str) -> str:
     except re.error as error:
         raise ValueError(f"not a regular expression: {error}") from None
     return pattern
+
+
+def _check_user_header(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_.-]{1,100}", name):
+        raise ValueError("expected a header's name, such as X-OpenWebUI-User-Email")
+    if name.endswith(("authorization", "api-key", "cookie", "jwt")):
+        raise ValueError("that header holds a secret, and users' names are stored")
+    return name
 
 
 def spelling(name: object) -> str:
@@ -288,6 +297,8 @@ class KeyConfig(Section):
     budget_period: Annotated[Literal["day", "week", "month", "total"], AnyCase] = "month"
     can_approve: bool = False
     can_scrape: bool = False
+    expires_at: Annotated[float, BeforeValidator(unix_seconds)] | None = None
+    user_header: Annotated[str, AnyCase, AfterValidator(_check_user_header)] | None = None
 
     @model_validator(mode="after")
     def _check_secret(self) -> Self:

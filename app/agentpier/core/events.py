@@ -184,5 +184,11 @@ class RuntimeState(Event, tag="runtime.state"):
     error: str | None = None
 
 
+class KeyChanged(Event, tag="key.changed"):
+    name: str
+    action: str
+    by: str
+
+
 class EventsDropped(Event, tag="events.dropped"):
     count: int

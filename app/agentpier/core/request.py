@@ -84,6 +84,8 @@ class Hints(Struct, frozen=True):
 
     traceparent: str | None = None
     conversation_id: str | None = None
+    user: str | None = None
+    """From the key's `user_header`. It wins over the body's `user`, and no provider gets it."""
     via: str | None = None
     server_tools: bool = True
     is_resend: bool = False
@@ -143,6 +145,7 @@ class Caller(Struct, frozen=True):
     is_admin: bool = False
     can_approve: bool = False
     can_scrape: bool = False
+    user_header: str | None = None
 
     @property
     def scope(self) -> str | None:

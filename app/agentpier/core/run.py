@@ -190,7 +190,7 @@ class Run(_RunFields):
         """Names that a caller chooses are cut to a bound. A finished run's is made once."""
         if self._summary is not None and self._summary.outcome != "running":
             return self._summary
-        usage, user = self.usage, self.request.params.get("user")
+        usage, user = self.usage, self.request.hints.user or self.request.params.get("user")
         conversation = self.request.hints.conversation_id
         self._summary = RunSummary(
             id=self.id,

@@ -12,6 +12,7 @@ from agentpier.core.run import Run
 from agentpier.providers.transport import Transport
 from agentpier.runs.active import ActiveRuns
 from agentpier.runs.key_limits import KeyLimits
+from agentpier.runs.live_keys import LiveKeys
 from agentpier.runtime.discovery import LoginProbe
 from agentpier.runtime.loading import BuildInputs, load_setup
 from agentpier.runtime.runtime import Runtime, Services
@@ -31,6 +32,7 @@ class Engine:
     # These exist once the engine has started.
     state: State
     key_limits: KeyLimits
+    keys: LiveKeys
     runtimes: Supervisor
     webhooks: Webhooks
 
@@ -136,6 +138,10 @@ class Engine:
         self.runtimes = Supervisor(self.inputs, services, self.bus, self._on_swap)
         await self.runtimes.start(loaded, stamps)
         self.webhooks.configure(self.runtime.setup.config.all_webhooks, self.public_url)
+        self.keys = LiveKeys(state.records, self.runtime, self.active, self.key_limits)
+        self.keys.on_end.append(self._mcp.forget)
+        stack.push_async_callback(self.keys.aclose)
+        await self.keys.start()
 
     def _on_contribution(self) -> None:
         if self.is_started and self._life is not None:
@@ -144,6 +150,4 @@ class Engine:
     def _on_swap(self, previous: Runtime, current: Runtime) -> None:
         self.state.history.configure(current.setup.config.history)
         self.webhooks.configure(current.setup.config.all_webhooks, self.public_url)
-        revoked = previous.keys.revoked_in(current.keys)
-        self.active.abort_where(lambda run: run.caller.name in revoked, "The key was revoked.", 401)
-        self._mcp.forget(revoked)
+        self.keys.on_swap(current)

@@ -41,7 +41,7 @@ async def report(engine: Engine) -> Json:
     return present(
         status=supervisor.status,
         error=supervisor.error,
-        warnings=await runtime.review() or None,
+        warnings=[*await runtime.review(), *runtime.keys.clashes()] or None,
         active_model=default_name(runtime.snapshot),
         default=default,
         builds=supervisor.builds,

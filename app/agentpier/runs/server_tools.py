@@ -88,7 +88,7 @@ class ServerTools:
     async def _make_context(self) -> ToolContext:
         run, request = self.run, self.run.request
         files = await self.runtime.toolkit.workspace_of(run.caller)
-        user = request.params.get("user")
+        user = request.hints.user or request.params.get("user")
         self._context = ToolContext(
             run.id, run.caller, request.hints.conversation_id, files, user=user
         )

@@ -101,6 +101,7 @@ def _key(old: KeyConfig, new: KeyConfig) -> KeyConfig:
         "budget_usd": _lower(old.budget_usd, new.budget_usd),
         "budget_period": max(periods, key=_PERIODS.index, default=old.budget_period),
         "can_approve": old.can_approve and new.can_approve,
+        "expires_at": _lower(old.expires_at, new.expires_at),
         "can_scrape": old.can_scrape and new.can_scrape,
     }
     return old.model_copy(update=changes)

@@ -30,7 +30,7 @@ from agentpier.providers.provider import Provider, ProviderModel
 from agentpier.providers.transport import Transport
 from agentpier.routing import ladder
 from agentpier.routing.resolver import resolve
-from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Route, Target
+from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Route, Snapshot, Target
 from agentpier.routing.tool_route import tool_route
 from agentpier.runners.agent import AgentRunner
 from agentpier.runners.claude.login import login_provider
@@ -113,10 +113,17 @@ class Runtime:
             if time.monotonic() - self._discovered > _DISCOVERY_INTERVAL:
                 snapshot = await look_for_ollama(snapshot, self.providers.get("ollama"))
                 self._discovered = time.monotonic()
-            snapshot = await self._services.login.look(snapshot, is_asked_for=wants_login)
-            if snapshot != self.snapshot:
-                self.snapshot = snapshot
-                self._plans.clear()
+            if not self.keys.has_stored:
+                snapshot = await self._services.login.look(snapshot, is_asked_for=wants_login)
+            self.see(snapshot)
+
+    def see(self, snapshot: Snapshot) -> None:
+        # A subscription is its owner's: it is not offered on a server that others can use.
+        if snapshot.has_claude_login and self.keys.has_stored:
+            snapshot = dataclasses.replace(snapshot, has_claude_login=False)
+        if snapshot is not self.snapshot and snapshot != self.snapshot:
+            self.snapshot = snapshot
+            self._plans.clear()
 
     async def review(self) -> list[str]:
         """The patterns that reach none of today's tools. Each is logged when it is first found."""
@@ -201,7 +208,7 @@ class Runtime:
             raise ProviderNotConfigured(
                 f"The `{route.runner}` runner needs a key or a Claude login, but "
                 f"{ladder.why_absent('anthropic', self.snapshot)} A login, or "
-                "CLAUDE_CODE_OAUTH_TOKEN, counts only on loopback and without `keys:`."
+                "CLAUDE_CODE_OAUTH_TOKEN, counts only on loopback, without `keys:` or stored keys."
             )
         provider = keyed or Provider(login_provider(self.setup), services.transport)
         path = "agentpier.runners.claude.runner:ClaudeRunner"
@@ -210,6 +217,7 @@ class Runtime:
             uses_login=not keyed,
             workspace_of=self.toolkit.workspace_of if route.runner == CLAUDE_CODE else None,
             setup=self.setup,
+            keys=self.keys.limits,
             slots=services.claude_slots,
             mark=services.transport.mark,
         )

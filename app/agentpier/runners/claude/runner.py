@@ -4,13 +4,13 @@ To our own loop, Claude Code is one more model. Hooks hold it before each tool c
 each further model call, so gates, guards, budgets and retries are the `agent` runner's own.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentpier.config.schema import Config
+from agentpier.config.schema import Config, KeyConfig
 from agentpier.config.setup import Setup
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
@@ -46,6 +46,7 @@ class ClaudeRunner:
     workspace_of: Callable[[Caller], Awaitable[Workspace | None]] | None
     """None for `claude-api`, which has no tools of its own."""
     setup: Setup
+    keys: Mapping[str, KeyConfig]
     slots: Slots
     mark: str
     """This deployment's name in a `Via` header."""
@@ -56,7 +57,7 @@ class ClaudeRunner:
         run.inferred = (IterationStart, IterationEnd, LlmStart, LlmEnd)
         workspace = await self.workspace_of(run.caller) if self.workspace_of else None
         async with self.slots.take(self.setup.settings, context.limits.turn_timeout):
-            key = self.setup.config.keys.get(run.caller.name)
+            key = self.keys.get(run.caller.name)
             has_budget = key is not None and key.budget_usd is not None
             folder = workspace.root if workspace else None
             child = _Child(self, context, folder, has_budget=has_budget)
