@@ -3,12 +3,14 @@
 import json
 import subprocess
 import tomllib
+from urllib.parse import quote
 
 import pytest
 from typer.testing import CliRunner
 
 from agentpier.cli.client_settings import CLIENTS
 from agentpier.cli.main import app
+from agentpier.cli.mcp_settings import MCP_CLIENTS
 from tests.support.upstream import KEY
 
 ODD = """it's "a" \\ `touch x`; é😀"""
@@ -120,3 +122,23 @@ def test_a_mistake_is_named_and_nothing_is_printed(connect, arguments, complaint
 
 def test_a_port_that_is_picked_at_the_start_cannot_be_known(connect):
     assert "--url" in connect("codex", AP_PORT="0").stderr
+
+
+@pytest.mark.parametrize("client", MCP_CLIENTS)
+def test_mcp_settings_hold_the_profiles_address_and_no_key(connect, client):
+    shown = connect(client, "--mcp", ODD, AP_API_KEY=KEY)
+    assert f"http://127.0.0.1:8000/mcp/{quote(ODD, safe='')}" in shown.stdout
+    assert KEY not in shown.output
+    if client != "open-webui":
+        assert (tomllib.loads if client == "codex" else json.loads)(shown.stdout)
+        assert "AGENTPIER_KEY" in shown.stdout
+        assert "AGENTPIER_KEY" not in connect(client, "--mcp", "coder").output
+
+
+def test_mcp_settings_need_a_profile(connect):
+    refused = connect("codex", "--mcp", "codr")
+    assert refused.exit_code == 2 and "coder" in refused.stderr
+    elsewhere = connect("codex", "--mcp", "codr", "--url", "https://gateway.example.com/v1")
+    [server] = tomllib.loads(elsewhere.stdout)["mcp_servers"].values()
+    assert server["url"] == "https://gateway.example.com/mcp/codr"
+    assert server["tool_timeout_sec"] > 180 and "no profile" in elsewhere.stderr

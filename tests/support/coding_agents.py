@@ -69,6 +69,11 @@ class Agent:
     def paste(self, printed):
         raise NotImplementedError
 
+    def paste_mcp(self, printed):
+        """This follows `paste`, if there is one."""
+        file = self.home / self.settings
+        file.write_text(json.dumps(json.loads(file.read_text()) | json.loads(printed)))
+
     def command(self, prompt, resumes):
         raise NotImplementedError
 
@@ -81,11 +86,12 @@ class Agent:
         raise NotImplementedError
 
     async def connect(self, gateway, *options):
+        self.gateway = gateway
         env = clean_environment(gateway.directory, AP_PORT=gateway.url.rpartition(":")[2])
         command = (sys.executable, "-m", "agentpier", "connect", self.client)
         ended = await _run((*command, *options), gateway.directory, env)
         assert ended.code == 0 and "warning" not in ended.err, ended.err
-        self.paste(ended.out)
+        (self.paste_mcp if "--mcp" in options else self.paste)(ended.out)
 
     async def ask(self, prompt):
         """Take one turn, in the same session as the turns before."""
@@ -114,6 +120,10 @@ class Codex(Agent):
     def paste(self, printed):
         quiet = "check_for_update_on_startup = false\nanalytics.enabled = false\n"
         self.write(".codex/config.toml", f"{quiet}features.plugins = false\n{printed}")
+
+    def paste_mcp(self, printed):
+        with (self.home / ".codex/config.toml").open("a") as file:
+            file.write(printed)
 
     def command(self, prompt, resumes):
         options = ("--strict-config", "--skip-git-repo-check", "--sandbox", "workspace-write")
@@ -186,6 +196,12 @@ class ClaudeCode(Agent):
     def paste(self, printed):
         self._exports = printed
 
+    def paste_mcp(self, printed):
+        self.write("project/.mcp.json", printed)
+        allowed = [f"mcp__{name}" for name in json.loads(printed)["mcpServers"]]
+        trust = {"enableAllProjectMcpServers": True, "permissions": {"allow": allowed}}
+        self.write(".claude/settings.json", json.dumps(trust))
+
     def command(self, prompt, resumes):
         sdk = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent
         options = ("--permission-mode", "acceptEdits", *["--continue"] * resumes)
@@ -200,6 +216,7 @@ class ClaudeCode(Agent):
 
 class GeminiCli(Agent):
     client = "gemini"
+    settings = ".gemini/settings.json"
     asks_for_summary = "First, reason in your scratchpad"
     variables = {"GEMINI_CLI_NO_RELAUNCH": "true"}
 
@@ -209,7 +226,10 @@ class GeminiCli(Agent):
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         }
-        self.write(".gemini/settings.json", json.dumps(json.loads(brace + rest) | quiet))
+        self.write(self.settings, json.dumps(json.loads(brace + rest) | quiet))
+
+    def paste_mcp(self, printed):
+        super().paste_mcp(printed.replace('"httpUrl"', '"trust": true, "httpUrl"'))
 
     def command(self, prompt, resumes):
         options = ("--skip-trust", "--approval-mode", "auto_edit", *["--resume=latest"] * resumes)
@@ -225,6 +245,7 @@ class GeminiCli(Agent):
 
 class Opencode(Agent):
     client = "opencode"
+    settings = ".config/opencode/opencode.json"
     asks_for_summary = "You are a context summarization agent"
     variables = {
         "OPENCODE_DISABLE_AUTOUPDATE": "1",
@@ -235,7 +256,7 @@ class Opencode(Agent):
     }
 
     def paste(self, printed):
-        self.write(".config/opencode/opencode.json", printed)
+        self.write(self.settings, printed)
 
     def command(self, prompt, resumes):
         return (_installed("opencode"), "run", "--pure", *["--continue"] * resumes, prompt)

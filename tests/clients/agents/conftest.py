@@ -5,6 +5,7 @@ import pytest
 from tests.support.targets import TARGETS, fakes  # noqa: F401
 from tests.support.windowed_model import WINDOW, Model
 
+ADMIN_KEY = "made-up-admin-key-0123456789"
 CLIENT_KEY = "made-up-client-key-0123456789"
 
 
@@ -27,10 +28,14 @@ def connected(start, fakes, dead_end, tmp_path):  # noqa: F811
         gateway = await start(
             {
                 "providers": fakes.providers,
-                "profiles": {"coder" if name == "auto" else name: {"model": target.model}},
+                "profiles": {
+                    "coder" if name == "auto" else name: {"model": target.model},
+                    "desk": {"tools": ["clock.now"], "approve": ["clock.now"]},
+                },
                 "capabilities": {target.model: {"max_input_tokens": WINDOW}},
                 "keys": {"agent": {"key": CLIENT_KEY}},
             },
+            {"AP_API_KEY": ADMIN_KEY},
             files={".env": "AP_MODEL=coder"} if name == "auto" else None,
         )
         agent = kind(tmp_path / "home", dead_end | {"AGENTPIER_KEY": CLIENT_KEY})
