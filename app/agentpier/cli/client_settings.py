@@ -41,8 +41,8 @@ class Paste(NamedTuple):
 
 
 def _codex(to: GatewaySettings) -> list[Paste]:
-    top = _toml(model=to.model, model_provider="agentpier", model_context_window=to.window)
-    provider = _toml(
+    top = toml_lines(model=to.model, model_provider="agentpier", model_context_window=to.window)
+    provider = toml_lines(
         name="Agentpier",
         base_url=f"{to.url}/v1",
         wire_api="responses",
@@ -140,7 +140,7 @@ def _exports(key_name: str, **variables: str | int | None) -> str:
     return "\n".join(f"export {name}={value}" for name, value in values.items())
 
 
-def _toml(**values: str | int | None) -> str:
+def toml_lines(**values: str | int | None) -> str:
     """JSON's strings and numbers are also TOML's, as long as no surrogate pair is escaped."""
     pairs = present(**values).items()
     return "\n".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in pairs)

@@ -211,9 +211,13 @@ def resolve(
 @app.command()
 def connect(
     client: Annotated[
-        str, Argument(help="codex, claude-code, gemini, opencode, cursor or open-webui.")
+        str, Argument(help="codex, claude-code, gemini, opencode, cursor, vscode or open-webui.")
     ],
     model: ModelName = "auto",
+    mcp: Annotated[
+        str | None,
+        Option(metavar="PROFILE", help="Give the client this profile's tools, and not a model."),
+    ] = None,
     url: Annotated[
         str | None,
         Option(
@@ -236,7 +240,11 @@ def connect(
     """
     from agentpier.cli import connecting
 
-    connecting.show_settings(_sources(config, demo), client, model, url=url, window=context_window)
+    sources = _sources(config, demo)
+    if mcp is None:
+        connecting.show_settings(sources, client, model, url=url, window=context_window)
+    else:
+        connecting.show_mcp_settings(sources, client, mcp, url=url)
 
 
 @app.command()
