@@ -17,3 +17,5 @@ class ModelRoute(NamedTuple):
     handler: Callable[[Call], Awaitable[None]]
     body: type
     answer: type | None = None
+    files: tuple[str, ...] = ()
+    """If there are any, the body is a form with files in these fields."""

@@ -10,6 +10,7 @@ from msgspec import Struct
 from agentpier.api.model_route import ModelRoute
 from agentpier.core.messages import Json
 
+_FILE = {"type": "string", "format": "binary"}
 _MODEL_IN_PATH = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}
 
 
@@ -46,6 +47,11 @@ def document(app: FastAPI, model_routes: Sequence[ModelRoute]) -> Json:
             "requestBody": {"required": True, "content": content[route.body]},
             "responses": {"200": success},
         }
+        if route.files:
+            files = dict.fromkeys(route.files, _FILE)
+            fields = content[route.body]["application/json"]["schema"]
+            form = {"allOf": [fields, {"properties": files, "required": [route.files[0]]}]}
+            operation["requestBody"]["content"] = {"multipart/form-data": {"schema": form}}
         if "{model}" in route.path:
             operation["parameters"] = [_MODEL_IN_PATH]
         paths[route.path] = {"post": operation}

@@ -10,7 +10,8 @@ from msgspec import Struct, json
 from agentpier.core.memo import remembered, translated
 from agentpier.core.messages import File, Image, Json, Message, ToolCall, ToolResult
 from agentpier.core.parts import Medium, Usage, Write
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import EmbeddingRequest, Request, SingleRequest
+from agentpier.core.tasks import TaskRequest
 
 OFF_PEAK = "off-peak"
 
@@ -61,6 +62,8 @@ class ModelInfo(Struct, frozen=True):
     """A field of the provider's own usage, a value, and what that multiplies the price by."""
     off_peak: tuple[range, ...] = ()
     """When the tier `OFF_PEAK` applies, in minutes from Monday's start in UTC."""
+    unit_rates: Mapping[str, float] = {}
+    """USD for one of each `Unit`, and for an image of each `quality/size`."""
 
     def supports(self, feature: str) -> bool | None:
         """Whether the model has a feature, or None when nobody knows."""
@@ -130,8 +133,11 @@ def estimate_tokens(messages: list[Message]) -> int:
     return tokens + size // _BYTES_PER_TOKEN
 
 
-def estimate_prompt(request: Request | EmbeddingRequest) -> int:
-    if isinstance(request, EmbeddingRequest):
+def estimate_prompt(request: Request | SingleRequest) -> int:
+    if isinstance(request, SingleRequest):
+        if isinstance(request, TaskRequest):
+            return request.text_tokens
+        assert isinstance(request, EmbeddingRequest)
         inputs = request.inputs
         return sum(_size(i) // _BYTES_PER_TOKEN if isinstance(i, str) else len(i) for i in inputs)
     schemas = remembered(request.memo, _encoded_size, request.tools) if request.tools else 0

@@ -65,10 +65,13 @@ def too_large(message: str, param: str | None = None) -> InvalidRequest:
     return InvalidRequest(message, param=param, status=413, code="request_too_large")
 
 
-def validate(value: object, shape: type[T], at: str = "") -> T:
-    """A client's value as `shape`. `at` is the value's own path within the body."""
+def validate(value: object, shape: type[T], at: str = "", *, is_text: bool = False) -> T:
+    """A client's value as `shape`. `at` is the value's own path within the body.
+
+    With `is_text`, as in a form, numbers and switches are spelled out.
+    """
     try:
-        return msgspec.convert(value, shape)
+        return msgspec.convert(value, shape, strict=not is_text)
     except msgspec.ValidationError as error:
         located = _LOCATION.fullmatch(str(error))
         assert located

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agentpier.core.errors import NoRoomForAnswer, OutputLimitExceeded
 from agentpier.core.models import estimate_prompt
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import Request, SingleRequest
 
 Refusal = NoRoomForAnswer | OutputLimitExceeded
 
@@ -30,7 +30,7 @@ class AnswerRoom:
         self._expiry = time.monotonic() + _KEEP_SECONDS
 
     def lower(
-        self, request: Request | EmbeddingRequest, refusal: Refusal, dropped: set[str]
+        self, request: Request | SingleRequest, refusal: Refusal, dropped: set[str]
     ) -> Request:
         """`request` as it should go again. Raises `refusal` if no lower limit would help."""
         self._refusals += 1

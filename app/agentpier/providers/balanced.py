@@ -10,6 +10,7 @@ from agentpier.core.errors import AgentpierError
 from agentpier.core.models import ModelCall
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.tasks import TaskRequest
 from agentpier.providers.answer_room import AnswerRoom
 from agentpier.providers.balancer import Breaker
 from agentpier.providers.provider import ProviderModel
@@ -60,6 +61,11 @@ class Balanced:
 
     def embed(self, request: EmbeddingRequest) -> Awaitable[Embeddings]:
         return self._attempt(self.info.name, self.model.embed, request)
+
+    def do_task(self, request: TaskRequest, write: Write) -> Awaitable[None]:
+        # A model that is asked for what it cannot do must not be paused for what it can.
+        name = f"{request.task} {self.info.name}"
+        return self._attempt(name, self.model.do_task, request, write)
 
     def count_tokens(self, request: Request) -> Awaitable[int | None]:
         # Counting has rate limits of its own, so its troubles must not pause the model.

@@ -15,6 +15,12 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.providers.prices import FREE, own_rates, priced
 from agentpier.providers.spec import ProviderSpec
+from agentpier.providers.unit_prices import (
+    Variant,
+    listed_unit_rates,
+    own_unit_rates,
+    variants_by_model,
+)
 from agentpier.providers.vendors import VENDORS
 
 # A model that is newer than the catalogue behaves like the newest of its family.
@@ -108,11 +114,23 @@ def describe(provider: ProviderSpec, model: str, config: Config) -> ModelInfo:
     for key in reversed(keys):
         facts = facts | config.capabilities.get(key, {})
     if price or provider.is_local:
-        return ModelInfo(model, facts, own_rates(price) if price else FREE)
+        rates, units = (own_rates(price), own_unit_rates(price)) if price else (FREE, {})
+        return ModelInfo(model, facts, rates, unit_rates=units)
     is_sold_here = vendor.catalogue == "anthropic" or vendor.resells
     if not prices and is_sold_here and (prices := _dearest_of_line(model.rpartition("/")[2])):
         facts = facts | {"is_price_estimated": True}
-    return priced(model, facts, prices)
+    units = listed_unit_rates(prices, _variants(vendor.catalogue, model))
+    return msgspec.structs.replace(priced(model, facts, prices), unit_rates=units)
+
+
+def _variants(vendor: str | None, model: str) -> list[tuple[Variant, Json]]:
+    found = ((variant, entry(variant.key) or {}) for variant in _all_variants().get(model, ()))
+    return [(variant, facts) for variant, facts in found if facts.get("litellm_provider") == vendor]
+
+
+@cache
+def _all_variants() -> dict[str, list[Variant]]:
+    return variants_by_model(key for key in entries() if "-x-" in key)
 
 
 def _presumed(provider: ProviderSpec, model: str) -> Json:

@@ -23,6 +23,8 @@ _DAY_MINUTES = 24 * 60
 
 
 def own_rates(price: Price) -> Schedule:
+    if price.input is None:
+        return ()
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input if price.cache_write is None else price.cache_write
     input, output, read, write = (usd / 1e6 for usd in (price.input, price.output, read, write))
@@ -89,6 +91,7 @@ def _rates(prices: Json, size: str, tier: str) -> TokenPrices:
             "audio_input": rate("input_cost_per_audio_token", input) - input,
             "audio_cached": rate("cache_read_input_audio_token_cost", read) - read,
             "audio_output": rate("output_cost_per_audio_token", output) - output,
+            "image_input": rate("input_cost_per_image_token", input) - input,
             "image_output": rate("output_cost_per_image_token", output) - output,
         },
     )

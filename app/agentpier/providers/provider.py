@@ -7,12 +7,14 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.tasks import TaskRequest
 from agentpier.core.threads import in_thread_if
 from agentpier.formats.concessions import concede
 from agentpier.formats.fitting import fit
 from agentpier.formats.responses.choosing import needs_responses
 from agentpier.formats.tools.fitting import Undo, fit_tools
 from agentpier.formats.tools.rules import rules_for
+from agentpier.providers import azure
 from agentpier.providers.balancer import Balancer
 from agentpier.providers.redaction import Redactor
 from agentpier.providers.spec import Endpoint, ProviderSpec
@@ -122,6 +124,13 @@ class ProviderModel:
                 code="upstream_bad_response",
             )
         return result
+
+    async def do_task(self, endpoint: Endpoint, request: TaskRequest, write: Write) -> None:
+        # Azure has OpenAI's routes for these, and litellm would hold each upload whole.
+        is_on_azure = azure.has_task(self.host.spec, endpoint, request.task, self.info.name)
+        wire = await self.host.wire("openai" if is_on_azure else self.wire)
+        wire = wire if wire.does_tasks else await self.host.wire("litellm")
+        await wire.do_task(request, self.info, endpoint, write)
 
     def _translate(
         self, wire: Wire, name: str, request: Request, info: ModelInfo, dropped: set[str]

@@ -69,7 +69,7 @@ class Transport:
             if stream and not response.headers.get(b"content-type", b"").startswith(_NOT_STREAMS):
                 await StreamRelay(response, decoder, write, self.sizes).run()
             else:
-                answer = await self._read(response)
+                answer = await self.read(response)
                 try:
                     decoder.whole(answer, parts)
                 except SplitCharacter:
@@ -94,7 +94,7 @@ class Transport:
         to = self.target(endpoint, path, headers, body, via)
         response = await self.request(to, body, failure)
         try:
-            return await self._read(response)
+            return await self.read(response)
         finally:
             self.release(response)
 
@@ -145,7 +145,8 @@ class Transport:
         fields = {**ours, **headers, **endpoint.headers}
         return target(method, url, fields, endpoint.proxy, endpoint.ca_file)
 
-    async def _read(self, response: Response) -> bytes:
+    async def read(self, response: Response) -> bytes:
+        """The whole body, within the limit for an answer."""
         data = response.take()
         if response.is_drained:
             return data

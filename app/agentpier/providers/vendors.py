@@ -47,7 +47,8 @@ VENDORS = {
         key_variables=("OPENAI_API_KEY",),
         catalogue="openai",
         tiers=("gpt-6.3-astra", "gpt-6.2-sol", "gpt-6-luna"),
-        family=r"(ft:)?(gpt-|chatgpt|o[134]($|[-:])|text-embedding)",
+        family=r"(ft:)?(gpt-|chatgpt|o[134]($|[-:])|text-embedding)"
+        r"|whisper-1$|tts-1|dall-e-|(omni|text)-moderation|(ft:)?(davinci|babbage)-002",
         has_responses=True,
         facts=_DEAF | _ANY_ORDER,
         quirks=Quirks(
@@ -95,7 +96,7 @@ VENDORS = {
         key_variables=("MISTRAL_API_KEY",),
         catalogue="mistral",
         tiers=("mistral-large-latest", "mistral-large-latest", "mistral-small-latest"),
-        family=r"(open-)?(mistral|mixtral|ministral|codestral|magistral|pixtral|devstral)",
+        family=r"(open-)?(mistral|mixtral|ministral|codestral|magistral|pixtral|devstral|voxtral)",
         facts=_DEAF | {"supports_pdf_input": True},
         quirks=Quirks(
             refuses=_LOGITS | {"top_k", "user", "verbosity"},
@@ -119,6 +120,7 @@ VENDORS = {
             documents="document_url",
             call_ids="nine_characters",
             marks_prefix=True,
+            completions_path="/fim/completions",
             embedding_batch=256,
         ),
     ),
@@ -151,6 +153,7 @@ VENDORS = {
             requires_reasoning_with_tools=True,
             reasoning_off={"thinking": {"type": "disabled"}},
             thinks_with_forced_tool=False,
+            completions_path="../beta/completions",
         ),
     ),
     "openrouter": Vendor(

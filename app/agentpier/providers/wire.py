@@ -12,6 +12,7 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.tasks import TaskRequest
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
 
@@ -30,6 +31,8 @@ class Wire(ABC):
     """Whether even a short schema can take long to translate."""
     inspects_models = False
     """Whether `inspect` has anything to add."""
+    does_tasks = False
+    """Whether it has `do_task`. If not, litellm takes its provider's tasks."""
 
     def __init__(self, provider: ProviderSpec, transport: Transport) -> None:
         self.provider = provider
@@ -55,6 +58,12 @@ class Wire(ABC):
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
         raise Unsupported(f"The provider `{self.provider.name}` has no embeddings.", param="model")
+
+    async def do_task(
+        self, request: TaskRequest, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        """Make one attempt at speech, images or another task, and write its answer."""
+        raise NotImplementedError
 
     async def count_tokens(
         self, request: Request, model: ModelInfo, endpoint: Endpoint

@@ -5,6 +5,7 @@ import re
 from agentpier.providers import catalogue
 from agentpier.providers.vendors import VENDORS
 from agentpier.routing.route import Snapshot
+from agentpier.routing.task_models import task_provider
 
 _PATTERNS = {name: re.compile(v.family, re.IGNORECASE) for name, v in VENDORS.items() if v.family}
 
@@ -34,9 +35,10 @@ def family(model: str, snapshot: Snapshot) -> str | None:
         held and not held.isdisjoint((model.lower(), f"{model.lower()}:latest"))
     ):
         return "ollama"
-    provider = pattern_family(model)
+    if not (provider := pattern_family(model)):
+        return task_provider(model, snapshot)
     # `mistral` may well be a local model, whose prompts must not leave while Ollama is starting.
-    if provider and held is None and snapshot.is_ollama_configured and not lists(provider, model):
+    if held is None and snapshot.is_ollama_configured and not lists(provider, model):
         return None
     return provider
 

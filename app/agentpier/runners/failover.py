@@ -9,7 +9,7 @@ from agentpier.core.context import RunContext
 from agentpier.core.errors import AgentpierError, TurnTimeout, UpstreamAccountError, UpstreamError
 from agentpier.core.events import LlmRetry
 from agentpier.core.messages import Message
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import Request, SingleRequest
 from agentpier.core.run import Span
 from agentpier.providers.answer_room import AnswerRoom, Refusal
 from agentpier.providers.balanced import Balanced
@@ -31,7 +31,7 @@ class Failover:
         self._context = context
         self._writer = writer
 
-    async def call(self, request: Request | EmbeddingRequest, span: Span) -> Message:
+    async def call(self, request: Request | SingleRequest, span: Span) -> Message:
         context, run = self._context, self._context.run
         model = None
         while True:

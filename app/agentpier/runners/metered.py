@@ -15,11 +15,13 @@ from agentpier.core.events import LlmEnd, LlmStart
 from agentpier.core.messages import Message
 from agentpier.core.models import Model, ModelCall, estimate_prompt, estimate_tokens
 from agentpier.core.parts import Finish, Usage
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import EmbeddingRequest, Request, SingleRequest
 from agentpier.core.run import Span, milliseconds
+from agentpier.core.tasks import TaskRequest
 from agentpier.formats.decoder import ended_early
 from agentpier.formats.tools.hosted import unreported_searches
 from agentpier.providers.balanced import Balanced
+from agentpier.providers.task_costs import charge
 from agentpier.runners.answer_writer import AnswerWriter
 
 
@@ -30,15 +32,14 @@ class Metered(Struct):
     _context: RunContext
     _writer: AnswerWriter
 
-    async def call(self, request: Request | EmbeddingRequest, span: Span) -> Message:
+    async def call(self, request: Request | SingleRequest, span: Span) -> Message:
         model, context, writer = self._model, self._context, self._writer
         run, settle = context.run, None
         if context.meter is not None:
             count = None
-            if isinstance(request, Request):
-                request = replace(request, params=dict(request.params))  # It may lower a limit.
-                if isinstance(model, Balanced):
-                    count = partial(Balanced(model.model).count_tokens, request)
+            request = replace(request, params=dict(request.params))  # It may lower a limit.
+            if isinstance(request, Request) and isinstance(model, Balanced):
+                count = partial(Balanced(model.model).count_tokens, request)
             settle = await context.meter.reserve(model.info, request, count)
 
         run.provider, run.model = model.provider, model.info.name
@@ -50,7 +51,7 @@ class Metered(Struct):
                 if isinstance(request, Request):
                     await model.complete(ModelCall(request, run.dropped), writer.write)
                 else:
-                    await self._embed(request)
+                    await self._call_once(request)
             for choice in turn.choices.values():
                 if not choice.finish:
                     raise ended_early()
@@ -71,7 +72,10 @@ class Metered(Struct):
                 run.finish_reason = end.finish_reason = turn.first.finish.reason
                 end.has_tool_calls = bool(message.calls)
             # A call that was cut short, or reports nothing, still costs something.
-            if (end.error or not usage) and (message.content or writer.pieces or not was_refused):
+            if type(request) is TaskRequest and (writer.has_spoken or not was_refused):
+                usage, is_estimate = charge(model.info, request.extent, usage)
+                run.partial |= is_estimate or bool(end.error)
+            elif (end.error or not usage) and (message.content or writer.pieces or not was_refused):
                 usage, run.partial = _estimate(request, turn, writer.pieces), True
                 usage.searches = usage.searches or self._searches(request, message)
             if usage is not None:
@@ -81,13 +85,17 @@ class Metered(Struct):
                 await settle(usage, end.cost_usd)
         return message
 
-    async def _embed(self, request: EmbeddingRequest) -> None:
+    async def _call_once(self, request: SingleRequest) -> None:
         assert isinstance(self._model, Balanced)
+        if isinstance(request, TaskRequest):
+            await self._model.do_task(request, self._writer.write)
+            return
+        assert isinstance(request, EmbeddingRequest)
         result = self._writer.embeddings = await self._model.embed(request)
         usage = [] if result.input_tokens is None else [Usage(result.input_tokens)]
         await self._writer.write([Finish("stop"), *usage])
 
-    def _searches(self, request: Request | EmbeddingRequest, answer: Message) -> int:
+    def _searches(self, request: Request | SingleRequest, answer: Message) -> int:
         if not isinstance(request, Request):
             return 0
         return unreported_searches(request, answer, self._model.info, self._context.run.dropped)
@@ -97,6 +105,7 @@ class Metered(Struct):
         end.cached_tokens = usage.cached_tokens or None
         end.cache_write_tokens = usage.cache_write_tokens or None
         end.reasoning_tokens = usage.reasoning_tokens or None
+        end.units = usage.units
         end.cost_usd = self._model.info.cost(usage) if usage.cost_usd is None else usage.cost_usd
         self._context.run.charge(usage, end.cost_usd)
         if usage.cost_usd is None and self._model.info.facts.get("is_price_estimated"):
@@ -130,12 +139,12 @@ class _TimeLimit(Struct):
         task.cancel()
 
 
-def _estimate(request: Request | EmbeddingRequest, turn: Answer, pieces: int) -> Usage:
+def _estimate(request: Request | SingleRequest, turn: Answer, pieces: int) -> Usage:
     """A provider writes all `n` choices at once, whichever of them it has sent so far."""
     usage = turn.usage or Usage(estimate_prompt(request))
     messages = [choice.message() for choice in turn.choices.values()]
     longest = max(estimate_tokens([message]) if message.content else 0 for message in messages)
-    choices = request.params.get("n") or 1 if isinstance(request, Request) else 1
+    choices = request.params.get("n") or 1
     # No piece of a stream is less than a token, however short its text.
     written = max(usage.output_tokens, longest * choices, pieces)
     return replace(usage, output_tokens=written, cost_usd=None)

@@ -12,7 +12,9 @@ from agentpier.core.context import Count
 from agentpier.core.errors import Forbidden, RateLimited
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import Request, SingleRequest
+from agentpier.core.tasks import TaskRequest
+from agentpier.providers.task_costs import is_priced
 from agentpier.runs.claim import Claim
 from agentpier.runs.cost_bound import to_nanos, to_usd, unpriced_extra
 from agentpier.runs.known_prompts import KnownPrompts
@@ -54,9 +56,9 @@ class Budget:
         }
 
     def claim(
-        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None
+        self, model: ModelInfo, request: Request | SingleRequest, count: Count | None
     ) -> Claim:
-        if not model.rates:
+        if not (model.rates or (type(request) is TaskRequest and is_priced(model, request.extent))):
             raise Forbidden(
                 f"The key `{self._name}` has a budget, and the price of `{model.name}` is not "
                 "known. Add it under `prices:` in the gateway's config.",
@@ -161,11 +163,13 @@ class Budget:
         return await self._state.ledger.standing(self._account, period)
 
     def _used_up(self, key: KeyConfig, claim: Claim, left: int) -> RateLimited:
+        advice = " even with the shortest answer. Shorten the prompt"
         return RateLimited(
             f"The key `{self._name}` has ${to_usd(max(left, 0)):.6g} left of its budget of "
             f"${key.budget_usd:.6g} (`budget_period: {key.budget_period}`), and this call can "
-            f"cost ${to_usd(claim.bound.least):.6g} even with the shortest answer. "
-            "Shorten the prompt, or ask for a higher `budget_usd`.",
+            f"cost ${to_usd(claim.bound.least):.6g}"
+            f"{advice if claim.bound.longest else '. Send less at a time'}, or ask for a higher "
+            "`budget_usd`.",
             code="insufficient_quota",
         )
 

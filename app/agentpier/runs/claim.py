@@ -9,7 +9,7 @@ from agentpier.core.context import Count
 from agentpier.core.errors import AgentpierError
 from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Usage
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import Request, SingleRequest
 from agentpier.core.threads import in_thread_if
 from agentpier.runs.cost_bound import CostBound
 from agentpier.runs.known_prompts import Fingerprint, KnownPrompts
@@ -35,7 +35,7 @@ class Claim:
     _fingerprint: Fingerprint | None = None
 
     def __init__(
-        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None
+        self, model: ModelInfo, request: Request | SingleRequest, count: Count | None
     ) -> None:
         self._model = model
         self._request = request
@@ -45,7 +45,7 @@ class Claim:
 
     @property
     def _has_own_limit(self) -> bool:
-        return isinstance(self._request, Request) and "max_tokens" in self._request.params
+        return "max_tokens" in self._request.params
 
     async def recall(self, known: KnownPrompts) -> None:
         if isinstance(request := self._request, Request):
@@ -88,7 +88,7 @@ class Claim:
     def limit_answer(self) -> int | None:
         """Hold the request to what was set aside, and give its new `max_tokens` if that is less."""
         request, bound = self._request, self.bound
-        if not isinstance(request, Request) or self.hold is None:
+        if not bound.longest or self.hold is None:
             return None
         lowered = None
         if self.hold.amount < bound.most:

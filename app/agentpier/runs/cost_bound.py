@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from agentpier.core.messages import Block, Image, Json, Text, ToolCall, ToolResult
 from agentpier.core.models import ModelInfo
-from agentpier.core.request import EmbeddingRequest, Request, Tool
+from agentpier.core.request import EmbeddingRequest, Request, SingleRequest, Tool
+from agentpier.core.tasks import TaskRequest
 from agentpier.formats.codec import encode
+from agentpier.providers.task_costs import most_cost
 
 TOKENS_PER_IMAGE = 5000
 TOKENS_FOR_TOOL_USE = 600
@@ -45,7 +47,7 @@ def to_usd(nanos: int) -> float:
 class CostBound:
     """A call's price if nothing is read from the provider's cache and all is written to it."""
 
-    def __init__(self, model: ModelInfo, request: Request | EmbeddingRequest) -> None:
+    def __init__(self, model: ModelInfo, request: Request | SingleRequest) -> None:
         self._model = model
         self._extras = _extras(request)
         self._details = b""
@@ -60,6 +62,15 @@ class CostBound:
             self.longest = limit or _LONGEST_ANSWER
         else:  # Some servers take a limit of zero for the smallest that they allow.
             self.longest = min(asked, limit or asked) or _SHORTEST_ANSWER
+        if not isinstance(request, Request):
+            assert isinstance(request, TaskRequest)
+            self._choices, self._fees = (
+                request.extent.answers,
+                _picos(most_cost(model, request.extent)),
+            )
+            self.longest *= bool(self._choices)
+            self.set_prompt(0)
+            return
         self._choices = request.params.get("n") or 1
         if type(drafts := self._extras.get("best_of")) is int:
             self._choices = max(self._choices, drafts)
@@ -113,7 +124,7 @@ class CostBound:
         return min(max(spare // self._per_answer_token, 0), self.longest)
 
 
-def unpriced_extra(model: ModelInfo, request: Request | EmbeddingRequest) -> str | None:
+def unpriced_extra(model: ModelInfo, request: Request | SingleRequest) -> str | None:
     """The field, if any, that buys a dearer service whose price for this model is not known."""
     if not (asked := _extras(request)):
         return None
@@ -135,7 +146,7 @@ def bound_hosted_tools(request: Request, dropped: set[str]) -> None:
     request.tools = tools
 
 
-def _extras(request: Request | EmbeddingRequest) -> Json:
+def _extras(request: Request | SingleRequest) -> Json:
     return request.options | request.native.fields if request.native else request.options
 
 

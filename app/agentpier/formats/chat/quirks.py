@@ -44,5 +44,7 @@ class Quirks(Struct, frozen=True, kw_only=True):
     call_ids: Literal["any", "short", "nine_characters"] = "any"
     marks_prefix: bool = False
     """A last message from the assistant needs `prefix: true`."""
+    completions_path: str = "/completions"
+    """After `..`, it stands beside the base URL's `/v1`."""
     embedding_batch: int = 512
     """OpenAI takes 2,048 inputs, but their answer can be 140 MB of JSON."""

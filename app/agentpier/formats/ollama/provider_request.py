@@ -27,7 +27,7 @@ from agentpier.formats.options import forwarded, with_defaults
 
 FORMAT = "ollama"
 
-_SAMPLING = {
+SAMPLING = {
     "temperature": "temperature",
     "top_p": "top_p",
     "top_k": "top_k",
@@ -59,7 +59,7 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
         think=_think(params.get("reasoning_effort"), model, dropped),
         logprobs=params.get("logprobs"),
         top_logprobs=params.get("top_logprobs"),
-        options={name: params[ours] for ours, name in _SAMPLING.items() if ours in params},
+        options={name: params[ours] for ours, name in SAMPLING.items() if ours in params},
         stream=request.stream,
         # Otherwise Ollama forgets the start of a long prompt, or of a long answer, and says 200.
         truncate=False,

@@ -14,6 +14,7 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Part, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.tasks import TaskRequest
 from agentpier.core.threads import in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.chat.quirks import Quirks
@@ -23,6 +24,7 @@ from agentpier.providers.litellm.bridge import BridgedCall
 from agentpier.providers.litellm.library import litellm
 from agentpier.providers.litellm.params import fit
 from agentpier.providers.litellm.request import encode_body
+from agentpier.providers.litellm.tasks import arguments_for, task_batches, weigh_files
 from agentpier.providers.litellm.weight import weigh
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.wire import Wire, in_batches
@@ -38,6 +40,7 @@ _MODEL_NAME = re.compile(r"(?!.*(\.\.|//))[\w.:@/+=-]+", re.ASCII)
 
 class LitellmWire(Wire):
     writes_out_references = True
+    does_tasks = True
 
     def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
         return encode_body(request, model, self._name(), self.provider.vendor.quirks, dropped)
@@ -91,6 +94,24 @@ class LitellmWire(Wire):
         return await in_batches(
             embed, request, model, _EMBEDDING_BATCHES.get(maker, _EMBEDDING_BATCH)
         )
+
+    async def do_task(
+        self, request: TaskRequest, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        async with aclosing(self._task_answer(request, model, endpoint)) as answer:
+            async for parts in answer:
+                await write(parts)
+
+    async def _task_answer(
+        self, request: TaskRequest, model: ModelInfo, endpoint: Endpoint
+    ) -> AsyncGenerator[list[Part], None]:
+        settings = self._settings(model, endpoint)
+        with self.transport.borrow(weigh(request.fields) + weigh_files(request)):
+            arguments = await arguments_for(request, self._name()) | deepcopy(settings)
+            with self._bridged(endpoint, request.hints.via, stream="stream" in arguments) as call:
+                async with aclosing(task_batches(request, arguments, call)) as read:
+                    async for parts in read:
+                        yield parts
 
     def _name(self) -> str:
         """litellm's name for this provider."""

@@ -12,13 +12,17 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.tasks import TaskRequest
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
-from agentpier.formats.ollama import embeddings
+from agentpier.formats.ollama import completion, embeddings
 from agentpier.formats.ollama.failures import ollama_error
 from agentpier.formats.ollama.models import decode_facts, decode_names
 from agentpier.formats.ollama.provider_answer import OllamaDecoder
 from agentpier.formats.ollama.provider_request import encode_request
+from agentpier.formats.tasks.completion import COMPLETION
+from agentpier.formats.tasks.request import TASKS
 from agentpier.providers.spec import Endpoint, ProviderSpec
+from agentpier.providers.task_call import TaskAddress, send_task
 from agentpier.providers.transport import Transport
 from agentpier.providers.wire import Wire, in_batches
 from agentpier.providers.wires.openai import bearer
@@ -37,6 +41,7 @@ _KEEP_FACTS_SECONDS = 60
 class OllamaWire(Wire):
     inspects_models = True
     writes_out_references = True
+    does_tasks = True
 
     def __init__(self, provider: ProviderSpec, transport: Transport) -> None:
         super().__init__(provider, transport)
@@ -68,8 +73,7 @@ class OllamaWire(Wire):
                 via=request.hints.via,
             )
 
-        answer = min(request.params.get("max_tokens", _USUAL_ANSWER_TOKENS), _LONG_ANSWER_TOKENS)
-        await self._fit(send, body, estimate_prompt(request) + answer, model, endpoint)
+        await self._fit(send, body, _room(request), model, endpoint)
 
     async def embed(
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
@@ -83,6 +87,30 @@ class OllamaWire(Wire):
             return await in_thread_if(is_large, embeddings.decode_answer, answer, batch.dimensions)
 
         return await in_batches(embed, request, model, self.provider.vendor.quirks.embedding_batch)
+
+    async def do_task(
+        self, request: TaskRequest, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        if request.task != COMPLETION.name:
+            address = TaskAddress(endpoint, f"/v1{TASKS[request.task].path}", bearer(endpoint))
+            quirks = self.provider.vendor.quirks
+            await send_task(self.transport, address, request, model.name, quirks, write)
+            return
+
+        def send(body: Json) -> Awaitable[None]:
+            return self.transport.complete(
+                endpoint,
+                "/api/generate",
+                bearer(endpoint),
+                body,
+                completion.GenerateDecoder(request, model.name),
+                write,
+                stream=request.stream,
+                via=request.hints.via,
+            )
+
+        body = completion.encode_request(request, model.name)
+        await self._fit(send, body, _room(request), await self.inspect(model, endpoint), endpoint)
 
     async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
         facts, expiry = self._facts.get(_key(model, endpoint), ({}, 0))
@@ -140,6 +168,12 @@ class OllamaWire(Wire):
     def _recent_window(self, key: tuple[str, str]) -> int:
         window, expiry = self._windows.get(key, (0, 0))
         return window if expiry > time.monotonic() else 0
+
+
+def _room(request: Request | TaskRequest) -> int:
+    """The tokens that a prompt and its answer are likely to need."""
+    answer: int = request.params.get("max_tokens", _USUAL_ANSWER_TOKENS)
+    return estimate_prompt(request) + min(answer, _LONG_ANSWER_TOKENS)
 
 
 def _key(model: ModelInfo, endpoint: Endpoint) -> tuple[str, str]:

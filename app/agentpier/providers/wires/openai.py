@@ -8,13 +8,16 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.tasks import TaskRequest
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats import embeddings
 from agentpier.formats.chat.prefix import without_echo
 from agentpier.formats.chat.provider_answer import ChatDecoder
 from agentpier.formats.chat.provider_request import encode_request
 from agentpier.formats.codec import read_upstream
+from agentpier.providers import azure
 from agentpier.providers.spec import Endpoint
+from agentpier.providers.task_call import address_of, send_task
 from agentpier.providers.wire import Wire, in_batches
 
 
@@ -34,6 +37,8 @@ def bearer(endpoint: Endpoint) -> dict[str, str]:
 
 
 class OpenAIWire(Wire):
+    does_tasks = True
+
     def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
         return encode_request(request, model, self.provider.vendor.quirks, dropped)
 
@@ -72,6 +77,16 @@ class OpenAIWire(Wire):
             return await in_thread_if(len(answer) > LARGE_BYTES, embeddings.decode_answer, answer)
 
         return await in_batches(embed, request, model, quirks.embedding_batch)
+
+    async def do_task(
+        self, request: TaskRequest, model: ModelInfo, endpoint: Endpoint, write: Write
+    ) -> None:
+        quirks = self.provider.vendor.quirks
+        if self.provider.vendor.catalogue == azure.NAME:
+            address = azure.address_of(request.task, endpoint, self.provider, model.name)
+        else:
+            address = address_of(request.task, endpoint, quirks, bearer(endpoint))
+        await send_task(self.transport, address, request, model.name, quirks, write)
 
     async def list_models(self, endpoint: Endpoint) -> list[str]:
         answer = await self.transport.fetch(endpoint, "/models", bearer(endpoint))

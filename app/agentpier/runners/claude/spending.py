@@ -9,7 +9,7 @@ from agentpier.core.context import Count, Meter, Settle
 from agentpier.core.messages import Message, Text
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Usage
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import Request, SingleRequest
 
 UNMETERED = ("Agent", "WebFetch", "WebSearch")
 """Claude Code's tools that call a model with no hook before it, so that nothing can be reserved."""
@@ -32,7 +32,7 @@ class PaddedMeter:
     has_own_prompt: bool
 
     async def reserve(
-        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None = None
+        self, model: ModelInfo, request: Request | SingleRequest, count: Count | None = None
     ) -> Settle:
         """`count` is not passed on, since it would leave out all that Claude Code adds."""
         assert isinstance(request, Request)

@@ -1,0 +1,1 @@
+"""Speech, images, reranking, moderation and plain completions, from clients and to providers."""
