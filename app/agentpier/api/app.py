@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from starlette.exceptions import HTTPException
 from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.routing import Match, Mount
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentpier.api import (
@@ -27,16 +28,23 @@ from agentpier.api import (
     probes,
     responses,
     responses_socket,
+    tasks,
     webhooks,
 )
 from agentpier.api.access import Access
 from agentpier.api.openapi import document
+from agentpier.api.unknown_route import unknown_route
 from agentpier.core.errors import InvalidRequest
 from agentpier.library import Options, create_engine
 from agentpier.runs.engine import Engine
 from agentpier.runtime.model_list import ModelListing
 
-MODEL_ROUTES = [*chat.model_routes, *responses.model_routes, *messages.model_routes]
+MODEL_ROUTES = [
+    *chat.model_routes,
+    *responses.model_routes,
+    *messages.model_routes,
+    *tasks.model_routes,
+]
 
 
 class _Gateway(FastAPI):
@@ -104,19 +112,21 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
     return app
 
 
-async def _no_route(request: Request, error: HTTPException) -> NoReturn:
-    if (
-        any(request.scope["path"].endswith(route.path) for route in MODEL_ROUTES)
-        and request.method != "POST"
-    ):
-        error = HTTPException(405, headers={"allow": "POST"})
-    raise InvalidRequest(
-        f"There is no {request.method} {request.scope['path'][:200]}. An OpenAI client's base URL "
-        "ends in /v1, an Anthropic or Gemini client's does not; /docs lists the routes.",
-        status=error.status_code,
-        code="unknown_route",
-        headers=error.headers,
-    )
+async def _no_route(request: Request, _: HTTPException) -> NoReturn:
+    def methods_of(path: str) -> set[str]:
+        if any(path.rstrip("/") == route.path for route in MODEL_ROUTES) or gemini.route_for(path):
+            return {"POST"}
+        scope = {**request.scope, "path": path, "root_path": ""}
+        return {
+            method
+            for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
+            for route in request.app.router.routes
+            if type(route) is not Mount
+            and route.matches(scope | {"method": method})[0] is Match.FULL
+        }
+
+    asked = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    raise unknown_route(request.method, asked, methods_of)
 
 
 async def _bad_parameter(_: Request, error: RequestValidationError) -> NoReturn:

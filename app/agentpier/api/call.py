@@ -140,12 +140,8 @@ class Call:
             async with asyncio.timeout(self.settings.body_timeout):
                 return await self._body()
         except TimeoutError:
-            raise InvalidRequest(
-                f"The body did not arrive within {self.settings.body_timeout:g} s.",
-                status=408,
-                code="request_timeout",
-                headers={"connection": "close"},
-            ) from None
+            message = f"The body did not arrive within {self.settings.body_timeout:g} s."
+            raise too_slow(message) from None
 
     async def _body(self) -> bytes:
         megabytes = self.settings.max_body_mb
@@ -164,7 +160,7 @@ class Call:
             pieces.append(message.get("body", b""))
             received += len(pieces[-1])
             has_more = message.get("more_body", False)
-        raise too_large(f"The body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB).")
+        raise over_limit(megabytes)
 
     async def _unpacked(self, body: bytes, encoding: str) -> bytes:
         """Each step is counted before the next is taken, as if its bytes had just arrived."""
@@ -221,6 +217,16 @@ class Call:
         if error.retry_after is None:
             headers.setdefault("x-should-retry", "false")
         await self.respond(encode(envelope(error)), error.status, encode_headers(headers))
+
+
+def over_limit(megabytes: float) -> InvalidRequest:
+    return too_large(f"The body is over the limit of {megabytes:g} MB (AP_MAX_BODY_MB).")
+
+
+def too_slow(message: str) -> InvalidRequest:
+    return InvalidRequest(
+        message, status=408, code="request_timeout", headers={"connection": "close"}
+    )
 
 
 @lru_cache(maxsize=256)

@@ -22,7 +22,7 @@ from agentpier.runs.resends import forbid_resend, note_refusal
 
 _WATCH_AFTER_SECONDS = 0.05
 """A run that ends sooner never pays for the task that watches its client."""
-_STREAM_HEADERS = [
+STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
@@ -145,7 +145,7 @@ class Viewer:
         call = self._call
         if is_first := not self._is_committed:
             self._is_committed = True
-            headers = [(b"content-type", self.stream_type), *_STREAM_HEADERS, *call.run_headers()]
+            headers = [(b"content-type", self.stream_type), *STREAM_HEADERS, *call.run_headers()]
             await call.send({"type": "http.response.start", "status": 200, "headers": headers})
         self._last_sent = time.monotonic()
         if len(frames) > LARGE_BYTES:

@@ -308,12 +308,27 @@ class KeyConfig(Section):
 
 
 class Price(Section):
-    """USD for a million tokens. Cache rates default to `input`."""
+    """USD for a million tokens, or else for one unit. Cache rates default to `input`."""
 
-    input: Usd
+    input: Usd | None = None
     output: Usd = 0
     cache_read: Usd | None = None
     cache_write: Usd | None = None
+    per_second: Usd | None = None
+    per_character: Usd | None = None
+    per_image: Usd | None = None
+    per_search: Usd | None = None
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        given = self.model_dump(exclude_defaults=True)
+        units = sum(name.startswith("per_") for name in given)
+        if units != len(given) if units else self.input is None:
+            raise ValueError(
+                "give either `input` and other prices for tokens, or `per_second`, "
+                "`per_character`, `per_image` or `per_search`"
+            )
+        return self
 
 
 class HistoryConfig(Section):

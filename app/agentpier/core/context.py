@@ -9,7 +9,7 @@ from agentpier.core.answer import Answer
 from agentpier.core.messages import ToolCall, ToolResult
 from agentpier.core.models import Model, ModelInfo
 from agentpier.core.parts import Usage, Write
-from agentpier.core.request import EmbeddingRequest, Request, Tool
+from agentpier.core.request import Request, SingleRequest, Tool
 from agentpier.core.run import Run, Span
 
 Settle = Callable[[Usage | None, float | None], Awaitable[None]]
@@ -24,7 +24,7 @@ class Meter(Protocol):
     """A key's token and spending limits."""
 
     async def reserve(
-        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None = None
+        self, model: ModelInfo, request: Request | SingleRequest, count: Count | None = None
     ) -> Settle:
         """Set aside what one model call may use, or raise if the key cannot afford it."""
 

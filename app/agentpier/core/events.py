@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from agentpier.core.parts import Unit
+
 SYNTHETIC = {"synthetic": True}
 """The `meta` of an event that was inferred rather than observed."""
 
@@ -93,6 +95,7 @@ class LlmEnd(Event, tag="agent.llm.end"):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    units: dict[Unit, float] | None = None
     cost_usd: float | None = None
     error: str | None = None
     status: int | None = None

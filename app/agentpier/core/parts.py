@@ -12,7 +12,8 @@ from msgspec import Struct
 from agentpier.core.messages import Json, Native
 
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
-Medium = Literal["audio_input", "audio_cached", "audio_output", "image_output"]
+Medium = Literal["audio_input", "audio_cached", "audio_output", "image_input", "image_output"]
+Unit = Literal["seconds", "characters", "images", "searches"]
 
 
 class TextDelta(Struct):
@@ -98,6 +99,8 @@ class Usage(Struct):
     """The shares of the counts above that are not text."""
     searches: int = 0
     """Web searches that the provider ran, and charges for."""
+    units: dict[Unit, float] | None = None
+    """What a task such as speech or reranking is counted in."""
 
     def __post_init__(self) -> None:
         """One absurd figure from a provider would spoil every sum that it enters."""
@@ -143,6 +146,14 @@ class Status(Struct):
     done: bool = False
 
 
+class Payload(Struct):
+    """Bytes of a task's answer, such as audio, as its client gets them."""
+
+    data: bytes
+    content_type: str
+    is_last: bool = False
+
+
 Part = (
     TextDelta
     | RefusalDelta
@@ -154,6 +165,7 @@ Part = (
     | Finish
     | Usage
     | Status
+    | Payload
 )
 
 Write = Callable[[list[Part]], Awaitable[None]]

@@ -126,16 +126,23 @@ class Request(Struct, kw_only=True):
         return self.has_large_body or len(self.messages) + len(self.tools) > LARGE_COUNT
 
 
-class EmbeddingRequest(Struct, kw_only=True):
+class SingleRequest(Struct, kw_only=True):
+    """What is asked of a model in one call, and is no conversation."""
+
     model: str
-    inputs: list[str] | list[list[int]]
-    dimensions: int | None = None
-    user: str | None = None
+    params: Json = {}
+    """Holds `max_tokens`, if the answer is text of a length that can be limited."""
     options: Json = {}
     native: Native | None = None
     hints: Hints = Hints()
     dropped: set[str] = set()
     """Gains the names of the fields that the provider does not get."""
+
+
+class EmbeddingRequest(SingleRequest, kw_only=True):
+    inputs: list[str] | list[list[int]]
+    dimensions: int | None = None
+    user: str | None = None
 
 
 class Caller(Struct, frozen=True):

@@ -10,7 +10,7 @@ from agentpier.core.errors import RateLimited, StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo, estimate_prompt
 from agentpier.core.parts import Usage
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import Request, SingleRequest
 from agentpier.core.run import Run
 from agentpier.runs.budget import UNDER_WAY_WAIT_SECONDS, Budget
 from agentpier.runs.claim import Claim
@@ -107,7 +107,7 @@ class Lease:
             raise self._unchecked(error) from error
 
     async def reserve(
-        self, model: ModelInfo, request: Request | EmbeddingRequest, count: Count | None = None
+        self, model: ModelInfo, request: Request | SingleRequest, count: Count | None = None
     ) -> Settle:
         """Set aside what one model call may use. This may lower the limits in `request`."""
         run, give_up_at = self._run, None
@@ -135,7 +135,7 @@ class Lease:
     async def _reserve(
         self,
         model: ModelInfo,
-        request: Request | EmbeddingRequest,
+        request: Request | SingleRequest,
         count: Count | None,
         is_under_way: bool,
     ) -> Settle:
@@ -178,12 +178,11 @@ class Lease:
         return settle
 
     def _likely_tokens(
-        self, request: Request | EmbeddingRequest, limit: int, is_under_way: bool
+        self, request: Request | SingleRequest, limit: int, is_under_way: bool
     ) -> int:
         prompt = estimate_prompt(request)
-        params = request.params if isinstance(request, Request) else {}
-        answer: int = params.get("max_tokens") or 0
-        choices: int = params.get("n") or 1
+        answer: int = request.params.get("max_tokens") or 0
+        choices: int = request.params.get("n") or 1
         if prompt > limit and not is_under_way:
             raise RateLimited(
                 f"Request too large for the key `{self._account.name}`: its prompt is about "

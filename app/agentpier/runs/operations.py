@@ -14,8 +14,10 @@ from agentpier.core.errors import Unsupported
 from agentpier.core.events import IterationEnd, IterationStart
 from agentpier.core.models import estimate_prompt
 from agentpier.core.parts import Embeddings, Write
-from agentpier.core.request import EmbeddingRequest, Request
+from agentpier.core.request import EmbeddingRequest, Request, SingleRequest
 from agentpier.core.run import Run
+from agentpier.core.threads import in_thread_if
+from agentpier.formats.tasks.request import Submission
 from agentpier.providers.balanced import Balanced
 from agentpier.routing.route import CLAUDE_RUNNERS
 from agentpier.runners.answer_writer import AnswerWriter
@@ -101,13 +103,38 @@ class Embed(Struct):
             raise Unsupported(f"`{self.request.model}` is not an embedding model.", param="model")
         # No fallbacks: another model's vectors would be wrong without looking wrong.
         context = RunContext(run, [model], plan.limits, job.meter)
-        writer, span = AnswerWriter(context, run.request), run.span.child()
-        run.inputs, run.iterations = self.request.inputs, 1
-        run.emit(IterationStart(1), span)
+        run.inputs = self.request.inputs
         request = replace(self.request, options=plan.options, dropped=run.dropped)
-        await Failover(context, writer).call(request, span)
-        run.emit(IterationEnd(1, 0, False), span)
-        return writer.embeddings
+        return (await _call_once(context, request)).embeddings
+
+
+class DoTask(Struct):
+    """Has a model transcribe, speak, draw, rerank, moderate or complete a text."""
+
+    submission: Submission
+    write: Write
+
+    async def do(self, job: Job) -> None:
+        run, plan, submission = job.run, job.plan, self.submission
+        run.inputs = [submission.fields, [file.filename for file in submission.files]]
+        if _provider_model(plan) is None:
+            message = f"`{run.request.model}` only chats. Name a model for {submission.task.name}."
+            raise Unsupported(message, param="model")
+        request = await in_thread_if(
+            run.request.is_large, submission.request, plan.params, plan.options, run.dropped
+        )
+        request.hints = run.request.hints
+        await _call_once(RunContext(run, plan.models, plan.limits, job.meter, self.write), request)
+
+
+async def _call_once(context: RunContext, request: SingleRequest) -> AnswerWriter:
+    run = context.run
+    writer, span = AnswerWriter(context, run.request), run.span.child()
+    run.iterations = 1
+    run.emit(IterationStart(1), span)
+    await Failover(context, writer).call(request, span)
+    run.emit(IterationEnd(1, 0, False), span)
+    return writer
 
 
 async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
