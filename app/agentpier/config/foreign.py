@@ -14,13 +14,17 @@ _THEIR_SECTIONS = frozenset({
     "$schema", "globalshortcut", "inputs", "preferences", "projects", "sandbox", "tipshistory",
 })  # fmt: skip
 _THEIR_KEYS = frozenset({
-    "alwaysallow", "autoapprove", "description", "dev", "envfile", "name",
+    "alwaysallow", "author", "autoapprove", "description", "dev", "envfile", "name", "options",
     "timeout", "version",
 })  # fmt: skip
 _OUR_NAMES = {"serverurl": "url", "httpurl": "url", "transporttype": "type"}
 _OUR_SECTIONS = frozenset(map(spelling, Config.model_fields))
 _OUR_KEYS = frozenset(map(spelling, McpServerConfig.model_fields))
 _PROFILE_KEYS = frozenset(map(spelling, Profile.model_fields))
+_THEIR_OAUTH_KEYS = frozenset({
+    "audiences", "authorizationurl", "authservermetadataurl", "callbackport", "enabled",
+    "redirecturi", "tokenparamname", "tokenurl",
+})  # fmt: skip
 _SERVERS = "mcpservers"
 _LIKENESS = 0.65
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)')
@@ -53,7 +57,8 @@ def own_document(document: Any, ignored: list[str]) -> Any:
 def own_server(entry: Any, at: str, ignored: list[str]) -> Any:
     if not isinstance(entry, dict):
         return entry
-    own, given = {}, set(map(spelling, entry))
+    own: dict[Any, Any] = {}
+    given = set(map(spelling, entry))
     for key, value in entry.items():
         name = spelling(key)
         if name in _OUR_NAMES and _OUR_NAMES[name] not in given:
@@ -61,6 +66,9 @@ def own_server(entry: Any, at: str, ignored: list[str]) -> Any:
         if name == "enabled":
             if spelling(value) in ("false", "no", "off"):
                 own["disabled"] = True
+        elif name in ("auth", "oauth") and isinstance(value, (dict, bool)):
+            if value is not False and (value is True or value.get("enabled") is not False):
+                own["oauth"] = _own_oauth({} if value is True else value, f"{at}.{key}", ignored)
         elif _is_only_theirs(name, value):
             ignored.append(f"{at}.{key}")
         else:
@@ -68,9 +76,14 @@ def own_server(entry: Any, at: str, ignored: list[str]) -> Any:
     return own
 
 
+def _own_oauth(entry: dict[Any, Any], at: str, ignored: list[str]) -> dict[Any, Any]:
+    theirs = [key for key in entry if spelling(key) in _THEIR_OAUTH_KEYS]
+    ignored += [f"{at}.{key}" for key in theirs]
+    return {key: value for key, value in entry.items() if key not in theirs}
+
+
 def _is_only_theirs(name: str, value: Any) -> bool:
-    # Most servers that are set up for the old SSE transport speak its successor too.
-    if name in _THEIR_KEYS or (name, value) in (("type", "sse"), ("tools", ["*"])):
+    if name in _THEIR_KEYS or (name, value) == ("tools", ["*"]):
         return True
     # A profile's `deny` or `approve` in the wrong place must not look as if it applied.
     return not (name in _PROFILE_KEYS or _resembles(name, _OUR_KEYS))

@@ -1,31 +1,35 @@
 """The life of one connection: handshake, the list of tools, calls, and the reason it ended."""
 
 import asyncio
-import itertools
-import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 
 import anyio
-import msgspec
 from mcp import Client, types
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from agentpier.config.schema import McpServerConfig
-from agentpier.core.annotations import Annotations
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
 from agentpier.tools.mcp.content import blocks_of
+from agentpier.tools.mcp.elicitation import OpenCalls
 from agentpier.tools.mcp.http import HttpTransport
-from agentpier.tools.mcp.listing import mend_listing
+from agentpier.tools.mcp.libraries import quieten_libraries
+from agentpier.tools.mcp.listing import list_tools, mend_listing
+from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
+from agentpier.tools.mcp.oauth.client import explain
+from agentpier.tools.mcp.resources import has_resources, resource_tools, use_resources
 from agentpier.tools.mcp.secrets import Mask
+from agentpier.tools.mcp.sse import SseTransport
 from agentpier.tools.mcp.stdio import StdioTransport
-from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, McpTransport, NotRun
+from agentpier.tools.mcp.transport import McpTransport, NotRun
 from agentpier.tools.toolset import ToolContext, ToolError
 
 CHECK_EVERY_SECONDS = 60.0
@@ -33,7 +37,7 @@ ANSWER_SECONDS = 10.0
 _RELIST_GAP_SECONDS = 0.25
 _SUBSCRIBE_SECONDS = 2.0
 _DRAIN_SECONDS = 2.0
-_MAX_PAGES = 1000
+_MAX_INSTRUCTIONS_CHARS = 20_000
 _PROGRESS_BURST, _PROGRESS_PER_SECOND = 50, 10
 _SHOWN_CHARS = 500
 _IDENTITY = types.Implementation(name="agentpier", version=version("agentpier"))
@@ -44,45 +48,64 @@ class McpConnection:
 
     def __init__(
         self,
+        name: str,
         config: McpServerConfig,
         inherited: Mapping[str, str],
+        access: ServerAccess | None,
         *,
         discover: bool,
-        on_tools: Callable[[list[Tool]], None],
+        uses_sse: bool,
+        on_tools: Callable[[list[Tool], str], None],
         on_end: Callable[["McpConnection"], None],
     ) -> None:
+        self._name = name
         self._config = config
-        self._discover = discover
+        self._access = access
+        self._discover = discover and not uses_sse
         self._on_tools = on_tools
         self._on_end = on_end
         self._mask = Mask(config, inherited)
         self._transport: McpTransport = (
-            HttpTransport(config) if config.url else StdioTransport(config, inherited, self.end)
+            (SseTransport if uses_sse else HttpTransport)(config, access, self.end)
+            if config.url
+            else StdioTransport(config, inherited, self.end)
         )
         self._client: Client | None = None
         self._scope = anyio.CancelScope()
-        self._calls: set[asyncio.Future[None]] = set()
+        self._calls = OpenCalls()
+        self._has_resources = False
+        self._resource_tools: set[str] = set()
         self._stale = asyncio.Event()
         self._ended = asyncio.Event()
         self.ready_at: float | None = None
         self.timed_out = False
         self.quit_on_discovery = False
         """Servers on some older SDKs exit when the first request is not `initialize`."""
+        self.signed_in_at: float | None = None
+        """Which sign-in it began under."""
+        self.signed_out: SignedOut | None = None
+        """Set if it ended for want of one."""
         self.failure = ""
         """Why it ended, without secrets."""
 
+    @property
+    def may_be_other_kind(self) -> bool:
+        return self._client is None and self._transport.may_be_other_kind
+
     async def run(self) -> None:
         """Returns once the connection has ended and everything that it held is released."""
-        _quieten_libraries()
+        quieten_libraries()
         loop = asyncio.get_running_loop()
         deadline = loop.call_later(self._config.startup_timeout, self._give_up)
         try:
             with self._scope:
+                self.signed_in_at = await self._access.signed_in_at() if self._access else None
                 async with Client(
                     self._transport.open(),
                     mode="auto" if self._discover else "legacy",
                     client_info=_IDENTITY,
                     message_handler=self._on_message,
+                    elicitation_callback=self._calls.elicit,
                     middleware=[mend_listing],
                     cache=None,
                     # The check would run a server's regular expressions on the event loop.
@@ -91,7 +114,7 @@ class McpConnection:
                     self._client = client
                     await self._serve(client)
         except Exception as error:
-            self.end(_describe(error))
+            self._fail(error)
         finally:
             deadline.cancel()
 
@@ -117,25 +140,54 @@ class McpConnection:
         if self._transport.broken or self._ended.is_set():
             await self._ended.wait()
             raise NotRun
-        finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._calls.add(finished)
         try:
-            result = await self._client.call_tool(
-                name, arguments, progress_callback=_Progress(context).report
-            )
+            with self._calls.add(context):
+                if name in self._resource_tools:
+                    return await use_resources(self._client, name, arguments)
+                report = _Progress(context).report
+                send = partial(self._client.call_tool, name, arguments, progress_callback=report)
+                result = await self._after_visits(send)
         except asyncio.CancelledError:
             self._stale.set()  # The SDK has told the server. Perhaps it timed out because it hangs.
             raise
         except Exception as error:
             raise self._failed_call(error) from error
-        finally:
-            self._calls.remove(finished)
-            finished.set_result(None)
         if context.on_mcp_result:
             context.on_mcp_result(result.model_dump(mode="json", by_alias=True, exclude_none=True))
         return blocks_of(result)
 
+    async def _after_visits(
+        self, send: Callable[[], Awaitable[types.CallToolResult]]
+    ) -> types.CallToolResult:
+        """On the older protocol, a server refuses a call until the person has been to its page."""
+        try:
+            return await send()
+        except MCPError as error:
+            if error.code != types.URL_ELICITATION_REQUIRED:
+                raise
+            for visit in types.ElicitationRequiredErrorData.model_validate(error.data).elicitations:
+                result = await self._calls.elicit(None, visit)
+                if not isinstance(result, types.ElicitResult) or result.action != "accept":
+                    raise
+        return await send()
+
+    def _fail(self, error: Exception) -> None:
+        if not self._ended.is_set():
+            self.signed_out = self._as_signed_out(error)
+        self.end(self.signed_out.message if self.signed_out else _describe(error))
+
+    def _as_signed_out(self, error: Exception) -> SignedOut | None:
+        cause = _first_of(error)
+        if self._access and isinstance(cause, AuthorizationRequiredError):
+            return SignedOut(
+                self._access.account, cause.challenge.params if cause.challenge else None
+            )
+        return None
+
     def _failed_call(self, error: Exception) -> Exception:
+        if signed_out := self._as_signed_out(error):
+            self._stale.set()  # If listing is refused too, later runs fail before a model is paid.
+            return signed_out
         if self._transport.never_arrived(error):
             self.end(_describe(error))
             return NotRun()
@@ -161,12 +213,8 @@ class McpConnection:
             await self._ended.wait()
             tasks.cancel_scope.cancel()
         # Calls under way may yet get their result, or learn that they are safe to send again.
-        await self._wait_for_calls(_DRAIN_SECONDS)
+        await self._calls.wait(_DRAIN_SECONDS)
         self._scope.cancel()
-
-    async def _wait_for_calls(self, timeout: float | None = None) -> None:
-        if self._calls:
-            await asyncio.wait(self._calls, timeout=timeout)
 
     async def _follow_tools(self, client: Client) -> None:
         """Listing doubles as the health check: the newer protocol has no `ping`."""
@@ -179,22 +227,31 @@ class McpConnection:
                     await subscribed.wait()
             try:
                 self._stale.clear()
-                tools = await _list_tools(client)
+                tools = await self._list(client)
                 self.ready_at = time.monotonic()
                 while not self._ended.is_set():
-                    self._on_tools(tools)
+                    self._on_tools(tools, (client.instructions or "")[:_MAX_INSTRUCTIONS_CHARS])
                     await asyncio.sleep(_RELIST_GAP_SECONDS)
                     with anyio.move_on_after(CHECK_EVERY_SECONDS):
                         await self._stale.wait()
                     self._stale.clear()
                     tools = await self._relist(client)
             except Exception as error:
-                self.end(_describe(error))
+                self._fail(error)
+
+    async def _list(self, client: Client) -> list[Tool]:
+        tools = await list_tools(client)
+        self._has_resources = self._has_resources or await has_resources(client)
+        own = {tool.name for tool in tools}
+        offered = resource_tools(self._name) if self._has_resources else []
+        added = [tool for tool in offered if tool.name not in own]
+        self._resource_tools = {tool.name for tool in added}
+        return [*tools, *added]
 
     async def _relist(self, client: Client) -> list[Tool]:
         """A server busy with a blocking tool answers nothing, so earlier calls finish first."""
-        listing = asyncio.create_task(_list_tools(client))
-        earlier_calls = asyncio.create_task(self._wait_for_calls())
+        listing = asyncio.create_task(self._list(client))
+        earlier_calls = asyncio.create_task(self._calls.wait())
         try:
             await asyncio.wait([listing, earlier_calls], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([listing], timeout=ANSWER_SECONDS)
@@ -211,7 +268,7 @@ class McpConnection:
         """On the newer protocol, a server tells only subscribers of changes."""
         delay = 1.0
         while True:
-            with suppress(MCPError, SubscriptionLost):
+            with suppress(MCPError, OAuthError, SubscriptionLost):
                 async with client.listen(tools_list_changed=True) as changes:
                     subscribed.set()
                     self._stale.set()  # For whatever changed while nobody listened.
@@ -224,7 +281,9 @@ class McpConnection:
             delay = min(2 * delay, CHECK_EVERY_SECONDS)
 
     async def _on_message(self, message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification):
+        if isinstance(message, types.ToolListChangedNotification) or (
+            isinstance(message, types.ResourceListChangedNotification) and not self._has_resources
+        ):
             self._stale.set()
 
 
@@ -251,48 +310,18 @@ def _check_sendable(arguments: Json) -> None:
         raise ToolError("The arguments are nested too deeply, or are not valid Unicode.") from None
 
 
-async def _list_tools(client: Client) -> list[Tool]:
-    tools: dict[str, Tool] = {}
-    cursor, size = None, 0
-    for pages in itertools.count(1):
-        page = await client.list_tools(cursor=cursor)
-        for listed in page.tools:
-            if listed.execution and listed.execution.task_support == "required":
-                continue  # It refuses a plain call, so a model would only waste a turn on it.
-            tool = _tool_of(listed)
-            tools.setdefault(tool.name, tool)
-            size += len(msgspec.json.encode(tool))
-        if not (cursor := page.next_cursor):
-            break
-        if pages == _MAX_PAGES or size > MAX_MESSAGE_BYTES:
-            raise ValueError("its list of tools does not end")
-    return list(tools.values())
-
-
-def _tool_of(listed: types.Tool) -> Tool:
-    hints = listed.annotations or types.ToolAnnotations()
-    annotations = Annotations(
-        title=listed.title or hints.title,
-        read_only=hints.read_only_hint,
-        destructive=hints.destructive_hint,
-        idempotent=hints.idempotent_hint,
-        open_world=hints.open_world_hint,
-    )
-    description = listed.description or listed.title
-    return Tool(
-        listed.name,
-        description,
-        listed.input_schema,
-        annotations=annotations,
-        output_schema=listed.output_schema,
-    )
+def _first_of(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
 def _describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = _first_of(error)
     if isinstance(error, SessionNotFoundError):
         return "it no longer knows the session"
+    if isinstance(error, OAuthError):
+        return explain(error)
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"its answer is not valid MCP ({'.'.join(map(str, first['loc']))}: {first['msg']})"
@@ -304,17 +333,3 @@ def _describe(error: BaseException) -> str:
 def _one_line(text: str) -> str:
     """A server's text goes into logs, where control characters could forge a line."""
     return " ".join("".join(char if char.isprintable() else " " for char in text).split())
-
-
-def _quieten_libraries() -> None:
-    """They log whole URLs, session ids and a traceback for each bad message."""
-    for name in ("httpx2", "mcp.client.streamable_http"):
-        logger = logging.getLogger(name)
-        if logger.level == logging.NOTSET:
-            logger.setLevel(logging.CRITICAL)
-    # The SDK's session logs under this bare name.
-    logging.getLogger("client").addFilter(_is_worth_logging)
-
-
-def _is_worth_logging(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith("Failed to validate notification")

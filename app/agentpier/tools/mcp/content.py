@@ -34,7 +34,12 @@ def _block(item: types.ContentBlock) -> Text | Image:
         case types.ResourceLink():
             description = f": {item.description}" if item.description else ""
             return Text(f"[{item.title or item.name}]({item.uri}){description}")
-    resource = item.resource
+    return block_of_resource(item.resource)
+
+
+def block_of_resource(
+    resource: types.TextResourceContents | types.BlobResourceContents,
+) -> Text | Image:
     if isinstance(resource, types.TextResourceContents):
         return Text(f"Resource {resource.uri}:\n{resource.text}")
     return _binary(f"resource {resource.uri}", resource.mime_type, resource.blob)

@@ -1,16 +1,15 @@
 """A server behind streamable HTTP: the SDK's transport, with limits and clearer failures."""
 
 import asyncio
-import ssl
-import time
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache
 from typing import Any
 
 import anyio
 import httpx2
 from anyio.abc import ObjectReceiveStream
+from mcp.client.oauth import Challenge
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import SessionMessage
@@ -18,28 +17,42 @@ from mcp.types import JSONRPCRequest
 
 from agentpier.config.schema import McpServerConfig
 from agentpier.formats.broken_text import mend
-from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, SERVER_REQUEST_SECONDS, TOO_LARGE, Pace
+from agentpier.tools.mcp.libraries import trusted_authorities
+from agentpier.tools.mcp.oauth.access import ServerAccess
+from agentpier.tools.mcp.transport import (
+    MAX_MESSAGE_BYTES,
+    SERVER_REQUEST_SECONDS,
+    TOO_LARGE,
+    OnLost,
+    Pace,
+)
 
 _CONNECT_SECONDS = 10
 _GOODBYE_SECONDS = 1.5
 _LAST_BYTES_SECONDS = 0.1
 _KEEPALIVE_SECONDS = 4
 """Under the 5 s of uvicorn and Node: a call on a socket that they are closing cannot be resent."""
+_TOKENS_HIDDEN, _SHORTEST_TOKEN = 4, 8
 _ADVICE = {
-    401: "it wants a valid credential in `headers`",
-    403: "it refused the credential in `headers`",
+    401: "it wants a valid credential in `headers`, or `auth: oauth`",
+    403: "it refused the credential",
     404: "the path of `url` may be wrong; it often ends in /mcp",
-    405: "it may speak only the older SSE transport, which is not supported",
 }
 
 
 class HttpTransport:
     broken = False
     output = ""
+    may_be_other_kind = False
 
-    def __init__(self, config: McpServerConfig) -> None:
+    def __init__(
+        self, config: McpServerConfig, access: ServerAccess | None, on_lost: OnLost
+    ) -> None:
         self._config = config
+        self._access = access
+        self._on_lost = on_lost
         self._pace = Pace()
+        self._tokens: deque[bytes] = deque(maxlen=_TOKENS_HIDDEN)
 
     def never_arrived(self, error: Exception) -> bool:
         return isinstance(error, SessionNotFoundError) or (
@@ -51,7 +64,7 @@ class HttpTransport:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         assert self._config.url is not None
-        client = await asyncio.to_thread(self._client)  # It may read the CA bundle.
+        client = await self._client(httpx2.AsyncClient)
         try:
             async with streamable_http_client(
                 self._config.url,
@@ -59,35 +72,74 @@ class HttpTransport:
                 max_sse_event_size=MAX_MESSAGE_BYTES,
                 keep_open_on_network_error=True,
             ) as (received, outbound):
-                yield _Inbound(received), outbound
+                yield Inbound(received), outbound
         finally:
             with anyio.CancelScope(shield=True):
                 await client.aclose()
 
-    def _client(self) -> httpx2.AsyncClient:
+    async def _client(self, make: Callable[..., httpx2.AsyncClient]) -> httpx2.AsyncClient:
         headers = httpx2.Headers(self._config.headers)
         headers["accept-encoding"] = "identity"  # So that the size limit counts what is kept.
-        return httpx2.AsyncClient(
+        return await asyncio.to_thread(  # It reads the environment, and imports lazily.
+            make,
             headers=headers,
-            verify=_trusted_authorities(minute=int(time.monotonic() / 60)),
+            auth=self._access and await self._access.auth(),
+            verify=await asyncio.to_thread(trusted_authorities),
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=_KEEPALIVE_SECONDS),
-            event_hooks={"request": [_hurry_goodbye], "response": [_check_status, self._limit]},
+            event_hooks={
+                "request": [_hurry_goodbye, self._note_token],
+                "response": [self._check_status, self._limit],
+            },
         )
+
+    async def _note_token(self, request: httpx2.Request) -> None:
+        if self._access:
+            token = request.headers.get("authorization", "").removeprefix("Bearer ").encode()
+            if len(token) >= _SHORTEST_TOKEN and token not in self._tokens:
+                self._tokens.append(token)
+
+    def _without_tokens(self, text: bytes) -> bytes:
+        """A server may quote its token in a result or an error, which a model and the log see."""
+        for token in self._tokens:
+            text = text.replace(token, b"***").replace(token.replace(b"/", b"\\/"), b"***")
+        return text
+
+    def _is_challenge(self, response: httpx2.Response) -> bool:
+        """The SDK answers those, with a new token if it can."""
+        return bool(self._access and Challenge.from_response(response, self._access.account.url))
+
+    async def _check_status(self, response: httpx2.Response) -> None:
+        """Name the status of a refusal, which the SDK reports only as "an error response"."""
+        request, status = response.request, response.status_code
+        if status < 400 or request.method != "POST" or self._is_challenge(response):
+            return
+        if request.headers.get("mcp-method") == "server/discover":
+            return  # Older servers refuse this in any number of ways; the handshake comes next.
+        has_session = MCP_SESSION_ID in request.headers
+        self.may_be_other_kind = status in (400, 404, 405) and not has_session
+        if status in (400, 404) and has_session:
+            # The specification has 404 for a forgotten session; the reference Node server, 400.
+            response.status_code = 404
+        elif status not in (400, 500) or not has_type(response, "application/json"):
+            raise refusal(response)
 
     async def _limit(self, response: httpx2.Response) -> None:
         if response.headers.get("content-encoding", "identity") != "identity":
             raise httpx2.DecodingError("it compressed its answer, though asked not to")
-        response.stream = _LimitedBody(response, self._pace)
+        response.stream = _LimitedBody(response, self._pace, self._without_tokens)
 
 
 class _LimitedBody(httpx2.AsyncByteStream):
-    def __init__(self, response: httpx2.Response, pace: Pace) -> None:
+    def __init__(
+        self, response: httpx2.Response, pace: Pace, clean: Callable[[bytes], bytes]
+    ) -> None:
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         self._body = response.stream
         self._chunks = aiter(self._body)
         self._pace = pace
-        self._is_events = response.is_success and _has_type(response, "text/event-stream")
+        self._clean = clean
+        self._is_events = response.is_success and has_type(response, "text/event-stream")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size, held = 0, bytearray()
@@ -98,10 +150,10 @@ class _LimitedBody(httpx2.AsyncByteStream):
             # A character that is cut can be told from one that goes on only where its text ends.
             end = max(map(chunk.rfind, b'"\r\n')) + 1
             if end or len(held) > MAX_MESSAGE_BYTES:
-                yield mend(bytes(held) + chunk[:end])
+                yield self._clean(mend(bytes(held) + chunk[:end]))
                 held.clear()
             held += chunk[end:]
-        yield bytes(held)
+        yield self._clean(bytes(held))
 
     async def aclose(self) -> None:
         try:
@@ -114,15 +166,25 @@ class _LimitedBody(httpx2.AsyncByteStream):
             await self._body.aclose()
 
 
-class _Inbound(ObjectReceiveStream[SessionMessage | Exception]):
+class Inbound(ObjectReceiveStream[SessionMessage | Exception]):
     """What the server sends, slowed down if it is a flood of requests."""
 
-    def __init__(self, received: Any) -> None:
+    def __init__(self, received: Any, on_end: Callable[[], None] = lambda: None) -> None:
         self._received = received
+        self._on_end = on_end
         self._pace = Pace()
 
+    @property
+    def last_context(self) -> Any:
+        """The SDK handles a server's request in this, which is that of the call that led to it."""
+        return self._received.last_context
+
     async def receive(self) -> SessionMessage | Exception:
-        item: SessionMessage | Exception = await self._received.receive()
+        try:
+            item: SessionMessage | Exception = await self._received.receive()
+        except anyio.EndOfStream:
+            self._on_end()
+            raise
         if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCRequest):
             await self._pace.spend(SERVER_REQUEST_SECONDS)
         return item
@@ -131,31 +193,16 @@ class _Inbound(ObjectReceiveStream[SessionMessage | Exception]):
         await self._received.aclose()
 
 
-@lru_cache(maxsize=1)
-def _trusted_authorities(minute: int) -> ssl.SSLContext:
-    """Loading them takes 20 ms and 1 MB, so the sessions that start in one minute share them."""
-    return httpx2.create_ssl_context()
-
-
 async def _hurry_goodbye(request: httpx2.Request) -> None:
     if request.method == "DELETE":
         request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
 
 
-async def _check_status(response: httpx2.Response) -> None:
-    """Name the status of a refusal, which the SDK reports only as "an error response"."""
-    request, status = response.request, response.status_code
-    if status < 400 or request.method != "POST":
-        return
-    if request.headers.get("mcp-method") == "server/discover":
-        return  # Older servers refuse this in any number of ways; the handshake comes next.
-    if status in (400, 404) and MCP_SESSION_ID in request.headers:
-        # The specification says 404 for a forgotten session; the reference Node server says 400.
-        response.status_code = 404
-    elif status not in (400, 500) or not _has_type(response, "application/json"):
-        advice = f": {_ADVICE[status]}" if status in _ADVICE else ""
-        raise httpx2.RequestError(f"it answered HTTP {status}{advice}")
+def refusal(response: httpx2.Response) -> httpx2.RequestError:
+    status = response.status_code
+    advice = f": {_ADVICE[status]}" if status in _ADVICE else ""
+    return httpx2.RequestError(f"it answered HTTP {status}{advice}")
 
 
-def _has_type(response: httpx2.Response, media_type: str) -> bool:
+def has_type(response: httpx2.Response, media_type: str) -> bool:
     return bool(response.headers.get("content-type", "").lower().startswith(media_type))

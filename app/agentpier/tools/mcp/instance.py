@@ -14,7 +14,9 @@ from agentpier.config.schema import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
+from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
 from agentpier.tools.mcp.transport import NotRun
+from agentpier.tools.tool_list import InstructedTools
 from agentpier.tools.toolset import ToolContext
 
 if TYPE_CHECKING:
@@ -27,7 +29,12 @@ FIRST_DELAY_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 30.0
 _STABLE_SECONDS = 10.0
 _SHORT_WAIT_SECONDS = 2.0
+_OPTIONAL_WAIT_SECONDS = 10.0
+_SIGN_IN_CHANGED = "the sign-in changed"
 _CLOSED = "the gateway closed the connection"
+_IDLE = ("down", "signed_out")
+
+Status = Literal["connecting", "ready", "down", "signed_out"]
 
 
 class Instance:
@@ -38,6 +45,7 @@ class Instance:
         inherited: Mapping[str, str],
         *,
         key_name: str,
+        access: ServerAccess | None,
         reuse: Callable[[Sequence[Tool]], Sequence[Tool]],
         after: Collection["Instance"] = (),
     ) -> None:
@@ -47,7 +55,8 @@ class Instance:
         """
         self.name = name
         self.config = config.for_key(key_name)
-        self.status: Literal["connecting", "ready", "down"] = "connecting"
+        self.access = access
+        self.status: Status = "connecting"
         self.tools: Sequence[Tool] = ()
         self.error = ""
         self._inherited = inherited
@@ -56,6 +65,10 @@ class Instance:
         self._has_own_cwd = names_caller(str(config.cwd))
         self._connection: McpConnection | None = None
         self._hung_at_start = False
+        self._failed_to_start = False
+        self._signed_out: SignedOut | None = None
+        self._first_failure = ""
+        self._attempt_began = time.monotonic()
         self._retry_at = 0.0
         self._closed = False
         self._settled = asyncio.Event()
@@ -79,6 +92,16 @@ class Instance:
                 return await connection.call(name, arguments, context)
         raise self._unavailable(self.error)
 
+    async def follow_sign_in(self) -> None:
+        """A session must not outlive its sign-in, which any replica may have ended or replaced."""
+        connection, was_settled = self._connection, self.status != "connecting"
+        if not (self.access and connection and was_settled):
+            return
+        signed_in_at = await self.access.signed_in_at()
+        if signed_in_at != connection.signed_in_at and connection is self._connection:
+            connection.end(_SIGN_IN_CHANGED)
+            self._retry_at, self._failed_to_start = 0, False
+
     def close(self) -> None:
         self._closed = True
         if self._connection is not None:
@@ -87,11 +110,13 @@ class Instance:
         self._wanted.set()
 
     async def _connected(self) -> "McpConnection":
-        if self.status == "down" and not self._closed and time.monotonic() >= self._retry_at:
+        if self.status in _IDLE and not self._closed and time.monotonic() >= self._retry_at:
             self._begin_attempt()
             self._wanted.set()
         if self.status == "connecting":
             await self._wait_for_attempt()
+        if self.status == "signed_out" and self._signed_out:
+            raise self._signed_out.again()
         if self.status != "ready" or self._connection is None:
             raise self._unavailable(self.error)
         return self._connection
@@ -100,14 +125,25 @@ class Instance:
         patience = self.config.startup_timeout
         if self._hung_at_start:  # It will probably hang again, and every request with it.
             patience = min(patience, _SHORT_WAIT_SECONDS)
+        if self.config.optional:
+            patience = self._optional_patience() - (time.monotonic() - self._attempt_began)
         try:
             async with asyncio.timeout(patience):
                 await self._settled.wait()
         except TimeoutError:
             cause = f"it did not start within {self.config.startup_timeout:g} s"
+            if self.config.optional:
+                cause = self.error or "it is still starting"
             if self._connection is not None:
                 cause = self._connection.explain(cause)
             raise self._unavailable(self.error if self._hung_at_start else cause) from None
+
+    def _optional_patience(self) -> float:
+        """A profile that can do without the server is not held up by it for long."""
+        if self._failed_to_start:
+            return FIRST_DELAY_SECONDS
+        is_given = "startup_timeout" in self.config.model_fields_set
+        return self.config.startup_timeout if is_given else _OPTIONAL_WAIT_SECONDS
 
     def _unavailable(self, cause: str) -> ToolsetUnavailable:
         check = (
@@ -133,13 +169,11 @@ class Instance:
         while not self._closed:
             self._begin_attempt()
             self._wanted.clear()
-            connection = await self._connect(discover=True)
-            if connection.quit_on_discovery and not self._closed:
-                connection = await self._connect(discover=False)
+            connection = await self._connect_somehow()
             if connection.ready_at and time.monotonic() - connection.ready_at > _STABLE_SECONDS:
                 delay = FIRST_DELAY_SECONDS
             with suppress(TimeoutError):
-                async with asyncio.timeout(delay):
+                async with asyncio.timeout(None if connection.signed_out else delay):
                     await self._wanted.wait()
             delay = min(2 * delay, _LONGEST_DELAY_SECONDS)
             await self._make_cwd()
@@ -149,42 +183,66 @@ class Instance:
             with suppress(OSError, ValueError):  # Starting the server then fails, and says why.
                 await asyncio.to_thread(self.config.cwd.mkdir, parents=True, exist_ok=True)
 
-    async def _connect(self, *, discover: bool) -> "McpConnection":
+    async def _connect_somehow(self) -> "McpConnection":
+        """`type` only says which transport over HTTP comes first, since it is often wrong."""
+        uses_sse = self.config.type == "sse"
+        self._first_failure = ""
+        connection = await self._connect(discover=True, uses_sse=uses_sse)
+        if self._has_second_way(connection) and not self._closed:
+            self._first_failure = connection.failure
+            uses_sse = connection.may_be_other_kind and not uses_sse
+            discover = not connection.quit_on_discovery
+            connection = await self._connect(discover=discover, uses_sse=uses_sse)
+        return connection
+
+    def _has_second_way(self, connection: "McpConnection") -> bool:
+        is_first = not self._first_failure
+        return is_first and (connection.quit_on_discovery or connection.may_be_other_kind)
+
+    async def _connect(self, *, discover: bool, uses_sse: bool) -> "McpConnection":
         """Returns when the connection has ended and its child is reaped."""
         from agentpier.tools.mcp.connection import McpConnection
 
         self._connection = connection = McpConnection(
+            self.name,
             self.config,
             self._inherited,
+            self.access,
             discover=discover,
+            uses_sse=uses_sse,
             on_tools=self._on_tools,
             on_end=self._on_end,
         )
         await connection.run()
         return connection
 
-    def _on_tools(self, tools: list[Tool]) -> None:
+    def _on_tools(self, tools: list[Tool], instructions: str) -> None:
         tools = [tool for tool in tools if tool.name not in self.config.disabled_tools]
-        self.tools = self._reuse(tuple(tools))
+        self.tools = self._reuse(InstructedTools(tuple(tools), instructions.strip()))
         if self.status != "ready":
             logger.info("MCP server %s is ready, with %d tools", self.name, len(tools))
-            self._hung_at_start = False
+            self._hung_at_start = self._failed_to_start = False
             self._settle("ready", "")
 
     def _on_end(self, connection: "McpConnection") -> None:
-        if self._closed or connection.quit_on_discovery:
+        if self._closed or self._has_second_way(connection):
             return
-        if connection.failure != self.error:
-            logger.warning("MCP server %s is down: %s", self.name, connection.failure)
+        # If neither transport fits, the one that was expected says best what is wrong.
+        failure = (connection.may_be_other_kind and self._first_failure) or connection.failure
+        self._signed_out = connection.signed_out
+        if failure not in (self.error, _SIGN_IN_CHANGED) and not self._signed_out:
+            logger.warning("MCP server %s is down: %s", self.name, failure)
         self._hung_at_start = connection.timed_out
+        self._failed_to_start = not (connection.ready_at or self._signed_out)
         self._retry_at = 0 if connection.ready_at else time.monotonic() + FIRST_DELAY_SECONDS
-        self._settle("down", connection.failure)
+        self._settle("signed_out" if self._signed_out else "down", failure)
 
     def _begin_attempt(self) -> None:
-        if self.status == "down":
+        if self.status in _IDLE:
             self.status = "connecting"
+            self._attempt_began = time.monotonic()
             self._settled = asyncio.Event()
 
-    def _settle(self, status: Literal["ready", "down"], error: str) -> None:
+    def _settle(self, status: Status, error: str) -> None:
         self.status, self.error = status, error
         self._settled.set()

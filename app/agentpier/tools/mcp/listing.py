@@ -1,22 +1,72 @@
-"""Mends a server's list of tools before the SDK reads it, since it refuses all for one odd tool."""
+"""Reads a server's list of tools."""
 
+import itertools
 import logging
 from functools import lru_cache
 from typing import Any
 
+import msgspec
+from mcp import Client, types
 from mcp.client import MCPMessage, SendNext
+from mcp.shared.exceptions import MCPError
 
-from agentpier.core.annotations import MCP_HINTS
+from agentpier.core.annotations import MCP_HINTS, Annotations
 from agentpier.core.messages import Json
+from agentpier.core.request import Tool
 from agentpier.formats.tools.rules import SchemaRules
 from agentpier.formats.tools.schemas import Unusable, repair
+from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES
 
 logger = logging.getLogger(__name__)
 
+_MAX_PAGES = 1000
 _AS_WRITTEN = SchemaRules(plain_root=False)
 
 
+async def list_tools(client: Client) -> list[Tool]:
+    tools: dict[str, Tool] = {}
+    cursor, size = None, 0
+    for pages in itertools.count(1):
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
+                break  # It may have resources only.
+            raise
+        for listed in page.tools:
+            if listed.execution and listed.execution.task_support == "required":
+                continue  # It refuses a plain call, so a model would only waste a turn on it.
+            tool = _tool_of(listed)
+            tools.setdefault(tool.name, tool)
+            size += len(msgspec.json.encode(tool))
+        if not (cursor := page.next_cursor):
+            break
+        if pages == _MAX_PAGES or size > MAX_MESSAGE_BYTES:
+            raise ValueError("its list of tools does not end")
+    return list(tools.values())
+
+
+def _tool_of(listed: types.Tool) -> Tool:
+    hints = listed.annotations or types.ToolAnnotations()
+    annotations = Annotations(
+        title=listed.title or hints.title,
+        read_only=hints.read_only_hint,
+        destructive=hints.destructive_hint,
+        idempotent=hints.idempotent_hint,
+        open_world=hints.open_world_hint,
+    )
+    description = listed.description or listed.title
+    return Tool(
+        listed.name,
+        description,
+        listed.input_schema,
+        annotations=annotations,
+        output_schema=listed.output_schema,
+    )
+
+
 async def mend_listing(message: MCPMessage[Any], call_next: SendNext) -> Json:
+    """It runs before the SDK reads a list, since that refuses all for one odd tool."""
     result = await call_next(message)
     if message.method == "tools/list" and type(listed := result.get("tools")) is list:
         return result | {"tools": [tool for raw in listed if (tool := _mended(raw))]}

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 
 from agentpier.config.schema import McpServerConfig
+from agentpier.tools.mcp.oauth.sign_ins import SignIns
 from agentpier.tools.mcp.secrets import inheritable
 from agentpier.tools.mcp.toolset import McpToolset
 
@@ -15,9 +16,10 @@ _LIMITS = {"idle_timeout", "max_instances", "max_instances_per_key"}
 
 
 class McpPool:
-    def __init__(self, running: Container[str] = ()) -> None:
+    def __init__(self, running: Container[str] = (), sign_ins: SignIns | None = None) -> None:
         """`running` holds the ids of the runs under way, whose instances are never idle."""
         self._running = running
+        self._sign_ins = sign_ins
         self._holders: Counter[McpToolset] = Counter()
         self._closing: set[McpToolset] = set()
 
@@ -32,7 +34,9 @@ class McpPool:
             if (held.name, held.inherited) == (name, inherited)
             and held.config.model_dump(exclude=_LIMITS) == config.model_dump(exclude=_LIMITS)
         )
-        toolset = next(same, None) or McpToolset(name, config, inherited, self._running)
+        toolset = next(same, None) or McpToolset(
+            name, config, inherited, self._running, self._sign_ins
+        )
         toolset.config = config
         self._holders[toolset] += 1
         return toolset

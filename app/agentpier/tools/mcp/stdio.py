@@ -60,6 +60,8 @@ class _Pipes(SubprocessStreamProtocol):
 
 
 class StdioTransport:
+    may_be_other_kind = False
+
     def __init__(
         self, config: McpServerConfig, inherited: Mapping[str, str], on_lost: OnLost
     ) -> None:

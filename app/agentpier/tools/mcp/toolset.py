@@ -4,20 +4,23 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Container, Mapping, Sequence
+from contextlib import asynccontextmanager
 
 from agentpier.config.schema import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import ADMIN, Tool
 from agentpier.tools.mcp.instance import Instance
+from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
+from agentpier.tools.mcp.oauth.sign_ins import SignIns, check_user
 from agentpier.tools.mcp.sharing import EVERYONE, InstanceLease, Owner, make_room, owner_of
 from agentpier.tools.toolset import ToolContext, ToolError
 
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 1.0
-_BEST_FIRST = ("ready", "connecting", "down")
+_BEST_FIRST = ("ready", "connecting", "signed_out", "down")
 
 
 class McpToolset:
@@ -32,11 +35,13 @@ class McpToolset:
         config: McpServerConfig,
         inherited: Mapping[str, str],
         running: Container[str],
+        sign_ins: SignIns | None,
     ) -> None:
         self.name = name
         self.config = config
         self.inherited = inherited
         self._running = running
+        self._sign_ins = sign_ins
         self._leases: dict[Owner, InstanceLease] = {}
         self._stopping: dict[Instance, str] = {}
         """Instances whose processes have yet to exit, each with the name of its key."""
@@ -62,7 +67,7 @@ class McpToolset:
 
     async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
         if context is not None:
-            with self._lease_for(context) as instance:
+            async with self._instance_for(context) as instance:
                 return await instance.list_tools()
         # A report starts no instance and keeps none alive.
         while best := self._best_instance():
@@ -82,7 +87,7 @@ class McpToolset:
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         try:
-            with self._lease_for(context) as instance:
+            async with self._instance_for(context) as instance:
                 return await instance.call(name, arguments, context)
         except ToolsetUnavailable as error:
             raise ToolError(f"The tool did not run. {error.message}") from error
@@ -107,24 +112,46 @@ class McpToolset:
 
     def _one_keys_error(self) -> str:
         for owner, lease in self._leases.items():
-            if lease.instance.error:
+            if lease.instance.error and lease.instance.status != "signed_out":
                 return f"for the key `{owner.key}`, {lease.instance.error}"
         return ""
+
+    @asynccontextmanager
+    async def _instance_for(self, context: ToolContext) -> AsyncIterator[Instance]:
+        check_user(self.name, self.config, context.user)
+        with self._lease_for(context) as instance:
+            try:
+                await instance.follow_sign_in()
+                yield instance
+            except SignedOut as cause:
+                assert instance.access
+                raise await instance.access.refusal(cause, context.caller) from None
+
+    def _access(self, key: str, user: str | None) -> ServerAccess | None:
+        if not (self._sign_ins and self.config.oauth):
+            return None
+        return ServerAccess(self._sign_ins, self.name, self.config, key, user)
+
+    def _fits(self, spare: Instance, key: str, user: str | None) -> bool:
+        access = self._access(key, user)
+        if access and spare.access and access.account != spare.access.account:
+            return False
+        return key == ADMIN.name or not self.config.differs_by_key
 
     def _lease_for(self, context: ToolContext) -> InstanceLease:
         owner = owner_of(context, self.config.scope)
         if (lease := self._leases.get(owner)) is None:
-            lease = self._leases[owner] = self._new_lease(owner.key)
+            lease = self._leases[owner] = self._new_lease(owner.key, context.user)
         lease.keep_for(context.run_id)
         return lease
 
-    def _new_lease(self, key: str) -> InstanceLease:
+    def _new_lease(self, key: str, user: str | None) -> InstanceLease:
         if self._is_closed:
             raise ToolsetUnavailable(f"The gateway has closed the MCP server `{self.name}`.")
         # Waiting for these keeps a key's processes under its limit, and lets them free their locks.
         after = [instance for instance, its_key in self._stopping.items() if its_key == key]
         spare, self._spare = self._spare, None
-        if spare and (key == ADMIN.name or not self.config.differs_by_key):
+        if spare and self._fits(spare.instance, key, user):
             return spare
         if spare:
             after.append(self._stop(spare, ADMIN.name))
@@ -136,11 +163,19 @@ class McpToolset:
                     loser.key,
                 )
             after.append(self._stop(self._leases.pop(loser), loser.key))
-        return self._start(key, after)
+        return self._start(key, after, user)
 
-    def _start(self, key: str, after: Collection[Instance] = ()) -> InstanceLease:
+    def _start(
+        self, key: str, after: Collection[Instance] = (), user: str | None = None
+    ) -> InstanceLease:
         instance = Instance(
-            self.name, self.config, self.inherited, key_name=key, reuse=self._reuse, after=after
+            self.name,
+            self.config,
+            self.inherited,
+            key_name=key,
+            access=self._access(key, user),
+            reuse=self._reuse,
+            after=after,
         )
         return InstanceLease(instance, self._running)
 

@@ -1,4 +1,4 @@
-"""What the two transports share: their interface, and the limits on what a server may send."""
+"""What the transports share: their interface, and the limits on what a server may send."""
 
 import asyncio
 import time
@@ -29,6 +29,10 @@ class McpTransport(Protocol):
     @property
     def broken(self) -> bool:
         """Nothing sent now can arrive. The transport is about to report why."""
+
+    @property
+    def may_be_other_kind(self) -> bool:
+        """The server answered as one would that speaks only the other transport over HTTP."""
 
     @property
     def output(self) -> str:

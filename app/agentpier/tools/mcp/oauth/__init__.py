@@ -1,0 +1,1 @@
+"""Signing in to MCP servers, on the OAuth client of the `mcp` package."""
