@@ -93,7 +93,8 @@ ProviderName = Annotated[str, AnyCase]
 RunnerName = Annotated[Literal["agent", "claude-api", "claude-code", "mock"], AnyCase]
 Tier = Annotated[Literal["opus", "sonnet", "haiku"], AnyCase]
 McpTransport = Annotated[
-    Literal["stdio", "http", "streamable-http", "local", "remote"], BeforeValidator(_transport)
+    Literal["stdio", "http", "streamable-http", "sse", "local", "remote"],
+    BeforeValidator(_transport),
 ]
 WireName = Annotated[
     Literal["openai", "openai-responses", "anthropic", "google", "ollama", "litellm"], AnyCase
@@ -148,6 +149,42 @@ class ProviderConfig(EndpointConfig):
     """Settings of the wire itself, such as litellm's `api_version` or `aws_region_name`."""
 
 
+class IdentityProvider(Section):
+    """An organisation's own provider, which trades an ID token for access to a server."""
+
+    token_url: HttpUrl
+    client_id: str
+    client_secret: str | None = None
+    id_token_file: FilePath
+
+
+class OAuthConfig(Section):
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    client_id: str | None = None
+    client_secret: str | None = None
+    private_key: str | None = None
+    signing_algorithm: str = "RS256"
+    client_metadata_url: Annotated[str, Field(pattern=r"^https://[^/@#\s]+/[^#\s]+$")] | None = None
+    issuer: HttpUrl | None = None
+    resource: Annotated[str, Field(pattern=r"^[^@#\s]+$")] | None = None
+    scopes: Names | None = None
+    params: dict[str, str] = {}
+    identity_provider: IdentityProvider | None = None
+    allow_http: bool = False
+
+    @property
+    def needs_person(self) -> bool:
+        return self.grant == "authorization_code" and not self.identity_provider
+
+    @model_validator(mode="after")
+    def _check_client(self) -> Self:
+        if not self.client_id and (self.client_secret or self.private_key or not self.needs_person):
+            raise ValueError("these settings need a `client_id`")
+        if "resource" in self.params:
+            raise ValueError("give `resource` beside `params`, not in it")
+        return self
+
+
 class McpServerConfig(Section):
     command: str | None = None
     args: Names = ()
@@ -155,6 +192,11 @@ class McpServerConfig(Section):
     cwd: FilePath = Field(Path(), validate_default=True)
     url: HttpUrl | None = None
     headers: dict[str, str] = {}
+    headers_by_key: dict[str, dict[str, str]] = {}
+    auth: Annotated[Literal["oauth"], AnyCase] | None = None
+    oauth: OAuthConfig | None = Field(default_factory=lambda d: d.get("auth") and OAuthConfig())
+    """Always set with `auth: oauth`."""
+    optional: bool = False
     type: McpTransport | None = None
     disabled: bool = False
     disabled_tools: Names = ()
@@ -172,11 +214,20 @@ class McpServerConfig(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_auth(self) -> Self:
+        if not self.url and (self.oauth or self.headers_by_key):
+            raise ValueError("`auth`, `oauth` and `headers_by_key` need a `url`")
+        named = [name for each in (self.headers, *self.headers_by_key.values()) for name in each]
+        if self.oauth and "authorization" in map(str.lower, named):
+            raise ValueError("give either `auth: oauth` or an `Authorization` header")
+        return self
+
+    @model_validator(mode="after")
     def _check_scope(self) -> Self:
         if self.scope == "shared" and self.differs_by_key:
             raise ValueError(
-                "with `scope: shared` all keys use one server, so `${caller}` names nobody; "
-                "take out one of the two"
+                "with `scope: shared` all keys use one server, so `${caller}` names nobody "
+                "and `headers_by_key` cannot apply; take out one of the two"
             )
         return self
 
@@ -184,17 +235,21 @@ class McpServerConfig(Section):
     def differs_by_key(self) -> bool:
         texts = [self.command, self.url, self.cwd, *self.args]
         texts += [*self.env.values(), *self.headers.values()]
-        return any(names_caller(str(text)) for text in texts)
+        if self.oauth and self.oauth.identity_provider:
+            texts.append(self.oauth.identity_provider.id_token_file)
+        return bool(self.headers_by_key) or any(names_caller(str(text)) for text in texts)
 
     def for_key(self, name: str) -> Self:
         """These settings, with a key's name in place of `${caller}`."""
+        headers = {key.lower(): value for key, value in self.headers.items()}
+        headers |= {key.lower(): value for key, value in self.headers_by_key.get(name, {}).items()}
         filled = {
             "command": self.command and for_caller(self.command, name),
             "args": tuple(for_caller(argument, name) for argument in self.args),
             "env": {key: for_caller(value, name) for key, value in self.env.items()},
             "cwd": Path(for_caller(str(self.cwd), name)),
             "url": self.url and for_caller(self.url, name),
-            "headers": {key: for_caller(value, name) for key, value in self.headers.items()},
+            "headers": {key: for_caller(value, name) for key, value in headers.items()},
         }
         return self.model_copy(update=filled)
 

@@ -33,6 +33,7 @@ class Settings(BaseSettings):
     valkey_url: str | None = None
 
     api_key: str | None = None
+    encryption_key: CommaList = Field(default_factory=list)
     allow_anonymous: bool = False
     allowed_hosts: CommaList = Field(default_factory=list)
     cors_origins: CommaList = Field(default_factory=list)
@@ -87,6 +88,13 @@ class Settings(BaseSettings):
                 for e in error.errors()
             )
             raise ConfigError("\n".join(problems)) from None
+
+    @field_validator("encryption_key")
+    @classmethod
+    def _check_length(cls, keys: list[str]) -> list[str]:
+        if any(len(key) < 32 for key in keys):
+            raise ValueError("use 32 characters or more, as from `openssl rand -hex 32`")
+        return keys
 
     @field_validator("cors_origins")
     @classmethod

@@ -170,6 +170,14 @@ class GateDecision(ToolEvent, tag="agent.gate.decision"):
     reason: str | None = None
 
 
+class ToolsetSkipped(Event, tag="agent.toolset.skipped"):
+    """The run goes on without an optional server."""
+
+    toolset: str
+    code: str
+    message: str
+
+
 class RunError(Event, tag="agent.error"):
     code: str
     message: str

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -59,6 +59,8 @@ class ServerTool:
     tool: Tool
     is_listed: bool
     """A denied tool is not shown to the model, but a call to it is still refused by name."""
+    instructions: str = ""
+    """Its toolset's."""
 
     @cached_property
     def name(self) -> str:
@@ -75,6 +77,20 @@ class ServerTool:
     @cached_property
     def checker(self) -> "Checker":
         return checker_for(self.tool.parameters)
+
+
+@dataclass(frozen=True)
+class InstructedTools(Sequence[Tool]):
+    """A listing that comes with advice for the model."""
+
+    tools: Sequence[Tool]
+    instructions: str
+
+    def __len__(self) -> int:
+        return len(self.tools)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.tools[index]
 
 
 class ToolList:
@@ -102,6 +118,14 @@ class ToolList:
         self.tools = [
             replace(item.tool, name=name, annotations=UNANNOTATED, output_schema=None)
             for name, item in listed
+        ]
+
+    @cached_property
+    def instructions(self) -> list[str]:
+        """Those of each toolset that the model is shown a tool of."""
+        given = {i.toolset_name: i.instructions for i in self.items.values() if i.is_listed}
+        return [
+            f"Instructions for the tools of `{n}`:\n{text}" for n, text in given.items() if text
         ]
 
     def beside(self, client_tools: Sequence[Tool]) -> "ToolList":

@@ -21,11 +21,12 @@ from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.gates import BrokenGate, FunctionGate, Gate, is_gate
 from agentpier.tools.last_good import LastGood
 from agentpier.tools.modules import Load, load_module
+from agentpier.tools.optional import OptionalToolset
 from agentpier.tools.prompts import PromptSource, load_prompt, prompt_files
 from agentpier.tools.python import BrokenToolset, FunctionToolset, KeyedToolset, load_tools
 from agentpier.tools.rules import idle_rules, named_toolsets, rules_of
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
-from agentpier.tools.tool_list import ServerTool, ToolList, matches
+from agentpier.tools.tool_list import InstructedTools, ServerTool, ToolList, matches
 from agentpier.tools.toolset import ToolContext, Toolset
 from agentpier.tools.workspaces import Workspaces
 
@@ -184,6 +185,9 @@ class ProfileTools:
         self._profile = profile
         names = named_toolsets(toolkit.names_for(runner), profile.tools)
         self._toolsets = {name: toolkit.toolsets[name] for name in names}
+        for name in names:
+            if name in toolkit.mcp_servers and toolkit.mcp_servers[name].optional:
+                self._toolsets[name] = OptionalToolset(name, self._toolsets[name])
         self._has_several_servers = sum(name in toolkit.mcp_servers for name in names) > 1
         # The listings are kept so that their ids are not used again. The last is the newest.
         self._made: dict[tuple[int, ...], tuple[ToolList, list[Sequence[Tool]]]] = {}
@@ -204,7 +208,13 @@ class ProfileTools:
     def _make(self, listings: Sequence[Sequence[Tool]]) -> ToolList:
         denied = [rule for rule in self._profile.deny if rule.matches is None]
         items = [
-            ServerTool(name, toolset, tool, is_listed=True)
+            ServerTool(
+                name,
+                toolset,
+                tool,
+                True,
+                tools.instructions if isinstance(tools, InstructedTools) else "",
+            )
             for (name, toolset), tools in zip(self._toolsets.items(), listings, strict=True)
             for tool in tools
             if matches(f"{name}.{tool.name}", self._profile.tools)

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from agentpier.core.errors import AgentpierError
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Caller, Tool
 from agentpier.tools.errors import ToolError
 from agentpier.tools.files.places import Place
 from agentpier.tools.files.workspace import Workspace
+from agentpier.tools.questions import Ask
 
 __all__ = ["FileToolset", "Locate", "ToolContext", "ToolError", "Toolset"]
 
@@ -29,6 +31,10 @@ class ToolContext:
     """For a built-in tool that opens more files than it was given: whether a rule covers one."""
     on_mcp_result: Callable[[Json], None] | None = None
     """Gets an MCP server's result as it came, for a caller that speaks MCP itself."""
+    ask: Ask | None = None
+    """During a call: puts a question to a person. The tool's time limit waits meanwhile."""
+    on_skipped: Callable[[str, AgentpierError], None] = lambda name, error: None
+    """Hears of an optional toolset that the run goes on without."""
 
     def progress(
         self, message: str | None = None, done: float | None = None, total: float | None = None
