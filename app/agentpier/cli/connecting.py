@@ -13,8 +13,8 @@ from agentpier.config.address import checked_address, own_address
 from agentpier.config.schema import Profile
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import AgentpierError, ConfigError, ModelNotFound
-from agentpier.providers import catalogue
 from agentpier.routing.resolver import AUTO, default_name, resolve
+from agentpier.runtime.model_list import common_facts
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _SET_KEY = f"First set {KEY_VARIABLE} to your key for the gateway."
@@ -93,9 +93,7 @@ def _needs_key(setup: Setup, url: str | None) -> bool:
 def _with_model(to: GatewaySettings, setup: Setup) -> GatewaySettings:
     snapshot = discover(snapshot_of(setup), [to.model])
     route = resolve(to.model, snapshot)
-    target = route.targets[0]
-    spec = snapshot.providers.get(target.provider)
-    facts = catalogue.describe(spec, target.model, setup.config).facts if spec else {}
+    facts = common_facts(route, snapshot)
     return replace(
         to,
         is_profile=route.profile in setup.config.profiles,

@@ -24,7 +24,7 @@ from agentpier.providers.transport import Transport
 from agentpier.providers.vendors import TIERS
 from agentpier.routing.preflight import absent_provider, check, declared
 from agentpier.routing.resolver import AUTO, resolve
-from agentpier.routing.route import CUSTOM, MOCK, Snapshot, Target
+from agentpier.routing.route import Snapshot, Target
 from agentpier.runtime.loading import LoadedSetup, load_setup
 from agentpier.state.stores import open_state
 from agentpier.tools.mcp.pool import McpPool
@@ -166,20 +166,15 @@ def _route(name: str, snapshot: Snapshot, offered: Mapping[str, list[str]]) -> l
         return [Finding("error", subject, f"{route.runner} has no key and no login.", fix)]
     where = f"profiles.{route.profile}" if route.profile else "AP_MODEL"
     findings = [
-        Finding(fault[0] if target is route.targets[0] else "warning", subject, *fault[1:])
+        Finding(fault[0] if route.deployments == (target,) else "warning", subject, *fault[1:])
         for target in route.targets
         if (fault := _fault(target, where, snapshot, offered))
     ]
-    profile = snapshot.setup.config.profiles.get(route.profile or "")
-    if (
-        profile
-        and route.runner not in (MOCK, CUSTOM)
-        and len(route.targets) <= len(profile.fallbacks)
-    ):
-        fix = f"Set up that fallback's provider, or take it out of {where}.fallbacks."
+    for key in route.skips:
+        fix = f"Set up that model's provider, or take it out of {where}.{key}."
         findings.append(Finding("warning", subject, f"{route.reason}.", fix))
-    first = route.targets[0]
-    return findings or [Finding("ok", subject, f"{first.model} at {first.provider}.")]
+    served = ", ".join(f"{target.model} at {target.provider}" for target in route.deployments)
+    return findings or [Finding("ok", subject, f"{served}.")]
 
 
 def _tiers(snapshot: Snapshot, offered: Mapping[str, list[str]]) -> Iterator[Finding]:

@@ -15,19 +15,21 @@ def show_route(sources: Sources, name: str, *, as_json: bool) -> None:
     if as_json:
         terminal.show_json(explained)
         return
-    spec = snapshot.providers.get(route.targets[0].provider)
-    endpoints = spec.endpoints if spec else ()
+    specs = filter(None, (snapshot.providers.get(t.provider) for t in route.deployments))
+    addresses = [without_secrets(e.base_url) for spec in specs for e in spec.endpoints]
     profile = snapshot.setup.config.profiles.get(route.profile or "")
     facts = {
         "because": [route.reason],
         "route": [route.route],
         "runner": [route.runner],
         "runner_source": [route.source],
-        "address": [without_secrets(endpoint.base_url) for endpoint in endpoints],
+        "address": list(dict.fromkeys(addresses)),
         "fallbacks": [f"{to['model']} at {to['provider']}" for to in explained["fallbacks"]],
         "tools": list(profile.tools) if profile and route.server_tools else [],
     }
-    terminal.show(f"{name} -> {explained['model']} at {explained['provider']}")
+    for to in explained.get("deployments", [explained]):
+        weight = f" (weight {to['weight']:g})" if "weight" in to else ""
+        terminal.show(f"{name} -> {to['model']} at {to['provider']}{weight}")
     for label, values in facts.items():
         if any(values):
             terminal.show(f"  {label:14} {', '.join(values)}")

@@ -18,6 +18,8 @@ class _Trouble:
     failures = 0
     open_until = 0.0
     paused_until = 0.0
+    limited_until = 0.0
+    """After a 429 that named no pause. It only makes other deployments come first."""
 
 
 class Breaker:
@@ -47,6 +49,13 @@ class Breaker:
         now = time.monotonic()
         return not self.pause(model) and all(t.open_until <= now for t in self._open_for(model))
 
+    def trouble(self, model: str) -> int:
+        """0 if it is well, 1 if it was just rate-limited, 2 if it keeps failing, 3 if paused."""
+        if not self.is_ready(model):
+            return 3 if self.pause(model) else 2
+        own = self.troubles.get(model)
+        return 1 if own and own.limited_until > time.monotonic() else 0
+
     def probe(self, model: str) -> None:
         """Let one call try an open breaker. However long it takes, another may try in a while."""
         for trouble in self._open_for(model):
@@ -66,6 +75,8 @@ class Breaker:
         if error is not None and error.status == 429 and not is_spent:
             if error.retry_after:
                 self._trouble(model).paused_until = now + min(error.retry_after, _LONGEST_PAUSE)
+            else:
+                self._trouble(model).limited_until = now + OPEN_SECONDS
         elif error is None or is_spent or error.status >= 500 or error.status == 408:
             is_refused = isinstance(error, UpstreamAuthError)
             is_down = is_refused or (error is not None and error.code == "upstream_unreachable")
@@ -111,6 +122,10 @@ class Balancer:
 
     def has_spare(self, model: str, tried: Collection[Breaker]) -> bool:
         return any(breaker not in tried and breaker.is_ready(model) for breaker in self.breakers)
+
+    def trouble(self, model: str) -> int:
+        """That of the endpoint which has least."""
+        return min(breaker.trouble(model) for breaker in self.breakers)
 
     def health(self) -> list[Json]:
         return [

@@ -60,7 +60,8 @@ def absent_provider(route: Route, snapshot: Snapshot) -> str | None:
     if route.runner in CLAUDE_RUNNERS:
         has_key = {"anthropic", own_endpoint(route.profile or "")} & snapshot.providers.keys()
         return None if has_key or snapshot.has_claude_login else "anthropic"
-    return "ollama" if route.targets[0].provider == "ollama" and not snapshot.has_ollama else None
+    needs_ollama = all(target.provider == "ollama" for target in route.deployments)
+    return "ollama" if needs_ollama and not snapshot.has_ollama else None
 
 
 def _meaning(name: str, snapshot: Snapshot) -> tuple[str | None, str]:
@@ -69,7 +70,8 @@ def _meaning(name: str, snapshot: Snapshot) -> tuple[str | None, str]:
     name = name.removesuffix(NO_TOOLS)
     model = default if name.lower() == AUTO and name not in profiles else name
     if profile := profiles.get(model):
-        model = default if (profile.model or AUTO).lower() == AUTO else str(profile.model)
+        own = profile.models[0].model if profile.models else profile.model or AUTO
+        model = default if own.lower() == AUTO else own
         if profile.provider:
             return profile.provider, model
     named = families.named_provider(model, snapshot)

@@ -1,5 +1,7 @@
 """Resolves a request's model: profile, then gateway, then family."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
 from agentpier.config.schema import Profile
@@ -39,17 +41,44 @@ def default_name(snapshot: Snapshot) -> str:
 
 def _profile(name: str, snapshot: Snapshot) -> Route:
     profile = snapshot.setup.config.profiles[name]
-    route = _profile_model(name, profile, snapshot)
-    targets = [replace(route.targets[0], wire=profile.wire)]
+    route = (_deployments if profile.models else _profile_model)(name, profile, snapshot)
+    targets = [replace(target, wire=profile.wire) for target in route.targets]
     reason = f"the profile `{name}`: {route.reason}"
     for fallback in profile.fallbacks if route.runner in ("agent", *CLAUDE_RUNNERS) else ():
         try:
             targets.append(_fallback(fallback, profile, route.runner, targets[0], snapshot))
         except AgentpierError as error:
             reason += f"; the fallback `{fallback}` is skipped ({error.code})"
+            route = replace(route, skips=route.skips | {"fallbacks"})
     source = "explicit-runner" if profile.runner else route.source
     route = replace(route, name=name, targets=tuple(targets), source=source, reason=reason)
     return replace(route, route="profile", profile=name)
+
+
+def _deployments(name: str, profile: Profile, snapshot: Snapshot) -> Route:
+    """Each resolves as the profile's `model` would. One that cannot is left out."""
+    found: list[tuple[Route, float]] = []
+    skipped: dict[str, AgentpierError] = {}
+    for entry in profile.models:
+        alone = profile.model_copy(update={"model": entry.model})
+        try:
+            found.append((_profile_model(name, alone, snapshot), entry.weight))
+        except AgentpierError as error:
+            skipped[entry.model] = error
+    if not found:
+        raise next(iter(skipped.values()))
+    # A Claude login brings a runner of its own, which can also call the others as they are.
+    route = next((route for route, _ in found if route.runner != "agent"), found[0][0])
+    if route.runner in (MOCK, CUSTOM):
+        return route
+    weights: defaultdict[Target, float] = defaultdict(float)
+    for each, weight in found:
+        weights[each.targets[0]] += weight
+    reason = "its `models` share the load" + "".join(
+        f"; the deployment `{model}` is skipped ({error.code})" for model, error in skipped.items()
+    )
+    route = replace(route, reason=reason, skips=frozenset(["models"] if skipped else []))
+    return replace(route, targets=tuple(weights), weights=tuple(weights.values()))
 
 
 def _profile_model(name: str, profile: Profile, snapshot: Snapshot) -> Route:

@@ -50,15 +50,27 @@ class Target(Struct, frozen=True, omit_defaults=True):
     model: str
     wire: str | None = None
 
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.model}"
+
 
 class Route(Struct, frozen=True, kw_only=True):
     name: str
     """The profile or model that was meant, once `auto` and tiers are resolved."""
     targets: tuple[Target, ...]
-    """The model, then its fallbacks."""
+    """The model or its deployments, then the fallbacks."""
     source: str
     reason: str
     route: str = "default"
     runner: str = "agent"
     profile: str | None = None
     server_tools: bool = True
+    weights: tuple[float, ...] = ()
+    """One for each deployment, where a profile has `models`."""
+    skips: frozenset[str] = frozenset()
+    """`models` or `fallbacks`, if one of those could not be resolved. `reason` says which."""
+
+    @property
+    def deployments(self) -> tuple[Target, ...]:
+        return self.targets[: len(self.weights) or 1]

@@ -16,7 +16,7 @@ from agentpier.providers.provider import Provider
 from agentpier.providers.vendors import TIERS
 from agentpier.routing import families
 from agentpier.routing.resolver import AUTO, NO_TOOLS, resolve
-from agentpier.routing.route import Route
+from agentpier.routing.route import Route, Snapshot
 from agentpier.runtime.runtime import Runtime
 
 REFRESH_SECONDS = 300
@@ -87,10 +87,22 @@ class ModelListing:
         return entries
 
 
+def common_facts(route: Route, snapshot: Snapshot) -> Json:
+    """What a client can count on, whichever deployment serves it."""
+    described = [
+        catalogue.describe(spec, target.model, snapshot.setup.config).facts
+        for target in route.deployments
+        if (spec := snapshot.providers.get(target.provider))
+    ]
+    return {
+        name: min((facts[name] for facts in described if facts.get(name) is not None), default=None)
+        for name in ("max_input_tokens", "max_output_tokens", "supports_vision")
+    }
+
+
 def describe(name: str, route: Route, runtime: Runtime) -> Json:
     config, target = runtime.setup.config, route.targets[0]
-    spec = runtime.snapshot.providers.get(target.provider)
-    facts = catalogue.describe(spec, target.model, config).facts if spec else {}
+    facts = common_facts(route, runtime.snapshot)
     return present(
         id=name,
         object="model",

@@ -122,7 +122,7 @@ function modelCard(models, routes) {
 }
 
 function routeCard(route) {
-  const { requested, error, reason, fallbacks, tools } = route;
+  const { requested, error, reason, deployments, fallbacks, tools } = route;
   return card(
     requested,
     !error && h("a", { href: playground(requested) }, "Try it"),
@@ -132,6 +132,7 @@ function routeCard(route) {
       reason &&
         facts(
           ["Resolves to", target(route)],
+          ["Deployments", deployments?.map((to) => `${target(to)} × ${to.weight}`).join(", ")],
           ["Fallbacks", fallbacks.map(target).join(", ") || null],
           ["Runner", route.runner],
           ["Source", route.runner_source],
