@@ -314,8 +314,15 @@ def _shorthand(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
+class Deployment(Section):
+    model: Annotated[str, Field(min_length=1)]
+    weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1
+    """Its share of new conversations. With 0, it serves only when the others fail."""
+
+
 class Profile(Section):
     model: str | None = None
+    models: Annotated[tuple[Annotated[Deployment, _shorthand("model")], ...], OneOrMany] = ()
     provider: ProviderName | None = None
     wire: WireName | None = None
     base_url: HttpUrl | None = None
@@ -339,6 +346,12 @@ class Profile(Section):
     turn_timeout: Seconds = 600
     tool_timeout: Seconds = 60
     approval_timeout: Seconds = 120
+
+    @model_validator(mode="after")
+    def _check_models(self) -> Self:
+        if self.model and self.models:
+            raise ValueError("give either `model` or `models`")
+        return self
 
 
 class KeyConfig(Section):

@@ -5,7 +5,7 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -89,7 +89,10 @@ class _RunFields:
     route: str = "none"
     source: str = "none"
     reason: str = ""
+    deployments: Sequence[str] = ()
+    """A profile's `models`, in the order that this run prefers."""
     fallbacks_used: int = 0
+    """How far along its models the run is: the deployments come first, and then the fallbacks."""
     provider: str | None = None
     model: str | None = None
     # How far it has come. A figure that nobody reported stays None.

@@ -23,7 +23,7 @@ _NO_RETRY = {"x-should-retry": "false"}
 
 
 class Failover:
-    """Tries another endpoint, the same one again, then the next model, where the run stays."""
+    """Tries another endpoint or deployment, then again, then a fallback, where the run stays."""
 
     __slots__ = ("_context", "_writer")
 
@@ -33,18 +33,22 @@ class Failover:
 
     async def call(self, request: Request | SingleRequest, span: Span) -> Message:
         context, run = self._context, self._context.run
-        model = None
+        model, retries = None, 0
+        failed: tuple[int, ...] = ()
         while True:
             if model is None:
                 model = planned = context.models[run.fallbacks_used]
-                has_fallback, retries = run.fallbacks_used + 1 < len(context.models), 0
-                if model.provider != context.models[0].provider:
-                    request = replace(request, options={})  # They are spelled for one provider.
-                sent, room = request, None
+                fallback = max(run.fallbacks_used + 1, len(run.deployments))
+                has_fallback = fallback < len(context.models)
+                is_deployment = run.fallbacks_used < len(run.deployments)
+                # Options are spelled for the profile's own providers.
+                is_own = is_deployment or model.provider == context.models[0].provider
+                sent, room = request if is_own else replace(request, options={}), None
                 if isinstance(model, Balanced):
-                    if model.room and isinstance(request, Request):
-                        sent = model.room.fit(request, run.dropped)
-                    model = Balanced(model.model, context.limits.turn_timeout, not has_fallback)
+                    if model.room and isinstance(sent, Request):
+                        sent = model.room.fit(sent, run.dropped)
+                    has_other = has_fallback or (is_deployment and self._spares(failed))
+                    model = Balanced(model.model, context.limits.turn_timeout, not has_other)
             try:
                 message = await Metered(model, context, self._writer).call(sent, span.child())
             except (UpstreamError, TurnTimeout) as error:
@@ -56,11 +60,13 @@ class Failover:
                     sent, delay = room.lower(sent, error, run.dropped), 0
                 elif isinstance(model, Balanced) and model.has_spare:
                     delay = 0
+                elif is_deployment and (spares := self._spares(failed)):
+                    failed += (run.fallbacks_used,)
+                    run.fallbacks_used, model, delay = spares[0], None, 0
                 elif retries < model.retries and delay is not None:
-                    retries += 1
+                    retries, failed = retries + 1, ()
                 elif has_fallback:
-                    run.fallbacks_used += 1
-                    model, delay = None, 0
+                    run.fallbacks_used, model, retries, delay = fallback, None, 0, 0
                 else:
                     # With retries left, the wait was only too long for us: the client may try.
                     error.headers |= _NO_RETRY if retries >= model.retries else {}
@@ -73,6 +79,17 @@ class Failover:
                     planned.room = room
                 return message
             await asyncio.sleep(delay)
+
+    def _spares(self, failed: tuple[int, ...]) -> list[int]:
+        """The places of the other deployments that are ready, and have not failed this round."""
+        run = self._context.run
+        return [
+            place
+            for place, model in enumerate(self._context.models[: len(run.deployments)])
+            if place not in (*failed, run.fallbacks_used)
+            and isinstance(model, Balanced)
+            and model.model.host.balancer.has_spare(model.info.name, ())
+        ]
 
 
 def _may_be_cured(error: UpstreamError | TurnTimeout) -> bool:

@@ -27,6 +27,7 @@ from agentpier.core.events import (
 from agentpier.core.run import Run
 from agentpier.core.threads import working_for
 from agentpier.runs.active import CROWD
+from agentpier.runs.deployments import do_on_deployments
 from agentpier.runs.engine import Engine
 from agentpier.runs.operations import Job, Operation
 from agentpier.runs.resends import forbid_resend
@@ -68,7 +69,8 @@ async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operati
         runtime.keys.check(run.caller, run.request.model, route)
 
         # Do.
-        result = await operation.do(Job(engine, run, runtime, plan, lease))
+        job = Job(engine, run, runtime, plan, lease)
+        result = await (do_on_deployments(operation, job) if route.weights else operation.do(job))
 
     # Settle.
     except (Exception, asyncio.CancelledError) as failure:

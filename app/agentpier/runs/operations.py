@@ -99,10 +99,10 @@ class Embed(Struct):
 
     async def do(self, job: Job) -> Embeddings:
         run, plan = job.run, job.plan
-        if (model := _provider_model(plan)) is None:
+        if _provider_model(plan) is None:
             raise Unsupported(f"`{self.request.model}` is not an embedding model.", param="model")
         # No fallbacks: another model's vectors would be wrong without looking wrong.
-        context = RunContext(run, [model], plan.limits, job.meter)
+        context = RunContext(run, plan.models[: len(run.deployments) or 1], plan.limits, job.meter)
         run.inputs = self.request.inputs
         request = replace(self.request, options=plan.options, dropped=run.dropped)
         return (await _call_once(context, request)).embeddings

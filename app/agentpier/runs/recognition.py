@@ -153,7 +153,7 @@ class _HistoryReader:
         self._whole = self._first = self._recent = self._system = b""
 
     def add(self, message: Message) -> None:
-        words = _words(message.content)
+        words = words_of(message.content)
         if message.role == "assistant" and not words:
             return
         own = digest(f"{message.role}:{message.name}:".encode() + words)
@@ -165,13 +165,13 @@ class _HistoryReader:
             self._recent = (self._recent + own)[-_RECENT_BYTES:]
 
     def place(self, start: int, end: int, answer: Sequence[Message]) -> AnswerPlace:
-        said = _words(b for turn in answer for b in turn.content if type(b) is not ToolCall)
+        said = words_of(b for turn in answer for b in turn.content if type(b) is not ToolCall)
         words = hashlib.sha256(self._who + self._recent[-_DIGEST_BYTES:] + said).hexdigest()[:32]
         context = Preceding(self._whole, self._first, self._recent, self._system)
         return AnswerPlace(start, end, words, context, answer[-1].response_id if answer else None)
 
 
-def _words(blocks: Iterable[Block]) -> bytes:
+def words_of(blocks: Iterable[Block]) -> bytes:
     """Without white space, which clients trim and put between parts as they please."""
     text = "".join(_texts(blocks)).strip()
     return text.encode(errors="replace").translate(None, b" \t\r\n")

@@ -15,21 +15,23 @@ _TOOLS_SECONDS = 0.2
 
 def explain(asked: str, route: Route, snapshot: Snapshot) -> Json:
     providers = snapshot.providers
-    first, *fallbacks = (
+    targets = [
         {
             "provider": providers[t.provider].name if t.provider in providers else t.provider,
             "model": t.model,
         }
         for t in route.targets
-    )
-    return first | present(
+    ]
+    weighted = zip(targets, route.weights, strict=False)
+    return targets[0] | present(
         requested=asked,
         profile=route.profile,
         route=route.route,
         runner=route.runner,
         runner_source=route.source,
         reason=route.reason,
-        fallbacks=fallbacks,
+        deployments=[target | {"weight": weight} for target, weight in weighted] or None,
+        fallbacks=targets[len(route.deployments) :],
     )
 
 

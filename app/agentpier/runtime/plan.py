@@ -1,6 +1,7 @@
 """How one model name is run: its route, with the live objects that the route names."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -27,6 +28,8 @@ class Plan:
     options: Json
     prompt: list[PromptSource]
     tools: ProfileTools | None
+    beginnings: Counter[tuple[bytes, int]] = field(default_factory=Counter)
+    """Recent requests by their first words and length, where there are deployments."""
 
     @cached_property
     def limits(self) -> Limits:
