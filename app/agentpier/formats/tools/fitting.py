@@ -13,6 +13,7 @@ from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Write
 from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.options import with_defaults
+from agentpier.formats.signatures import binds_reasoning, unsign_before_last_tool
 from agentpier.formats.tools.calls import CallsBack, PastCalls, counting_one_search, referenced_tool
 from agentpier.formats.tools.fitted_tools import FittedTools, Identity, report
 from agentpier.formats.tools.rules import SchemaRules, ToolRules
@@ -21,6 +22,7 @@ from agentpier.formats.tools.schemas import Repaired, Unusable, repair
 Undo = Callable[[Write], Write]
 
 _marker_of = attrgetter("cache")
+_finder_of = attrgetter("found_by")
 
 
 def fit_tools(
@@ -34,6 +36,8 @@ def fit_tools(
     dropped |= offer.dropped
     past = translated(request.memo, request.messages, PastCalls, offer)
     fitted = replace(request, tools=offer.tools, messages=past.messages.copy())
+    if any(map(_finder_of, request.tools)) and binds_reasoning(model.name):
+        unsign_before_last_tool(fitted.messages, request.tools)
     if past.has_failure and request.keeps_format == "anthropic" and not rules.marks_failures:
         dropped.add("messages.is_error")
     if model.supports("cache_control") is False and any(map(_marker_of, offer.tools)):

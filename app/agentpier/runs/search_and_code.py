@@ -1,0 +1,67 @@
+"""Decides whether a run gets `search_tools` and `run_code`, and sets them up for its models."""
+
+import math
+
+from agentpier.core.messages import Json
+from agentpier.core.models import Model
+from agentpier.core.request import ForcedTool, Request
+from agentpier.formats.tools.rules import rules_for
+from agentpier.providers.balanced import Balanced
+from agentpier.runs.server_tools import ServerTools
+from agentpier.tools.code.tool import RunCode
+from agentpier.tools.search.catalog import catalog_of
+from agentpier.tools.search.found import Room
+from agentpier.tools.search.meaning import Meaning
+from agentpier.tools.search.tool import SearchTools
+
+_USUAL_WINDOW = 128_000
+_LISTED_SHARE = 0.1
+_FOUND_SHARE = 0.25
+_MAX_FOUND = 128
+
+
+async def add_search_and_code(
+    tools: ServerTools, request: Request, meaning: Meaning | None
+) -> None:
+    assert tools.listed and tools.loop_tools
+    profile = tools.plan.profile
+    search = None if profile.tool_search == "off" else await _search(tools, request, meaning)
+    if search:
+        tools.loop_tools.add(search)
+    if profile.code_mode:
+        code = RunCode(tools.listed, search.catalog.shown if search else tools.listed.tools)
+        tools.loop_tools.add(code)
+        if search:
+            search.describe = code.describe
+
+
+async def _search(
+    tools: ServerTools, request: Request, meaning: Meaning | None
+) -> SearchTools | None:
+    """The narrowest of the run's models decides, so that a fallback can take the same prompt."""
+    assert tools.listed and tools.loop_tools
+    plan, catalog = tools.plan, catalog_of(tools.listed)
+    limit = min(map(_max_tools, plan.models), default=math.inf)
+    windows = [await _window(model, plan.options) for model in plan.models]
+    window = min(filter(None, windows), default=_USUAL_WINDOW)
+    free = limit - len(request.tools) - len(catalog.shown) - plan.profile.code_mode
+    is_too_much = len(catalog.hidden) > free or catalog.tokens > window * _LISTED_SHARE
+    if not (catalog.hidden and (is_too_much or plan.profile.tool_search == "on")):
+        return None
+    search = SearchTools(catalog, tools.is_denied, meaning)
+    if isinstance(choice := request.tool_choice, ForcedTool) and choice.name in catalog.hidden:
+        search.forced = [catalog.hidden[choice.name]]
+    free -= len([search, *tools.loop_tools.items, *search.forced])
+    search.room = Room(int(max(min(free, _MAX_FOUND), 1)), int(window * _FOUND_SHARE))
+    return search
+
+
+def _max_tools(model: Model) -> float:
+    if not isinstance(model, Balanced):
+        return math.inf
+    vendor = model.model.host.spec.vendor.catalogue
+    return rules_for(vendor, model.model.wire, model.info.name).max_tools or math.inf
+
+
+async def _window(model: Model, options: Json) -> int | None:
+    return model.info.facts.get("max_input_tokens")

@@ -1,0 +1,58 @@
+"""How values pass between a program and its tools: as JSON."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from agentpier.core.messages import Image, Json, Text, text_of
+
+
+def unwrapped(fields: Json, whole: object) -> Any:
+    """MCP's SDKs put a result that is not an object under the single key `result`."""
+    return fields["result"] if fields.keys() == {"result"} else whole
+
+
+def for_program(blocks: list[Text | Image], structured: object) -> list[Text | Image]:
+    """A result as one block of JSON, and its images. Text that holds JSON counts as JSON."""
+    value = unwrapped(structured, structured) if isinstance(structured, dict) else structured
+    if structured is None:
+        texts = [block.text for block in blocks if type(block) is Text]
+        values = [value_of(text) if text.lstrip()[:1] in ("[", "{") else text for text in texts]
+        is_prose = all(type(value) is str for value in values)
+        value = text_of(blocks) if is_prose else values if len(values) > 1 else values[0]
+    images = [block for block in blocks if type(block) is Image]
+    return [Text(msgspec.json.encode(value).decode()), *images]
+
+
+def value_of(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return text
+
+
+def as_json(value: object, limit: int) -> str:
+    """Stops just past `limit` characters: shared parts can make a small value endless as text."""
+    pieces, size = [], 0
+    try:
+        for piece in _ENCODER.iterencode(value):
+            pieces.append(piece[: limit + 1 - size])
+            if (size := size + len(piece)) > limit:
+                break
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TypeError(f"This value cannot be written as JSON: {error}") from None
+    return "".join(pieces)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    if isinstance(value, Iterable):
+        return list(value)
+    # An instance of the program's own class arrives as a stand-in that has only its attributes.
+    return value.attributes if hasattr(value, "attributes") else str(value)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_plain)

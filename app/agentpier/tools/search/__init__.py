@@ -1,0 +1,1 @@
+"""Tool search: the model is shown only the tools that it has asked for."""
