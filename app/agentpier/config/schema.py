@@ -29,6 +29,10 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _switch(value: object) -> object:
+    return {"true": "on", "false": "off"}.get(str(value).lower()) or _lower(value)
+
+
 def _transport(value: object) -> object:
     return "streamable-http" if spelling(value) == "streamablehttp" else _lower(value)
 
@@ -338,6 +342,9 @@ class Profile(Section):
     rate_limits: dict[str, Count] = {}
     """Calls a minute for each tool that a pattern matches."""
     client_tools: bool = True
+    tool_search: Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)] = "auto"
+    tool_search_model: str | None = None
+    code_mode: bool = False
     status_updates: bool = False
     show_tools: bool = False
     max_turns: Count = 10

@@ -60,6 +60,8 @@ class Tool(Struct, omit_defaults=True):
     """Of a server tool. They are for the gateway and its MCP clients, never for a provider."""
     output_schema: Json | None = None
     """That of an MCP tool's structured results. No provider gets it."""
+    found_by: str | None = None
+    """Of a tool that joined the list halfway through a conversation: the id of the call before."""
 
 
 class ForcedTool(Struct, frozen=True, omit_defaults=True):

@@ -26,6 +26,7 @@ from agentpier.telemetry.traces import tracing
 from agentpier.telemetry.webhooks import Webhooks
 from agentpier.tools.contributions import Contributions
 from agentpier.tools.mcp.pool import McpPool
+from agentpier.tools.search.meaning import VectorCache
 
 
 class Engine:
@@ -54,6 +55,7 @@ class Engine:
         self.metrics = Metrics(lambda: self.state.problem is not None)
         self.observers: list[Callable[[Run], None]] = []
         """Each is given every finished run, on the event loop."""
+        self.vectors = VectorCache()
         self.is_started = False
         self.is_draining = False
         self.transport = Transport()

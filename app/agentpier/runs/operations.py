@@ -25,10 +25,12 @@ from agentpier.runners.failover import Failover
 from agentpier.runs import continuations
 from agentpier.runs.engine import Engine
 from agentpier.runs.resends import ResendGuard
+from agentpier.runs.search_and_code import add_search_and_code
 from agentpier.runs.server_tools import ServerTools
 from agentpier.runs.status_updates import status_updates
 from agentpier.runtime.plan import Plan, check_tools
 from agentpier.runtime.runtime import Runtime
+from agentpier.tools.search.meaning import Meaning
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -148,14 +150,24 @@ async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
             run, plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
         )
         prompt = await tools.prepare(request)
-    listed = tools.listed if tools else None
+    if listed := tools.listed if tools else None:
+        assert tools
+        await add_search_and_code(tools, request, _meaning(job))
     messages = await continuations.restore(
         engine.state.values, run, request.messages, has_server_tools=listed is not None, plan=plan
     )
     request = plan.shape(request, messages, prompt)
     if listed or request.tool_choice:
-        check_tools(request, listed)
+        check_tools(request, listed, tools.loop_tools if tools else None)
     return request, tools
+
+
+def _meaning(job: Job) -> Meaning | None:
+    if not (model := job.plan.profile.tool_search_model):
+        return None
+    from agentpier.runs.side_runs import meaning_for  # Its runs need the lifecycle, which needs us.
+
+    return meaning_for(job, model)
 
 
 def _provider_model(plan: Plan) -> Balanced | None:

@@ -17,7 +17,7 @@ from agentpier.tools.executor import ToolExecutor
 from agentpier.tools.gates import Gate, RateGate
 from agentpier.tools.loop_tools import LoopTools
 from agentpier.tools.prompts import render_prompt
-from agentpier.tools.tool_list import ToolList
+from agentpier.tools.tool_list import ServerTool, ToolList
 from agentpier.tools.toolset import ToolContext
 
 
@@ -79,6 +79,10 @@ class ServerTools:
         """The loop's own tools, and any that the model made up, count as the gateway's."""
         item = self.listed.items.get(name) if self.listed else None
         return item.toolset_name if item else "agentpier"
+
+    def is_denied(self, item: ServerTool) -> bool:
+        """Whether all of a tool's calls are refused, perhaps by a rule newer than the run."""
+        return item.is_under(rule for rule in self._deny_rules() if rule.matches is None)
 
     def _deny_rules(self) -> Sequence[DenyRule]:
         own = self.plan.profile

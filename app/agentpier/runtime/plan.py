@@ -13,6 +13,7 @@ from agentpier.core.messages import Json, Message, Text
 from agentpier.core.models import Model
 from agentpier.core.request import ForcedTool, Request
 from agentpier.routing.route import Route
+from agentpier.tools.loop_tools import LoopTools
 from agentpier.tools.prompts import PromptSource
 from agentpier.tools.tool_list import ToolList
 from agentpier.tools.toolkit import ProfileTools
@@ -52,8 +53,9 @@ class Plan:
         return replace(request, tools=[], tool_choice=None if is_void else choice)
 
 
-def check_tools(request: Request, tool_list: ToolList | None) -> None:
+def check_tools(request: Request, tool_list: ToolList | None, own: LoopTools | None) -> None:
     names = [tool.name for tool in (*request.tools, *(tool_list.tools if tool_list else ()))]
+    names += own.items if own else ()
     choice = request.tool_choice
     if isinstance(choice, ForcedTool) and choice.name not in names:
         raise InvalidRequest(

@@ -17,6 +17,7 @@ from agentpier.core.errors import ConfigError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.per_loop import per_loop
 from agentpier.core.request import Tool
+from agentpier.tools.code.values import for_program
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.modules import Load, call_for, load_module
 from agentpier.tools.signature import Signature
@@ -184,10 +185,10 @@ def _adapt(function: Callable[..., Any], signature: Signature) -> Callable[..., 
     def run(arguments: Json, context: ToolContext) -> Any:
         bound = signature.bind(arguments, context)
         result = function(*bound.args, **bound.kwargs)
-        return finish(result) if inspect.isawaitable(result) else _blocks(result)
+        return finish(result, context) if inspect.isawaitable(result) else _blocks(result, context)
 
-    async def finish(result: Awaitable[object]) -> list[Text | Image]:
-        return _blocks(await result)
+    async def finish(result: Awaitable[object], context: ToolContext) -> list[Text | Image]:
+        return _blocks(await result, context)
 
     async def run_on_loop(arguments: Json, context: ToolContext) -> Any:
         return await run(arguments, context)
@@ -195,11 +196,14 @@ def _adapt(function: Callable[..., Any], signature: Signature) -> Callable[..., 
     return run_on_loop if inspect.iscoroutinefunction(function) else run
 
 
-def _blocks(result: object) -> list[Text | Image]:
+def _blocks(result: object, context: ToolContext) -> list[Text | Image]:
     items = result if isinstance(result, (list, tuple)) else [result]
     if not any(isinstance(item, (Text, Image)) for item in items):
-        items = [result]
-    return [item if isinstance(item, (Text, Image)) else Text(_text(item)) for item in items]
+        if context.is_for_program and isinstance(result, str):
+            return for_program([], _text(result))  # Or "12" would arrive as a number.
+        return [Text(_text(result))]
+    blocks = [item if isinstance(item, (Text, Image)) else Text(_text(item)) for item in items]
+    return for_program(blocks, None) if context.is_for_program else blocks
 
 
 def _text(value: object) -> str:

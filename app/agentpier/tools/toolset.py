@@ -35,6 +35,8 @@ class ToolContext:
     """During a call: puts a question to a person. The tool's time limit waits meanwhile."""
     on_skipped: Callable[[str, AgentpierError], None] = lambda name, error: None
     """Hears of an optional toolset that the run goes on without."""
+    is_for_program: bool = False
+    """A program of `run_code` gets the result, so a toolset gives it as one block of JSON."""
 
     def progress(
         self, message: str | None = None, done: float | None = None, total: float | None = None

@@ -18,6 +18,7 @@ from pydantic_core import from_json, to_json
 from agentpier.config.schema import McpServerConfig
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
+from agentpier.tools.code.values import for_program
 from agentpier.tools.mcp.content import blocks_of
 from agentpier.tools.mcp.elicitation import OpenCalls
 from agentpier.tools.mcp.http import HttpTransport
@@ -154,7 +155,8 @@ class McpConnection:
             raise self._failed_call(error) from error
         if context.on_mcp_result:
             context.on_mcp_result(result.model_dump(mode="json", by_alias=True, exclude_none=True))
-        return blocks_of(result)
+        blocks = blocks_of(result)
+        return for_program(blocks, result.structured_content) if context.is_for_program else blocks
 
     async def _after_visits(
         self, send: Callable[[], Awaitable[types.CallToolResult]]
