@@ -170,7 +170,12 @@ def agentpier(
         settings["python_tools"] = [site.write("local.py", _PYTHON_TOOL).name]
         settings["profiles"] = {
             TOOL_PROFILE: {"model": MODELS["openai"], "tools": ["sums.*"]},
-            LOOP_PROFILE: {"model": MODELS["openai"], "tools": ["local.*"], "max_turns": 1000},
+            LOOP_PROFILE: {
+                "model": MODELS["openai"],
+                "tools": ["local.*"],
+                "max_turns": 1000,
+                "max_repeats": 2000,
+            },
         }
     site.write("agentpier.yaml", json.dumps({**settings, **(config or {})}, indent=1))
     port = free_port()

@@ -21,7 +21,12 @@ async def add_{number}(a: int, b: int) -> int:
 
 
 def _start(stage: Stage, toolset: str, config: Json, files: dict[str, str]) -> Client:
-    profile = {"model": MODELS["openai"], "tools": [f"{toolset}.*"], "max_turns": 1000}
+    profile = {
+        "model": MODELS["openai"],
+        "tools": [f"{toolset}.*"],
+        "max_turns": 1000,
+        "max_repeats": 2000,
+    }
     client = stage.start({**config, "profiles": {TOOL_PROFILE: profile}}, files)
     return replace(client, model=TOOL_PROFILE)
 

@@ -83,9 +83,9 @@ async def test_a_long_result_is_cut_and_says_so(start, upstream):
     gateway = await start_kitchen(start, upstream, max_result_chars=10)
     upstream.script(Reply(calls=[Call("flood", {"size": 25})]), Reply("ok"))
     await gateway.chat("helper")
-    assert results(upstream.last) == [
-        "xxxxxxxxxx\n[The result was cut: these are the first 10 of 25 characters.]"
-    ]
+    assert results(upstream.last)[0].startswith(
+        "xxxxxxxxxx\n[The result was cut: these are the first 10 of 25 characters.]\n[read_result("
+    )
 
 
 @pytest.mark.parametrize(("model", "sees"), [("gpt-4o", True), ("gpt-3.5-turbo", False)])

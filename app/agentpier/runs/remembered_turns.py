@@ -40,7 +40,7 @@ class Memory(msgspec.Struct):
     copy: list[Message]
 
 
-async def remember(values: Values, run: Run, ttl: float) -> None:
+async def remember(values: Values, run: Run, turns: list[Message], ttl: float) -> None:
     """An answer that used no tool is listed too, so that it is not taken for one that did."""
     is_large = recognition.is_large(run.request.messages + run.transcript)
     place = await in_thread_if(is_large, recognition.place_of_answer, run)
@@ -48,7 +48,7 @@ async def remember(values: Values, run: Run, ttl: float) -> None:
     owner, key = run.caller.name, _past_runs_key(place)
     with suppress(StateUnavailable):  # The answer has been paid for, and can do without.
         if len(run.transcript) > 1:
-            data = await in_thread_if(is_large, _describe, run, past)
+            data = await in_thread_if(is_large, _describe, run, turns, past)
             if past.size <= MAX_BYTES:
                 await values.put(_turns_key(run, past), data, ttl, owner)
         async with per_loop(key, asyncio.Lock):
@@ -93,10 +93,10 @@ def forget_older(memories: list[Memory], messages: list[Message]) -> list[Messag
     return fewer
 
 
-def _describe(run: Run, past: PastRun) -> bytes:
-    data = encode(run.transcript)
+def _describe(run: Run, turns: list[Message], past: PastRun) -> bytes:
+    data = encode(turns)
     past.calls_digest, past.setting = recognition.digest_calls(run.transcript), _setting(run)
-    past.size, past.tokens = len(data), estimate_tokens(run.transcript)
+    past.size, past.tokens = len(data), estimate_tokens(turns)
     return data
 
 

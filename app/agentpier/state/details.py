@@ -20,6 +20,7 @@ _PAYLOADS: dict[type[events.Event], str] = {
     events.ToolProgress: "message",
     events.HarnessNative: "payload",
     events.ToolEnd: "result",
+    events.ContextCompacted: "summary",
 }
 """The fields that hold content."""
 _REASONS: dict[type[events.Event], str] = {

@@ -16,6 +16,10 @@ from agentpier.formats.codec import encode
 TRIGGER = "compaction_trigger"
 """As the last item of an input, this asks for a summary in place of an answer."""
 
+WHOLE_LABEL = "agentpier-whole-summary:"
+"""Of an item that came in an answer, and replaces all that stands before it."""
+OPENING = "The earlier part of this conversation was replaced by this summary:\n\n"
+
 _LABEL = "agentpier-summary:"
 _KEPT_BYTES = 16_000
 _PROMPT = (
@@ -24,7 +28,6 @@ _PROMPT = (
     "what has been done, decided and learned, the exact names, paths, figures and errors that "
     "still matter, and what is to be done next. Call no tool, and write only the summary."
 )
-_OPENING = "The earlier part of this conversation was replaced by this summary:\n\n"
 
 
 def with_trigger(body: Json) -> Json:
@@ -52,10 +55,10 @@ def item_of(summary: str, id: str) -> Json:
 def summary_in(item: Json, at: str) -> str | None:
     """What the model is told for an item of ours. A provider's own gives None."""
     content = item.get("encrypted_content")
-    if not isinstance(content, str) or not content.startswith(_LABEL):
+    if not isinstance(content, str) or not content.startswith((_LABEL, WHOLE_LABEL)):
         return None
     try:
-        return _OPENING + base64.b64decode(content.removeprefix(_LABEL), validate=True).decode()
+        return OPENING + base64.b64decode(content.partition(":")[2], validate=True).decode()
     except ValueError:
         param = f"{at}.encrypted_content"
         raise InvalidRequest(f"`{param}` has been altered.", param=param) from None

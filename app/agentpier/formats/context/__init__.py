@@ -1,0 +1,1 @@
+"""A client's `context_management` and `truncation`, for providers that have neither."""

@@ -1,0 +1,1 @@
+"""The wrappers that keep a prompt within its model's window."""

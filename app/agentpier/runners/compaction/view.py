@@ -1,0 +1,150 @@
+"""Makes the model's view from a run's record: notes, cut results and a summary in their places.
+
+Only the gateway's own turns are touched: the transcript, and what it has put back in the history.
+"""
+
+import re
+from collections.abc import Container, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from agentpier.core.compaction import Compaction, Shelf
+from agentpier.core.messages import Block, Message, Reasoning, Text, ToolResult, text_of
+from agentpier.core.models import estimate_tokens
+
+NOTE_TOKENS = 50
+"""About the size of a note."""
+
+_OPENING_CHARS = 60
+_CLAUDE = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d)\b)?", re.IGNORECASE)
+
+
+def binds_reasoning(model: str) -> bool:
+    """From Claude 5.1, a signature holds only after the very prompt that it was made for.
+
+    Other models' signatures outlast a change to the prompt, and some must come back.
+    """
+    version = _CLAUDE.search(model)
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 1)
+
+
+def unsigned(message: Message) -> Message:
+    """Reasoning of no provider is sent to none."""
+    has_reasoning = Reasoning in map(type, message.content)
+    return replace(message, origin="") if has_reasoning else message
+
+
+def tokens_of(result: ToolResult) -> int:
+    return estimate_tokens([Message("tool", [result])])
+
+
+def fair_share(sizes: Sequence[int], room: float) -> int:
+    """The most that each may keep so that all fit in `room`. The small ones stay whole."""
+    for done, size in enumerate(sorted(sizes)):
+        if size > (share := room / (len(sizes) - done)):
+            return max(int(share), 0)
+        room -= size
+    return max(sizes, default=0)
+
+
+class Record:
+    """A run's messages, of which those from `start` on are its transcript."""
+
+    def __init__(self, messages: list[Message], start: int) -> None:
+        self.messages = messages
+        self.start = start
+        self.end = len(messages) - start
+
+    def __iter__(self) -> Iterator[tuple[int, Message]]:
+        return enumerate(self.messages, -self.start)
+
+    def is_ours(self, position: int) -> bool:
+        return position >= 0 or self.messages[self.start + position].is_restored
+
+    def results(self, first: int, end: int) -> Iterator[ToolResult]:
+        for position, message in self:
+            if first <= position < end and message.role == "tool" and self.is_ours(position):
+                yield from (block for block in message.content if type(block) is ToolResult)
+
+    def tool_turns(self, end: int) -> dict[int, Message]:
+        """What a summary can stand for: turns whose calls were all ours, and earlier summaries."""
+        found: dict[int, Message] = {}
+        for position, message in self:
+            if position >= end or not self.is_ours(position):
+                continue
+            if message.role == "user":
+                found[position] = message
+            elif message.role == "assistant" and position + 1 < self.end:
+                after = self.messages[self.start + position + 1]
+                is_answered = after.role == "tool" and len(after.content) == len(message.calls)
+                if is_answered and self.is_ours(position + 1):
+                    found |= {position: message, position + 1: after}
+        return found
+
+
+class Editor:
+    """Without a shelf, compaction is off, and no result is ever replaced."""
+
+    def __init__(self, shelf: Shelf | None) -> None:
+        self._shelf = shelf
+        self._notes: dict[int, tuple[ToolResult, ToolResult]] = {}
+        """By the identity of the result, which is kept alive beside its note."""
+
+    def view(self, record: Record, state: Compaction, spared: Container[int] = ()) -> list[Message]:
+        summed = [p for p in record.tool_turns(state.summarised) if p not in spared]
+        left_out, view = set(summed), []
+        for position, message in record:
+            if position in left_out:
+                if position == summed[-1]:
+                    view.append(self._summary(state))
+                continue
+            if message.role == "tool" and record.is_ours(position) and position not in spared:
+                if position < state.noted:
+                    message = self.with_notes(message)
+                elif position < state.cut:
+                    content = [self._cut(block, state.cut_tokens) for block in message.content]
+                    message = replace(message, content=content)
+            view.append(unsigned(message) if position < state.unsigned else message)
+        return view
+
+    def with_notes(self, message: Message) -> Message:
+        return replace(message, content=[self._note(block) for block in message.content])
+
+    def _note(self, result: Block) -> Block:
+        if type(result) is not ToolResult:
+            return result
+        if id(result) not in self._notes:
+            note = result
+            if tokens_of(result) > 2 * NOTE_TOKENS:
+                opening = " ".join(text_of(result.content)[:_OPENING_CHARS].split())
+                kept_as, call = self._set_aside(result)
+                text = f"[Set aside to save room. {call}) reads it again. It began: {opening}]"
+                note = replace(result, content=[Text(text)], kept_as=kept_as)
+            self._notes[id(result)] = result, note
+        return self._notes[id(result)][1]
+
+    def _cut(self, result: Block, most: int) -> Block:
+        if type(result) is not ToolResult or (tokens := tokens_of(result)) <= most + NOTE_TOKENS:
+            return result
+        text = text_of(result.content)
+        size = len(text) * most // tokens
+        kept_as, call = self._set_aside(result)
+        note = f"[The result was cut to fit the context. {call}, offset={size}) reads on.]"
+        return replace(result, content=[Text(f"{text[:size]}\n{note}")], kept_as=kept_as)
+
+    def _set_aside(self, result: ToolResult) -> tuple[str, str]:
+        kept_as = result.kept_as or self.shelf.add(result.content)
+        return kept_as, f'{self.shelf.tool.name}(id="{kept_as}"'
+
+    def _summary(self, state: Compaction) -> Message:
+        note = (
+            "[This is not from the user. Your earlier tool turns were set aside to save room, and "
+            f'{self.shelf.tool.name}(id="{state.summary_id}") lists them. Carry on with the task.]'
+        )
+        text = f"{note}\n\nYour summary of them:\n{state.summary}" if state.summary else note
+        return Message("user", [Text(text)], is_restored=True)
+
+    @property
+    def shelf(self) -> Shelf:
+        assert self._shelf
+        return self._shelf
