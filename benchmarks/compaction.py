@@ -7,7 +7,6 @@ import argparse
 import asyncio
 import contextlib
 import re
-import time
 from itertools import takewhile
 from tempfile import TemporaryDirectory
 
@@ -73,14 +72,15 @@ async def measure(window: int, turns: int, result_tokens: int) -> tuple[Reader, 
 
     reader, events = Reader(window, turns), list[str]()
     with TemporaryDirectory() as folder, contextlib.chdir(folder):
-        async with create_runner(model=reader, tools=[page]) as agent:
+        async with create_runner(model=reader).runner as agent:
+            agent.add_tools(page)
             result = await agent.run(
                 "Read all the pages.",
                 max_turns=turns + 1,
                 compaction="off" if window == _ENDLESS else "auto",
                 on_event=lambda event: events.append(event.type),
             )
-    assert result.content.endswith("Done.")
+    assert result.text.endswith("Done.")
     return reader, events.count("agent.context.compacted")
 
 
