@@ -144,7 +144,7 @@ class Shortening:
                 history = [unsigned(message) for message in history]
             event.tokens_after = gauge.tokens(beside + estimate_tokens(history))
             if event.results_set_aside or event.summary or event.messages_dropped:
-                await report(self._context, event, span)
+                await report(run, event, span)
         self._history = history
         self._model = Compacting(self._context, self._writer, gauge, asked.threshold)
 

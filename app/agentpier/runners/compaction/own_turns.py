@@ -176,7 +176,7 @@ class Compacting:
         event.results_set_aside = sum(tokens_of(r) > 2 * NOTE_TOKENS for r in noted)
         cut = record.results(state.noted, state.cut)
         event.results_cut = sum(tokens_of(r) > state.cut_tokens + NOTE_TOKENS for r in cut)
-        await report(self._context, event, span)
+        await report(self._run, event, span)
         return True
 
     def _room(
