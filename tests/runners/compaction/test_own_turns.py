@@ -233,7 +233,9 @@ async def test_a_copy_of_a_run_has_the_same_view_and_pays_for_no_summary_again(s
     plan = await engine.runtime.plan("it")
 
     async def advance(run, before_tool):
-        tools = ServerTools(run, plan, engine.runtime, engine.state, lambda: engine.runtime)
+        tools = ServerTools(
+            run, plan, engine.runtime, engine.state, engine.webhooks, lambda: engine.runtime
+        )
         await tools.prepare(run.request)
         context = RunContext(run, plan.models, Limits(99, None, 5), shelf=tools.shelf)
         context.executor = tools.executor(before_tool)

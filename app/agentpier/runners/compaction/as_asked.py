@@ -19,12 +19,13 @@ from agentpier.formats.anthropic.names import FORMAT as ANTHROPIC
 from agentpier.formats.context import asking, edits, summary_items
 from agentpier.formats.responses import FORMAT as RESPONSES
 from agentpier.formats.responses.choosing import is_openais
+from agentpier.formats.signatures import binds_reasoning
 from agentpier.providers.balanced import Balanced
 from agentpier.runners.answer_writer import AnswerWriter
 from agentpier.runners.compaction.own_turns import Compacting
 from agentpier.runners.compaction.report import report
 from agentpier.runners.compaction.summaries import Summariser
-from agentpier.runners.compaction.view import binds_reasoning, unsigned
+from agentpier.runners.compaction.view import unsigned
 from agentpier.runners.compaction.window import Gauge
 
 _MOST_CALLS = 16

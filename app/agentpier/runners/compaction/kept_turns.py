@@ -6,7 +6,8 @@ from agentpier.core.compaction import Shelf
 from agentpier.core.messages import Message
 from agentpier.core.models import estimate_tokens
 from agentpier.core.run import Run
-from agentpier.runners.compaction.view import Editor, Record, binds_reasoning
+from agentpier.formats.signatures import binds_reasoning
+from agentpier.runners.compaction.view import Editor, Record
 
 _SEARCHES_KEPT = 8
 

@@ -16,6 +16,7 @@ from agentpier.core.messages import Message, Text, ToolResult
 from agentpier.core.models import estimate_prompt, estimate_tokens
 from agentpier.core.request import Request, Tool
 from agentpier.core.run import Span
+from agentpier.formats.signatures import binds_reasoning
 from agentpier.runners.answer_writer import AnswerWriter
 from agentpier.runners.compaction.report import report, set_header
 from agentpier.runners.compaction.summaries import Summariser, as_text
@@ -23,7 +24,6 @@ from agentpier.runners.compaction.view import (
     NOTE_TOKENS,
     Editor,
     Record,
-    binds_reasoning,
     fair_share,
     tokens_of,
 )

@@ -3,7 +3,6 @@
 Only the gateway's own turns are touched: the transcript, and what it has put back in the history.
 """
 
-import re
 from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -16,16 +15,6 @@ NOTE_TOKENS = 50
 """About the size of a note."""
 
 _OPENING_CHARS = 60
-_CLAUDE = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d)\b)?", re.IGNORECASE)
-
-
-def binds_reasoning(model: str) -> bool:
-    """From Claude 5.1, a signature holds only after the very prompt that it was made for.
-
-    Other models' signatures outlast a change to the prompt, and some must come back.
-    """
-    version = _CLAUDE.search(model)
-    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 1)
 
 
 def unsigned(message: Message) -> Message:
