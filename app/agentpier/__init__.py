@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         ConfigError,
         GuardError,
         MaxTurnsExceeded,
+        ModelStuck,
         NoProviders,
         RunAborted,
         TokenBudgetExceeded,
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AgentpierError", "ConfigError", "EventBus", "GatedCall", "GuardError", "MaxTurnsExceeded",
-    "MockRunner", "NoProviders", "RunAborted", "RunResult", "TokenBudgetExceeded", "ToolContext",
-    "ToolError", "TurnTimeout", "Verdict", "create_app", "create_runner", "gate", "tool",
+    "MockRunner", "ModelStuck", "NoProviders", "RunAborted", "RunResult", "TokenBudgetExceeded",
+    "ToolContext", "ToolError", "TurnTimeout", "Verdict", "create_app", "create_runner", "gate",
+    "tool",
 ]  # fmt: skip
 
 # Lightest first: a name is imported on first use, which keeps `agentpier --help` quick.

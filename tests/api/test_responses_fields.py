@@ -28,7 +28,7 @@ EXAMPLES = {
 LOOK = {"type": "function", "name": "look", "parameters": {"type": "object", "properties": {}}}
 NO_LOSS = re.compile(
     r"""
-    ^(store|metadata|stream_options)\b  # The gateway serves these itself.
+    ^(store|metadata|stream_options|truncation)\b  # The gateway serves these itself.
     | \.(id|status|logprobs|approval_request_id)$  # Bookkeeping of an earlier answer.
     | _call>\.environment\.<local>  # The client's own machine, as it is without this.
     | ^(model|reasoning|text|text\.format\.<text>)$  # The walk gives these their defaults.

@@ -347,7 +347,9 @@ class Profile(Section):
     code_mode: bool = False
     status_updates: bool = False
     show_tools: bool = False
-    max_turns: Count = 10
+    compaction: Annotated[Literal["auto", "off"], AnyCase] = "auto"
+    max_turns: Count = 50
+    max_repeats: Annotated[int, Field(ge=2)] = 20
     token_budget: Count | None = None
     max_result_chars: Count = 100_000
     turn_timeout: Seconds = 600

@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from agentpier.core.answer import Answer
+from agentpier.core.compaction import Shelf
 from agentpier.core.messages import ToolCall, ToolResult
 from agentpier.core.models import Model, ModelInfo
 from agentpier.core.parts import Usage, Write
@@ -47,6 +48,7 @@ class Limits(Struct, frozen=True):
     max_turns: int
     token_budget: int | None
     turn_timeout: float
+    max_repeats: int = 20
 
 
 class RunContext(Struct):
@@ -62,6 +64,8 @@ class RunContext(Struct):
     """Stores `run.transcript` for the client's return, given the model's id for each of ours."""
     toolset_of: Callable[[str], str] | None = None
     """Set if the client is shown the server's calls. It is given a name that the model used."""
+    shelf: Shelf | None = None
+    """Without one, the run's own turns are not compacted."""
 
 
 class Runner(Protocol):

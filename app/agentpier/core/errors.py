@@ -183,6 +183,10 @@ class MaxTurnsExceeded(GuardError):
     status, code = 422, "max_turns_exceeded"
 
 
+class ModelStuck(GuardError):
+    status, code = 422, "model_stuck"
+
+
 class TokenBudgetExceeded(GuardError):
     status, code = 422, "token_budget_exceeded"
 

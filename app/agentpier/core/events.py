@@ -111,6 +111,21 @@ class LlmRetry(Event, tag="agent.llm.retry"):
     delay_ms: float
 
 
+class ContextCompacted(Event, tag="agent.context.compacted"):
+    """The prompt was shortened. `reason` is `window`, `overflow` or `requested`."""
+
+    reason: str
+    tokens_before: int
+    tokens_after: int = 0
+    results_set_aside: int = 0
+    results_cut: int = 0
+    turns_summarised: int = 0
+    messages_dropped: int = 0
+    summary: str | None = None
+    error: str | None = None
+    """The code with which the call for a summary failed."""
+
+
 class ThinkingStart(Event, tag="agent.thinking.start"):
     pass
 

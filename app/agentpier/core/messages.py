@@ -70,6 +70,8 @@ class ToolResult(_Block):
     call_id: str
     content: list[Text | Image | File | Opaque]
     is_error: bool = False
+    kept_as: str | None = None
+    """If `content` is not all of it, the id under which the model can read the whole."""
 
 
 Block = Text | Refusal | Image | File | Reasoning | Opaque | ToolCall | ToolResult
@@ -86,6 +88,8 @@ class Message(Struct, omit_defaults=True):
     native: Native | None = None
     response_id: str | None = None
     """The response that this turn came in, where the client's dialect says so."""
+    is_restored: bool = False
+    """The gateway has put this turn into the history: the client did not send it."""
 
     @property
     def text(self) -> str:

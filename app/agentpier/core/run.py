@@ -11,6 +11,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from agentpier.core.compaction import UNCOMPACTED, Compaction
 from agentpier.core.errors import AgentpierError
 from agentpier.core.events import SYNTHETIC, Event, MessageChunk, ReasoningChunk
 from agentpier.core.journal import Journal, PendingCall
@@ -59,6 +60,7 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     """Some call had no known price, so `cost_usd` is that of the others."""
     finish_reason: str | None = None
     error_code: str | None = None
+    compactions: int | None = None
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -100,6 +102,9 @@ class _RunFields:
     finish_reason: FinishReason | None = None
     """That of the latest turn."""
     iterations: int = 0
+    repeats: int = 0
+    """How many turns in a row have made the same calls, and got the same results."""
+    compaction: Compaction = UNCOMPACTED
     usage: Usage | None = None
     cost_usd: float | None = None
     partial: bool = False
@@ -218,6 +223,7 @@ class Run(_RunFields):
             unpriced=self.unpriced,
             finish_reason=self.finish_reason,
             error_code=self.error.code if self.error else None,
+            compactions=self.compaction.count or None,
         )
         return self._summary
 

@@ -36,6 +36,7 @@ class Balanced:
         "provider",
         "retries",
         "room",
+        "stated_window",
     )
 
     def __init__(
@@ -47,6 +48,8 @@ class Balanced:
         self.retries = model.host.spec.retries
         self.room: AnswerRoom | None = None
         """Kept on a plan's own instance, which outlives the turns."""
+        self.stated_window: tuple[int, float] | None = None
+        """Likewise: the window that its server gave in an error, and until when that holds."""
         self._timeout = timeout
         self._is_last_resort = is_last_resort
         self._tried: tuple[Breaker, ...] = ()

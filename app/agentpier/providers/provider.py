@@ -67,7 +67,8 @@ class ProviderModel:
         self, host: Provider, info: ModelInfo, wire: str | None = None, *, keeps_wire: bool = False
     ) -> None:
         self.host = host
-        self.info = info
+        self.info = self.inspected = info
+        """`inspected` adds what the server has said of the model, once it has been called."""
         self.wire = wire or host.spec.wire
         self._may_need_responses = (
             not keeps_wire and self.wire == "openai" and host.spec.vendor.has_responses
@@ -82,7 +83,7 @@ class ProviderModel:
             name = "openai-responses"
         wire = self.host.wires.get(name) or await self.host.wire(name)
         if wire.inspects_models:
-            info = await wire.inspect(info, endpoint)
+            info = self.inspected = await wire.inspect(info, endpoint)
         is_slow = request.is_large or (
             wire.writes_out_references
             and bool(request.tools or request.response_format)

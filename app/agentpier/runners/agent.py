@@ -1,5 +1,7 @@
 """Our own tool loop. Each turn is one model call."""
 
+import time
+
 from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
@@ -8,9 +10,8 @@ from agentpier.core.events import IterationEnd, IterationStart
 from agentpier.core.messages import Message
 from agentpier.core.request import Request, ToolChoice
 from agentpier.runners.answer_writer import AnswerWriter
-from agentpier.runners.failover import Failover
-from agentpier.runners.forgetting import Forgetting
-from agentpier.runners.guards import check_another_turn
+from agentpier.runners.compaction.wrappers import wrapped_model
+from agentpier.runners.guards import check_another_turn, watch_repeats
 from agentpier.runners.shown_calls import ShownCalls
 
 
@@ -20,8 +21,7 @@ class AgentRunner:
         run, executor = context.run, context.executor
         transcript = run.transcript
         writer = AnswerWriter(context, request)
-        failover = Failover(context, writer)
-        model = Forgetting(failover, writer, run.forget) if run.forget else failover
+        model = wrapped_model(context, writer, request)
         if executor is not None:
             client_tools = {tool.name for tool in request.tools}
             request = replace(request, memo={})
@@ -51,7 +51,10 @@ class AgentRunner:
             if has_more:
                 check_another_turn(run, context.limits)
             if executor and ours:
-                transcript.append(Message("tool", list(await executor.execute(ours, span))))
+                started = time.monotonic()
+                results = await executor.execute(ours, span)
+                watch_repeats(run, context.limits, results, time.monotonic() - started)
+                transcript.append(Message("tool", list(results)))
                 run.results.clear()
             run.emit(IterationEnd(run.iterations, len(calls), has_more), span)
             if not has_more:

@@ -8,7 +8,7 @@ from agentpier.core.answer import Answer
 from agentpier.core.call_ids import ContinuationId
 from agentpier.core.context import RunContext
 from agentpier.core.events import MessageChunk, ReasoningChunk, ThinkingStart
-from agentpier.core.messages import Message, Reasoning, ToolCall
+from agentpier.core.messages import Message, Native, Reasoning, ToolCall, fields_of
 from agentpier.core.parts import (
     WRITTEN,
     BlockEnd,
@@ -53,6 +53,21 @@ class AnswerWriter:
         self._held: list[Part] = []
         self._kinds_sent: set[type] = set()
         self._handed_back: dict[str, str] = {}
+        self._opening: Part | None = None
+        self._ending: Native | None = None
+
+    @property
+    def usage(self) -> Usage | None:
+        """What the provider has reported for the latest call."""
+        return self._turn.usage if self._turn else None
+
+    def open_with(self, part: Part) -> None:
+        """Show `part` first, once there is an answer to show."""
+        self._opening = part
+
+    def add_to_end(self, format: str, **fields: object) -> None:
+        """Give clients of this format further fields with the answer's end."""
+        self._ending = Native(format, fields_of(self._ending, format) | fields)
 
     def begin(self, span: Span) -> Answer:
         """Start a model call, and return the answer in which its parts are collected."""
@@ -95,6 +110,8 @@ class AnswerWriter:
         if not self._has_answered:  # Even an empty first write tells a stream to begin.
             self._has_answered = self._run.was_served = True
             self._run.first_token_seconds = self._run.elapsed
+            if self._opening:
+                shown.insert(0, self._opening)
         if self._write is not None:
             return self._write(shown)
         self._shown += shown
@@ -124,10 +141,15 @@ class AnswerWriter:
         end = turn.first.finish or Finish(run.finish_reason or "stop")
         if end.reason == "tool_calls" and not calls:
             end = replace(end, reason="stop")
+        if ours := self._ending:
+            fields = fields_of(end.native, ours.format) | ours.fields
+            end = replace(end, native=Native(ours.format, fields))
         turn.first.finish, run.finish_reason = end, end.reason
         turn.usage = run.usage if self._has_usage else None  # A client gets no estimate as a fact.
-        if self._write is None and not (self._holds_calls or self._handed_back):
-            return turn  # The one turn is the answer as it stands.
+        if self._write is None and not (self._handed_back or self._opening):
+            has_more = self._holds_calls and (len(run.transcript) > 1 or run.transcript[0].calls)
+            if not has_more:
+                return turn  # The one turn is the answer as it stands.
         parts += [choice.finish for choice in turn.choices.values() if choice.finish]
         parts += [turn.usage] if turn.usage else []
         if self._write is None:

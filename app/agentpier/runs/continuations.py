@@ -8,11 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.call_ids import ContinuationId, continuation_id_of
+from agentpier.core.compaction import Shelf
 from agentpier.core.errors import ContinuationExpired, StateUnavailable
 from agentpier.core.messages import Message, ToolCall, ToolResult
 from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.responses import server_calls
+from agentpier.runners.compaction.kept_turns import kept_turns
 from agentpier.runs import remembered_turns
 from agentpier.runs.remembered_turns import Memory
 from agentpier.runtime.plan import Plan
@@ -33,13 +35,21 @@ class Continuation(Struct):
 _DECODER = msgspec.json.Decoder(Continuation)
 
 
-async def store(values: Values, run: Run, ttl: float, upstream_ids: dict[str, str]) -> None:
+async def store(
+    values: Values,
+    run: Run,
+    ttl: float,
+    plan: Plan,
+    shelf: Shelf | None,
+    upstream_ids: dict[str, str],
+) -> None:
+    turns = await kept_turns(run, shelf, _room(plan))
     if not upstream_ids:
-        await remembered_turns.remember(values, run, ttl)
+        await remembered_turns.remember(values, run, turns, ttl)
         return
     id = continuation_id_of(next(iter(upstream_ids)))
     assert id
-    data = msgspec.json.encode(Continuation(run.transcript, upstream_ids))
+    data = msgspec.json.encode(Continuation(turns, upstream_ids))
     if id.holds_server_calls:
         await values.put_durably(_key(run, id), data, ttl, run.caller.name)
     else:
@@ -111,11 +121,10 @@ def _put_back(
         if index in stored:
             continuation = _DECODER.decode(stored[index])
             ids |= continuation.upstream_ids
-            restored += _with_marker(continuation.turns, message)
+            restored += _as_restored(continuation.turns, [message])
         elif memory := remembered.get(index):
-            restored += (
-                _with_marker(memory.turns, message) if memory.copy else [*memory.turns, message]
-            )
+            restored += _as_restored(memory.turns, memory.copy)
+            restored += [] if memory.copy else [message]
         elif message.role == "tool":
             results = (block for block in message.content if type(block) is ToolResult)
             content = [replace(r, call_id=ids.get(r.call_id, r.call_id)) for r in results]
@@ -143,8 +152,11 @@ def _places(messages: list[Message]) -> dict[int, ContinuationId]:
     return {index: id for id, index in first.items()}
 
 
-def _with_marker(turns: list[Message], copy: Message) -> list[Message]:
-    if marker := next((block.cache for block in copy.content if block.cache), None):
+def _as_restored(turns: list[Message], copy: list[Message]) -> list[Message]:
+    """They take over the cache marker of the client's copy."""
+    for turn in turns:
+        turn.is_restored = True
+    if marker := next((block.cache for m in copy for block in m.content if block.cache), None):
         turns[-1].content[-1].cache = marker
     return turns
 

@@ -59,7 +59,8 @@ class Chat(Struct):
         request, tools = await _prepare(job)
         ttl = job.runtime.setup.settings.continuation_ttl
         context = RunContext(run, plan.models, plan.limits, job.meter, self.write)
-        context.remember = partial(continuations.store, values, run, ttl)
+        shelf = context.shelf = tools.shelf if tools else None
+        context.remember = partial(continuations.store, values, run, ttl, plan, shelf)
         resends = None
         if tools and tools.listed:
             resends = ResendGuard(values, run)

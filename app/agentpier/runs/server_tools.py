@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from agentpier.config.schema import DenyRule
+from agentpier.core.compaction import NOWHERE
 from agentpier.core.request import Request
 from agentpier.core.run import Run
 from agentpier.runtime.plan import Plan
@@ -17,6 +18,7 @@ from agentpier.tools.executor import ToolExecutor
 from agentpier.tools.gates import Gate, RateGate
 from agentpier.tools.loop_tools import LoopTools
 from agentpier.tools.prompts import render_prompt
+from agentpier.tools.result_shelf import ResultShelf
 from agentpier.tools.tool_list import ServerTool, ToolList
 from agentpier.tools.toolset import ToolContext
 
@@ -32,6 +34,7 @@ class ServerTools:
     listed: ToolList | None = None
     """Set by `prepare`, if this run gets server tools."""
     loop_tools: LoopTools | None = None
+    shelf: ResultShelf | None = None
     _context: ToolContext | None = None
 
     @property
@@ -46,6 +49,14 @@ class ServerTools:
             offered = await plan.tools.tool_list(await self._make_context())
             self.listed = offered.beside(request.tools)
             self.loop_tools = LoopTools(self.listed.items, {tool.name for tool in request.tools})
+            # A run that was resumed still needs what it had set aside.
+            if plan.profile.compaction == "auto" or self.run.compaction.noted != NOWHERE:
+                ttl, chars = (
+                    self.runtime.setup.settings.continuation_ttl,
+                    plan.profile.max_result_chars,
+                )
+                self.shelf = ResultShelf(self.state.values, self.run.caller.name, ttl, chars)
+                self.loop_tools.add(self.shelf)
         prompt = ""
         if plan.prompt:
             prompt = await render_prompt(plan.prompt, self._context or await self._make_context())
@@ -67,6 +78,7 @@ class ServerTools:
             run=self.run,
             tool_list=self.listed,
             loop_tools=self.loop_tools,
+            shelf=self.shelf,
             context=self._context,
             safety=DenyGate(self._deny_rules),
             gates=gates,

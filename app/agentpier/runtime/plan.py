@@ -34,7 +34,8 @@ class Plan:
 
     @cached_property
     def limits(self) -> Limits:
-        return Limits(self.profile.max_turns, self.profile.token_budget, self.profile.turn_timeout)
+        own = self.profile
+        return Limits(own.max_turns, own.token_budget, own.turn_timeout, own.max_repeats)
 
     def shape(self, request: Request, messages: list[Message], prompt: str) -> Request:
         """The request as the profile wants it. A client's own system message follows ours."""

@@ -28,6 +28,7 @@ from agentpier.tools.deny import DenyGate
 from agentpier.tools.gates import Gate, GatedCall
 from agentpier.tools.loop_tools import LoopCall, LoopTool, LoopTools
 from agentpier.tools.memory_share import USED_UP, MemoryShare
+from agentpier.tools.result_shelf import ResultShelf
 from agentpier.tools.review import Review
 from agentpier.tools.tool_list import ServerTool, ToolList
 from agentpier.tools.toolset import ToolContext, ToolError
@@ -62,6 +63,7 @@ class ToolExecutor:
     before_start: Callable[[], Awaitable[None]]
     """Awaited before any tool starts. If it raises, the run fails."""
     loop_tools: LoopTools = field(default_factory=LoopTools)
+    shelf: ResultShelf | None = None
 
     def __post_init__(self) -> None:
         self._memory = MemoryShare(self.run)
@@ -169,10 +171,11 @@ class ToolExecutor:
         end, started = ToolEnd(*names, error="The run was aborted."), time.perf_counter()
         try:
             content, is_error = await work()
-            content = _cut(content, self.max_result_chars)
+            whole, content = content, _cut(content, self.max_result_chars)
+            kept_as = await self.shelf.keep_if_cut(whole, content) if self.shelf else None
             if not self._memory.take(sum(map(_size, content))):
                 content, is_error = [Text(f"The tool ran, but its result is lost. {USED_UP}")], True
-            result = ToolResult(call.id, [*content], is_error)
+            result = ToolResult(call.id, [*content], is_error, kept_as)
             text = text_of(result.content)
             end.result, end.error = (None, text) if is_error else (text, None)
             end.result_tokens = estimate_tokens([Message("tool", [result])])

@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from agentpier.core.errors import InvalidRequest
-from agentpier.core.messages import Block, Json, Message, Native, Text, ToolResult, fields_of
+from agentpier.core.messages import (
+    Block,
+    Json,
+    Message,
+    Native,
+    Opaque,
+    Text,
+    ToolResult,
+    fields_of,
+)
 from agentpier.core.request import ForcedTool, JsonFormat, Request, ToolChoice
 from agentpier.formats.anthropic import client_schema as schema
 from agentpier.formats.anthropic.blocks import own_fields, read_content, unknown
@@ -14,6 +23,7 @@ from agentpier.formats.anthropic.client_tools import read_tools
 from agentpier.formats.anthropic.names import BETA, BILLING, FORMAT, INSIDE
 from agentpier.formats.anthropic.thinking import BUDGETS
 from agentpier.formats.codec import present, validate
+from agentpier.formats.context.summary_items import since_last
 
 _KNOWN = frozenset({*schema.MessagesRequest.__struct_fields__, BETA, BILLING})
 _VERBATIM = ("thinking", "output_config", "metadata")
@@ -73,6 +83,7 @@ def _with_betas(native: Native | None, betas: str | None) -> Native | None:
 def _messages(body: Json, own: set[str]) -> list[Message]:
     """`own` gains the names of the fields that only this format has."""
     messages = []
+    may_have_summary = False
     if system := body.get("system"):
         messages.append(Message("system", read_content(system, "system", "system")))
         own.update(own_fields(messages[0].content))
@@ -82,6 +93,7 @@ def _messages(body: Json, own: set[str]) -> list[Message]:
             raise InvalidRequest(f"`{at}` is required.", param=at)
         content = read_content(raw.get("content"), role, at)
         own.update(own_fields(content))
+        may_have_summary |= bool(content) and type(content[0]) is Opaque
         native = unknown(raw, ("role", "content")) if len(raw) > 2 or not content else None
         results: list[Block] = [block for block in content if type(block) is ToolResult]
         if results:
@@ -89,7 +101,7 @@ def _messages(body: Json, own: set[str]) -> list[Message]:
             content = [block for block in content if type(block) is not ToolResult]
         if content or not results:
             messages.append(Message(role, content, native=native))
-    return messages
+    return since_last(messages, only_ours=True) if may_have_summary else messages
 
 
 def _params(asked: schema.MessagesRequest) -> Json:

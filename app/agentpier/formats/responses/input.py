@@ -118,6 +118,9 @@ class Conversation:
                 self._own.add("input.reasoning")
             return _reasoning(item, at)
         if summary := compaction.summary_in(raw, at):
+            if raw["encrypted_content"].startswith(compaction.WHOLE_LABEL):
+                self._kept = 0
+                self._forget()
             return Message("user", [Text(summary)])
         if kind in ("additional_tools", "tool_search_output"):
             entries = validate(raw.get("tools"), list[Json], f"{at}.tools")

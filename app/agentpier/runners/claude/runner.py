@@ -112,6 +112,7 @@ class _Child:
         self._context = context
         self._workspace = workspace
         self._session: Session | None = None
+        self._compaction = context.run.compaction
         # A budget allows no model call that cannot be reserved first.
         self._may_compact = bool(workspace) and not has_budget
         offered = context.executor.tools if context.executor else ()
@@ -143,7 +144,14 @@ class _Child:
         options, turns = split(request, model.info, context.run.dropped)
         via = ", ".join(filter(None, [request.hints.via, f"1.1 {runner.mark}"]))
         endpoint = replace(endpoint, headers={**endpoint.headers, "via": via})
-        if not (session and session.launch.options == options and await session.calls.resume()):
+        is_same = self._compaction is context.run.compaction
+        self._compaction = context.run.compaction
+        if not (
+            is_same
+            and session
+            and session.launch.options == options
+            and await session.calls.resume()
+        ):
             await self.aclose()
             launch = Launch(
                 options=options,
