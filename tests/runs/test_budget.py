@@ -17,7 +17,6 @@ from agentpier.core.parts import Usage
 from agentpier.core.request import Caller, Request
 from agentpier.core.run import Run
 from agentpier.runs import budget
-from agentpier.runs.key_limits import KeyLimits
 from agentpier.runs.known_prompts import Fingerprint, KnownPrompts
 from tests.support.claude import ask_as_client
 from tests.support.fake_anthropic import FakeAnthropic
@@ -273,7 +272,7 @@ MODEL = ModelInfo("m", {}, ((0, TokenPrices(1e-5, 1e-5, 0, 1e-5, 1e-5)),))
 
 @pytest.fixture
 async def reserve(start):
-    limits = KeyLimits((await start()).engine.state)
+    limits = (await start()).engine.key_limits
 
     async def reserve(kilobytes, count=None, usage=None):
         request = Request(

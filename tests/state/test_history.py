@@ -11,9 +11,9 @@ from agentpier.config.schema import HistoryConfig
 from agentpier.core import events
 from agentpier.core.messages import Message, Text
 from agentpier.state import usage
-from agentpier.state.interface import RunQuery, UsageQuery, UsageRow
+from agentpier.state.interface import RunQuery
 from tests.support.gateway import eventually
-from tests.support.state import finished_run, new_run
+from tests.support.state import finished_run, new_run, usage_in
 
 DAY = 86_400
 SECRET = "the launch code"
@@ -31,7 +31,7 @@ async def all_pages(state, **filters):
 async def stored(state, *runs):
     for run in runs:
         state.history.add(run)
-    await state.history.usage(UsageQuery())
+    await usage_in(state)
 
 
 async def test_a_run_is_readable_at_once_everywhere_and_after_a_restart(deployment):
@@ -41,7 +41,7 @@ async def test_a_run_is_readable_at_once_everywhere_and_after_a_restart(deployme
     first.history.add(run)
     assert await second.history.get(run.id) == expected
     assert (await second.history.page(RunQuery())).data == [run.summary()]
-    assert (await second.history.usage(UsageQuery()))[0].runs == 1
+    assert (await usage_in(second))[0].runs == 1
     first.history.add(last := finished_run())
     await first.aclose()
     restarted = await deployment.open()
@@ -157,7 +157,7 @@ async def test_a_run_that_cannot_be_encoded_still_counts_and_harms_no_other(stat
     await stored(state, broken, odd := finished_run(user="a\ud800"))
     assert await all_pages(state) == [odd.id]
     assert "History leaves out" in caplog.text
-    rows = await state.history.usage(UsageQuery(group_by="user"))
+    rows = await usage_in(state, "user")
     assert [(row.group, row.runs) for row in rows] == [(None, 1), ("a?", 1)]
 
 
@@ -169,12 +169,12 @@ async def test_usage_is_summed_by_each_grouping(state):
     await stored(state, finished_run(key="b", model="mine", user="bo", started=today, cost=None))
 
     async def runs(group_by, **query):
-        rows = await state.history.usage(UsageQuery(group_by=group_by, **query))
+        rows = await usage_in(state, group_by, **query)
         return [(row.group, row.runs) for row in rows]
 
-    assert await state.history.usage(UsageQuery()) == [
-        UsageRow("gpt-4o", 3, 1, 30, 15, cost_usd=1.5, unpriced_runs=0),
-        UsageRow("mine", 1, 0, 10, 5, cost_usd=None, unpriced_runs=1),
+    assert [tuple(vars(row).values()) for row in await usage_in(state)] == [
+        ("gpt-4o", 3, 1, 30, 15, 1.5, 0, 0),
+        ("mine", 1, 0, 10, 5, None, 1, 0),
     ]
     assert await runs("key") == [("a", 3), ("b", 1)]
     assert await runs("user") == [(None, 1), ("ann", 2), ("bo", 1)]
@@ -189,7 +189,7 @@ async def test_usage_is_summed_by_each_grouping(state):
 async def test_callers_cannot_grow_the_sums_without_bound(state, monkeypatch):
     monkeypatch.setattr(usage, "MAX_NAMES_A_DAY", 3)
     await stored(state, *[finished_run(user=f"user-{n}") for n in range(10)])
-    rows = await state.history.usage(UsageQuery(group_by="user"))
+    rows = await usage_in(state, "user")
     assert (len(rows), rows[0].group, rows[0].runs) == (4, "(other)", 7)
 
 
@@ -197,14 +197,14 @@ async def test_old_runs_are_pruned_and_their_sums_stay_for_400_days(state):
     state.history.configure(HistoryConfig(max_age_days=1000))
     old = [finished_run(started=time.time() - days * DAY) for days in (402, 400, 5)]
     await stored(state, *old, new := finished_run())
-    assert (await state.history.usage(UsageQuery()))[0].runs == 4
+    assert (await usage_in(state))[0].runs == 4
     state.history.configure(HistoryConfig(max_age_days=2))
 
     async def pruned():
         return await all_pages(state) == await all_pages(state, key="team") == [new.id]
 
     await eventually(pruned)
-    assert (await state.history.usage(UsageQuery()))[0].runs == 3
+    assert (await usage_in(state))[0].runs == 3
 
 
 async def test_the_oldest_runs_go_when_the_store_is_full_but_sums_and_spend_stay(state):
@@ -221,7 +221,7 @@ async def test_the_oldest_runs_go_when_the_store_is_full_but_sums_and_spend_stay
     assert len(kept) > 100
     assert kept == [run.id for run in reversed(runs)][: len(kept)]
     assert await state.history.get(runs[0].id) is None
-    assert (await state.history.usage(UsageQuery()))[0].runs == 3000
+    assert (await usage_in(state))[0].runs == 3000
     assert (await state.ledger.standing("a", "total")).spent == 7
 
 

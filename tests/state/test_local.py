@@ -12,15 +12,15 @@ import pytest
 from agentpier.config.schema import HistoryConfig
 from agentpier.core.errors import ConfigError, StateUnavailable
 from agentpier.state import history
-from agentpier.state.interface import Demand, RunQuery, UsageQuery
+from agentpier.state.interface import Demand, RunQuery
 from agentpier.state.local import database, values
 from tests.support.gateway import eventually
 from tests.support.outside import ROOT, clean_environment
-from tests.support.state import Deployment, finished_run
+from tests.support.state import Deployment, finished_run, usage_in
 
 CHILD = """
 import asyncio, pathlib, sys
-from tests.support.state import *
+from tests.support.state import usage_in, *
 
 async def main():
     state = await Deployment(pathlib.Path(sys.argv[1])).open()
@@ -76,7 +76,7 @@ async def test_after_a_kill_the_file_opens_with_its_runs_and_every_claim(
     state = await deployment.open()
     assert sql(file, "PRAGMA integrity_check") == [("ok",)]
     assert None not in await state.values.get([f"claim-{n}" for n in range(0, last + 1, 20)])
-    (row,) = await state.history.usage(UsageQuery())
+    (row,) = await usage_in(state)
     assert 0 < sql(file, "SELECT count(*) FROM runs")[0][0] <= row.runs
     assert (await state.ledger.standing("a", "total")).spent == row.runs
 
@@ -145,11 +145,11 @@ async def test_a_full_disk_loses_nothing_once_there_is_room_again(state):
             state.history.add(run)
         await eventually(lambda: state.problem)
         assert (await state.history.page(RunQuery())).data[0].id == runs[-1].id
-        assert (await state.history.usage(UsageQuery()))[0].runs == 4000
+        assert (await usage_in(state))[0].runs == 4000
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     await eventually(lambda: state.problem is None)
-    assert (await state.history.usage(UsageQuery()))[0].runs == 4000
+    assert (await usage_in(state))[0].runs == 4000
 
 
 async def test_while_nothing_can_be_written_a_flood_costs_only_its_own_key(
@@ -168,7 +168,7 @@ async def test_while_nothing_can_be_written_a_flood_costs_only_its_own_key(
     quiet, *kept = await state.values.get(["quiet", *[f"{n}" for n in range(200)]])
     assert quiet and kept[-1] and not any(kept[:190])
     file.parent.unlink()
-    assert (await state.history.usage(UsageQuery()))[0].runs == 202
+    assert (await usage_in(state))[0].runs == 202
     stored = [run.id for run in (await state.history.page(RunQuery(limit=200))).data]
     assert len(stored) < 100 and {early.id, late.id} < set(stored)
     assert f"History lost {202 - len(stored)} runs" in caplog.text
@@ -229,7 +229,7 @@ async def test_a_file_that_leaves_its_place_takes_no_spend_with_it(
     async def spend():
         state.ledger.spend("a", ["total"], 5)
         state.history.add(finished_run())
-        await state.history.usage(UsageQuery())
+        await usage_in(state)
 
     await spend()
     sql(file, f"VACUUM INTO '{tmp_path / 'backup.db'}'")
@@ -240,7 +240,7 @@ async def test_a_file_that_leaves_its_place_takes_no_spend_with_it(
     await state.aclose()
     restarted, runs = await deployment.open(), 2 if is_idle else 3
     assert (await restarted.ledger.standing("a", "total")).spent == 5 * runs
-    assert (await restarted.history.usage(UsageQuery()))[0].runs == runs
+    assert (await usage_in(restarted))[0].runs == runs
     assert sql(file, "PRAGMA integrity_check") == [("ok",)]
 
 
@@ -275,11 +275,11 @@ async def test_a_saturated_event_loop_does_not_starve_the_writer(state):
     async def write():
         for _ in range(20):
             state.history.add(finished_run())
-            await state.history.usage(UsageQuery())
+            await usage_in(state)
 
     writing = asyncio.create_task(write())
     async with asyncio.timeout(30):
         while not writing.done():
             sum(range(100_000))
             await asyncio.sleep(0)
-    assert (await state.history.usage(UsageQuery()))[0].runs == 20
+    assert (await usage_in(state))[0].runs == 20

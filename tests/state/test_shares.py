@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from agentpier.config.schema import HistoryConfig
 from agentpier.core.errors import StateUnavailable
 from agentpier.state import shares
-from agentpier.state.interface import Demand, Frame, RunQuery, UsageQuery
+from agentpier.state.interface import Demand, Frame, RunQuery
 from tests.support.gateway import eventually
-from tests.support.state import Deployment, finished_run, refused_run
+from tests.support.state import Deployment, finished_run, refused_run, usage_in
 from tests.support.valkey import ValkeyServer
 
 LIMIT = 2 << 20
@@ -98,10 +98,10 @@ async def test_a_flood_stays_within_the_limit_and_costs_only_its_own_key(
     assert len(everything) == 5 and await quiet() == everything
     assert everything - await loud() - {"refusal"} == {lost} - {"refusal"}
     assert lost not in await loud()
-    users = await state.history.usage(UsageQuery(group_by="user", key="quiet"))
+    users = await usage_in(state, "user", key="quiet")
     assert [row.group for row in users] == ["ann", None]
     for grouping in ("model", "user"):
-        rows = await state.history.usage(UsageQuery(group_by=grouping, key="loud"))
+        rows = await usage_in(state, grouping, key="loud")
         assert sum(row.runs for row in rows) == (3202 if flood is refusals else 2)
 
 

@@ -8,9 +8,9 @@ import pytest
 from agentpier.core import events
 from agentpier.core.messages import Message, Text
 from agentpier.core.parts import Usage
-from agentpier.state.interface import Demand, RunQuery, Standing, UsageQuery
+from agentpier.state.interface import Demand, RunQuery, Standing
 from tests.support.gateway import eventually
-from tests.support.state import Deployment, finished_run, new_run
+from tests.support.state import Deployment, finished_run, new_run, usage_in
 from tests.support.valkey import ValkeyServer
 
 DAY = 86_400
@@ -47,7 +47,7 @@ async def quarters(state):
     """What was spent, once the balance and every grouping of usage are seen to agree on it."""
     spent = (await state.ledger.standing("usd:team", "total")).spent
     for grouping in ("model", "served_model", "user", "key", "day"):
-        rows = await state.history.usage(UsageQuery(group_by=grouping))
+        rows = await usage_in(state, grouping)
         assert sum(row.cost_usd for row in rows) == spent / 1e9
     return spent // QUARTER
 
@@ -86,7 +86,7 @@ async def test_a_run_that_was_stored_on_its_way_counts_once_under_its_last_names
     run.charge(Usage(1, 1), None)
     run.outcome = "success"
     state.history.add(running.pop())
-    (row,) = await state.history.usage(UsageQuery(group_by="served_model"))
+    (row,) = await usage_in(state, "served_model")
     assert (row.group, row.runs, row.cost_usd, row.unpriced_runs) == ("fallback", 1, 0.5, 1)
     assert await outcomes(state) == await outcomes(state, key="team") == ["success"]
     assert await outcomes(state, outcome="cancelled") == []
@@ -98,7 +98,7 @@ async def test_a_call_counts_on_the_day_that_it_was_charged(state):
         call_model(state, run, at=at)
     run.started, run.duration_seconds, run.outcome = midnight - 5, 10, "success"
     state.history.add(run)
-    rows = await state.history.usage(UsageQuery(group_by="day"))
+    rows = await usage_in(state, "day")
     assert [(r.runs, r.input_tokens, r.cost_usd) for r in rows] == [(1, 10, 0.25), (0, 20, 0.5)]
 
 
@@ -115,7 +115,7 @@ async def test_a_flush_refills_no_budget_whichever_replica_is_asked_first(shared
     await asyncio.gather(serve(second), serve(first))
     assert await quarters(first) == 3
     await shared.server.call("FLUSHALL")
-    assert (await second.history.usage(UsageQuery()))[0].cost_usd == 0.75
+    assert (await usage_in(second))[0].cost_usd == 0.75
 
 
 async def test_a_replica_restores_spend_that_it_had_no_part_in(shared):
@@ -135,7 +135,7 @@ async def test_spend_follows_a_gateway_to_valkey_and_back_any_number_of_times(sh
         await serve(state)
         await state.aclose()
     first, second = await asyncio.gather(shared.open(), shared.open())
-    (row,) = await second.history.usage(UsageQuery())
+    (row,) = await usage_in(second)
     assert (row.group, row.runs, await quarters(first)) == ("gpt-4o", 7, 7)
     await first.aclose()
     await second.aclose()

@@ -5,15 +5,14 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from agentpier.config.schema import HistoryConfig
 from agentpier.state import history
-from agentpier.state.interface import RunQuery, UsageQuery
+from agentpier.state.interface import RunQuery
 from agentpier.state.shared import upgrade
 from tests.support.gateway import eventually
-from tests.support.state import Deployment
+from tests.support.state import Deployment, usage_in
 from tests.support.valkey import ValkeyServer
 
 DATA = Path(__file__).with_name("format_1")
@@ -54,9 +53,15 @@ async def open_old(deployment):
     return await deployment.open()
 
 
+async def sums_in(state, grouping):
+    rows = [vars(row) for row in await usage_in(state, grouping)]
+    assert {row.pop("estimated_runs") for row in rows} == {0}
+    return rows
+
+
 async def assert_same_sums(state):
     for grouping, rows in ANSWERS["usage"].items():
-        assert msgspec.to_builtins(await state.history.usage(UsageQuery(group_by=grouping))) == rows
+        assert await sums_in(state, grouping) == rows
     for account in ("usd:ann", "usd:b:o"):
         assert (await state.ledger.standing(account, "total")).spent == 250_000_000
 
@@ -93,8 +98,7 @@ async def test_all_of_it_is_counted_for_its_owner_and_can_be_evicted(deployment,
         return not runs and not any(await state.values.get(list(VALUES)))
 
     await eventually(is_empty)
-    rows = await state.history.usage(UsageQuery(group_by="key"))
-    assert msgspec.to_builtins(rows) == ANSWERS["usage"]["key"]
+    assert await sums_in(state, "key") == ANSWERS["usage"]["key"]
 
 
 async def test_what_an_old_replica_writes_beside_a_new_one_is_taken_in(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Stores to test against, and runs to put in them."""
 
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from agentpier.core.messages import Message, Text
 from agentpier.core.parts import Usage
 from agentpier.core.request import Caller, Request
 from agentpier.core.run import Run
+from agentpier.state.interface import USAGE_FIGURES, UsageQuery
 from agentpier.state.stores import open_state
 from tests.support.valkey import ValkeyServer
 
@@ -55,6 +57,16 @@ async def deployment(request, tmp_path):
 @pytest.fixture
 async def state(deployment):
     return await deployment.open()
+
+
+async def usage_in(state, group_by="model", **query):
+    """The rows of one grouping, each with its `group` and its figures by name."""
+    batches = [rows async for rows in state.history.usage(UsageQuery((group_by,), **query))]
+    return [
+        SimpleNamespace(group=group or None, **dict(zip(USAGE_FIGURES, figures, strict=True)))
+        for rows in batches
+        for group, *figures in rows
+    ]
 
 
 def new_run(key="team", model="gpt-4o", prompt="Hello", **params):

@@ -1,4 +1,4 @@
-"""Past runs, their totals, and cancelling a run."""
+"""Past runs, and cancelling a run."""
 
 import re
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from agentpier.api.filters import Filters, refuse_repeats
 from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.messages import Json
 from agentpier.core.run import Outcome
-from agentpier.state.interface import LAST_MOMENT, Grouping, RunPage, RunQuery, UsageQuery
+from agentpier.state.interface import LAST_MOMENT, RunPage, RunQuery
 
 router = APIRouter(tags=["history"], dependencies=[Depends(refuse_repeats)])
 
@@ -56,10 +56,6 @@ class RunFilters(HistoryFilters):
     cursor: str | None = Field(None, pattern=r"^[0-9]{16}run_[0-9a-z]{1,64}$")
 
 
-class UsageFilters(HistoryFilters):
-    group_by: Grouping = "model"
-
-
 @router.get("/runs")
 async def list_runs(call: AnyCall, filters: Annotated[RunFilters, Query()]) -> Response:
     """Running and finished runs, the latest first. Pass `next_cursor` back as `cursor`."""
@@ -81,29 +77,6 @@ async def cancel_run(call: AnyCall, id: str) -> Response:
         return json_response({"id": id, "cancelled": True})
     outcome = (await _find(call, id))["outcome"]
     raise Conflict(f"That run has already ended ({outcome}).", code="run_ended")
-
-
-@router.get("/usage")
-async def get_usage(call: AnyCall, filters: Annotated[UsageFilters, Query()]) -> Response:
-    """Runs, tokens and cost summed over whole UTC days."""
-    query = filters.within(call.caller.scope)
-    rows = await call.engine.state.history.usage(UsageQuery(**query)) if query else []
-    return json_response({"group_by": filters.group_by, "data": rows})
-
-
-@router.get("/usage/balance")
-async def get_balance(call: AnyCall, key: str | None = None) -> Response:
-    """A key's limits and what it has spent. The admin names the key with `key`."""
-    keys = call.engine.runtime.keys
-    name = keys.id_of(key) if key else call.caller.scope
-    if name is None:
-        raise InvalidRequest("The admin key has no budget. Name a key with `key`.", param="key")
-    limits = keys.limits.get(name)
-    if limits is None or call.caller.scope not in (None, name):
-        raise NotFound(
-            "There is no such key, or it is not yours.", code="key_not_found", param="key"
-        )
-    return json_response(await call.engine.key_limits.balance(name, limits))
 
 
 async def _find(call: Call, run_id: str) -> Json:

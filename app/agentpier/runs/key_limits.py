@@ -13,6 +13,7 @@ from agentpier.core.parts import Usage
 from agentpier.core.request import Request, SingleRequest
 from agentpier.core.run import Run
 from agentpier.runs.budget import UNDER_WAY_WAIT_SECONDS, Budget
+from agentpier.runs.budget_alerts import BudgetAlerts
 from agentpier.runs.claim import Claim
 from agentpier.runs.cost_bound import bound_hosted_tools
 from agentpier.runs.rate_limit import RateLimit
@@ -28,8 +29,9 @@ _MAX_TOKENS_HEADER = "x-agentpier-max-tokens"
 class Account:
     """What the runs of one key share in this process."""
 
-    def __init__(self, state: State, name: str, key: KeyConfig) -> None:
+    def __init__(self, state: State, name: str, key: KeyConfig, alerts: BudgetAlerts) -> None:
         self.state = state
+        self.alerts = alerts
         self.name = name
         self.key = key
         """Its latest limits, which also hold for the next call of a run that is under way."""
@@ -39,7 +41,8 @@ class Account:
 
 
 class KeyLimits:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, alerts: BudgetAlerts) -> None:
+        self._alerts = alerts
         self._state = state
         self._accounts: dict[str, Account] = {}
 
@@ -73,7 +76,7 @@ class KeyLimits:
 
     def _account(self, name: str, key: KeyConfig) -> Account:
         if (account := self._accounts.get(name)) is None:
-            account = self._accounts[name] = Account(self._state, name, key)
+            account = self._accounts[name] = Account(self._state, name, key, self._alerts)
         account.key = key
         return account
 
@@ -154,6 +157,8 @@ class Lease:
         async def settle(usage: Usage | None, cost_usd: float | None) -> None:
             if cost_usd:
                 budget.spend(cost_usd)
+                if account.key.budget_usd:
+                    account.alerts.look_at(account.name, account.key)
             try:
                 if claim and claim in self._claims:
                     self._claims.remove(claim)
@@ -168,7 +173,10 @@ class Lease:
             self._claims.append(claim)
             try:
                 await budget.reserve(key, claim, is_under_way=is_under_way)
-            except BaseException:
+            except BaseException as error:
+                # With a time to retry, it only says that running calls hold the money.
+                if isinstance(error, RateLimited) and error.retry_after is None:
+                    account.alerts.look_at(account.name, key, was_refused=True)
                 await settle(None, None)
                 raise
             if lowered := claim.limit_answer():

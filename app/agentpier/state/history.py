@@ -8,7 +8,7 @@ import asyncio
 import heapq
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Protocol
 
 from msgspec import Struct, convert, structs, to_builtins
@@ -23,6 +23,7 @@ from agentpier.state.interface import RunPage, RunQuery, UsageQuery, UsageRow
 from agentpier.state.peers import Peers
 from agentpier.state.records import INTERRUPTED, Record
 from agentpier.state.slow_jobs import SlowJobs
+from agentpier.state.usage_report import DailySums, UsageReport
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Batch(Struct):
     serial: int
 
 
-class Archive(Protocol):
+class Archive(DailySums, Protocol):
     def limit(self, max_bytes: int) -> None:
         """Say what the whole store may take."""
 
@@ -66,8 +67,6 @@ class Archive(Protocol):
 
     async def get(self, run_id: str) -> tuple[str, str] | None:
         """A record's head and detail."""
-
-    async def usage(self, query: UsageQuery) -> list[tuple[str | int, usage.Sums]]: ...
 
 
 class BufferedHistory:
@@ -156,14 +155,15 @@ class BufferedHistory:
             run = _expanded(next(held, None) or await self._archive.get(run_id))
         return run if run and scope in (None, run["key"]) else None
 
-    async def usage(self, query: UsageQuery) -> list[UsageRow]:
+    async def usage(self, query: UsageQuery) -> AsyncIterator[list[UsageRow]]:
         await self._peers.ask("flush", {})
         await self._flush({})
-        groups = dict(await self._archive.usage(query))
+        unsaved: dict[usage.Cell, usage.Sums] = {}
         if self.writer.problem:
-            usage.add_cells(groups, self._batch.cells if self._batch else {}, query)
-            usage.add_cells(groups, self._tally.cells(), query)
-        return usage.rows(query.group_by, groups.items())
+            unsaved |= self._batch.cells if self._batch else {}
+            unsaved |= {c: usage.plus(unsaved.get(c), s) for c, s in self._tally.cells().items()}
+        async for rows in UsageReport(self._archive, unsaved, query).rows():
+            yield rows
 
     async def aclose(self) -> None:
         self._watch.cancel()

@@ -1,31 +1,35 @@
 """Daily sums, kept beside the runs so that a month's usage never means reading a month's runs."""
 
-import datetime
-import math
-from collections.abc import Iterable
 from operator import add, sub
+
+from msgspec import json
 
 from agentpier.core.events import LlmEnd
 from agentpier.core.run import Run, RunSummary
-from agentpier.state.interface import Grouping, UsageQuery, UsageRow
 
 DAY = 86_400
 KEPT_DAYS = 400
 MAX_NAMES_A_DAY = 10_000
 OTHER = "(other)"
 DIMENSIONS = ("model", "served_model", "user")
+"""Each of these counts every run once."""
+JOINT = "whole_name"
+"""The dimension whose names are the JSON of a name in each of those three.
+
+A full file drops the names of the dimensions in reverse order of the alphabet, so these go first.
+"""
+ESTIMATED = "estimated"
+"""The same, but only for the runs whose usage includes an estimate."""
 
 Cell = tuple[str, int, str, str]
 """A dimension, a day since the epoch, a key, and the dimension's value ("" for none)."""
 Sums = list[float]
 """Runs, errors, input tokens, output tokens, USD, priced runs and unpriced runs."""
 
-_Group = tuple[float, str, str, str | None, str | None]
-"""A day, a key, and a name in each dimension."""
+_Group = tuple[float, str, str, str | None, str | None, bool]
+"""A day, a key, a name in each dimension, and whether the usage is estimated."""
 
 _MAX_GROUPED = 2048
-_EPOCH = datetime.date(1970, 1, 1)
-_LAST_DAY = (datetime.date.max - _EPOCH).days
 
 
 class Tally:
@@ -50,10 +54,10 @@ class Tally:
         """Count a run, in place of whatever it was counted as while it was under way."""
         day = summary.started // DAY
         seconds = run.elapsed if run.duration_seconds is None else run.duration_seconds
+        names = (summary.key, summary.model, summary.served_model, summary.user, summary.partial)
         is_plain = summary.outcome != "running" and summary.id not in self._unfinished
         if is_plain and (summary.started + seconds) // DAY == day:
-            group = (day, summary.key, summary.model, summary.served_model, summary.user)
-            self._groups.setdefault(group, []).append(summary)
+            self._groups.setdefault((day, *names), []).append(summary)
             self._grouped += 1
             if self._grouped > _MAX_GROUPED:
                 self.cells()
@@ -61,7 +65,6 @@ class Tally:
         for cell, sums in self._unfinished.pop(summary.id, {}).items():
             self._add({cell: [-figure for figure in sums]})
         cells: dict[Cell, Sums] = {}
-        names = (summary.key, summary.model, summary.served_model, summary.user)
         for day, sums in _by_day(run, summary, int((summary.started + seconds) // DAY)).items():
             cells |= self._spread((day, *names), sums)
         self._add(cells)
@@ -83,13 +86,17 @@ class Tally:
             self._cells[cell] = plus(self._cells.get(cell), sums)
 
     def _spread(self, group: _Group, sums: Sums) -> dict[Cell, Sums]:
-        day, key, *names = group
+        day, key, *given, is_estimated = group
         if day > self._today:
             self._today, self._names = int(day), {}
-        return {
-            (dimension, int(day), key, self._bounded(dimension, key, name or "")): sums
-            for dimension, name in zip(DIMENSIONS, names, strict=True)
+        names = {
+            dimension: self._bounded(dimension, key, name or "")
+            for dimension, name in zip(DIMENSIONS, given, strict=True)
         }
+        names[JOINT] = self._bounded(JOINT, key, json.encode([*names.values()]).decode())
+        if is_estimated:
+            names[ESTIMATED] = names[JOINT]
+        return {(dimension, int(day), key, name): sums for dimension, name in names.items()}
 
     def _bounded(self, dimension: str, key: str, name: str) -> str:
         seen = self._names.setdefault((dimension, key), set())
@@ -100,43 +107,6 @@ class Tally:
 
 def plus(sums: Sums | None, more: Sums) -> Sums:
     return more if sums is None else list(map(add, sums, more))
-
-
-def dimension_for(grouping: Grouping) -> str:
-    """Every dimension counts every run once, so any one gives the sums by key or by day."""
-    return grouping if grouping in DIMENSIONS else "model"
-
-
-def days(query: UsageQuery) -> tuple[int, int]:
-    """The first and the last day that a query touches."""
-    last = _LAST_DAY if query.until is None else math.ceil(query.until / DAY) - 1
-    return int((query.since or 0) // DAY), last
-
-
-def add_cells(groups: dict[str | int, Sums], cells: dict[Cell, Sums], query: UsageQuery) -> None:
-    """Add each cell that a query covers to its group."""
-    first, last = days(query)
-    for (dimension, day, key, name), sums in cells.items():
-        is_covered = first <= day <= last and query.key in (None, key)
-        if is_covered and dimension == dimension_for(query.group_by):
-            group = day if query.group_by == "day" else key if query.group_by == "key" else name
-            groups[group] = plus(groups.get(group), sums)
-
-
-def rows(grouping: Grouping, groups: Iterable[tuple[str | int, Sums]]) -> list[UsageRow]:
-    found = []
-    for group, sums in groups:
-        # A run that is counted anew can leave an empty row behind, under the name that it had.
-        runs, errors, read, written, cost, priced, unpriced = (max(round(x, 9), 0) for x in sums)
-        if not (runs or read or written or cost):
-            continue
-        name = str(_EPOCH + datetime.timedelta(group)) if isinstance(group, int) else group
-        counts = (int(runs), int(errors), int(read), int(written))
-        cost_usd = float(cost) if priced or cost else None
-        found.append(UsageRow(name or None, *counts, cost_usd, int(unpriced)))
-    if grouping == "day":
-        return sorted(found, key=lambda row: row.group or "")
-    return sorted(found, key=lambda row: (-(row.cost_usd or 0), -row.runs, row.group or ""))
 
 
 def _by_day(run: Run, summary: RunSummary, last_day: int) -> dict[int, Sums]:

@@ -3,25 +3,41 @@
 Each query returns its rows as one JSON value: every row fetched by itself would wait for the GIL.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from msgspec import json
 
 from agentpier.core.run import RunSummary
 from agentpier.state import records, usage
 from agentpier.state.history import Batch
-from agentpier.state.interface import RunQuery, UsageQuery
+from agentpier.state.interface import RunQuery
 from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.local.limits import LocalLedger
-from agentpier.state.local.space import ADD_USAGE, RUN_OVERHEAD, SUMS, Space
+from agentpier.state.local.space import ADD_USAGE, RUN_OVERHEAD, Space
+from agentpier.state.usage_report import Stored
 
 _ADD_FACETS = """INSERT INTO facets (key, source, outcome, model, bytes) VALUES {rows}
     ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes"""
+_DAY_OF_PERIOD = f"strftime('%s', period) / {usage.DAY}"
+_USAGE_SPAN = f"""SELECT min(day), max(day) FROM (
+    SELECT min(day) AS day FROM usage WHERE dimension = 'model' UNION ALL
+    SELECT max(day) FROM usage WHERE dimension = 'model' UNION ALL
+    SELECT {_DAY_OF_PERIOD} FROM (SELECT DISTINCT period FROM shared_spend)
+    WHERE period GLOB '????-??-??')"""
+# `printf` takes a third of the time that `json_array` does.
+_USAGE = """SELECT day, '[' || group_concat(printf('[[%s,%s],[%d,%d,%d,%d,%!.17g,%d,%d]]',
+        json_quote(key), json_quote(name), runs, errors, input, output, usd, priced, unpriced
+    )) || ']' FROM usage
+    WHERE dimension = :dimension AND day BETWEEN :first AND :last AND key = coalesce(:key, key)
+    GROUP BY day"""
 # Of the time that the gateway spent on Valkey, the file knows what each key spent each day.
-_ALL_USAGE = f"""SELECT * FROM usage WHERE dimension = :dimension UNION ALL
-    SELECT :dimension, strftime('%s', period) / {usage.DAY}, substr(account, 5), '{usage.OTHER}',
-        0, 0, 0, 0, amount / 1e9, 0, 0
-    FROM spend_elsewhere WHERE account GLOB 'usd:*' AND period GLOB '????-??-??'"""
+_ELSEWHERE = f"""SELECT {_DAY_OF_PERIOD}, json_group_array(json_array(
+        json_array(substr(account, 5), '{usage.OTHER}'), json_array(0, 0, 0, 0, amount / 1e9)))
+    FROM spend_elsewhere WHERE account GLOB 'usd:*' AND period GLOB '????-??-??'
+        AND period BETWEEN date(:first * {usage.DAY}, 'unixepoch')
+            AND date(:last * {usage.DAY}, 'unixepoch')
+    GROUP BY period"""
 
 
 class LocalArchive:
@@ -71,18 +87,24 @@ class LocalArchive:
         row = await self._database.report(lambda db: db.execute(sql, (run_id,)).fetchone())
         return (row[0], row[1]) if row else None
 
-    async def usage(self, query: UsageQuery) -> list[tuple[str | int, usage.Sums]]:
-        group = query.group_by if query.group_by in ("key", "day") else "name"
-        sums = ", ".join(f"sum({column})" for column in SUMS)
-        sql = f"""SELECT group_concat(row) FROM (
-            SELECT json_array({group}, json_array({sums})) AS row FROM ({_ALL_USAGE})
-            WHERE day BETWEEN :first AND :last AND key = coalesce(:key, key)
-            GROUP BY {group})"""
-        first, last = usage.days(query)
-        dimension = usage.dimension_for(query.group_by)
-        values = {"dimension": dimension, "first": first, "last": last, "key": query.key}
-        (found,) = await self._database.report(lambda db: db.execute(sql, values).fetchone())
-        return json.decode(f"[{found or ''}]", type=list[tuple[str | int, usage.Sums]])
+    async def usage_days(self, first: int, last: int) -> list[int]:
+        low, high = await self._database.report(lambda db: db.execute(_USAGE_SPAN).fetchone())
+        return [] if low is None else list(range(max(low, first), min(high, last) + 1))
+
+    async def usage(
+        self, days: Sequence[int], dimensions: Sequence[str], key: str | None
+    ) -> Stored:
+        def read(db: Connection) -> Stored:
+            stored: Stored = defaultdict(list)
+            db.execute("BEGIN")  # Every dimension must show the same runs.
+            for dimension in dimensions:
+                terms = {"dimension": dimension, "first": days[0], "last": days[-1], "key": key}
+                for sql in (_USAGE, _ELSEWHERE) if dimension in usage.DIMENSIONS else (_USAGE,):
+                    for day, cells in db.execute(sql, terms):
+                        stored[day, dimension].append(cells)
+            return stored
+
+        return await self._database.report(read)
 
 
 def _store(db: Connection, batch: Batch) -> None:

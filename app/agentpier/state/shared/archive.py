@@ -4,19 +4,22 @@ A run is the hash `run:<id>`. Its position is in the sorted set `runs` and in it
 every score is zero so that they sort as text. A day's sums are a hash for each dimension.
 """
 
+import asyncio
 import secrets
+from collections.abc import Sequence
 
 from msgspec import json, msgpack
 
 from agentpier.core.run import RunSummary
 from agentpier.formats.codec import encode
-from agentpier.state import records, usage
+from agentpier.state import records
 from agentpier.state.history import Batch
-from agentpier.state.interface import RunQuery, UsageQuery
+from agentpier.state.interface import RunQuery
 from agentpier.state.shared.client import PREFIX, Client
 from agentpier.state.shared.layout import RUNS, SHARES, USAGE
 from agentpier.state.shared.limits import SharedLedger
 from agentpier.state.shared.space import Space
+from agentpier.state.usage_report import Stored
 
 _RUN_OVERHEAD = 800  # Keys, index entries and the allocator's rounding.
 
@@ -79,14 +82,16 @@ end
 return '[' .. table.concat(heads, ',') .. ']'
 """
 
+# One script reads all of a day's dimensions, so that they show the same runs.
 _USAGE = """
-local cells = {}
-local fields = call('HGETALL', ARGV[1])
-for i = 1, #fields, 2 do cells[#cells + 1] = '[' .. fields[i] .. ',' .. fields[i + 1] .. ']' end
-return '[' .. table.concat(cells, ',') .. ']'
+local found = {}
+for d = 2, #ARGV do
+  local cells, fields = {}, call('HGETALL', prefix .. 'usage:' .. ARGV[1] .. ':' .. ARGV[d])
+  for i = 1, #fields, 2 do cells[#cells + 1] = '[' .. fields[i] .. ',' .. fields[i + 1] .. ']' end
+  found[d - 1] = '[' .. table.concat(cells, ',') .. ']'
+end
+return found
 """
-
-_decode_cells = json.Decoder(list[tuple[tuple[str, str], usage.Sums]]).decode
 
 
 class SharedArchive:
@@ -133,17 +138,20 @@ class SharedArchive:
         head, detail = await self._client.call("HMGET", f"{PREFIX}run:{run_id}", "head", "detail")
         return (head.decode(), detail.decode()) if head else None
 
-    async def usage(self, query: UsageQuery) -> list[tuple[str | int, usage.Sums]]:
+    async def usage_days(self, first: int, last: int) -> list[int]:
         await self._ledger.writer.flush()  # It restores the costs if Valkey has forgotten them.
-        groups: dict[str | int, usage.Sums] = {}
-        for hash in await self._client.call("ZRANGEBYSCORE", f"{PREFIX}usage", *usage.days(query)):
-            *_, day, dimension = hash.decode().split(":")
-            if dimension != usage.dimension_for(query.group_by):
-                continue
-            stored = _decode_cells(await self._client.run(_USAGE, hash))
-            cells = {(dimension, int(day), key, name): sums for (key, name), sums in stored}
-            usage.add_cells(groups, cells, query)
-        return list(groups.items())
+        hashes = await self._client.call("ZRANGEBYSCORE", f"{PREFIX}usage", first, last)
+        return [int(hash.split(b":")[-2]) for hash in hashes]
+
+    async def usage(
+        self, days: Sequence[int], dimensions: Sequence[str], key: str | None
+    ) -> Stored:
+        found = await asyncio.gather(*(self._client.run(_USAGE, day, *dimensions) for day in days))
+        return {
+            (day, dimension): [cells]
+            for day, parts in zip(days, found, strict=True)
+            for dimension, cells in zip(dimensions, parts, strict=True)
+        }
 
 
 def _row(record: records.Record, facet: str) -> tuple[object, ...]:
