@@ -136,7 +136,7 @@ async def test_a_key_sees_only_its_own(gw):
     assert (await gw.http.get("/usage?group_by=key", headers=ANN)).json()["data"] == [
         {
             "group": "ann", "runs": 1, "errors": 0, "input_tokens": 10, "output_tokens": 5,
-            "cost_usd": 0.02, "unpriced_runs": 0,
+            "cost_usd": 0.02, "unpriced_runs": 0, "estimated_runs": 0, "key": "ann",
         }
     ]  # fmt: skip
     assert (await gw.http.get("/usage")).json()["data"][0]["runs"] == 2

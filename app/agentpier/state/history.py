@@ -27,7 +27,7 @@ from agentpier.state.usage_report import DailySums, UsageReport
 
 log = logging.getLogger(__name__)
 
-MIN_STORE_BYTES = 512 << 10
+MIN_STORE_BYTES = 1 << 20
 """An empty file takes over half of this, and tools cannot run without room for their marks."""
 MAX_PENDING_RUNS = 20_000
 MAX_PENDING_BYTES = 32 << 20
