@@ -8,11 +8,11 @@ import pytest
 from agentpier.config.setup import Sources
 from agentpier.core.approvals import ApprovalQuery
 from agentpier.core.errors import ConfigError, StateUnavailable
-from agentpier.state.interface import Demand, Frame, RunQuery, Standing, UsageQuery
+from agentpier.state.interface import Demand, Frame, RunQuery, Standing
 from agentpier.state.shared import client, limits, space
 from agentpier.state.stores import open_state
 from tests.support.gateway import eventually
-from tests.support.state import Deployment, finished_run
+from tests.support.state import Deployment, finished_run, usage_in
 from tests.support.valkey import ValkeyServer
 
 
@@ -177,7 +177,7 @@ async def test_writes_whose_answers_were_lost_count_once(deployment, server, mon
     server.thaw()
     await healthy(state)
     assert await state.ledger.standing("a", "total") == Standing(5, 0)
-    assert (await state.history.usage(UsageQuery()))[0].runs == 1
+    assert (await usage_in(state))[0].runs == 1
     state.relay.send(frame("next"))
     await eventually(lambda: len(heard) > 1)
     assert [text for _, text in heard] == ["once", "next"]
@@ -233,7 +233,7 @@ async def test_a_full_server_is_reported_and_recovers(state, server):
     await eventually(lambda: state.problem)
     await server.call("CONFIG", "SET", "maxmemory", "0")
     await healthy(state)
-    assert (await state.history.usage(UsageQuery()))[0].runs == 1
+    assert (await usage_in(state))[0].runs == 1
 
 
 async def test_deployments_in_different_databases_do_not_meet(deployment, server):

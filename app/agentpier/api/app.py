@@ -29,6 +29,7 @@ from agentpier.api import (
     responses,
     responses_socket,
     tasks,
+    usage,
     webhooks,
 )
 from agentpier.api.access import Access
@@ -99,6 +100,7 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         responses_socket,
         events,
         history,
+        usage,
         approvals,
         admin,
         keys,

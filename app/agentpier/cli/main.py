@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from agentpier.cli import terminal
+from agentpier.cli import keys, terminal, usage
 from agentpier.cli.options import AsJson
 from agentpier.core.errors import AgentpierError, ConfigError
 
@@ -56,6 +56,8 @@ app = typer.Typer(
 )
 config_app = typer.Typer()
 app.add_typer(config_app, name="config")
+app.add_typer(keys.app, name="keys")
+app.add_typer(usage.app)
 
 ConfigFile = Annotated[
     Path | None,

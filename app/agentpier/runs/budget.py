@@ -52,7 +52,7 @@ class Budget:
             "spent_usd": to_usd(money.spent),
             "reserved_usd": to_usd(money.held),
             "remaining_usd": left,
-            "resets_at": _periods(_today())[key.budget_period][1],
+            "resets_at": period_of(key)[1],
         }
 
     def claim(
@@ -159,8 +159,7 @@ class Budget:
         return self._state.ledger.hold(self._account, demand)
 
     async def _standing(self, key: KeyConfig) -> Standing:
-        period, _ = _periods(_today())[key.budget_period]
-        return await self._state.ledger.standing(self._account, period)
+        return await self._state.ledger.standing(self._account, period_of(key)[0])
 
     def _used_up(self, key: KeyConfig, claim: Claim, left: int) -> RateLimited:
         advice = " even with the shortest answer. Shorten the prompt"
@@ -172,6 +171,11 @@ class Budget:
             "`budget_usd`.",
             code="insufficient_quota",
         )
+
+
+def period_of(key: KeyConfig) -> tuple[str, int | None]:
+    """The name of the period that the key's budget is in now, and when that ends."""
+    return _periods(_today())[key.budget_period]
 
 
 def _today() -> int:

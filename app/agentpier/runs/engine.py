@@ -11,6 +11,7 @@ from agentpier.core.models import Model
 from agentpier.core.run import Run
 from agentpier.providers.transport import Transport
 from agentpier.runs.active import ActiveRuns
+from agentpier.runs.budget_alerts import BudgetAlerts
 from agentpier.runs.key_limits import KeyLimits
 from agentpier.runs.live_keys import LiveKeys
 from agentpier.runtime.discovery import LoginProbe
@@ -133,7 +134,9 @@ class Engine:
         await stack.enter_async_context(tracing(loaded.snapshot.setup, self.observers))
         stack.push_async_callback(self.drain, 0)
         self.transport.mark = f"agentpier-{state.deployment_id}"
-        self.key_limits = KeyLimits(state)
+        alerts = BudgetAlerts(state, self.webhooks)
+        stack.push_async_callback(alerts.aclose)
+        self.key_limits = KeyLimits(state, alerts)
         self.bus.connect(state.relay)
         state.cancels.listen(self.active.cancel)
         state.history.listen(lambda: self.active)

@@ -47,6 +47,7 @@ async def report(engine: Engine) -> Json:
         active_model=default_name(runtime.snapshot),
         default=default,
         builds=supervisor.builds,
+        directory=str(setup.directory),
         config=setup.config_path and str(setup.config_path),
         runs_in_flight=len(engine.active),
         store=present(

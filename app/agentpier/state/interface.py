@@ -1,7 +1,7 @@
 """The one interface in front of both stores. A store that is down raises `StateUnavailable`."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Literal, Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -189,27 +189,23 @@ class RunPage(Struct):
     next_cursor: str | None
 
 
-Grouping = Literal["model", "served_model", "key", "user", "day"]
+Grouping = Literal["model", "served_model", "key", "user", "day", "month"]
 
 
-class UsageQuery(Struct, kw_only=True):
-    group_by: Grouping = "model"
+class UsageQuery(Struct):
+    group_by: tuple[Grouping, ...] = ("model",)
     key: str | None = None
     since: Moment | None = None
     until: Moment | None = None
     """Sums are kept by UTC day, so each day that the range touches counts whole."""
 
 
-class UsageRow(Struct):
-    group: str | None
-    runs: int = 0
-    errors: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost_usd: float | None = None
-    """Of the calls whose price is known; None if there are none."""
-    unpriced_runs: int = 0
-    """Runs in which some call had no known price."""
+USAGE_FIGURES = (
+    *("runs", "errors", "input_tokens", "output_tokens"),
+    *("cost_usd", "unpriced_runs", "estimated_runs"),
+)
+UsageRow = tuple[Any, ...]
+"""A name for each grouping ("" for none), and then the figures. A report can have a million."""
 
 
 class History(Protocol):
@@ -229,8 +225,8 @@ class History(Protocol):
     async def get(self, run_id: str, scope: str | None = None) -> Json | None:
         """A run's summary and `events`; if content is kept, its `messages` and `transcript`."""
 
-    async def usage(self, query: UsageQuery) -> list[UsageRow]:
-        """Days in order; any other grouping with the costliest first."""
+    def usage(self, query: UsageQuery) -> AsyncIterator[list[UsageRow]]:
+        """Some rows at a time: days or months in order, and within each the costliest first."""
 
 
 class Frame(Struct, array_like=True, gc=False):

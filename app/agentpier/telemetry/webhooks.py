@@ -62,6 +62,9 @@ class Webhooks:
             self._is_watching = True
             self._start(self._outbox.watch())
 
+    def wants(self, notice_type: str) -> bool:
+        return any(notice_type in webhook.events for webhook in self._webhooks.values())
+
     def send(self, notice: AnyNotice) -> None:
         """For news that means nothing once this process has gone."""
         for delivery in self._deliveries(notice):

@@ -133,5 +133,6 @@ MIGRATIONS: list[list[str]] = [
             DELETE FROM detached_loads WHERE key = old.key AND runs = 0;
             DELETE FROM detached_entries WHERE run_id = old.id;
             DELETE FROM approvals WHERE run_id = old.id; END""",
+        "CREATE INDEX shared_spend_by_period ON shared_spend (period)",
     ],
 ]

@@ -4,7 +4,7 @@ A share is named `<kind>:<owner>`. Its bytes are in the hash `shares`, and its i
 set `share:<name>`, in the order in which they are evicted.
 """
 
-from agentpier.state.usage import OTHER
+from agentpier.state.usage import ESTIMATED, JOINT, OTHER
 
 SHARES = """
 local function count(share, bytes)
@@ -61,9 +61,9 @@ local function drop_run(position)
 end
 """
 
-# A cell's field is the JSON of its key and its name. Users give way first, and models last.
+# A cell's field is the JSON of its key and its name. The lowest rank gives way first.
 USAGE = f"""
-local ranks = {{user = 0, served_model = 1e7, model = 2e7}}
+local ranks = {{{JOINT} = -1e7, user = 0, served_model = 1e7, model = 2e7, {ESTIMATED} = 3e7}}
 local function name_size(item) return 2 * #item + 200 end
 local function list_name(dimension, day, field)
   local owner, name = unpack(cjson.decode(field))

@@ -117,7 +117,7 @@ for _, s in ipairs(cjson.decode(ARGV[1])) do
   if lost > 0 then
     call('HSET', prefix .. 'spend:' .. account, period, amount)
     note_spend(account, period)
-    for dimension in pairs(day and ranks or {}) do
+    for _, dimension in ipairs(day and {'model', 'served_model', 'user'} or {}) do
       add_usage(dimension, day, field, {0, 0, 0, 0, lost / 1e9, 0, 0})
     end
   end
