@@ -21,7 +21,6 @@ logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
 
 Floats = NDArray[np.float32]
 
-_NAME_WEIGHT = 0.5
 _TOOLSET_WEIGHT = 0.5
 _MEANING_WEIGHT = 2.0
 _BEST_OF_TOOLSET = 3
@@ -49,7 +48,8 @@ class Index:
             for spelling in {name, item.name, item.tool.name}:
                 self._places[spelling.lower()].append(place)
         stemmer = Stemmer("english")
-        self._by_name = _bm25(_words(item.name, stemmer) for item in items.values())
+        # BM25 counts a word for less in a long text, so a tool's gist is also ranked alone.
+        self._by_gist = _bm25(_words(_gist(item), stemmer) for item in items.values())
         self._by_text = _bm25(_words(_text_of(item), stemmer) for item in items.values())
         self.passages = [passage for item in items.values() for passage in _passages(item)]
         """What to embed for `search`: two texts for each tool."""
@@ -63,7 +63,7 @@ class Index:
         """
         # A stemmer may serve only one thread, and is cheap to make.
         words = _words(query, Stemmer("english")) or ["?"]
-        scores = self._by_text.get_scores(words) + _NAME_WEIGHT * self._by_name.get_scores(words)
+        scores = self._by_gist.get_scores(words) + self._by_text.get_scores(words)
         if passages is not None:
             # Unlike `@`, this wakes no pool of threads.
             likeness = np.einsum("ij,j->i", passages, matrix([vector])[0])
@@ -122,8 +122,15 @@ def _words(text: str, stemmer: Stemmer) -> list[str]:
             # `YouTube` is found by `youtube`, and `getStories` by `stories`.
             parts = _HUMP.split(word)
             words += parts if len(parts) == 1 else [word, *parts]
-    stems: list[str] = stemmer.stemWords([word.casefold() for word in words])
-    return stems
+    words = [word.casefold() for word in words]
+    # With both, `related` finds `relations`, but finds `related` first.
+    return [*words, *(f"~{stem}" for stem in stemmer.stemWords(words))]
+
+
+def _gist(item: ServerTool) -> str:
+    """Pairs of characters are left out, because they would make a short description long."""
+    text = f"{item.name} {item.tool.description or ''}"[:_MAX_INDEXED_CHARS]
+    return re.sub(f"[{_UNSPACED}]+", " ", text)
 
 
 def _text_of(item: ServerTool) -> str:

@@ -1,0 +1,1 @@
+"""Tool search and code mode, on the tools of real MCP servers."""
