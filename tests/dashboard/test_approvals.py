@@ -117,3 +117,16 @@ async def test_odd_arguments_are_readable_and_can_be_edited(shop, upstream, page
     await page.get_by_label("Arguments").fill('{"text": "x"}')
     await page.get_by_role("button", name="Approve").click()
     await answer
+
+
+async def test_a_webhooks_link_opens_its_call(shop, upstream, page, tolerated):
+    tolerated.append("404")
+    gw = await shop()
+    upstream.script(refund(1), Reply("Paid."))
+    request = asyncio.create_task(gw.chat("shop"))
+    (event,) = await eventually(lambda: gw.events_of("agent.input.request"))
+    await page.goto(f"{gw.url}/#/approvals/{event['approval_id']}")
+    await page.get_by_role("button", name="Approve").click()
+    await request
+    await page.reload()
+    await expect(page.get_by_text("It is not waiting")).to_be_visible()

@@ -29,7 +29,6 @@ def _needs(right: str, holder: str) -> Callable[[Call], Coroutine[Any, Any, Call
 
 
 AdminCall = Annotated[Call, Depends(_needs("is_admin", "the admin key"))]
-ApproverCall = Annotated[Call, Depends(_needs("can_approve", "a key with `can_approve`"))]
 ScraperCall = Annotated[Call, Depends(_needs("can_scrape", "a key with `can_scrape`"))]
 
 

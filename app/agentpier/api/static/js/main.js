@@ -2,7 +2,7 @@
 
 import { refusals, savedKey, switchKey } from "./api.js";
 import { h, show } from "./dom.js";
-import { approvalsPage } from "./pages/approvals.js";
+import { approvalPage, approvalsPage } from "./pages/approvals.js";
 import { modelsPage } from "./pages/models.js";
 import { overviewPage } from "./pages/overview.js";
 import { playgroundPage } from "./pages/playground.js";
@@ -17,7 +17,7 @@ import { on, session, startSession } from "./session.js";
 const TABS = [
   { path: "", title: "Overview", page: overviewPage },
   { path: "runs", title: "Runs", page: runsPage, itemPage: runPage },
-  { path: "approvals", title: "Approvals", page: approvalsPage },
+  { path: "approvals", title: "Approvals", page: approvalsPage, itemPage: approvalPage },
   { path: "playground", title: "Playground", page: playgroundPage },
   { path: "models", title: "Models", page: modelsPage },
 ];
@@ -49,7 +49,7 @@ function missingPage(element) {
 }
 
 function drawShell() {
-  const waiting = session.approvals?.length ?? 0;
+  const { waiting } = session;
   document.title = `${waiting ? `(${waiting}) ` : ""}${current?.title ?? "Not found"} · Agentpier`;
   show(
     byId("tabs"),

@@ -25,6 +25,8 @@ export const session = {
   balance: null,
   /** Null for a key that may not approve. */
   approvals: [],
+  /** How many wait in all. `approvals` has only the oldest. */
+  waiting: 0,
 };
 
 const bus = new EventTarget();
@@ -71,7 +73,7 @@ function onEvent(event) {
 const refresh = paced(async () => {
   try {
     const [runtime, waiting] = await Promise.all([ifAllowed("runtime"), ifAllowed("approvals")]);
-    update({ runtime, approvals: waiting?.data ?? null });
+    update({ runtime, approvals: waiting?.data ?? null, waiting: waiting?.total ?? 0 });
     update({ balance: runtime ? null : await get("usage/balance") });
   } catch {
     // The stream reports a server that is gone, and the next poll tries again.

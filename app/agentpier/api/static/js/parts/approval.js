@@ -12,14 +12,15 @@ const drafts = new Map();
 
 /**
  * An element that lists the waiting calls which pass `isWanted`, until `signal` aborts.
- * After a decision the focus goes to `home`, or else stays on the card.
+ * After a decision the focus goes to `home`, or else stays on the card. `calls` gives those to
+ * choose from.
  */
-export function approvalList(isWanted, { signal, home }) {
+export function approvalList(isWanted, { signal, home, calls = () => session.approvals }) {
   const element = h("div.approvals");
   const cards = new Map();
 
   function draw() {
-    const waiting = new Map(session.approvals?.filter(isWanted).map((call) => [call.id, call]));
+    const waiting = new Map(calls()?.filter(isWanted).map((call) => [call.id, call]));
     for (const [id, call] of waiting) if (!cards.has(id)) cards.set(id, approvalCard(call, home));
     for (const [id, card] of cards) {
       const isInUse = drafts.has(id) || card.element.contains(document.activeElement);
