@@ -2,11 +2,16 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Query, Response
 from msgspec import Meta, Struct
+from msgspec.structs import replace
+from pydantic import Field
 
-from agentpier.api.dependencies import ApproverCall, documented_body, json_response
-from agentpier.core.approvals import ApprovalQuery, Decision
+from agentpier.api.approval_rights import decidable_by
+from agentpier.api.call import Call
+from agentpier.api.dependencies import AnyCall, documented_body, json_response
+from agentpier.api.filters import Filters, refuse_repeats
+from agentpier.core.approvals import Approval, Decision
 from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.messages import Json
 from agentpier.formats.codec import validate
@@ -24,23 +29,31 @@ class ApprovalDecision(Struct, forbid_unknown_fields=True):
     arguments: Json | None = None
 
 
-@router.get("/approvals")
-async def list_approvals(call: ApproverCall) -> Response:
-    """The calls that are waiting. A client key sees those of its own runs."""
-    query = ApprovalQuery(call.caller.scope, limit=1000)
+class ApprovalFilters(Filters):
+    run_id: str | None = Field(None, max_length=256)
+    limit: int = Field(1000, ge=1, le=1000)
+    cursor: str | None = Field(None, pattern=r"^[0-9]{16}apr_[0-9a-z]{1,64}$")
+
+
+@router.get("/approvals", dependencies=[Depends(refuse_repeats)])
+async def list_approvals(call: AnyCall, filters: Annotated[ApprovalFilters, Query()]) -> Response:
+    """The calls that this key may decide, the oldest first. Pass `next_cursor` back as `cursor`."""
+    query = replace(decidable_by(call), **filters.model_dump())
     return json_response(await call.engine.state.approvals.page(query))
 
 
+@router.get("/approvals/{id}")
+async def get_approval(call: AnyCall, id: str) -> Response:
+    """One call that is waiting."""
+    return json_response(await _find(call, id))
+
+
 @router.post("/approvals/{id}", openapi_extra=documented_body(ApprovalDecision))
-async def decide(call: ApproverCall, id: str) -> Response:
+async def decide(call: AnyCall, id: str) -> Response:
     """Approve, edit or deny a call. Of several decisions, exactly one wins."""
+    decidable_by(call)  # A key with no such right is refused before its body is read.
     answer = validate(await call.json(), ApprovalDecision)
-    approval = await call.engine.state.approvals.get(id)
-    if approval is None or call.caller.scope not in (None, approval.key):
-        raise NotFound(
-            "No such call is waiting. It may have been decided, or have timed out.",
-            code="approval_not_found",
-        )
+    approval = await _find(call, id)
     if answer.decision == "approve" and answer.arguments is not None:
         checker = await call_for(call.caller.name, checker_for, approval.parameters)
         if problem := await checker.problem(answer.arguments, call.caller.name):
@@ -55,3 +68,14 @@ async def decide(call: ApproverCall, id: str) -> Response:
     if not await call.engine.state.approvals.decide(id, decision):
         raise Conflict("That call has just been settled otherwise.", code="approval_settled")
     return json_response({"id": id, "decision": answer.decision})
+
+
+async def _find(call: Call, id: str) -> Approval:
+    allowed = decidable_by(call)
+    approval = await call.engine.state.approvals.get(id)
+    if approval is None or not allowed.matches(approval):
+        raise NotFound(
+            "No such call is waiting for this key. It may have been decided, or have timed out.",
+            code="approval_not_found",
+        )
+    return approval

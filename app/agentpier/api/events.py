@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 from sse_starlette import EventSourceResponse
 
 from agentpier.api.access import TICKET_SECONDS, issue_ticket
+from agentpier.api.approval_rights import is_for_approver
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
 from agentpier.api.filters import Filters, refuse_repeats
@@ -40,11 +41,11 @@ async def events(
     filters: Annotated[EventFilters, Query()],
     last_event_id: Annotated[int | None, BeforeValidator(lambda id: id or None), Header()] = None,
 ) -> Response:
-    """Follow runs live. A client key sees only its own."""
+    """Follow runs live. A client key sees its own, and the approvals that it may decide."""
     patterns = [pattern.strip() for pattern in filters.types.split(",") if pattern.strip()] or ["*"]
     is_wanted = lru_cache(64)(lambda name: any(fnmatchcase(name, p) for p in patterns))
     owner, run_id, trace_id = call.caller.scope, filters.run_id, filters.trace_id
-    named = filters.named
+    named, may_decide = filters.named, is_for_approver(call)
 
     def render(entries: list[Entry]) -> bytes:
         return b"".join([
@@ -53,7 +54,7 @@ async def events(
             if frame.type == _DROPPED
             or (
                 is_wanted(frame.type)
-                and (owner is None or owner == frame.owner)
+                and (owner is None or owner == frame.owner or may_decide(frame))
                 and (run_id is None or run_id == frame.run_id)
                 and (trace_id is None or trace_id == frame.trace_id)
             )

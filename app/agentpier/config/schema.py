@@ -373,6 +373,8 @@ class KeyConfig(Section):
     budget_usd: Usd | None = None
     budget_period: Annotated[Literal["day", "week", "month", "total"], AnyCase] = "month"
     can_approve: bool = False
+    approves: Names = ()
+    """Profiles whose waiting calls it may decide, whoever made them."""
     can_scrape: bool = False
     expires_at: Annotated[float, BeforeValidator(unix_seconds)] | None = None
     user_header: Annotated[str, AnyCase, AfterValidator(_check_user_header)] | None = None

@@ -173,6 +173,7 @@ class InputRequest(ToolEvent, tag="agent.input.request"):
     approval_id: str
     arguments: Any
     expires_at: float
+    profile: str | None = None
 
 
 class GateDecision(ToolEvent, tag="agent.gate.decision"):
@@ -183,6 +184,8 @@ class GateDecision(ToolEvent, tag="agent.gate.decision"):
     settled_by: str
     approval_id: str | None = None
     reason: str | None = None
+    profile: str | None = None
+    """Set beside `approval_id`, since it says which approvers may hear of this."""
 
 
 class ToolsetSkipped(Event, tag="agent.toolset.skipped"):

@@ -100,6 +100,7 @@ def _key(old: KeyConfig, new: KeyConfig) -> KeyConfig:
         "max_concurrent": _lower(old.max_concurrent, new.max_concurrent),
         "budget_usd": _lower(old.budget_usd, new.budget_usd),
         "budget_period": max(periods, key=_PERIODS.index, default=old.budget_period),
+        "approves": _common(old.approves, new.approves),
         "can_approve": old.can_approve and new.can_approve,
         "expires_at": _lower(old.expires_at, new.expires_at),
         "can_scrape": old.can_scrape and new.can_scrape,

@@ -26,8 +26,8 @@ class ApprovalGate:
         decision = await approver.ask(approval, call.emit)
         if decision is None:
             reason = f"Nobody approved it within {approver.timeout:g} s."
-            return Verdict(False, reason, settled_by="timeout", approval_id=approval.id)
+            return Verdict(False, reason, settled_by="timeout", approval=approval)
         is_approved = decision.decision == "approve"
         reason = decision.reason or ("" if is_approved else "The approver denied it.")
         edited = decision.arguments if is_approved else None
-        return Verdict(is_approved, reason or None, edited, decision.settled_by, approval.id)
+        return Verdict(is_approved, reason or None, edited, decision.settled_by, approval)

@@ -91,7 +91,8 @@ class Approver:
         try:
             return await self.approvals.ask(approval, announce)
         except asyncio.CancelledError:
-            emit(GateDecision(*_names(approval), GATE, "denied", "disconnect", approval.id))
+            denial = (GATE, "denied", "disconnect", approval.id)
+            emit(GateDecision(*_names(approval), *denial, profile=approval.profile))
             raise
 
 
@@ -100,7 +101,9 @@ def _names(approval: Approval) -> tuple[str, str, str]:
 
 
 def _request_for(approval: Approval) -> InputRequest:
-    return InputRequest(*_names(approval), approval.id, approval.arguments, approval.expires_at)
+    return InputRequest(
+        *_names(approval), approval.id, approval.arguments, approval.expires_at, approval.profile
+    )
 
 
 def _announces(event: Event, approval: Approval) -> bool:

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 from msgspec import to_builtins
 
 from agentpier.core.annotations import UNANNOTATED, Annotations
+from agentpier.core.approvals import Approval
 from agentpier.core.events import Event
 from agentpier.core.messages import Json
 from agentpier.state.interface import RateLimits
@@ -39,7 +40,7 @@ class Verdict:
     reason: str | None = None
     arguments: Json | None = None
     settled_by: str = "policy"
-    approval_id: str | None = None
+    approval: Approval | None = None
 
     @classmethod
     def allow(cls) -> "Verdict":

@@ -104,6 +104,9 @@ class Review:
     def _audit(self, gate: str, verdict: Verdict) -> None:
         call, allowed = self.call, "allowed" if verdict.arguments is None else "edited"
         outcome = allowed if verdict.is_allowed else "denied"
-        decision = (gate, outcome, verdict.settled_by, verdict.approval_id, verdict.reason)
-        call.emit(GateDecision(call.id, call.name, call.tool, *decision))
+        event = GateDecision(call.id, call.name, call.tool, gate, outcome, verdict.settled_by)
+        event.reason = verdict.reason
+        if verdict.approval:
+            event.approval_id, event.profile = verdict.approval.id, verdict.approval.profile
+        call.emit(event)
         self._is_audited = True
