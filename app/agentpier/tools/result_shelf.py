@@ -48,7 +48,6 @@ class ResultShelf(LoopTool):
     def __init__(self, values: Values, owner: str, ttl: float, max_result_chars: int) -> None:
         super().__init__(_READ_RESULT)
         self.page_chars = max(max_result_chars - _FOOTER_CHARS, max_result_chars // 2, 1)
-        self._max_result_chars = max_result_chars
         self._values = values
         self._owner = owner
         self._ttl = ttl
@@ -71,13 +70,13 @@ class ResultShelf(LoopTool):
         while self._unsaved:
             await self._store(self._added[self._unsaved.pop()])
 
-    async def keep_if_cut(self, whole: Sequence[Block], shown: list[Text | Image]) -> str | None:
-        """Store a result that is over the profile's limit, and tell in `shown` how to read on."""
-        if _chars(whole) <= self._max_result_chars or not (id := await self._store(whole)):
+    async def keep_if_cut(
+        self, whole: Sequence[Block], shown: list[Text | Image], limit: int
+    ) -> str | None:
+        """Store a result that is over `limit` characters, and tell in `shown` how to read on."""
+        if _chars(whole) <= limit or not (id := await self._store(whole)):
             return None
-        shown.append(
-            Text(f'[{self.tool.name}(id="{id}", offset={self._max_result_chars}) reads on.]')
-        )
+        shown.append(Text(f'[{self.tool.name}(id="{id}", offset={limit}) reads on.]'))
         return id
 
     async def _store(self, content: Sequence[Block]) -> str | None:

@@ -166,9 +166,9 @@ async def test_a_later_message_goes_on_from_the_summary_and_can_read_the_first_r
     paid = len(reader.summaries)
 
     def first_in_the_list(body):
-        return reading(limit=20)(results(body)[-1])
+        return reading(limit=200)(results(body)[-1])
 
-    reader.replies += [reading(limit=200), first_in_the_list]
+    reader.replies += [reading(limit=200), *[first_in_the_list] * paid]
     await gateway.chat("it", messages=followed_up())
     assert results(reader.turns[-1])[-1].startswith("Page 0. word")
     assert SUMMARY in reader.prompt and len(reader.summaries) == paid
@@ -237,6 +237,7 @@ async def test_a_copy_of_a_run_has_the_same_view_and_pays_for_no_summary_again(s
             run, plan, engine.runtime, engine.state, engine.webhooks, lambda: engine.runtime
         )
         await tools.prepare(run.request)
+        tools.add_shelf()
         context = RunContext(run, plan.models, Limits(99, None, 5), shelf=tools.shelf)
         context.executor = tools.executor(before_tool)
         await AgentRunner().run(run.request, context)
@@ -257,3 +258,35 @@ async def test_a_copy_of_a_run_has_the_same_view_and_pays_for_no_summary_again(s
     await advance(copy, go_on)
     assert reader.turns[-1]["messages"][:-2] == before["messages"]
     assert reader.turns[-1]["tools"] == before["tools"] and len(reader.summaries) == paid > 0
+
+
+async def test_a_tool_that_was_found_outlasts_summaries_and_the_next_message(start):
+    async with FakeAnthropic() as fake:
+        reader = Reader(fake, "anthropic", window=4000)
+        reader.replies.append(
+            Reply(calls=[Call("search_tools", {"query": "page"})], reasoning="Hm.")
+        )
+        reader.read(20, 500, reasoning="Hm.")
+        gateway = await reader.gateway(start, model="claude-sonnet-5-5", tool_search="on")
+        await gateway.chat("it")
+        reader.read(2, 10, reasoning="Hm.")
+        await gateway.chat("it", messages=followed_up())
+    assert reader.summaries and not fake.refusals
+    assert all("page" in [tool["name"] for tool in body["tools"]] for body in reader.turns[1:])
+
+
+async def test_a_program_gets_a_long_result_as_it_is(start, reader):
+    code = "(await page(number=1, tokens=1000))[-14:]"
+    reader.replies.append(Reply(calls=[Call("run_code", {"code": code})]))
+    await (await reader.gateway(start, code_mode=True, max_result_chars=300)).chat("it")
+    assert "End of page 1." in results(reader.turns[-1])[0] and "read_result" not in reader.prompt
+
+
+async def test_a_key_pays_for_summaries(start, reader):
+    reader.read(24, 500)
+    gateway = await reader.gateway(start)
+    await gateway.chat("it")
+    calls = gateway.events_of("agent.llm.end")
+    (total,) = gateway.events_of("agent.message.complete")
+    assert len(calls) == 25 + len(reader.summaries)
+    assert total["cost_usd"] == pytest.approx(sum(call["cost_usd"] for call in calls))

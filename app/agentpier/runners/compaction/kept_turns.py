@@ -19,7 +19,7 @@ async def kept_turns(run: Run, shelf: Shelf | None, room: int) -> list[Message]:
     """
     if not (shelf and run.compaction.count):
         return run.transcript
-    record, state, editor = Record(run.transcript, 0), run.compaction, Editor(shelf)
+    record, state, editor = Record([]).catch_up(run.transcript), run.compaction, Editor(shelf)
     if binds_reasoning(run.model or ""):
         state = replace(state, unsigned=record.end)
     # The tools that a later request is offered are read from the results of these turns.

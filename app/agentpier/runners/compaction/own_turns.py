@@ -56,6 +56,7 @@ class Compacting:
         self._editor = Editor(context.shelf)
         self._history: list[Message] | None = None
         """What came before the transcript, less the remembered turns that have been left out."""
+        self._record = Record([])
         self._head: list[Message] = []
         self._replaced = 0
         """How many of a request's first messages `_head` stands for."""
@@ -96,16 +97,14 @@ class Compacting:
         self._history = request.messages[: len(request.messages) - len(run.transcript)]
         for _ in range(run.compaction.forgotten if run.forget else 0):
             self._history = (run.forget and run.forget(self._history)) or self._history
+        self._record = Record(self._history)
         if run.compaction != UNCOMPACTED:
             self._adopt(run.compaction, request)
 
-    def _record(self) -> Record:
-        assert self._history is not None
-        return Record(self._history + self._run.transcript, len(self._history))
-
     def _adopt(self, state: Compaction, request: Request) -> None:
         self._run.compaction = state
-        self._head = self._editor.view(self._record(), state)
+        self._record.catch_up(self._run.transcript).drop_summarised(state)
+        self._head = self._editor.view(self._record, state)
         self._replaced, self._seen = len(request.messages), 0
 
     def _view(self, request: Request) -> Request:
@@ -136,7 +135,7 @@ class Compacting:
         run = self._run
         if not (run.forget and (fewer := run.forget(self._history or []))):
             return False
-        self._history, state = fewer, run.compaction
+        self._history, self._record, state = fewer, Record(fewer), run.compaction
         self._adopt(self._unsigned(replace(state, forgotten=state.forgotten + 1)), request)
         return True
 
@@ -146,12 +145,14 @@ class Compacting:
         """Notes, then a summary, then cuts, as far as each is needed. False if none would help."""
         if (shelf := self._context.shelf) is None:
             return False
-        gauge, record, before = self._gauge, self._record(), self._run.compaction
+        gauge, before = self._gauge, self._run.compaction
+        record = self._record.catch_up(self._run.transcript)
         size = estimate_prompt(self._view(request))
         fixed = size - self._own_size(record, before)
         if (most := self._room(request, fixed, size, refusal)) is None:
             return False
-        room = min(most, max(gauge.size(self._threshold) - fixed, _LEAST_SUMMARISED))
+        wanted = gauge.size(self._threshold)
+        room = min(most, max(wanted - fixed, wanted / 2, _LEAST_SUMMARISED))
         if size - fixed <= room:
             return False
 
@@ -214,8 +215,8 @@ class Compacting:
         turns = record.tool_turns(end)
         done = record.tool_turns(state.summarised)
         news = [message for position, message in turns.items() if position not in done]
-        size = estimate_tokens([self._editor.with_notes(message) for message in news])
-        if size < max(room * _OLD_TURNS, _LEAST_SUMMARISED):
+        noted = [self._editor.with_notes(message) for message in news]
+        if estimate_tokens(noted) < max(room * _OLD_TURNS, _LEAST_SUMMARISED):
             return state
         asked = [m for p, m in record if m.role == "user" and not record.is_ours(p)][-1:]
         tokens = int(min(max(room * _SUMMARY, _SUMMARY_TOKENS.start), _SUMMARY_TOKENS.stop))
@@ -227,16 +228,18 @@ class Compacting:
         except (UpstreamError, TurnTimeout) as error:
             event.error = error.code  # The turns go all the same, and the model can read them.
         event.turns_summarised += sum(message.role == "assistant" for message in news)
-        listed = "\n".join(as_text(map(self._editor.with_notes, turns.values())))
-        summary_id = self._editor.shelf.add([Text(listed)])
+        shelf = self._editor.shelf
+        link = f'[{shelf.tool.name}(id="{state.summary_id}") lists the turns before these.]'
+        lines = [link] if state.summary_id else []
+        summary_id = shelf.add([Text("\n".join([*lines, *as_text(noted)]))])
         return replace(state, summarised=end, summary=summary, summary_id=summary_id)
 
 
 def _start_of_latest(record: Record, room: float) -> int:
     """Where the turns begin that stay whole. Results that the model has yet to see always do."""
     start, size = record.end, 0
-    is_unseen = record.messages[-1].role == "tool"
-    for position, message in reversed(list(record)):
+    is_unseen = next(reversed(record.messages.values())).role == "tool"
+    for position, message in reversed(record.messages.items()):
         if record.is_ours(position):
             size += estimate_tokens([message])
         if size > room * _LATEST_TURNS and not is_unseen:

@@ -4,6 +4,7 @@ Only the gateway's own turns are touched: the transcript, and what it has put ba
 """
 
 from collections.abc import Container, Iterator, Sequence
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -37,18 +38,27 @@ def fair_share(sizes: Sequence[int], room: float) -> int:
 
 
 class Record:
-    """A run's messages, of which those from `start` on are its transcript."""
+    """A run's messages by their positions, which `Compaction` explains."""
 
-    def __init__(self, messages: list[Message], start: int) -> None:
-        self.messages = messages
-        self.start = start
-        self.end = len(messages) - start
+    def __init__(self, history: list[Message]) -> None:
+        self.messages = dict(enumerate(history, -len(history)))
+        self.end = 0
 
     def __iter__(self) -> Iterator[tuple[int, Message]]:
-        return enumerate(self.messages, -self.start)
+        return iter(self.messages.items())
+
+    def catch_up(self, transcript: list[Message]) -> Self:
+        self.messages.update(enumerate(transcript[self.end :], self.end))
+        self.end = len(transcript)
+        return self
+
+    def drop_summarised(self, state: Compaction) -> None:
+        """So no later compaction walks them again. The last turn marks the summary's place."""
+        for position in list(self.tool_turns(state.summarised))[:-2]:
+            del self.messages[position]
 
     def is_ours(self, position: int) -> bool:
-        return position >= 0 or self.messages[self.start + position].is_restored
+        return position >= 0 or self.messages[position].is_restored
 
     def results(self, first: int, end: int) -> Iterator[ToolResult]:
         for position, message in self:
@@ -63,8 +73,7 @@ class Record:
                 continue
             if message.role == "user":
                 found[position] = message
-            elif message.role == "assistant" and position + 1 < self.end:
-                after = self.messages[self.start + position + 1]
+            elif message.role == "assistant" and (after := self.messages.get(position + 1)):
                 is_answered = after.role == "tool" and len(after.content) == len(message.calls)
                 if is_answered and self.is_ours(position + 1):
                     found |= {position: message, position + 1: after}
