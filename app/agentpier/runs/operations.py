@@ -151,6 +151,7 @@ async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
             run, plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
         )
         prompt = await tools.prepare(request)
+        tools.add_shelf()
     if listed := tools.listed if tools else None:
         assert tools
         await add_search_and_code(tools, request, _meaning(job))

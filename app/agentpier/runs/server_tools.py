@@ -49,20 +49,21 @@ class ServerTools:
             offered = await plan.tools.tool_list(await self._make_context())
             self.listed = offered.beside(request.tools)
             self.loop_tools = LoopTools(self.listed.items, {tool.name for tool in request.tools})
-            # A run that was resumed still needs what it had set aside.
-            if plan.profile.compaction == "auto" or self.run.compaction.noted != NOWHERE:
-                ttl, chars = (
-                    self.runtime.setup.settings.continuation_ttl,
-                    plan.profile.max_result_chars,
-                )
-                self.shelf = ResultShelf(self.state.values, self.run.caller.name, ttl, chars)
-                self.loop_tools.add(self.shelf)
         prompt = ""
         if plan.prompt:
             prompt = await render_prompt(plan.prompt, self._context or await self._make_context())
         if self.listed and (skills := self.runtime.toolkit.skills_prompt(self.listed)):
             prompt = f"{prompt}\n\n{skills}".lstrip()
         return prompt
+
+    def add_shelf(self) -> None:
+        """Let a model read again what is cut or set aside. A resumed run may have need of that."""
+        profile, ttl = self.plan.profile, self.runtime.setup.settings.continuation_ttl
+        has_notes = self.run.compaction.noted != NOWHERE
+        if self.loop_tools and (profile.compaction == "auto" or has_notes):
+            owner = self.run.caller.name
+            self.shelf = ResultShelf(self.state.values, owner, ttl, profile.max_result_chars)
+            self.loop_tools.add(self.shelf)
 
     def executor(self, before_start: Callable[[], Awaitable[None]]) -> ToolExecutor:
         assert self.listed and self.loop_tools and self._context

@@ -171,8 +171,9 @@ class ToolExecutor:
         end, started = ToolEnd(*names, error="The run was aborted."), time.perf_counter()
         try:
             content, is_error = await work()
-            whole, content = content, _cut(content, self.max_result_chars)
-            kept_as = await self.shelf.keep_if_cut(whole, content) if self.shelf else None
+            limit = self.max_result_chars
+            whole, content = content, _cut(content, limit)
+            kept_as = await self.shelf.keep_if_cut(whole, content, limit) if self.shelf else None
             if not self._memory.take(sum(map(_size, content))):
                 content, is_error = [Text(f"The tool ran, but its result is lost. {USED_UP}")], True
             result = ToolResult(call.id, [*content], is_error, kept_as)
