@@ -1,11 +1,13 @@
 """A toolset that a profile can do without."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentpier.core.errors import AgentpierError, SignInRequired
+from agentpier.core.events import ToolsetSkipped
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
+from agentpier.core.run import Run
 from agentpier.tools.toolset import ToolContext, ToolError, Toolset
 
 
@@ -27,10 +29,24 @@ class OptionalToolset:
             return await self.toolset.call(name, arguments, context)
         except SignInRequired as error:
             context.on_skipped(self.name, error)
-            raise ToolError(f"The tool did not run. {absence_note(self.name, error)}") from None
+            raise ToolError(f"The tool did not run. {_note(self.name, error)}") from None
 
 
-def absence_note(name: str, error: AgentpierError) -> str:
+@dataclass(slots=True)
+class Absences:
+    """Tells the client, the run's watchers and the model what the run goes on without."""
+
+    run: Run
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, error: AgentpierError) -> None:
+        self.notes[name] = _note(name, error)
+        self.run.headers["x-agentpier-skipped-toolsets"] = ", ".join(sorted(self.notes))
+        if self.run.is_recorded:
+            self.run.emit(ToolsetSkipped(name, error.code, error.message))
+
+
+def _note(name: str, error: AgentpierError) -> str:
     """What the model is told. It never gets a link, which it could be tricked into passing on."""
     why = (
         "the user must sign in to it" if isinstance(error, SignInRequired) else "it is unavailable"

@@ -181,9 +181,8 @@ class McpConnection:
     def _as_signed_out(self, error: Exception) -> SignedOut | None:
         cause = _first_of(error)
         if self._access and isinstance(cause, AuthorizationRequiredError):
-            return SignedOut(
-                self._access.account, cause.challenge.params if cause.challenge else None
-            )
+            challenge = cause.challenge.params if cause.challenge else None
+            return SignedOut(self._access.account, challenge, self.signed_in_at)
         return None
 
     def _failed_call(self, error: Exception) -> Exception:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from agentpier.config.caller import names_caller
 from agentpier.config.schema import McpServerConfig
-from agentpier.core.errors import ToolsetUnavailable
+from agentpier.core.errors import AgentpierError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
 from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
@@ -30,6 +30,7 @@ _LONGEST_DELAY_SECONDS = 30.0
 _STABLE_SECONDS = 10.0
 _SHORT_WAIT_SECONDS = 2.0
 _OPTIONAL_WAIT_SECONDS = 10.0
+_SIGN_IN_POLL_SECONDS = 3.0
 _SIGN_IN_CHANGED = "the sign-in changed"
 _CLOSED = "the gateway closed the connection"
 _IDLE = ("down", "signed_out")
@@ -173,10 +174,22 @@ class Instance:
             if connection.ready_at and time.monotonic() - connection.ready_at > _STABLE_SECONDS:
                 delay = FIRST_DELAY_SECONDS
             with suppress(TimeoutError):
-                async with asyncio.timeout(None if connection.signed_out else delay):
+                async with asyncio.timeout(delay):
                     await self._wanted.wait()
+            while connection.signed_out and not await self._is_worth_trying(connection):
+                pass
             delay = min(2 * delay, _LONGEST_DELAY_SECONDS)
             await self._make_cwd()
+
+    async def _is_worth_trying(self, refused: "McpConnection") -> bool:
+        """Waits a while. A server that wants a sign-in is left alone until there may be one."""
+        assert self.access
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SIGN_IN_POLL_SECONDS):
+                return await self._wanted.wait()
+        with suppress(AgentpierError):
+            return await self.access.signed_in_at() != refused.signed_in_at
+        return False
 
     async def _make_cwd(self) -> None:
         if self._has_own_cwd and not self._closed:

@@ -9,7 +9,7 @@ from agentpier.config.schema import McpServerConfig, OAuthConfig
 from agentpier.core.errors import AgentpierError, SignInRequired, ToolsetUnavailable
 from agentpier.core.request import Caller
 from agentpier.tools.mcp.oauth.accounts import Account
-from agentpier.tools.mcp.oauth.links import SignInLinks
+from agentpier.tools.mcp.oauth.links import LINK_SECONDS, SignInLinks
 from agentpier.tools.mcp.oauth.sign_ins import SignIns
 
 if TYPE_CHECKING:
@@ -21,14 +21,28 @@ _RECENT_SECONDS = 300
 class SignedOut(ToolsetUnavailable):
     """The server wants a sign-in, or more scopes, and has not acted on the request."""
 
-    def __init__(self, account: Account, challenge: dict[str, str] | None) -> None:
-        need = "more access" if _missing_scopes(challenge) is not None else "a sign-in"
+    def __init__(
+        self, account: Account, challenge: dict[str, str] | None, signed_in_at: float | None
+    ) -> None:
+        need = "a sign-in" if _missing_scopes(challenge) is None else "more access"
         super().__init__(f"The MCP server `{account.server}` needs {need} for {account.who}.")
-        self.account, self.challenge = account, challenge
+        self.account, self.challenge, self.signed_in_at = account, challenge, signed_in_at
 
     def again(self) -> "SignedOut":
         """A copy to raise, since one error would gather the frames of every request."""
-        return SignedOut(self.account, self.challenge)
+        return SignedOut(self.account, self.challenge, self.signed_in_at)
+
+
+class Refusal(SignInRequired):
+    """What a run is told. There is no `link` if only the operator may sign in."""
+
+    def __init__(self, access: "ServerAccess", cause: SignedOut, link: str | None) -> None:
+        if link:
+            message = f"{cause} Open this link to sign in, and then try again: {link}"
+        else:
+            message = f"{cause} Ask the operator to run `agentpier login {access.server}`."
+        super().__init__(message, headers={"x-agentpier-sign-in-url": link} if link else None)
+        self.access, self.cause, self.link = access, cause, link
 
 
 @dataclass(frozen=True)
@@ -53,23 +67,22 @@ class ServerAccess:
         return await self.sign_ins.auth(self.account, self.settings)
 
     async def signed_in_at(self) -> float | None:
-        return (
-            await self.sign_ins.signed_in_at(self.account) if self.settings.needs_person else None
-        )
+        if not self.settings.needs_person:
+            return None
+        return await self.sign_ins.signed_in_at(self.account)
 
     async def refusal(self, cause: SignedOut, caller: Caller) -> AgentpierError:
-        account = self.account
         if await self._has_just_asked_for(_missing_scopes(cause.challenge)):
             return ToolsetUnavailable(
                 f"{cause} The last sign-in asked for that, and the server still refuses."
             )
-        if account.key is None and not caller.is_admin:
-            # With a link, any key could make all the others act as an account of its choice.
-            advice = f"Ask the operator to run `agentpier login {account.server}`."
-            return SignInRequired(f"{cause} {advice}", account.server, account.id, None)
-        link, _ = await SignInLinks(self.sign_ins).issue(account, cause.challenge)
-        message = f"{cause} Open this link to sign in, and then try again: {link}"
-        return SignInRequired(message, account.server, account.id, link)
+        # With a link to a shared sign-in, any key could choose the account that all act as.
+        may_sign_in = self.account.key is not None or caller.is_admin
+        return Refusal(self, cause, await self.link(cause) if may_sign_in else None)
+
+    async def link(self, cause: SignedOut, seconds: float = LINK_SECONDS) -> str:
+        link, _ = await SignInLinks(self.sign_ins).issue(self.account, cause.challenge, seconds)
+        return link
 
     async def _has_just_asked_for(self, scopes: set[str] | None) -> bool:
         """Sending the person round again would then get the same answer."""
