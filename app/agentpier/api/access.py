@@ -21,10 +21,12 @@ from agentpier.formats.gemini.client_answer import envelope as google_envelope
 from agentpier.formats.mcp.messages import envelope as mcp_envelope
 from agentpier.runs.engine import Engine
 from agentpier.runtime.keys import digest
+from agentpier.tools.mcp.oauth.paths import PREFIX as SIGN_IN_PREFIX
 
 PROBES = ("/healthz", "/readyz")
 OPEN_PATHS = frozenset({*PROBES, "/", "/docs", "/openapi.json"})
 STATIC_PREFIX = "/static/"
+_OPEN_PREFIXES = (STATIC_PREFIX, SIGN_IN_PREFIX)
 TICKET_SECONDS = 60
 
 _PAST_CORS = "agentpier.past_cors"
@@ -32,6 +34,7 @@ _EXPOSED_HEADERS = [
     "mcp-session-id",
     *(f"x-agentpier-{name}" for name in ("run-id", "runner-source", "provider", "model")),
     *("x-agentpier-dropped-params", "x-agentpier-max-tokens", "x-should-retry", "retry-after"),
+    *("x-agentpier-sign-in-url", "x-agentpier-skipped-toolsets"),
     *(
         f"x-ratelimit-{figure}-{unit}"
         for figure in ("limit", "remaining", "reset")
@@ -66,7 +69,7 @@ class Access:
                 _check_host(call)
                 if "origin" in call.headers:
                     _check_origin(call)
-            if path not in OPEN_PATHS and not path.startswith(STATIC_PREFIX):
+            if path not in OPEN_PATHS and not path.startswith(_OPEN_PREFIXES):
                 call.key_digest = _key_digest(call)
                 if call.key_digest is None and path == "/events":
                     call.key_digest = await _redeem_ticket(call)

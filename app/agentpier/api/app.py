@@ -28,6 +28,8 @@ from agentpier.api import (
     probes,
     responses,
     responses_socket,
+    sign_in_pages,
+    sign_ins,
     tasks,
     usage,
     webhooks,
@@ -104,6 +106,8 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         approvals,
         admin,
         keys,
+        sign_ins,
+        sign_in_pages,
     ):
         app.include_router(module.router)
     app.include_router(webhooks.router)

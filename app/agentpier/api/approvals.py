@@ -54,6 +54,8 @@ async def decide(call: AnyCall, id: str) -> Response:
     decidable_by(call)  # A key with no such right is refused before its body is read.
     answer = validate(await call.json(), ApprovalDecision)
     approval = await _find(call, id)
+    if approval.kind == "question":  # Its defaults fill in what the answer leaves out.
+        answer.arguments = approval.arguments | (answer.arguments or {})
     if answer.decision == "approve" and answer.arguments is not None:
         checker = await call_for(call.caller.name, checker_for, approval.parameters)
         if problem := await checker.problem(answer.arguments, call.caller.name):

@@ -212,9 +212,12 @@ def _fault(
 
 async def _tools(loaded: LoadedSetup) -> list[Finding]:
     toolkit, setup, pool = loaded.toolkit, loaded.snapshot.setup, McpPool()
-    servers = {n: pool.acquire(n, c, setup.environment) for n, c in toolkit.mcp_servers.items()}
+    unguarded = {name: config for name, config in toolkit.mcp_servers.items() if not config.oauth}
+    servers = {n: pool.acquire(n, c, setup.environment) for n, c in unguarded.items()}
     findings = [Finding("error", "files", text, "Correct that file.") for text in toolkit.problems]
-    tools: dict[str, Sequence[Tool] | None] = dict.fromkeys(toolkit.toolsets | servers)
+    tools: dict[str, Sequence[Tool] | None] = dict.fromkeys(toolkit.names)
+    for name in sorted(toolkit.mcp_servers.keys() - servers):
+        findings.append(Finding("ok", f"toolset {name}", "It uses OAuth, so it was not tried."))
     toolsets = {n: t for n, t in toolkit.toolsets.items() if type(t) is not BrokenToolset} | servers
     try:
         listings = [toolset.list_tools() for toolset in toolsets.values()]
@@ -225,7 +228,8 @@ async def _tools(loaded: LoadedSetup) -> list[Finding]:
         if isinstance(answer, BaseException):
             fix = f"Correct mcp_servers.{name}, or give it `disabled: true`."
             fix = fix if name in servers else "Correct that, and run this again."
-            findings.append(Finding("error", f"toolset {name}", str(answer), fix))
+            level: Level = "warning" if name in servers and unguarded[name].optional else "error"
+            findings.append(Finding(level, f"toolset {name}", str(answer), fix))
             continue
         tools[name] = answer
         if name in servers:

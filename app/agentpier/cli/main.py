@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from agentpier.cli import approvals, keys, terminal, usage
+from agentpier.cli import approvals, keys, sign_in, terminal, usage
 from agentpier.cli.options import AsJson
 from agentpier.core.errors import AgentpierError, ConfigError
 
@@ -59,6 +59,7 @@ app.add_typer(config_app, name="config")
 app.add_typer(keys.app, name="keys")
 app.add_typer(usage.app)
 app.add_typer(approvals.app, name="approvals")
+app.add_typer(sign_in.app)
 
 ConfigFile = Annotated[
     Path | None,

@@ -23,6 +23,10 @@ class Approval(Struct, kw_only=True, omit_defaults=True):
     arguments: Json
     parameters: Json | None = None
     """The JSON Schema that edited arguments must meet."""
+    kind: Literal["call", "question", "sign_in"] = "call"
+    """A running tool's question has its defaults as `arguments`, and its form as `parameters`."""
+    message: str | None = None
+    url: str | None = None
     created_at: float
     expires_at: float
 

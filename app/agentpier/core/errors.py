@@ -99,13 +99,9 @@ class ToolsetUnavailable(Unavailable):
 
 
 class SignInRequired(Forbidden):
-    """An MCP server wants a sign-in. There is no `link` if only the operator may give it."""
+    """An MCP server wants a sign-in, and has not acted on the request."""
 
     code = "sign_in_required"
-
-    def __init__(self, message: str, server: str, account_id: str, link: str | None) -> None:
-        super().__init__(message, headers={"x-agentpier-sign-in-url": link} if link else None)
-        self.server, self.account_id, self.link = server, account_id, link
 
 
 class StateUnavailable(Unavailable):

@@ -174,6 +174,8 @@ class InputRequest(ToolEvent, tag="agent.input.request"):
     arguments: Any
     expires_at: float
     profile: str | None = None
+    message: str | None = None
+    url: str | None = None
 
 
 class GateDecision(ToolEvent, tag="agent.gate.decision"):

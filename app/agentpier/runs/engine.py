@@ -26,6 +26,7 @@ from agentpier.telemetry.metrics import Metrics
 from agentpier.telemetry.traces import tracing
 from agentpier.telemetry.webhooks import Webhooks
 from agentpier.tools.contributions import Contributions
+from agentpier.tools.mcp.oauth.sign_ins import SignIns, Surroundings
 from agentpier.tools.mcp.pool import McpPool
 from agentpier.tools.search.meaning import VectorCache
 
@@ -36,6 +37,7 @@ class Engine:
     key_limits: KeyLimits
     keys: LiveKeys
     runtimes: Supervisor
+    sign_ins: SignIns
     webhooks: Webhooks
 
     def __init__(
@@ -128,7 +130,9 @@ class Engine:
         self.webhooks = Webhooks(state)
         stack.push_async_callback(self.webhooks.aclose)
         stack.push_async_callback(self.transport.aclose)
-        self._mcp = McpPool(self.active)
+        self.sign_ins = SignIns(state, self._surroundings)
+        stack.push_async_callback(self.sign_ins.aclose)
+        self._mcp = McpPool(self.active, self.sign_ins)
         services = Services(state, self.transport, self._mcp, LoginProbe())
         stack.push_async_callback(services.mcp.aclose)
         await stack.enter_async_context(tracing(loaded.snapshot.setup, self.observers))
@@ -144,9 +148,17 @@ class Engine:
         await self.runtimes.start(loaded, stamps)
         self.webhooks.configure(self.runtime.setup.config.all_webhooks, self.public_url)
         self.keys = LiveKeys(state.records, self.runtime, self.active, self.key_limits)
-        self.keys.on_end.append(self._mcp.forget)
+        self.keys.on_end += [self._mcp.forget, self.sign_ins.forget]
         stack.push_async_callback(self.keys.aclose)
         await self.keys.start()
+        if self.inputs.listening:  # A command or a library may have been given fewer keys.
+            self.sign_ins.forget()
+
+    def _surroundings(self) -> Surroundings:
+        runtime = self.runtime
+        return Surroundings(
+            runtime.setup, self.public_url, runtime.toolkit.mcp_servers, runtime.keys
+        )
 
     def _on_contribution(self) -> None:
         if self.is_started and self._life is not None:

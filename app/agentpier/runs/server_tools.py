@@ -1,10 +1,11 @@
 """One run's share of the toolkit: its tools, its system prompt and its executor."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentpier.config.schema import DenyRule
 from agentpier.core.compaction import NOWHERE
+from agentpier.core.errors import SignInRequired
 from agentpier.core.request import Request
 from agentpier.core.run import Run
 from agentpier.runtime.plan import Plan
@@ -17,6 +18,8 @@ from agentpier.tools.deny import DenyGate
 from agentpier.tools.executor import ToolExecutor
 from agentpier.tools.gates import Gate, RateGate
 from agentpier.tools.loop_tools import LoopTools
+from agentpier.tools.mcp.oauth.waiting import wait_or_fail
+from agentpier.tools.optional import Absences
 from agentpier.tools.prompts import render_prompt
 from agentpier.tools.result_shelf import ResultShelf
 from agentpier.tools.tool_list import ServerTool, ToolList
@@ -36,6 +39,7 @@ class ServerTools:
     loop_tools: LoopTools | None = None
     shelf: ResultShelf | None = None
     _context: ToolContext | None = None
+    _absences: Absences = field(init=False)
 
     @property
     def approver(self) -> Approver:
@@ -46,14 +50,19 @@ class ServerTools:
         """List the tools that go with `request`, and return the profile's system prompt."""
         plan = self.plan
         if plan.tools and request.hints.server_tools and request.tool_choice != "none":
-            offered = await plan.tools.tool_list(await self._make_context())
+            try:
+                offered = await plan.tools.tool_list(await self._make_context())
+            except SignInRequired as error:
+                await wait_or_fail(error, self.approver, self.run.emit)
             self.listed = offered.beside(request.tools)
             self.loop_tools = LoopTools(self.listed.items, {tool.name for tool in request.tools})
         prompt = ""
         if plan.prompt:
             prompt = await render_prompt(plan.prompt, self._context or await self._make_context())
-        if self.listed and (skills := self.runtime.toolkit.skills_prompt(self.listed)):
-            prompt = f"{prompt}\n\n{skills}".lstrip()
+        if self.listed:
+            skills = self.runtime.toolkit.skills_prompt(self.listed)
+            notes = [prompt, skills, *self.listed.instructions, *self._absences.notes.values()]
+            prompt = "\n\n".join(filter(None, notes))
         return prompt
 
     def add_shelf(self) -> None:
@@ -86,6 +95,7 @@ class ServerTools:
             timeout=profile.tool_timeout,
             max_result_chars=profile.max_result_chars,
             before_start=before_start,
+            approver=self.approver,
         )
 
     def toolset_of(self, name: str) -> str:
@@ -106,7 +116,13 @@ class ServerTools:
         run, request = self.run, self.run.request
         files = await self.runtime.toolkit.workspace_of(run.caller)
         user = request.hints.user or request.params.get("user")
+        self._absences = absences = Absences(run)
         self._context = ToolContext(
-            run.id, run.caller, request.hints.conversation_id, files, user=user
+            run.id,
+            run.caller,
+            request.hints.conversation_id,
+            files,
+            user=user,
+            on_skipped=absences.add,
         )
         return self._context

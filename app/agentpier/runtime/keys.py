@@ -75,6 +75,7 @@ class Keyring:
         self._names: dict[str, str] = {}
         """Of the secrets in the setup, by their digests."""
         self._has_admin = bool(setup.settings.api_key)
+        self._admin_digest = digest(setup.settings.api_key or "")
         if setup.settings.api_key:
             hashed = _configured(setup.settings.api_key, "AP_API_KEY")
             self._callers[hashed], self._names[hashed] = ADMIN, ADMIN.name
@@ -130,6 +131,18 @@ class Keyring:
         if name not in self.configured or self._digests[name] == stored.sha256:
             return stored.id
         return name if stored.follows_config else f"{name}~config"
+
+    def fingerprint_of(self, id: str) -> str | None:
+        """What tells a working key from an earlier one with its id: in the config, its secret."""
+        if id == ADMIN.name:
+            return self._admin_digest if self._has_admin or self.is_open else None
+        if id not in self.limits:
+            return None
+        return self._digests.get(_ID_ENDING.sub("", id), "")
+
+    def working_ids(self) -> list[str]:
+        self.check_loaded()
+        return [ADMIN.name, *self.limits]
 
     def clashes(self) -> list[str]:
         return [

@@ -102,7 +102,13 @@ def _names(approval: Approval) -> tuple[str, str, str]:
 
 def _request_for(approval: Approval) -> InputRequest:
     return InputRequest(
-        *_names(approval), approval.id, approval.arguments, approval.expires_at, approval.profile
+        *_names(approval),
+        approval.id,
+        approval.arguments,
+        approval.expires_at,
+        approval.profile,
+        approval.message,
+        approval.url,
     )
 
 

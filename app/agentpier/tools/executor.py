@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from agentpier.core.errors import AgentpierError, InvalidRequest, Suspended
+from agentpier.core.errors import AgentpierError, InvalidRequest, SignInRequired, Suspended
 from agentpier.core.events import (
     Event,
     ToolEnd,
@@ -23,10 +23,13 @@ from agentpier.core.per_loop import per_loop
 from agentpier.core.request import Request, Tool
 from agentpier.core.run import Run, Span, milliseconds
 from agentpier.formats.codec import read_object
+from agentpier.tools.approver import Approver
+from agentpier.tools.asker import Asker
 from agentpier.tools.checks import SMALL_CHARS
 from agentpier.tools.deny import DenyGate
 from agentpier.tools.gates import Gate, GatedCall
 from agentpier.tools.loop_tools import LoopCall, LoopTool, LoopTools
+from agentpier.tools.mcp.oauth.waiting import wait_or_fail
 from agentpier.tools.memory_share import USED_UP, MemoryShare
 from agentpier.tools.result_shelf import ResultShelf
 from agentpier.tools.review import Review
@@ -64,6 +67,7 @@ class ToolExecutor:
     """Awaited before any tool starts. If it raises, the run fails."""
     loop_tools: LoopTools = field(default_factory=LoopTools)
     shelf: ResultShelf | None = None
+    approver: Approver | None = None
 
     def __post_init__(self) -> None:
         self._memory = MemoryShare(self.run)
@@ -191,13 +195,16 @@ class ToolExecutor:
     async def _call(self, item: ServerTool, call: GatedCall) -> _Outcome:
         progress = _Progress(call)
         is_denied = self.safety.path_test(item) if item.locate else None
-        context = replace(self.context, on_progress=progress.report, is_denied=is_denied)
         timeout = asyncio.timeout(self.timeout)
+        ask = Asker(self.approver, call, timeout).ask if self.approver else None
+        context = replace(self.context, on_progress=progress.report, is_denied=is_denied, ask=ask)
         try:
             async with timeout:
                 return await item.toolset.call(item.tool.name, call.arguments, context), False
         except Suspended:
             raise
+        except SignInRequired as error:
+            await wait_or_fail(error, self.approver, call.emit, (call.id, call.name, call.tool))
         except (ToolError, AgentpierError) as error:
             problem = str(error)
         except (Exception, SystemExit) as error:
