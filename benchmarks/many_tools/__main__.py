@@ -54,9 +54,8 @@ async def measure_tokens(servers: Json) -> None:
             sizes = list(map(len, stage.prompts))
             tokens = sum(sizes) // _BYTES_PER_TOKEN
             baseline = baseline or tokens
-            print(
-                f"{name:12} {len(sizes):6} {sizes[0]:11,} B {tokens:8,} {1 - tokens / baseline:7.1%}"
-            )
+            fewer = 1 - tokens / baseline
+            print(f"{name:12} {len(sizes):6} {sizes[0]:11,} B {tokens:8,} {fewer:7.1%}")
 
 
 def main() -> None:

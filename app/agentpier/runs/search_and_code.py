@@ -1,12 +1,19 @@
 """Decides whether a run gets `search_tools` and `run_code`, and sets them up for its models."""
 
+import asyncio
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 
-from agentpier.core.messages import Json
+from msgspec.structs import replace
+
+from agentpier.core.context import RunContext
+from agentpier.core.errors import AgentpierError
 from agentpier.core.models import Model
 from agentpier.core.request import ForcedTool, Request
 from agentpier.formats.tools.rules import rules_for
 from agentpier.providers.balanced import Balanced
+from agentpier.runners.compaction.window import window_of
 from agentpier.runs.server_tools import ServerTools
 from agentpier.tools.code.tool import RunCode
 from agentpier.tools.search.catalog import catalog_of
@@ -18,6 +25,7 @@ _USUAL_WINDOW = 128_000
 _LISTED_SHARE = 0.1
 _FOUND_SHARE = 0.25
 _MAX_FOUND = 128
+_ASKING_SECONDS = 2
 
 
 async def add_search_and_code(
@@ -42,8 +50,10 @@ async def _search(
     assert tools.listed and tools.loop_tools
     plan, catalog = tools.plan, catalog_of(tools.listed)
     limit = min(map(_max_tools, plan.models), default=math.inf)
-    windows = [await _window(model, plan.options) for model in plan.models]
-    window = min(filter(None, windows), default=_USUAL_WINDOW)
+    context = RunContext(tools.run, plan.models, plan.limits)
+    await _ask_ollama(plan.models)
+    windows = (window_of(m, context, replace(request, options=plan.options)) for m in plan.models)
+    window = min((window or _USUAL_WINDOW for window in windows), default=_USUAL_WINDOW)
     free = limit - len(request.tools) - len(catalog.shown) - plan.profile.code_mode
     is_too_much = len(catalog.hidden) > free or catalog.tokens > window * _LISTED_SHARE
     if not (catalog.hidden and (is_too_much or plan.profile.tool_search == "on")):
@@ -63,5 +73,11 @@ def _max_tools(model: Model) -> float:
     return rules_for(vendor, model.model.wire, model.info.name).max_tools or math.inf
 
 
-async def _window(model: Model, options: Json) -> int | None:
-    return model.info.facts.get("max_input_tokens")
+async def _ask_ollama(models: Sequence[Model]) -> None:
+    """Only Ollama knows its model's window, and the very first prompt must already fit that."""
+    model = models[0].model if models and isinstance(models[0], Balanced) else None
+    if model and model.wire == "ollama" and model.inspected is model.info:
+        wire = await model.host.wire(model.wire)
+        with suppress(AgentpierError, TimeoutError):  # The call itself will report the trouble.
+            async with asyncio.timeout(_ASKING_SECONDS):
+                model.inspected = await wire.inspect(model.info, model.host.spec.endpoints[0])

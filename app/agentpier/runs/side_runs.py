@@ -36,9 +36,9 @@ def meaning_for(job: Job, model: str) -> Meaning:
             traceparent=f"00-{parent.trace_id}-{parent.span.id}-01",
             conversation_id=parent.request.hints.conversation_id,
             via=parent.request.hints.via,
+            user=parent.summary().user,
         )
-        user = {name: value for name, value in parent.request.params.items() if name == "user"}
-        request = Request(messages=[], model=model, hints=hints, params=user)
+        request = Request(messages=[], model=model, hints=hints)
         run = Run(request, parent.caller, engine.bus.publish)
         run.operation = "embeddings"
         run.route, run.source, run.reason = plan.route.route, plan.route.source, plan.route.reason

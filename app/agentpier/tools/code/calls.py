@@ -10,7 +10,7 @@ from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.tools.code.functions import bind
 from agentpier.tools.code.values import as_json, value_of
 from agentpier.tools.errors import ToolError
-from agentpier.tools.executor import ToolExecutor
+from agentpier.tools.executor import UNKNOWN_OUTCOME, ToolExecutor
 
 MAX_CALLS = 500
 MAX_ARGUMENT_CHARS = 1_000_000
@@ -37,7 +37,8 @@ class InnerCalls:
         self._parent_id = parent_id
         self._span = span
         self._count = self._chars = 0
-        self._earlier = {id.rpartition("-")[0]: id for id in executor.run.results}
+        run = executor.run
+        self._earlier = {id.rpartition("-")[0]: id for id in (*run.results, *run.pending)}
 
     def __contains__(self, function: str) -> bool:
         return function in self._names
@@ -71,7 +72,10 @@ class InnerCalls:
 
     async def _value(self, call: ToolCall, result: ToolResult) -> Any:
         if result.is_error:
-            return RuntimeError(f"{call.name}: {text_of(result.content).removeprefix('Error: ')}")
+            problem = text_of(result.content).removeprefix("Error: ")
+            if problem == UNKNOWN_OUTCOME:  # A program that could catch this might try again.
+                raise ToolError(f"It stopped at {call.name}({call.arguments[:500]}). {problem}")
+            return RuntimeError(f"{call.name}: {problem}")
         first, *notes = [block.text for block in result.content if type(block) is Text] or ["null"]
         if any(type(block) is Image for block in result.content):
             notes.append("[It gave an image, which only a direct call can show.]")

@@ -33,6 +33,7 @@ MAX_PROGRAMS_OF_KEY = 32
 
 _MAX_INNER_RESULT_CHARS = 4_000_000
 """`max_result_chars` guards the context, which an inner result does not enter."""
+_MAX_VALUE_CHARS = 1_000_000
 _MAX_SIGNATURES = 40
 
 _ABOUT = f"""\
@@ -103,6 +104,7 @@ class RunCode(LoopTool):
             context=replace(outer.context, is_for_program=True),
             max_result_chars=max(outer.max_result_chars, _MAX_INNER_RESULT_CHARS),
             loop_tools=LoopTools(),
+            shelf=None,
         )
         return self._executor
 
@@ -131,7 +133,7 @@ def _start_of(call_id: str, run: Run) -> datetime:
 
 
 def _report(ending: "Ending", calls: InnerCalls, limit: int) -> str:
-    """The executor cuts the end off a long result, so what was printed gives way to the rest."""
+    """The executor cuts the end off a long result, so what was printed then comes last."""
     lines = list(calls.notes)
     if ending.unawaited:
         lines.append(f"[{ending.unawaited} tool calls lack `await`, and were not run.]")
@@ -142,14 +144,15 @@ def _report(ending: "Ending", calls: InnerCalls, limit: int) -> str:
         if calls.made:
             lines.append(f"[It had made {calls.made} tool calls, which are not undone.]")
     elif type(ending.value) is str:
-        lines.append(ending.value)
+        lines.append(ending.value[: max(limit, _MAX_VALUE_CHARS) + 1])
     elif ending.value is not None:
         try:
-            lines.append(as_json(ending.value, limit))
+            lines.append(as_json(ending.value, max(limit, _MAX_VALUE_CHARS)))
         except TypeError as error:
             lines.append(f"[The program ran to its end. {error}]")
     printed = ending.printed.removesuffix("\n")
-    room = max(limit * 9 // 10 - sum(map(len, lines)), limit // 10)
-    if lines and len(printed) > room:
-        printed = f"{printed[:room]}\n[{len(printed) - room} more characters were printed.]"
-    return "\n".join(filter(None, [printed, *lines])) or "[It printed and returned nothing.]"
+    if lines and len(printed) + sum(map(len, lines)) > limit:
+        lines += ["[It also printed:]", printed] if printed else []
+    elif printed:
+        lines.insert(0, printed)
+    return "\n".join(lines) or "[It printed and returned nothing.]"
