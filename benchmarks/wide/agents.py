@@ -24,6 +24,7 @@ def _start(stage: Stage, toolset: str, config: Json, files: dict[str, str]) -> C
     profile = {
         "model": MODELS["openai"],
         "tools": [f"{toolset}.*"],
+        "tool_search": "off",
         "max_turns": 1000,
         "max_repeats": 2000,
     }

@@ -44,7 +44,7 @@ _MAX_CALLS_AT_ONCE = 2048
 """Of one key, in turns that have more than a few."""
 _FREE_PROGRESS_REPORTS = 100
 """Past these, a tool's reports are thinned to one a second."""
-_UNKNOWN = (
+UNKNOWN_OUTCOME = (
     "The outcome of this call is unknown: the server stopped after the tool had started. It may "
     "or may not have taken effect, and it was not run again. Check before you repeat it."
 )
@@ -129,8 +129,8 @@ class ToolExecutor:
 
         earlier = self.run.pending.get(asked.id)
         if earlier and earlier.has_started and not (item and item.tool.annotations.is_repeatable):
-            emit(ToolEnd(*names, error=_UNKNOWN))
-            return ToolResult(asked.id, [Text(_UNKNOWN)], is_error=True)
+            emit(ToolEnd(*names, error=UNKNOWN_OUTCOME))
+            return ToolResult(asked.id, [Text(UNKNOWN_OUTCOME)], is_error=True)
         if not self._memory.take_for_call(asked.arguments):
             emit(ToolIntent(*names, asked.arguments[:1000]))
             return reject("schema", USED_UP)
