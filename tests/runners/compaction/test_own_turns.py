@@ -284,9 +284,22 @@ async def test_a_program_gets_a_long_result_as_it_is(start, reader):
 
 async def test_a_key_pays_for_summaries(start, reader):
     reader.read(24, 500)
-    gateway = await reader.gateway(start)
-    await gateway.chat("it")
-    calls = gateway.events_of("agent.llm.end")
+    secret = "paying-key-0123456789abcdef"
+    extra = {"keys": {"payer": {"key": secret, "budget_usd": 1}}}
+    extra["prices"] = {"gpt-4o": {"input": 1, "output": 0}}
+    gateway = await reader.gateway(start, extra=extra, env={"AP_API_KEY": f"admin-{secret}"})
+    await gateway.post("it", headers={"authorization": f"Bearer {secret}"})
     (total,) = gateway.events_of("agent.message.complete")
-    assert len(calls) == 25 + len(reader.summaries)
-    assert total["cost_usd"] == pytest.approx(sum(call["cost_usd"] for call in calls))
+    assert reader.summaries and total["cost_usd"] == pytest.approx(reader.tokens / 1e6)
+
+
+async def test_signatures_from_before_a_cut_result_are_not_sent_with_the_new_tool(start):
+    async with FakeAnthropic() as fake:
+        reader = Reader(fake, "anthropic")
+        gateway = await reader.gateway(start, model="claude-sonnet-5-5", max_result_chars=300)
+        history = user("Hi")
+        for tokens in (10, 500, 10):
+            reader.read(2, tokens, reasoning="Hm.")
+            await gateway.chat("it", messages=history)
+            history += followed_up(f"And after {len(history)}?")[1:]
+    assert not fake.refusals and len(ids_in(reader.turns[-1])) == 2

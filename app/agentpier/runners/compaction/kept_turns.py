@@ -7,7 +7,7 @@ from agentpier.core.messages import Message
 from agentpier.core.models import estimate_tokens
 from agentpier.core.run import Run
 from agentpier.formats.signatures import binds_reasoning
-from agentpier.runners.compaction.view import Editor, Record
+from agentpier.runners.compaction.view import Editor, Record, refers_to_shelf
 
 _SEARCHES_KEPT = 8
 
@@ -17,7 +17,7 @@ async def kept_turns(run: Run, shelf: Shelf | None, room: int) -> list[Message]:
 
     Its latest results give way to notes too, if they would take more than `room` tokens.
     """
-    if not (shelf and run.compaction.count):
+    if not (shelf and (run.compaction.count or any(map(refers_to_shelf, run.transcript)))):
         return run.transcript
     record, state, editor = Record([]).catch_up(run.transcript), run.compaction, Editor(shelf)
     if binds_reasoning(run.model or ""):

@@ -12,7 +12,7 @@ from agentpier.core.compaction import NOWHERE, UNCOMPACTED, Compaction
 from agentpier.core.context import RunContext
 from agentpier.core.errors import ContextOverflow, TurnTimeout, UpstreamError
 from agentpier.core.events import ContextCompacted
-from agentpier.core.messages import Message, Text, ToolResult
+from agentpier.core.messages import Message, Text
 from agentpier.core.models import estimate_prompt, estimate_tokens
 from agentpier.core.request import Request, Tool
 from agentpier.core.run import Span
@@ -25,6 +25,7 @@ from agentpier.runners.compaction.view import (
     Editor,
     Record,
     fair_share,
+    refers_to_shelf,
     tokens_of,
 )
 from agentpier.runners.compaction.window import Gauge, may_be_overflow
@@ -98,6 +99,8 @@ class Compacting:
         for _ in range(run.compaction.forgotten if run.forget else 0):
             self._history = (run.forget and run.forget(self._history)) or self._history
         self._record = Record(self._history)
+        if not run.transcript:  # Remembered turns may be from before there was anything to read.
+            self._tools = request.tools
         if run.compaction != UNCOMPACTED:
             self._adopt(run.compaction, request)
 
@@ -113,9 +116,7 @@ class Compacting:
         if (shelf := self._context.shelf) is None:
             return request
         # Once offered, the tool stays: each change to the tools costs the whole prefix cache.
-        self._can_read = self._can_read or any(
-            map(_refers_to_shelf, request.messages[self._seen :])
-        )
+        self._can_read = self._can_read or any(map(refers_to_shelf, request.messages[self._seen :]))
         self._seen = len(request.messages)
         return replace(request, tools=[*request.tools, shelf.tool]) if self._can_read else request
 
@@ -247,9 +248,3 @@ def _start_of_latest(record: Record, room: float) -> int:
         if message.role != "tool":
             start, is_unseen = position, False
     return start
-
-
-def _refers_to_shelf(message: Message) -> bool:
-    if message.role == "tool":
-        return any(type(block) is ToolResult and block.kept_as for block in message.content)
-    return message.is_restored and message.role == "user"

@@ -24,6 +24,13 @@ def unsigned(message: Message) -> Message:
     return replace(message, origin="") if has_reasoning else message
 
 
+def refers_to_shelf(message: Message) -> bool:
+    """Whether it has a note or a cut result, or is a summary."""
+    if message.role == "tool":
+        return any(type(block) is ToolResult and block.kept_as for block in message.content)
+    return message.is_restored and message.role == "user"
+
+
 def tokens_of(result: ToolResult) -> int:
     return estimate_tokens([Message("tool", [result])])
 
