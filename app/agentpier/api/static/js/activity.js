@@ -82,7 +82,7 @@ export function totals(runs) {
   const sums = { success: 0, error: 0, cancelled: 0, running: 0, input: 0, output: 0, unpriced: 0 };
   const durations = [];
   for (const run of runs) {
-    sums[run.outcome]++;
+    sums[run.outcome === "interrupted" ? "error" : run.outcome]++;
     sums.input += run.input_tokens ?? 0;
     sums.output += run.output_tokens ?? 0;
     if (run.cost_usd != null) sums.cost = (sums.cost ?? 0) + run.cost_usd;

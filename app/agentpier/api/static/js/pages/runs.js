@@ -7,7 +7,7 @@ import { runTable } from "../parts/run-table.js";
 import { empty, heading, notice } from "../parts/widgets.js";
 import { on } from "../session.js";
 
-const OUTCOMES = ["running", "success", "error", "cancelled"];
+const OUTCOMES = ["running", "success", "error", "cancelled", "interrupted"];
 
 /** The list as it was last filtered, for the way back from a run. */
 export let listAddress = "#/runs";

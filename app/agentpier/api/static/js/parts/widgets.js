@@ -7,7 +7,7 @@ import { icon } from "./icons.js";
 
 const TONES = {
   good: ["success", "ready", "allowed", "edited", "done"],
-  bad: ["error", "down", "failed", "denied", "rejected"],
+  bad: ["error", "interrupted", "down", "failed", "denied", "rejected"],
   warn: ["waiting", "no-providers", "no-active-model", "needs approval"],
   busy: ["running", "loading", "connecting"],
 };
