@@ -105,7 +105,7 @@ async def test_a_run_under_way_at_a_kill_is_shown_with_what_it_was_charged(
     gw = await start(config, env, files)
     (found,), (row,) = [(await gw.http.get(path)).json()["data"] for path in ("/runs", "/usage")]
     balance = (await gw.http.get("/usage/balance", headers=ANN)).json()
-    assert (found["outcome"], found["error_code"]) == ("cancelled", "run_interrupted")
+    assert (found["outcome"], found["error_code"]) == ("interrupted", "run_interrupted")
     assert found["cost_usd"] == row["cost_usd"] == balance["spent_usd"] == 0.04
 
 

@@ -20,7 +20,7 @@ from tests.support.state import Deployment, finished_run, usage_in
 
 CHILD = """
 import asyncio, pathlib, sys
-from tests.support.state import usage_in, *
+from tests.support.state import *
 
 async def main():
     state = await Deployment(pathlib.Path(sys.argv[1])).open()

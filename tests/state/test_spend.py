@@ -6,8 +6,10 @@ import time
 import pytest
 
 from agentpier.core import events
+from agentpier.core.events import LlmStart
 from agentpier.core.messages import Message, Text
 from agentpier.core.parts import Usage
+from agentpier.state import history
 from agentpier.state.interface import Demand, RunQuery, Standing
 from tests.support.gateway import eventually
 from tests.support.state import Deployment, finished_run, new_run, usage_in
@@ -65,16 +67,35 @@ async def test_a_run_that_never_ends_is_stored_as_interrupted_with_its_cost(depl
     await first.ledger.standing("usd:team", "total")
     assert await quarters(second) == 2
     assert await outcomes(second) == ["running"]
-    assert await outcomes(second, outcome="cancelled") == []
+    assert await outcomes(second, outcome="interrupted") == []
     assert (await second.history.get(run.id))["outcome"] == "running"
 
     await first.aclose()
     later = await deployment.open()
     found = await later.history.get(run.id)
-    assert (found["outcome"], found["error_code"]) == ("cancelled", "run_interrupted")
+    assert (found["outcome"], found["error_code"]) == ("interrupted", "run_interrupted")
     assert (found["cost_usd"], len(found["events"])) == (0.5, 2)
-    assert await outcomes(later, outcome="cancelled") == ["cancelled"]
+    assert await outcomes(later, outcome="interrupted") == ["interrupted"]
     assert await quarters(later) == 2
+
+
+async def test_a_run_is_not_interrupted_while_its_process_lives_however_silent(
+    deployment, monkeypatch
+):
+    monkeypatch.setattr(history, "_SHORT_RUN_SECONDS", 0)
+    silent, other = await deployment.open(), await deployment.open()
+    running = [run := new_run()]
+    silent.history.listen(lambda: running)
+    run.emit(LlmStart("openai", "gpt-4o"))
+    await silent.history.writer.flush()
+    running.clear()  # It no longer tells of the run, as if it were paused.
+    assert await outcomes(other) == ["running"]
+    assert await outcomes(other, outcome="interrupted") == []
+    assert (await other.history.get(run.id))["outcome"] == "running"
+
+    await silent.aclose()
+    await eventually(lambda: outcomes(other, outcome="interrupted"))
+    assert (await other.history.get(run.id)).keys().isdisjoint({"holder", "cost_usd"})
 
 
 async def test_a_run_that_was_stored_on_its_way_counts_once_under_its_last_names(state):
@@ -89,7 +110,7 @@ async def test_a_run_that_was_stored_on_its_way_counts_once_under_its_last_names
     (row,) = await usage_in(state, "served_model")
     assert (row.group, row.runs, row.cost_usd, row.unpriced_runs) == ("fallback", 1, 0.5, 1)
     assert await outcomes(state) == await outcomes(state, key="team") == ["success"]
-    assert await outcomes(state, outcome="cancelled") == []
+    assert await outcomes(state, outcome="interrupted") == []
 
 
 async def test_a_call_counts_on_the_day_that_it_was_charged(state):

@@ -19,7 +19,7 @@ from agentpier.core.messages import Message, ToolResult
 from agentpier.core.parts import FinishReason, Usage
 from agentpier.core.request import Caller, Request
 
-Outcome = Literal["running", "success", "error", "cancelled"]
+Outcome = Literal["running", "success", "error", "cancelled", "interrupted"]
 
 MAX_NAME_CHARS = 256
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-")
@@ -60,6 +60,8 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     """Some call had no known price, so `cost_usd` is that of the others."""
     finish_reason: str | None = None
     error_code: str | None = None
+    holder: str | None = None
+    """Only in the store, while it is unfinished: the process that has it."""
     compactions: int | None = None
 
 

@@ -1,7 +1,8 @@
 """History: running runs, finished ones that await their write, and the archive behind them.
 
-A run that has been charged is stored while it is still under way, as `run_interrupted`. That is
-what it will have been if its process dies. Until then the process that holds it knows better.
+A run that has been charged, or takes a while, is stored while it is under way, as `interrupted` and
+with its holder's name. That is what it will have been if that process dies. Until then it is shown
+as running, also when the process is too busy to say so itself.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Protocol
 
-from msgspec import Struct, convert, structs, to_builtins
+from msgspec import Struct, convert, json, structs, to_builtins
 
 from agentpier.config.schema import HistoryConfig
 from agentpier.core.messages import Json
@@ -40,6 +41,7 @@ _BATCH_BYTES = 2 << 20
 _WRITE_DELAY = 0.1
 _WATCH_SECONDS = 0.25
 _WATCH_SECONDS_AFTER_SPEND = 0.01
+_SHORT_RUN_SECONDS = 1
 
 
 class Batch(Struct):
@@ -55,6 +57,13 @@ class Archive(DailySums, Protocol):
     @property
     def room(self) -> int:
         """That, or less if the store has a limit of its own."""
+
+    @property
+    def holder(self) -> str:
+        """This process's name."""
+
+    async def living(self, holders: set[str]) -> set[str]:
+        """Those of these processes that have not died. They may be paused."""
 
     async def store(self, batch: Batch) -> None:
         """Store all of it or none. A batch that fails is offered again, unchanged."""
@@ -77,7 +86,7 @@ class BufferedHistory:
         self._pending: dict[str, Record] = {}
         self._pending_bytes = 0
         self._searches = SlowJobs()
-        self._saved: dict[str, tuple[int, Usage]] = {}
+        self._saved: dict[str, tuple[int, Usage | None]] = {}
         """How many events each running run had, and what usage, when it was last stored."""
         self._models: set[str] = set()
         self._dropped = 0
@@ -89,9 +98,7 @@ class BufferedHistory:
         self._has_spent = False
         self.writer = BatchWriter("History", self._write, _WRITE_DELAY, idle=1)
         self.configure(config)
-        peers.answerers.update(
-            page=self._answer_page, run=self._answer_run, held=self._answer_held, flush=self._flush
-        )
+        peers.answerers.update(page=self._answer_page, run=self._answer_run, flush=self._flush)
 
     def configure(self, config: HistoryConfig) -> None:
         self._config = config
@@ -135,25 +142,33 @@ class BufferedHistory:
         others = await self._peers.ask("page", to_builtins(query))
         live = [run for each in convert(others, list[list[RunSummary]]) for run in each]
         found = {run.id: run for run in live + self._own_page(query)}
-        doubtful: set[str] = set()
-        for run in await self._archive.page(query, query.limit + 1):
-            if run.error_code != INTERRUPTED:
+        stored = await self._archive.page(query, query.limit + 1)
+        holders = {run.holder for run in stored if run.holder and run.id not in found}
+        living = await self._archive.living(holders) if holders else set()
+        for run in stored:
+            if not run.holder:
                 found[run.id] = run
-            elif found.setdefault(run.id, run) is run and query.outcome:
-                doubtful.add(run.id)
+            elif run.id not in found:
+                found[run.id] = _as_it_stands(run, living)
         runs = _latest(found.values(), query)
         cursor = _position(runs[-2]) if len(runs) > query.limit else None
-        held = await self._held_anywhere(doubtful) if doubtful else ()
-        return RunPage([run for run in runs[: query.limit] if run.id not in held], cursor)
+        return RunPage([run for run in runs[: query.limit] if records.matches(query, run)], cursor)
 
     async def get(self, run_id: str, scope: str | None = None) -> Json | None:
         own = await self._answer_run({"id": run_id})
-        run = _expanded(own or await self._archive.get(run_id))
-        if not own and (run is None or run.get("error_code") == INTERRUPTED):
+        found = own or await self._archive.get(run_id)
+        if not own and (found is None or _summary(found).holder):
             others = await self._peers.ask("run", {"id": run_id})
             held = filter(None, convert(others, list[tuple[str, str] | None]))
-            run = _expanded(next(held, None) or await self._archive.get(run_id))
-        return run if run and scope in (None, run["key"]) else None
+            found = next(held, None) or await self._archive.get(run_id)
+        if found is None:
+            return None
+        if scope not in (None, (summary := _summary(found)).key):
+            return None
+        if summary.holder:
+            living = await self._archive.living({summary.holder})
+            found = json.encode(_as_it_stands(summary, living)).decode(), found[1]
+        return records.expand(*found)
 
     async def usage(self, query: UsageQuery) -> AsyncIterator[list[UsageRow]]:
         await self._peers.ask("flush", {})
@@ -214,26 +229,31 @@ class BufferedHistory:
         return [
             run
             for run in self._running()
-            if run.usage is not None
-            and run.outcome == "running"
-            and self._saved.get(run.id) != (len(run.events), run.usage)
+            if run.outcome == "running"
+            and (
+                self._saved.get(run.id) != (len(run.events), run.usage)
+                if run.usage is not None
+                else run.id not in self._saved and run.events and run.elapsed > _SHORT_RUN_SECONDS
+            )
         ]
 
     def _look_at_running(self) -> None:
         self._has_spent = False
         self._watch = self._loop.call_later(_WATCH_SECONDS, self._look_at_running)
         # A short run with no turn behind it is about to end, and needs no write of its own.
-        if not self.writer.problem and any(r.transcript or r.elapsed > 1 for r in self._unsaved()):
+        is_due = (run.transcript or run.elapsed > _SHORT_RUN_SECONDS for run in self._unsaved())
+        if not self.writer.problem and any(is_due):
             self.writer.hurry()
 
     def _interrupted(self) -> Iterator[Record]:
         for run in self._unsaved():
-            assert run.usage
             summary = _printable(run.summary())
             self._tally.count(run, summary)
             self._saved[run.id] = (len(run.events), run.usage)
             end = {"error_code": INTERRUPTED, "duration_ms": milliseconds(run.elapsed)}
-            summary = structs.replace(summary, outcome="cancelled", **end)
+            summary = structs.replace(
+                summary, outcome="interrupted", holder=self._archive.holder, **end
+            )
             try:
                 record = self._unfinished(run, summary, is_brief=True)
             except (ValueError, TypeError):
@@ -245,15 +265,6 @@ class BufferedHistory:
         runs = [_printable(run.summary()) for run in self._running()]
         runs += [record.summary for record in self._pending.values()]
         return _latest([run for run in runs if records.matches(query, run)], query)
-
-    async def _held_anywhere(self, ids: set[str]) -> set[str]:
-        question = {"ids": list(ids)}
-        others = convert(await self._peers.ask("held", question), list[list[str]])
-        return set(await self._answer_held(question)).union(*others)
-
-    async def _answer_held(self, question: Json) -> list[str]:
-        running = {run.id for run in self._running()}
-        return [id for id in question["ids"] if id in running or id in self._pending]
 
     async def _answer_page(self, question: Json) -> list[RunSummary]:
         return self._own_page(convert(question, RunQuery))
@@ -325,8 +336,15 @@ def _printable(run: RunSummary) -> RunSummary:
     return structs.replace(run, **mended)
 
 
-def _expanded(found: tuple[str, str] | None) -> Json | None:
-    return records.expand(*found) if found else None
+def _summary(found: tuple[str, str]) -> RunSummary:
+    return json.decode(found[0], type=RunSummary)
+
+
+def _as_it_stands(unfinished: RunSummary, living: set[str]) -> RunSummary:
+    run = structs.replace(unfinished, holder=None)
+    if unfinished.holder in living:
+        return structs.replace(run, outcome="running", error_code=None, duration_ms=None)
+    return run
 
 
 def _position(run: RunSummary) -> str:

@@ -13,6 +13,7 @@ from agentpier.state import records, usage
 from agentpier.state.history import Batch
 from agentpier.state.interface import RunQuery
 from agentpier.state.local.database import Connection, Database, insert, scalar
+from agentpier.state.local.holders import Holder
 from agentpier.state.local.limits import LocalLedger
 from agentpier.state.local.space import ADD_USAGE, RUN_OVERHEAD, Space
 from agentpier.state.usage_report import Stored
@@ -41,7 +42,11 @@ _ELSEWHERE = f"""SELECT {_DAY_OF_PERIOD}, json_group_array(json_array(
 
 
 class LocalArchive:
-    def __init__(self, database: Database, ledger: LocalLedger, space: Space) -> None:
+    def __init__(
+        self, database: Database, ledger: LocalLedger, space: Space, holder: Holder
+    ) -> None:
+        self.holder = holder.name
+        self._holder = holder
         self._database = database
         self._ledger = ledger
         self._space = space
@@ -55,8 +60,15 @@ class LocalArchive:
 
     async def store(self, batch: Batch) -> None:
         """Spend is saved in the same transaction, so that no crash can part it from its runs."""
-        is_empty = not (batch.records or batch.cells)
-        await self._ledger.save_with(None if is_empty else lambda db: _store(db, batch))
+
+        def store(db: Connection) -> None:
+            self._holder.enter()
+            _store(db, batch)
+
+        await self._ledger.save_with(store if batch.records or batch.cells else None)
+
+    async def living(self, holders: set[str]) -> set[str]:
+        return await self._database.read(lambda _: set(filter(self._holder.is_alive, holders)))
 
     async def prune(self, before: float, first_day: int) -> bool:
         return await self._space.prune(before, first_day)

@@ -46,11 +46,13 @@ class LocalDetachedRuns:
     tenure_seconds = math.inf
     """A process that is only paused keeps its lock, and so its runs."""
 
-    def __init__(self, database: Database, ledger: LocalLedger, space: Space) -> None:
+    def __init__(
+        self, database: Database, ledger: LocalLedger, space: Space, holder: Holder
+    ) -> None:
         self._database = database
         self._ledger = ledger
         self._space = space
-        self._holder = Holder(database.path.parent)
+        self._holder = holder
         self._waiting: list[tuple[Change, asyncio.Future[bool | StateUnavailable]]] = []
         self._data_version = 0
         self._on_news: Callable[[str | None], None] = lambda run_id: None
@@ -179,7 +181,6 @@ class LocalDetachedRuns:
 
     async def aclose(self) -> None:
         await self.writer.aclose()
-        self._holder.leave()
 
     async def _make_due(self, job: Callable[[Connection], bool]) -> bool:
         if is_due := await self._database.write(job):

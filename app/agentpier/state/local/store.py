@@ -13,6 +13,7 @@ from agentpier.state.local.archive import LocalArchive
 from agentpier.state.local.database import Database
 from agentpier.state.local.detached import LocalDetachedRuns
 from agentpier.state.local.durable import LocalRecords
+from agentpier.state.local.holders import Holder
 from agentpier.state.local.limits import LocalLedger, LocalRates
 from agentpier.state.local.space import Space
 from agentpier.state.local.values import LocalValues
@@ -32,9 +33,11 @@ class LocalState:
         self.rates = LocalRates()
         self.ledger = LocalLedger(database)
         self.cancels = PeerCancels(peers)
-        self.history = BufferedHistory(LocalArchive(database, self.ledger, space), peers, config)
+        self._holder = Holder(database.path.parent)
+        archive = LocalArchive(database, self.ledger, space, self._holder)
+        self.history = BufferedHistory(archive, peers, config)
         self.ledger.saver, self.ledger.on_spend = self.history.writer, self.history.on_spend
-        self.detached = LocalDetachedRuns(database, self.ledger, space)
+        self.detached = LocalDetachedRuns(database, self.ledger, space, self._holder)
         self.approvals = PeerApprovals(peers, self.detached, self.history.save_running)
         self._writers = (self.ledger.writer, self.values.writer, self.history.writer)
         self._database: Database | None = database
@@ -62,6 +65,7 @@ class LocalState:
         await self.values.writer.aclose()
         await self.history.aclose()
         await self.ledger.aclose()
+        self._holder.leave()
         if database := self._database:
             self._database = None
             await database.aclose()

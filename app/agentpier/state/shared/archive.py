@@ -95,7 +95,9 @@ return found
 
 
 class SharedArchive:
-    def __init__(self, client: Client, ledger: SharedLedger, space: Space) -> None:
+    def __init__(self, client: Client, ledger: SharedLedger, space: Space, holder: str) -> None:
+        self.holder = holder
+        """The channel that this replica alone listens on."""
         self._client = client
         self._ledger = ledger
         self._space = space
@@ -115,6 +117,10 @@ class SharedArchive:
         if runs or cells:
             await self._ledger.writer.flush()  # No crash may leave a run stored but not charged.
             await self._client.run(_STORE, msgpack.encode((runs, cells)), self._id, batch.serial)
+
+    async def living(self, holders: set[str]) -> set[str]:
+        counts = await self._client.call("PUBSUB", "NUMSUB", *holders)
+        return {name.decode() for name, n in zip(counts[::2], counts[1::2], strict=True) if n}
 
     async def prune(self, before: float, first_day: int) -> bool:
         return await self._space.prune(before, first_day)

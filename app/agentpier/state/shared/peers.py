@@ -43,7 +43,7 @@ class SharedPeers(Peers):
         self._client = client
         # Channels belong to the whole server, unlike keys, so they carry the database's number.
         self._everyone = f"{PREFIX}{address.database}:replicas"
-        self._own = f"{self._everyone}:{secrets.token_hex(8)}"
+        self.own_channel = f"{self._everyone}:{secrets.token_hex(8)}"
         self.notices = f"{PREFIX}{address.database}:notices"
         """A channel for plain texts that need no answer."""
         self.on_notice: Callable[[str | None], None] = lambda text: None
@@ -58,7 +58,7 @@ class SharedPeers(Peers):
 
     async def ask(self, topic: str, question: Json) -> list[object]:
         self.check()
-        message = _Message(secrets.token_hex(8), self._own, question, topic)
+        message = _Message(secrets.token_hex(8), self.own_channel, question, topic)
         inbox = self._asked[message.id] = asyncio.Queue()
         answers: list[object] = []
         try:
@@ -76,7 +76,7 @@ class SharedPeers(Peers):
         await asyncio.gather(*self._answering)
 
     async def _listen(self, connection: Connection) -> None:
-        channels = (self._own, self.notices, self._everyone)
+        channels = (self.own_channel, self.notices, self._everyone)
         await connection.send_command("SUBSCRIBE", *channels)
         for _ in channels:
             await connection.read_response()
@@ -94,7 +94,7 @@ class SharedPeers(Peers):
         if message.topic is None:
             if inbox := self._asked.get(message.id):
                 inbox.put_nowait(message.body)
-        elif message.sender != self._own:
+        elif message.sender != self.own_channel:
             task = asyncio.create_task(self._answer(message.topic, message))
             self._answering.add(task)
             task.add_done_callback(self._answering.discard)
@@ -107,5 +107,5 @@ class SharedPeers(Peers):
         except Exception:
             log.exception("Another replica's question about `%s` went unanswered.", topic)
         with suppress(StateUnavailable):
-            answer = encode(_Message(question.id, self._own, body))
+            answer = encode(_Message(question.id, self.own_channel, body))
             await self._client.call("PUBLISH", question.sender, answer)

@@ -30,7 +30,8 @@ class SharedState:
         self.rates = SharedRates(client)
         self.ledger = SharedLedger(client, peers, local)
         self.cancels = PeerCancels(peers)
-        self.history = BufferedHistory(SharedArchive(client, self.ledger, space), peers, config)
+        archive = SharedArchive(client, self.ledger, space, peers.own_channel)
+        self.history = BufferedHistory(archive, peers, config)
         self.ledger.on_spend = self.history.on_spend
         self.relay = SharedRelay(address, client, space)
         self._lines = (client.line, peers.line, self.relay.line)
