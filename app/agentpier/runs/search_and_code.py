@@ -60,8 +60,8 @@ async def _search(
         return None
     search = SearchTools(catalog, tools.is_denied, meaning)
     if isinstance(choice := request.tool_choice, ForcedTool) and choice.name in catalog.hidden:
-        search.forced = [catalog.hidden[choice.name]]
-    free -= len([search, *tools.loop_tools.items, *search.forced])
+        search.forced = catalog.hidden[choice.name]
+    free -= len([search, *tools.loop_tools.items]) + bool(search.forced)
     search.room = Room(int(max(min(free, _MAX_FOUND), 1)), int(window * _FOUND_SHARE))
     return search
 

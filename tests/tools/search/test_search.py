@@ -167,3 +167,12 @@ async def test_a_token_count_is_that_of_the_short_prompt(start, upstream):
         await pair.post("messages/count_tokens", model=m, messages=user("Hi")) for m in profiles
     ]
     assert on["input_tokens"] * 5 < off["input_tokens"]
+
+
+async def test_a_small_window_at_ollama_brings_search_from_the_first_prompt(start):
+    async with WIRES["ollama"][0]() as fake:
+        fake.context_length = 4096
+        pair = Pair(await start_on(start, "ollama", fake, tool_search="auto"), fake)
+        fake.script(Reply("ok"))
+        await pair.chat()
+        assert list(pair.offered()) == ["search_tools"]

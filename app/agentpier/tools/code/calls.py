@@ -54,8 +54,8 @@ class InnerCalls:
             raise ToolError(f"A program can make at most {MAX_CALLS} tool calls.")
         is_large = not all(isinstance(value, str | float | bool) for value in arguments.values())
         text = await in_thread_if(is_large, as_json, arguments, MAX_ARGUMENT_CHARS)
-        self._chars += len(text)
-        if len(text) > MAX_ARGUMENT_CHARS or self._chars > _MAX_ALL_ARGUMENT_CHARS:
+        self._chars += len(text or "")
+        if text is None or self._chars > _MAX_ALL_ARGUMENT_CHARS:
             raise ToolError(f"The arguments for `{function}` are too large.")
         # With the digest, no stored result or approval can pass for that of another call.
         place = f"{self._parent_id}.{self._count}"

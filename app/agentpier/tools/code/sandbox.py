@@ -35,7 +35,7 @@ _MAX_PAUSES = 10_000
 _NICENESS = 5
 _MAX_ERROR_CHARS = 4000
 _TEXT_OR_AWAIT = re.compile(
-    r"""("{3}|'{3})(?:\\.|(?!\1).)*+\1?|(["'])(?:\\.|(?!\2)[^\n])*+\2?|#[^\n]*|(\bawait\b|\basyncio\.)""",
+    r"""("{3}|'{3})(?:\\.|(?!\1).)*\1?|(["'])(?:\\.|(?!\2)[^\n])*\2?|#[^\n]*|(\bawait\b|\basyncio\.)""",
     re.DOTALL,
 )
 

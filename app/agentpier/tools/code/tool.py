@@ -143,16 +143,21 @@ def _report(ending: "Ending", calls: InnerCalls, limit: int) -> str:
             lines.append("[Put `await` before each tool call.]")
         if calls.made:
             lines.append(f"[It had made {calls.made} tool calls, which are not undone.]")
-    elif type(ending.value) is str:
-        lines.append(ending.value[: max(limit, _MAX_VALUE_CHARS) + 1])
     elif ending.value is not None:
-        try:
-            lines.append(as_json(ending.value, max(limit, _MAX_VALUE_CHARS)))
-        except TypeError as error:
-            lines.append(f"[The program ran to its end. {error}]")
+        lines.append(_text_of_value(ending.value, max(limit, _MAX_VALUE_CHARS)))
     printed = ending.printed.removesuffix("\n")
     if lines and len(printed) + sum(map(len, lines)) > limit:
         lines += ["[It also printed:]", printed] if printed else []
     elif printed:
         lines.insert(0, printed)
     return "\n".join(lines) or "[It printed and returned nothing.]"
+
+
+def _text_of_value(value: object, limit: int) -> str:
+    problem = f"Its value has over {limit} characters. Return less."
+    try:
+        if (text := as_json(value, limit)) is not None:
+            return value if isinstance(value, str) else text
+    except TypeError as error:
+        problem = str(error)
+    return f"[The program ran to its end. {problem}]"

@@ -33,17 +33,31 @@ def value_of(text: str) -> Any:
         return text
 
 
-def as_json(value: object, limit: int) -> str:
-    """Stops just past `limit` characters: shared parts can make a small value endless as text."""
-    pieces, size = [], 0
+def as_json(value: object, limit: int) -> str | None:
+    """None if it is larger than about `limit` characters. Raises `TypeError` if it has no JSON."""
+    if _is_larger(value, limit):
+        return None
     try:
-        for piece in _ENCODER.iterencode(value):
-            pieces.append(piece[: limit + 1 - size])
-            if (size := size + len(piece)) > limit:
-                break
+        return json.dumps(value, ensure_ascii=False, default=_plain)
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"This value cannot be written as JSON: {error}") from None
-    return "".join(pieces)
+
+
+def _is_larger(value: object, room: int) -> bool:
+    """A value whose parts are shared can be small in memory, and endless as text."""
+    waiting = [value]
+    while waiting and room >= 0:
+        item = waiting.pop()
+        if isinstance(item, str):
+            room -= len(item)
+        elif isinstance(item, int):
+            room -= item.bit_length() // 4
+        elif isinstance(item, dict | list | tuple):
+            room -= 3 * len(item)
+            waiting += [*item, *item.values()] if isinstance(item, dict) else item
+        elif not (item is None or isinstance(item, float)):
+            waiting.append(_plain(item))
+    return room < 0
 
 
 def _plain(value: object) -> object:
@@ -53,6 +67,3 @@ def _plain(value: object) -> object:
         return list(value)
     # An instance of the program's own class arrives as a stand-in that has only its attributes.
     return value.attributes if hasattr(value, "attributes") else str(value)
-
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_plain)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from agentpier.core.models import estimate_prompt
-from agentpier.core.request import Request
+from agentpier.core.request import Request, Tool
 from agentpier.tools.tool_list import ToolList
 
 if TYPE_CHECKING:
@@ -35,11 +35,15 @@ class Catalog:
         }
         """The tools that a search must find first."""
         self.items = {name: items[name] for name in self.hidden}
-        self.tokens = estimate_prompt(Request(messages=[], tools=tool_list.tools))
+        self.tokens = _tokens(tool_list.tools)
         """Of the whole list."""
         self.matrices: dict[object, Floats] = {}
         """The embeddings of the index's passages, by model."""
         self._index: Future[Index] | None = None
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {name: _tokens([tool]) for name, tool in self.hidden.items()}
 
     @cached_property
     def toolsets(self) -> str:
@@ -62,3 +66,7 @@ class Catalog:
         from agentpier.tools.search.index import Index
 
         return Index(self.items)
+
+
+def _tokens(tools: list[Tool]) -> int:
+    return estimate_prompt(Request(messages=[], tools=tools))

@@ -5,15 +5,13 @@ a later user message, on another replica and after a restart.
 """
 
 import re
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from agentpier.core.messages import Message, ToolCall, ToolResult, text_of
-from agentpier.core.models import estimate_prompt
-from agentpier.core.request import Request, Tool
 
 MAX_RESULTS = 8
 
@@ -36,12 +34,14 @@ def result_text(lines: Iterable[str]) -> str:
 class FoundTools:
     """A new tool joins the end, and the one that was longest unused makes room for it."""
 
-    hidden: Mapping[str, Tool]
+    sizes: Mapping[str, int]
+    """The tokens of each tool that can be found."""
     search_name: str
     room: Room
-    tools: dict[str, Tool] = field(default_factory=dict)
-    _tokens: dict[str, int] = field(default_factory=dict)
-    """Of each tool, the latest used last."""
+    finders: dict[str, str] = field(default_factory=dict)
+    """The id of the call that brought each tool, in the order that they came."""
+    _by_use: OrderedDict[str, None] = field(default_factory=OrderedDict)
+    _tokens: int = 0
     _searches: set[str] = field(default_factory=set)
 
     def extend(self, messages: list[Message]) -> None:
@@ -57,20 +57,19 @@ class FoundTools:
                     self._add(_LINE.findall(text_of(block.content))[:MAX_RESULTS], block.call_id)
 
     def _add(self, names: list[str], call_id: str) -> None:
-        names = [name for name in names if name in self.hidden]
+        names = [name for name in names if name in self.sizes]
         for name in names:
-            if name not in self.tools:
-                tool = self.hidden[name]
-                self.tools[name] = replace(tool, found_by=call_id)
-                self._tokens[name] = estimate_prompt(Request(messages=[], tools=[tool]))
+            if name not in self.finders:
+                self.finders[name], self._by_use[name] = call_id, None
+                self._tokens += self.sizes[name]
         for name in reversed(names):  # The best match is the last to go.
-            self._tokens[name] = self._tokens.pop(name)
-        while names and self._is_over_room(len(names)):
-            oldest = next(iter(self._tokens))
-            del self._tokens[oldest], self.tools[oldest]
+            self._by_use.move_to_end(name)
+        while names and self._is_over_room():
+            oldest, _ = self._by_use.popitem(last=False)
+            del self.finders[oldest]
+            self._tokens -= self.sizes[oldest]
 
-    def _is_over_room(self, newest: int) -> bool:
-        """What the model has just been told that it can call stays, however large it is."""
-        count = len(self.tools)
-        is_too_large = count > newest and sum(self._tokens.values()) > self.room.tokens
-        return count > self.room.tools or is_too_large
+    def _is_over_room(self) -> bool:
+        """What one search gives can always stay, however many tokens it has."""
+        count = len(self.finders)
+        return count > self.room.tools or (count > MAX_RESULTS and self._tokens > self.room.tokens)

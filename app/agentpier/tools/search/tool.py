@@ -1,6 +1,6 @@
 """`search_tools`, which the model gets in place of a long list of tools."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import replace
@@ -42,7 +42,7 @@ class SearchTools(LoopTool):
         about = f"{SEARCH_TOOLS.description}\nToolsets, with their sizes: {catalog.toolsets}."
         super().__init__(replace(SEARCH_TOOLS, description=about))
         self.room = Room(MAX_RESULTS, 0)
-        self.forced: Sequence[Tool] = ()
+        self.forced: Tool | None = None
         """The tool that the request's `tool_choice` names. It is shown without a search."""
         self.describe: Callable[[str], str] = str
         """Gives a result's line for a tool's name."""
@@ -54,9 +54,12 @@ class SearchTools(LoopTool):
 
     def offer(self, tools: list[Tool], request: Request) -> list[Tool]:
         catalog = self.catalog
-        settings = (catalog.hidden, self.tool.name, self.room)
-        found = translated(self._memo, request.messages, FoundTools, *settings).tools
-        chosen = {tool.name: tool for tool in self.forced} | found
+        settings = (catalog.sizes, self.tool.name, self.room)
+        found = translated(self._memo, request.messages, FoundTools, *settings).finders
+        chosen = {name: replace(catalog.hidden[name], found_by=id) for name, id in found.items()}
+        if self.forced:
+            chosen.pop(self.forced.name, None)
+            chosen = {self.forced.name: self.forced} | chosen
         return [
             *(tool for tool in tools if tool.name not in catalog.hidden),
             self.tool,
