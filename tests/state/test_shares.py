@@ -15,7 +15,7 @@ from tests.support.gateway import eventually
 from tests.support.state import Deployment, finished_run, refused_run, usage_in
 from tests.support.valkey import ValkeyServer
 
-LIMIT = 2 << 20
+LIMIT = 5 << 19
 BLOB = random.Random(1).randbytes(50_000)
 
 

@@ -5,8 +5,7 @@ import datetime
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Protocol
 
 from msgspec import Struct, json
@@ -54,6 +53,7 @@ class _Totals(Struct, array_like=True, gc=False):
 
 _Cells = list[tuple[_Place, _Totals]]
 _decode = json.Decoder(_Cells, strict=False).decode
+_decode_names = json.Decoder(tuple[str, str, str]).decode
 
 
 class DailySums(Protocol):
@@ -150,12 +150,13 @@ class UsageReport:
 
     def _add_joint(self, lead: _Cells, joint: _Cells) -> _Cells:
         """Returns what the joint sums do not account for."""
+        joint = _spelt_out([cell for cell in joint if cell[0][1] != OTHER])
         rest = defaultdict[_Place, _Totals](_Totals)
-        _add_up(rest, lead, tuple)
-        joint = [cell for cell in _spelt_out(joint) if cell[0][1:] != (OTHER,) * 3]
-        pick = _picker(("key", self._lead), _PLACE)
-        for place, totals in joint:
-            rest[pick(place)].add(totals, -1)
+        if _whole(lead) != _whole(joint):
+            _add_up(rest, lead, tuple)
+            pick = _picker(("key", self._lead), _PLACE)
+            for place, totals in joint:
+                rest[pick(place)].add(totals, -1)
         _add_up(self._groups, joint, self._pick)
         return [cell for cell in rest.items() if cell[1]]
 
@@ -192,14 +193,18 @@ def _add_up(groups: dict[_Place, _Totals], cells: _Cells, pick: Callable[[_Place
             known.add(totals)
 
 
+def _whole(cells: _Cells) -> tuple[float, ...]:
+    sums = list(map(itemgetter(1), cells))
+    return tuple(round(sum(map(attrgetter(name), sums)), 8) for name in ("runs", "read", "cost"))
+
+
 def _spelt_out(cells: _Cells) -> _Cells:
     """With a name for each dimension, in place of the one that stands for all three."""
     return [((key, *_names(name)), totals) for (key, name), totals in cells]
 
 
-@lru_cache(4096)
 def _names(joint: str) -> Iterable[str]:
-    return (OTHER,) * 3 if joint == OTHER else json.decode(joint, type=tuple[str, str, str])
+    return (OTHER,) * 3 if joint == OTHER else _decode_names(joint)
 
 
 def _sole_names(cells: _Cells) -> dict[str, str]:
