@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.ollama import MODEL, MODELS, is_prepared
 from tests.support.outside import ROOT, clean_environment, free_port, missing
+from tests.support.reranker import RERANKER
 
 SERVER = ROOT / ".tools" / "llama.cpp" / "bin" / "llama-server"
 TEMPLATE = Path(__file__).with_name("strict_template.jinja")
@@ -34,15 +35,39 @@ def _is_ready(url):
 @pytest.fixture(scope="module")
 def llama_cpp(tmp_path_factory):
     """The server's base URL. Its one model is `smol`."""
-    if not SERVER.exists():
-        missing("llama.cpp is not installed: .ci/run shows how")
     if not is_prepared():
         missing("the test model is not built: install Ollama and run `make test-model`")
-    home, port = tmp_path_factory.mktemp("llama"), free_port()
+    options = ("--ctx-size", str(WINDOW), "--jinja", "--chat-template-file", TEMPLATE)
+    yield from _serve(tmp_path_factory.mktemp("llama"), _weights(), "--alias", "smol", *options)
+
+
+@pytest.fixture(scope="module")
+def llama_cpp_filling(tmp_path_factory):
+    """The same model, told that three of its spare tokens mark a gap, as a code model's do."""
+    if not is_prepared():
+        missing("the test model is not built: install Ollama and run `make test-model`")
+    marks = (
+        f"tokenizer.ggml.fim_{m}_token_id=int:{n}" for n, m in enumerate(("pre", "suf", "mid"), 3)
+    )
+    options = ("--ctx-size", str(WINDOW), "--override-kv", ",".join(marks))
+    yield from _serve(tmp_path_factory.mktemp("llama"), _weights(), *options)
+
+
+@pytest.fixture(scope="module")
+def llama_cpp_reranker(tmp_path_factory):
+    """The base URL of a server that only reranks."""
+    if not RERANKER.exists():
+        missing("the reranker is not built: run `make test-model`")
+    yield from _serve(tmp_path_factory.mktemp("llama"), RERANKER, "--reranking")
+
+
+def _serve(home, weights, *options):
+    if not SERVER.exists():
+        missing("llama.cpp is not installed: .ci/run shows how")
+    port = free_port()
     command = [
-        *(SERVER, "--offline", "--port", str(port), "--model", _weights(), "--alias", "smol"),
-        *("--ctx-size", str(WINDOW), "--parallel", "1", "--threads", "1"),
-        *("--jinja", "--chat-template-file", TEMPLATE),
+        *(SERVER, "--offline", "--port", str(port), "--model", weights),
+        *("--parallel", "1", "--threads", "1", *options),
     ]
     url, log = f"http://127.0.0.1:{port}", home / "llama.log"
     # With this, `/slots` shows the last prompt.

@@ -21,6 +21,10 @@ from agentpier.providers.spec import Endpoint
 from agentpier.providers.transport import Transport
 
 
+class SuffixIgnored(Exception):
+    """The server has begun an answer that takes no account of the `suffix`."""
+
+
 class TaskAddress(NamedTuple):
     endpoint: Endpoint
     path: str
@@ -44,11 +48,17 @@ async def send_task(
     response = await transport.request(to, body, decoder.failure)
     parts: list[Part] = []
     try:
+        if has_suffix(request) and response.header(b"server") == "llama.cpp":
+            raise SuffixIgnored
         await _read(transport, response, decoder, write, parts)
         decoder.close(parts)
     finally:
         transport.release(response)
     await write(parts)
+
+
+def has_suffix(request: TaskRequest) -> bool:
+    return request.task == COMPLETION.name and bool(request.fields.get("suffix"))
 
 
 def address_of(

@@ -53,8 +53,10 @@ def _measure(asked: CompletionRequest, _: Attached) -> Extent:
 
 
 def fit_to_vendor(body: Json, quirks: Quirks, dropped: set[str]) -> Json:
-    """A stream reports its tokens only if it is asked to."""
+    if isinstance(body.get("stop"), str):  # llama.cpp ignores one that is not in a list.
+        body["stop"] = [body["stop"]]
     options = body.pop("stream_options", {})
+    # A stream reports its tokens only if it is asked to.
     if body.get("stream") and quirks.supports_stream_options:
         body["stream_options"] = options | {"include_usage": True}
     dropped |= body.keys() & quirks.refuses

@@ -1,6 +1,7 @@
 """Chat completions, as OpenAI and every compatible server speak it."""
 
 from collections.abc import Awaitable
+from functools import cached_property
 
 import msgspec
 
@@ -16,8 +17,9 @@ from agentpier.formats.chat.provider_answer import ChatDecoder
 from agentpier.formats.chat.provider_request import encode_request
 from agentpier.formats.codec import read_upstream
 from agentpier.providers import azure
+from agentpier.providers.infill import GapFiller
 from agentpier.providers.spec import Endpoint
-from agentpier.providers.task_call import address_of, send_task
+from agentpier.providers.task_call import address_of, has_suffix, send_task
 from agentpier.providers.wire import Wire, in_batches
 
 
@@ -86,7 +88,14 @@ class OpenAIWire(Wire):
             address = azure.address_of(request.task, endpoint, self.provider, model.name)
         else:
             address = address_of(request.task, endpoint, quirks, bearer(endpoint))
-        await send_task(self.transport, address, request, model.name, quirks, write)
+        if has_suffix(request):
+            await self._gaps.send(address, request, model.name, write)
+        else:
+            await send_task(self.transport, address, request, model.name, quirks, write)
+
+    @cached_property
+    def _gaps(self) -> GapFiller:
+        return GapFiller(self.transport, self.provider.vendor.quirks)
 
     async def list_models(self, endpoint: Endpoint) -> list[str]:
         answer = await self.transport.fetch(endpoint, "/models", bearer(endpoint))
