@@ -1,4 +1,4 @@
-"""Builds the small model that the tests run on a real Ollama. Run it with `make test-model`."""
+"""Builds the small models that the tests run on Ollama and llama.cpp. See `make test-model`."""
 
 import shutil
 import subprocess
@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from tests.support.ollama import MODEL, MODELFILE, MODELS, STAMP, is_prepared, serving
+from tests.support.reranker import RERANKER, build_reranker
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*.json"]
@@ -26,6 +27,10 @@ def prepare():
             subprocess.run(command, cwd=home, env=ollama.environment, check=True)
     shutil.copy(MODELFILE, STAMP)
 
+
+if not RERANKER.exists():
+    with tempfile.TemporaryDirectory() as scratch:
+        build_reranker(Path(scratch))
 
 if not is_prepared():
     try:

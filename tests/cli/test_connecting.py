@@ -75,6 +75,8 @@ def test_open_webui_makes_titles_without_server_tools(connect, model, tasks):
     ended = connect("open-webui", "-m", model, "--url", "http://agentpier:8000/v1/")
     variables = exported(ended.stdout)
     assert variables["OPENAI_API_BASE_URL"] == "http://agentpier:8000/v1"
+    assert variables["AUDIO_STT_OPENAI_API_BASE_URL"] == "http://agentpier:8000/v1"
+    assert variables["RAG_EXTERNAL_RERANKER_URL"] == "http://agentpier:8000/v1/rerank"
     assert variables["TASK_MODEL_EXTERNAL"] == tasks and "warning" not in ended.stderr
 
 

@@ -15,6 +15,15 @@ _USUAL_OUTPUT_TOKENS = 32_000
 _GEMINI_WINDOW = 1_048_576
 _GEMINI_ALIASES = ("pro", "flash", "flash-lite", "none")
 _GEMINI_SCOPES = ("core", "codebase_investigator", "cli_help")
+# These are comments, so that running the whole output turns on nothing that has no model.
+_OPEN_WEBUI_FEATURES = """\
+# export AUDIO_STT_ENGINE=openai AUDIO_STT_MODEL=whisper-1
+# export AUDIO_TTS_ENGINE=openai AUDIO_TTS_MODEL=tts-1 AUDIO_TTS_VOICE=alloy
+# export ENABLE_IMAGE_GENERATION=true IMAGE_GENERATION_MODEL=gpt-image-2.6-flare
+# export IMAGE_SIZE=1024x1024
+# export ENABLE_IMAGE_EDIT=true IMAGE_EDIT_MODEL=gpt-image-2.6-flare
+# export ENABLE_RAG_HYBRID_SEARCH=true
+# export RAG_RERANKING_ENGINE=external RAG_RERANKING_MODEL=rerank-v3.5"""
 
 
 @dataclass(frozen=True)
@@ -118,14 +127,27 @@ def _cursor(to: GatewaySettings) -> list[Paste]:
 
 
 def _open_webui(to: GatewaySettings) -> list[Paste]:
-    has_tools = to.is_profile and not to.model.endswith(":no-tools")
-    text = _exports(
+    """Each of its features has an address of its own, which would otherwise be OpenAI's."""
+    has_tools, base = to.is_profile and not to.model.endswith(":no-tools"), f"{to.url}/v1"
+    chat = _exports(
         "OPENAI_API_KEY",
-        OPENAI_API_BASE_URL=f"{to.url}/v1",
+        OPENAI_API_BASE_URL=base,
         DEFAULT_MODELS=to.model,
         TASK_MODEL_EXTERNAL=f"{to.model}:no-tools" if has_tools else to.model,
+        ENABLE_FORWARD_USER_INFO_HEADERS="true",
     )
-    return [Paste(_SHELL, text)]
+    features = ("AUDIO_STT", "AUDIO_TTS", "IMAGES", "IMAGES_EDIT", "RAG")
+    addresses = [
+        _exports(f"{name}_OPENAI_API_KEY", **{f"{name}_OPENAI_API_BASE_URL": base})
+        for name in features
+    ]
+    addresses.append(
+        _exports("RAG_EXTERNAL_RERANKER_API_KEY", RAG_EXTERNAL_RERANKER_URL=f"{base}/rerank")
+    )
+    return [
+        Paste(_SHELL, "\n".join([chat, *addresses])),
+        Paste("Add those that you want, with models that the gateway has", _OPEN_WEBUI_FEATURES),
+    ]
 
 
 def _replaced_name(client: str, model: str) -> ConfigError:
