@@ -70,10 +70,10 @@ class Compacting:
         if self._history is None:
             self._begin(request)
         view = self._view(request)
-        size = estimate_prompt(view)
-        limit = min(self._gauge.usable(view), self._gauge.size(self._threshold))
-        if size > limit and await self._compact(request, span):
-            view = self._view(request)
+        if self._context.shelf:
+            limit = min(self._gauge.usable(view), self._gauge.size(self._threshold))
+            if estimate_prompt(view) > limit and await self._compact(request, span):
+                view = self._view(request)
         while True:
             view = self._with_valid_reasoning(view, request)
             size = estimate_prompt(view)
@@ -190,7 +190,8 @@ class Compacting:
         if room > 0 or refusal is None:
             return room if room > 0 else None
         limit = refusal.limit if isinstance(refusal, ContextOverflow) else None
-        return None if limit and gauge.tokens(fixed) >= limit else (size - fixed) / 2
+        is_hopeless = limit and fixed > size / 2 and gauge.tokens(fixed) >= limit
+        return None if is_hopeless else (size - fixed) / 2
 
     def _own_size(self, record: Record, state: Compaction) -> int:
         theirs = [message for position, message in record if not record.is_ours(position)]
@@ -217,7 +218,9 @@ class Compacting:
         done = record.tool_turns(state.summarised)
         news = [message for position, message in turns.items() if position not in done]
         noted = [self._editor.with_notes(message) for message in news]
-        if estimate_tokens(noted) < max(room * _OLD_TURNS, _LEAST_SUMMARISED):
+        is_last_resort = end == record.end > 0
+        least = 2 * NOTE_TOKENS if is_last_resort else max(room * _OLD_TURNS, _LEAST_SUMMARISED)
+        if estimate_tokens(noted) < least:
             return state
         asked = [m for p, m in record if m.role == "user" and not record.is_ours(p)][-1:]
         tokens = int(min(max(room * _SUMMARY, _SUMMARY_TOKENS.start), _SUMMARY_TOKENS.stop))
