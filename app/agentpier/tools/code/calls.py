@@ -45,13 +45,13 @@ class InnerCalls:
 
     async def prepare(self, function: str, args: Sequence[Any], kwargs: Json) -> ToolCall:
         """A `ToolError` ends the program. It may catch a `NameError` or a `TypeError`."""
+        self._count += 1
+        if self._count > MAX_CALLS:
+            raise ToolError(f"A program can make at most {MAX_CALLS} tool calls.")
         if function not in self._names:
             raise NameError(f"name {function!r} is not defined, and no tool has that name")
         name = self._names[function]
         arguments = bind(function, self._executor.tool_list.items[name].tool, args, kwargs)
-        self._count += 1
-        if self._count > MAX_CALLS:
-            raise ToolError(f"A program can make at most {MAX_CALLS} tool calls.")
         is_large = not all(isinstance(value, str | float | bool) for value in arguments.values())
         text = await in_thread_if(is_large, as_json, arguments, MAX_ARGUMENT_CHARS)
         self._chars += len(text or "")
