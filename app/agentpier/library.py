@@ -36,7 +36,8 @@ Prompt = str | Sequence[Json]
 
 _GUARDS = (
     "max_turns", "token_budget", "turn_timeout", "tool_timeout", "approval_timeout",
-    "max_result_chars", "max_repeats", "compaction",
+    "max_result_chars", "max_repeats", "compaction", "tool_search", "tool_search_model",
+    "code_mode",
 )  # fmt: skip
 _PROFILE_ONLY = Profile.model_fields.keys() - {*_GUARDS, "model", "tools", "provider"}
 
