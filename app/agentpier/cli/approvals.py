@@ -38,7 +38,7 @@ def approvals(
 def list_calls(
     limit: Limit = None, url: ServerUrl = None, key: ServerKey = None, as_json: AsJson = False
 ) -> None:
-    """List the waiting calls that your key may decide, the oldest first."""
+    """List the calls that your key may decide, the oldest first."""
     from agentpier.cli.deciding import approvals_at
 
     with approvals_at(url, key, as_json=as_json) as waiting:

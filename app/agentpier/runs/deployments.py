@@ -4,7 +4,6 @@ The order comes from rendezvous hashing, so replicas agree on it unasked. The no
 keeps a conversation where it is after a failover, or after the weights have changed.
 """
 
-import asyncio
 import dataclasses
 import math
 from contextlib import suppress
@@ -108,9 +107,8 @@ async def _noted(job: Job, marks: list[bytes]) -> str | None:
 async def _note(job: Job, marks: list[bytes], name: str) -> None:
     values, owner = job.engine.state.values, job.run.caller.name
     with suppress(StateUnavailable):
-        await asyncio.gather(
-            *(values.put(_key(job, mark), name.encode(), NOTE_SECONDS, owner) for mark in marks)
-        )
+        for mark in marks:
+            await values.put(_key(job, mark), name.encode(), NOTE_SECONDS, owner)
 
 
 def _key(job: Job, mark: bytes) -> str:
