@@ -160,6 +160,17 @@ async def test_old_results_are_cleared_as_the_edit_says(start, stream):
             assert not answer.context_management.applied_edits and "Result 0." in reader.prompt
 
 
+async def test_old_reasoning_is_cleared(start):
+    history = talk(3, 1)
+    for n, turn in enumerate(history[1::2]):
+        thought = {"type": "thinking", "thinking": f"Thought {n}.", "signature": ""}
+        turn["content"] = [thought, {"type": "text", "text": turn["content"]}]
+    async with serving(start, "ollama") as (reader, gateway):
+        answer = await ask_claude(gateway, history, {"type": "clear_thinking_20251015"})
+    assert answer.context_management.applied_edits[0].cleared_thinking_turns == 2
+    assert "Thought 1." not in reader.prompt and "Answer 1." in reader.prompt
+
+
 async def test_claude_is_left_to_it_unless_it_overflows_all_the_same(start):
     async with FakeAnthropic() as fake:
         reader = Reader(fake, "anthropic", window=4000)

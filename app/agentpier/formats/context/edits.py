@@ -84,11 +84,14 @@ def _without_reasoning(history: list[Message], edit: ClearReasoning) -> tuple[li
     asked = max((n for n, message in enumerate(history) if message.role == "user"), default=0)
     thinking = [n for n, message in enumerate(history) if Reasoning in map(type, message.content)]
     old = {n for n in thinking[: max(len(thinking) - edit.keep.value, 0)] if n < asked}
-    edited = [
-        replace(m, content=[b for b in m.content if type(b) is not Reasoning]) if n in old else m
-        for n, m in enumerate(history)
-    ]
+    edited = [_unreasoned(message) if n in old else message for n, message in enumerate(history)]
     return [message for message in edited if message.content], len(old)
+
+
+def _unreasoned(turn: Message) -> Message:
+    """With no origin it also loses its items' ids, which OpenAI refuses without their reasoning."""
+    content: list[Block] = [block for block in turn.content if type(block) is not Reasoning]
+    return replace(turn, content=content, origin="")
 
 
 def _without_results(
