@@ -4,9 +4,13 @@ import asyncio
 
 import pytest
 
+from agentpier.config.schema import Profile
+from agentpier.core.approvals import ApprovalQuery
+from agentpier.tools.approver import Approver
 from tests.support import kitchen
 from tests.support.gateway import eventually, openai_env
 from tests.support.receiver import Receiver
+from tests.support.state import new_run
 from tests.support.team import server
 from tests.support.upstream import Call, Reply
 
@@ -105,6 +109,12 @@ async def test_a_right_that_is_taken_away_ends_at_once(serve):
         await request
         await eventually(lambda: len(heard_by_boss) == 2)
     assert len(heard) == 1
+
+
+def test_a_link_is_for_the_key_that_asked_and_not_for_approvers():
+    approver = Approver(new_run("ann"), None, None, "helper", Profile())
+    link = approver.draft("1", "look", "kit.look", {}, url="https://sign.in.test")
+    assert ApprovalQuery("ann").matches(link) and not ApprovalQuery("", ["helper"]).matches(link)
 
 
 async def test_the_list_is_paged(serve):

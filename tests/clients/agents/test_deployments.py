@@ -17,7 +17,9 @@ async def test_a_session_stays_where_a_failover_put_it(start, dead_end, tmp_path
         hosts = {"east": east, "west": west}
         gateway = await start(
             {
-                "providers": {n: {"base_url": f.base_url, "api_key": KEY} for n, f in hosts.items()},
+                "providers": {
+                    n: {"base_url": f.base_url, "api_key": KEY} for n, f in hosts.items()
+                },
                 "profiles": {"coder": {"models": [{"model": "east/m", "weight": 1e9}, "west/m"]}},
             }
         )
