@@ -53,7 +53,8 @@ class Approver:
             id=f"apr_{hashlib.sha256(subject.encode()).hexdigest()[:24]}",
             run_id=run.id,
             key=run.caller.name,
-            profile=self.profile_name,
+            # Whoever follows a link acts as the key's user, so the profile's approvers get none.
+            profile=None if more.get("url") else self.profile_name,
             tool_call_id=call_id,
             tool_name=name,
             tool=tool,
