@@ -37,7 +37,7 @@ def sandboxes():
 
 
 @pytest.fixture
-def coder(start, upstream):
+async def coder(start, upstream):
     async def coder(**profile):
         gateway = await start_kitchen(
             start, upstream, files={"kit.py": MORE}, code_mode=True, **profile
@@ -52,7 +52,7 @@ def coder(start, upstream):
         return gateway
 
     yield coder
-    assert not sandboxes()
+    await eventually(lambda: not sandboxes(), 5)
 
 
 async def test_only_what_a_program_gives_enters_the_context(coder, upstream):

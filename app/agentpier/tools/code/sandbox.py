@@ -33,6 +33,7 @@ MAX_PRINTED_CHARS = 1_000_000
 
 _MAX_PAUSES = 10_000
 _NICENESS = 5
+_LONGEST_REAP_SECONDS = 10
 _MAX_ERROR_CHARS = 4000
 _TEXT_OR_AWAIT = re.compile(
     r"""("{3}|'{3})(?:\\.|(?!\1).)*\1?|(["'])(?:\\.|(?!\2)[^\n])*\2?|#[^\n]*|(\bawait\b|\basyncio\.)""",
@@ -61,14 +62,15 @@ async def run_program(code: str, calls: InnerCalls, now: datetime, seconds: floa
         max_suspensions=_MAX_PAUSES,
     )
     policy = monty.OSPolicy(datetime=now, sleep="call_host", random_start={"seed": now.isoformat()})
+    worker = None
     try:
         async with (
             monty.AsyncMonty(max_processes=1, min_processes=0) as pool,
             pool.checkout(limits=limits, os_policy=policy) as session,
         ):
-            with suppress(psutil.Error):  # Busy programs must leave the gateway its CPU.
-                if pid := session.worker_pid:
-                    psutil.Process(pid).nice(_NICENESS)
+            with suppress(psutil.Error):
+                if worker := session.worker_pid and psutil.Process(session.worker_pid):
+                    worker.nice(_NICENESS)  # Busy programs must leave the gateway its CPU.
             async with printed.stop:
                 first = await session.feed_start(code, print_callback=printed.add)
                 value = await program.finish(first)
@@ -81,7 +83,21 @@ async def run_program(code: str, calls: InnerCalls, now: datetime, seconds: floa
     except OSError as error:
         log.error("The sandbox for `run_code` did not start: %s", error)
         return Ending("", error="The sandbox did not start. Call the tools directly.")
+    finally:
+        if worker:
+            _reap(worker)
     return Ending(printed.output, value, unawaited=len(program.waiting))
+
+
+def _reap(worker: psutil.Process, delay: float = 0.01) -> None:
+    """Monty kills a process that is stopped halfway, but waits for it only at the next start."""
+    with suppress(psutil.Error):
+        if not worker.is_running():
+            return
+        if worker.status() == psutil.STATUS_ZOMBIE:
+            worker.wait(0)
+        elif delay < _LONGEST_REAP_SECONDS:
+            asyncio.get_running_loop().call_later(delay, _reap, worker, delay * 2)
 
 
 class _Printed:
