@@ -190,8 +190,7 @@ class Compacting:
         if room > 0 or refusal is None:
             return room if room > 0 else None
         limit = refusal.limit if isinstance(refusal, ContextOverflow) else None
-        is_hopeless = limit and gauge.tokens(size) * fixed / size >= limit
-        return None if is_hopeless else (size - fixed) / 2
+        return None if limit and fixed >= limit else (size - fixed) / 2
 
     def _own_size(self, record: Record, state: Compaction) -> int:
         theirs = [message for position, message in record if not record.is_ours(position)]
