@@ -8,7 +8,9 @@ import pytest
 
 from agentpier.runs import live_keys
 from agentpier.state import durable
+from tests.support.file_agent import results_of, write
 from tests.support.gateway import eventually, running
+from tests.support.mcp_notes import notes_server
 from tests.support.responses_client import socket_to
 from tests.support.team import PRICES, env, server
 from tests.support.upstream import Call, Reply
@@ -58,7 +60,7 @@ async def held_run(gateway, upstream, secret, *replies):
 
 async def test_a_key_is_made_changed_rotated_and_revoked_at_once_everywhere(pair, upstream):
     admin, other = pair
-    first = await make(admin, models=["gpt-*"], rpm=100)
+    first = await make(admin, models=["gpt-*"], rpm=100, expires_at="9999-12-31T23:59Z")
     assert [await status(other, first, model) for model in ("gpt-4o", "openai/own")] == [200, 403]
 
     changes = {"models": "own", "rpm": None, "budgetUsd": 5}
@@ -89,7 +91,8 @@ async def test_a_key_is_made_changed_rotated_and_revoked_at_once_everywhere(pair
     rest = (await other.http.get("/key-changes", params={"cursor": page["next_cursor"]})).json()
     update, creation = rest["data"]
     assert (update["by"], update["actor"], update["address"]) == ("admin", "Jo", "127.0.0.1")
-    assert update["before"] == creation["after"] == {"models": ["gpt-*"], "rpm": 100}
+    assert update["before"] == {"models": ["gpt-*"], "rpm": 100}
+    assert creation["after"] == update["before"] | {"expires_at": 253_402_214_400}
     assert rest["next_cursor"] is None and len(admin.events_of("key.changed")) == 6
 
 
@@ -297,3 +300,27 @@ async def test_a_header_names_the_user_of_a_key_that_asks_for_it(pair, upstream)
         assert upstream.last["user"] == "body"
     users = [run["user"] for run in (await gateway.http.get("/runs")).json()["data"]]
     assert users[::-1] == ["José Li", "José Li", "100%25%", "body", "body"]
+
+
+@only_local
+async def test_that_header_decides_who_shares_an_mcp_server(start, env, upstream, tmp_path):
+    profiles = {"gpt-4o": {"model": "openai/own", "tools": ["kit.note"]}}
+    servers = {"kit": notes_server(tmp_path, scope="user")}
+    gateway = await start({"mcp_servers": servers, "profiles": profiles}, env | ADMIN)
+    secret, notes = await make(gateway, user_header="x-user"), []
+    for name, text in (("jo", "one"), ("al", "two"), ("jo", "three")):
+        upstream.script(Reply(calls=[Call("note", {"text": text})]))
+        await gateway.post("gpt-4o", headers=bearer(secret) | {"x-user": name}, user="jo")
+        notes.append(upstream.last["messages"][-1]["content"])
+    assert notes == ["one", "two", "one three"]
+
+
+@only_local
+async def test_the_code_of_a_stored_keys_own_server_cannot_be_written(start, env, upstream):
+    own = {"command": "python", "args": ["${caller}/main.py"], "disabled": True}
+    profiles = {"helper": {"model": "gpt-4o", "tools": ["files.*"]}}
+    config = {"workspace": ".", "mcp_servers": {"own": own}, "profiles": profiles}
+    gateway = await start(config, env | ADMIN)
+    await make(gateway)
+    told = await results_of(gateway, upstream, write("ann/json.py"), write("ann/notes.txt"))
+    assert ["cannot be written" in text for text in told] == [True, False]

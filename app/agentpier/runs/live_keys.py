@@ -51,6 +51,7 @@ class LiveKeys:
         for problem in runtime.keys.clashes():
             log.warning("%s", problem)
         self._limits.update(runtime.keys.limits)
+        runtime.toolkit.workspaces.note_keys(runtime.keys.limits)
         self._end(previous.revoked_in(runtime.keys), "The key was revoked.")
 
     @contextmanager
@@ -70,6 +71,7 @@ class LiveKeys:
         ended = keys.renew(name)
         if holder := keys.holders.get(name):
             owner = holder.caller.name
+            self._runtime.toolkit.workspaces.note_keys([owner])
             if self._limits.update({owner: holder.key}):
                 self._end_forbidden(owner)
         self._end(ended, "The key was revoked.")

@@ -32,11 +32,25 @@ class Workspaces:
         self._own: dict[str, Workspace] = {}
         self.are_separate = names_caller(self._path)
         self.common: Workspace | None = None
+        self._key_names = dict.fromkeys([ADMIN.name, *config.keys])
+        self._guarded = len(self._key_names)
+        """For how many of those keys the common workspace guards the servers' code."""
+        self._has_keyed_servers = any(names_caller(repr(server)) for server in self._servers)
         if self._path and not self.are_separate:
-            self.common = self._make([ADMIN.name, *config.keys])
+            self.common = self._make([*self._key_names])
+
+    def note_keys(self, names: Iterable[str]) -> None:
+        """A stored key's own MCP server may have its code in the common workspace too."""
+        if self.common and self._has_keyed_servers:
+            self._key_names |= dict.fromkeys(names)
 
     async def of(self, caller: Caller) -> Workspace | None:
         if not self.are_separate:
+            if len(self._key_names) > self._guarded:
+                names = [*self._key_names]
+                made = await in_thread(("", "workspace"), partial(self._make, names), 1)
+                if len(names) > self._guarded:
+                    self.common, self._guarded = made, len(names)
             return self.common
         if (name := caller.name) not in self._own:
             try:
