@@ -45,10 +45,10 @@ def key_figures(gateway: Process, http: httpx2.Client, prefix: str) -> str:
     reloads = [http.post("/runtime/rebuild") for _ in range(5)]
     listings = [http.get("/keys") for _ in range(5)]
     times = (
-        f"{median(answer.raise_for_status().elapsed.total_seconds() for answer in each) * 1e3:.0f} ms"
+        median(answer.raise_for_status().elapsed.total_seconds() for answer in each)
         for each in (made, reloads, listings)
     )
-    return " | ".join([f"{min(costs) * 1e6:.0f} µs", *times])
+    return " | ".join([f"{min(costs) * 1e6:.0f} µs", *(f"{each * 1e3:.1f} ms" for each in times)])
 
 
 def measure_keys(store: str, site: Site, variables: dict[str, str]) -> None:
