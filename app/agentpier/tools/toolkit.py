@@ -68,8 +68,8 @@ class Toolkit:
         skill_paths = [entry for entry in config.skills if isinstance(entry, Path)]
         servers = config.mcp_servers | {s.id: s.config for s in contributions.of_kind(McpServer)}
         sources = [*source_files(config), *skill_paths]
-        self._workspaces = Workspaces(setup, servers.values(), sources)
-        self.workspace = self._workspaces.common
+        self.workspaces = Workspaces(setup, servers.values(), sources)
+        self.workspace = self.workspaces.common
         """The one that all keys share, if they do."""
         self.gates = [gate for path in config.python_gates for gate in self._gates_of(path, load)]
         self.gates += contributions.of_kind(FunctionGate)
@@ -89,7 +89,7 @@ class Toolkit:
             functions.setdefault(added.toolset, []).append(added)
         for name, own in functions.items():
             make = partial(_made_by, own)
-            is_keyed = self._workspaces.are_separate and any(added.uses_files for added in own)
+            is_keyed = self.workspaces.are_separate and any(added.uses_files for added in own)
             self._add(name, KeyedToolset(make) if is_keyed else make(self.workspace))
         if "clock" not in self.names:
             self._add("clock", CLOCK)
@@ -126,7 +126,7 @@ class Toolkit:
 
     async def workspace_of(self, caller: Caller) -> Workspace | None:
         """The folder that a key's runs work in. One of its own is made when first asked for."""
-        return await self._workspaces.of(caller)
+        return await self.workspaces.of(caller)
 
     def prompt(self, profile_name: str | None) -> list[PromptSource]:
         return [*self._prompts.get(profile_name or "", ()), *self._added_prompts]
