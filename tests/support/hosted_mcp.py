@@ -193,6 +193,7 @@ class _Server(uvicorn.Server):
 async def hosted(*, has_oauth=True, transport="http", resources=False):
     """`transport` is `http`, `legacy` (the same, on the older protocol) or `sse`."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         app = HostedServer(url, has_oauth=has_oauth, transport=transport, resources=resources)
         settings = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 0.05}

@@ -16,6 +16,7 @@ import typer
 from agentpier.cli import prompts, terminal
 from agentpier.cli.engine_thread import EngineThread
 from agentpier.cli.preflight import preflight
+from agentpier.cli.questions import answer_to
 from agentpier.config.setup import Sources
 from agentpier.core import events
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders
@@ -139,6 +140,11 @@ class Chat:
         may_prompt = terminal.may_prompt(setup.environment, setup.settings.no_prompt)
         if self.session.is_approved(request) or not may_prompt:
             self.session.decide_unattended(request)
+        elif request.message is not None:
+            approvals = self.session.agent.engine.state.approvals
+            if question := self.session.submit(approvals.get(request.approval_id)).result():
+                values = answer_to(question)
+                self.session.decide(request, values is not None, arguments=values)
         elif (seconds := request.expires_at - time.time()) > 0:
             # In full: what is cut off could be the part that matters.
             arguments = json.dumps(request.arguments, ensure_ascii=False, indent=2)

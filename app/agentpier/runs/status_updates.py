@@ -47,6 +47,8 @@ async def status_updates(run: Run, write: Write) -> AsyncIterator[Write]:
 
 def _status(event: Event) -> Status | None:
     match event:
+        case InputRequest(message=str(message)):
+            return Status(f"Waiting for a person: {message} {event.url or ''}".rstrip())
         case InputRequest():
             return Status(f"Waiting for approval to run {event.tool_name}")
         case ToolStart():

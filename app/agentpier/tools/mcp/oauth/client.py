@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -30,7 +30,7 @@ from agentpier.config.schema import IdentityProvider, OAuthConfig
 from agentpier.state.interface import Records
 from agentpier.tools.mcp.libraries import quieten_libraries, trusted_authorities
 from agentpier.tools.mcp.oauth.accounts import Account, short_digest
-from agentpier.tools.mcp.oauth.network import AddressGuard
+from agentpier.tools.mcp.oauth.network import AddressGuard, origin_of
 from agentpier.tools.mcp.oauth.paths import CALLBACK, CLIENT_DOCUMENT
 from agentpier.tools.mcp.oauth.token_store import TokenStore
 
@@ -62,7 +62,7 @@ async def auth_for(
             redirect_uri=f"{public_url}{CALLBACK}/{{issuer_hash}}",
             client_metadata_url=config.client_metadata_url or own_document,
             server_settings={account.url: settings},
-            steps=None if config.client_metadata_url else _RegisteringFirst(),
+            steps=_Steps(prefers_document=bool(config.client_metadata_url)),
             http_client_factory=guard.client,
         )
         return app.auth(account.url, user_id=account.id)
@@ -99,13 +99,29 @@ def explain(error: OAuthError) -> str:
     return ". ".join(filter(None, [*sentences, _ADVICE.get(error.reason)])) or error.reason
 
 
-class _RegisteringFirst(OAuthSteps):
+@dataclass
+class _Steps(OAuthSteps):
+    prefers_document: bool
     """The gateway's own document is the second choice: it may be out of a provider's reach."""
+
+    async def discover(self, ctx: StepContext, /) -> Discovery:
+        """An older server is its own provider, and may call itself by one of its paths."""
+        try:
+            return await super().discover(ctx)
+        except OAuthError as error:
+            if error.reason != "issuer_mismatch":
+                raise
+            lenient = replace(ctx.settings, skip_issuer_metadata_validation=True)
+            found = await super().discover(replace(ctx, settings=lenient))
+            issuer, server = map(httpx2.URL, (found.authorization_server.issuer, ctx.server_url))
+            if issuer.path != "/" or origin_of(issuer) != origin_of(server):
+                raise
+            return found
 
     async def get_client(
         self, ctx: StepContext, discovery: Discovery, scopes: Sequence[str], /
     ) -> RegisteredClient:
-        if discovery.authorization_server.registration_endpoint:
+        if discovery.authorization_server.registration_endpoint and not self.prefers_document:
             ctx = replace(ctx, client_metadata_url=None)
         return await super().get_client(ctx, discovery, scopes)
 

@@ -20,7 +20,7 @@ class AddressGuard:
 
     def __init__(self, configured: Iterable[str], authorities: ssl.SSLContext) -> None:
         urls = [httpx2.URL(url) for url in configured]
-        self._origins = {_origin(url) for url in urls}
+        self._origins = {origin_of(url) for url in urls}
         # A server on this machine could reach its other ports without our help.
         self._allows_loopback = bool(urls) and is_loopback(urls[0].host)
         self.authorities = authorities
@@ -29,7 +29,7 @@ class AddressGuard:
         return httpx2.AsyncClient(verify=self.authorities, event_hooks={"request": [self._check]})
 
     async def _check(self, request: httpx2.Request) -> None:
-        if _origin(request.url) in self._origins:
+        if origin_of(request.url) in self._origins:
             return
         host = request.url.raw_host.decode()
         if not all(map(self._allows, await _addresses_of(host))):
@@ -62,7 +62,7 @@ async def _addresses_of(host: str) -> list[str]:
     return [str(entry[4][0]) for entry in found]
 
 
-def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
+def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 
 
