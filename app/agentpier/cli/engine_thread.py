@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from agentpier.config.setup import Sources
 from agentpier.core.approvals import Decision
 from agentpier.core.events import InputRequest
+from agentpier.core.messages import Json
 from agentpier.library import Agent
 from agentpier.runs.engine import Engine
 from agentpier.runtime import supervisor
@@ -58,20 +59,29 @@ class EngineThread:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def is_approved(self, request: InputRequest) -> bool:
-        return matches(request.tool or "", self._approved)
+        """Leave to run a tool is no answer to its questions."""
+        return request.message is None and matches(request.tool or "", self._approved)
 
     def decide(
-        self, request: InputRequest, is_approved: bool, reason: str | None = None
+        self,
+        request: InputRequest,
+        is_approved: bool,
+        reason: str | None = None,
+        arguments: Json | None = None,
     ) -> Future[bool]:
         """False if the approval had already ended."""
         decision = Decision(
-            decision="approve" if is_approved else "deny", settled_by="terminal", reason=reason
+            decision="approve" if is_approved else "deny",
+            settled_by="terminal",
+            reason=reason,
+            arguments=arguments,
         )
         return self.submit(self.agent.engine.state.approvals.decide(request.approval_id, decision))
 
     def decide_unattended(self, request: InputRequest) -> None:
         is_approved = self.is_approved(request)
         reason = f"Nobody can be asked, and `--approve {request.tool}` was not given."
+        reason = reason if request.message is None else "Nobody can be asked."
         self.decide(request, is_approved, None if is_approved else reason)
 
     def _leave(self, number: int, _: object) -> None:

@@ -17,6 +17,7 @@ from pydantic import (
     StringConstraints,
     Tag,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -198,7 +199,7 @@ class McpServerConfig(Section):
     headers: dict[str, str] = {}
     headers_by_key: dict[str, dict[str, str]] = {}
     auth: Annotated[Literal["oauth"], AnyCase] | None = None
-    oauth: OAuthConfig | None = Field(default_factory=lambda d: d.get("auth") and OAuthConfig())
+    oauth: OAuthConfig | None = Field(None, validate_default=True)
     """Always set with `auth: oauth`."""
     optional: bool = False
     type: McpTransport | None = None
@@ -210,6 +211,11 @@ class McpServerConfig(Section):
     idle_timeout: Seconds = 3600
     max_instances: Count | None = None
     max_instances_per_key: Count | None = None
+
+    @field_validator("oauth")
+    @classmethod
+    def _imply_oauth(cls, given: OAuthConfig | None, info: ValidationInfo) -> OAuthConfig | None:
+        return given or (OAuthConfig() if info.data.get("auth") else None)
 
     @model_validator(mode="after")
     def _check_transport(self) -> Self:
@@ -246,7 +252,8 @@ class McpServerConfig(Section):
     def for_key(self, name: str) -> Self:
         """These settings, with a key's name in place of `${caller}`."""
         headers = {key.lower(): value for key, value in self.headers.items()}
-        headers |= {key.lower(): value for key, value in self.headers_by_key.get(name, {}).items()}
+        own = self.headers_by_key.get(name.removesuffix("~config"), {})
+        headers |= {key.lower(): value for key, value in own.items()}
         filled = {
             "command": self.command and for_caller(self.command, name),
             "args": tuple(for_caller(argument, name) for argument in self.args),

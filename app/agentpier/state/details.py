@@ -95,6 +95,8 @@ class Draft:
         event = structs.replace(event)
         if payload := _PAYLOADS.get(type(event)):
             setattr(event, payload, UNSET)
+        if type(event) is events.InputRequest:
+            event.message = event.url = None
         if (field := _REASONS.get(type(event))) and (reason := getattr(event, field)):
             setattr(event, field, quotations.shortened(reason).encode(errors="replace").decode())
             self.reasons.append(event)
