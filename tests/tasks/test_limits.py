@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 from pytest import approx
 
+from agentpier.config.schema import Price
 from agentpier.runners import failover
 from tests.support.fake_tasks import AUDIO, HEARD, FakeTasks, wav
 from tests.support.gateway import eventually, openai_env
@@ -145,7 +146,9 @@ async def test_an_answer_that_breaks_off_does_not_look_whole(gateway, upstream):
         with pytest.raises(httpx.RemoteProtocolError):
             await response.aread()
 
-    upstream.script(Raw(sse({"choices": [{"index": 0, "text": "a"}]})))
+    upstream.script(
+        Raw(sse({"choices": [{"index": 0, "text": "a"}, {"index": 1, "finish_reason": "stop"}]}))
+    )
     stream = await gateway.openai.completions.create(model="davinci-002", prompt="A", stream=True)
     with pytest.raises(openai.APIError, match="before it was finished"):
         [chunk async for chunk in stream]
@@ -161,3 +164,17 @@ async def test_history_keeps_no_text_that_an_error_quotes(gateway, upstream):
     [run] = await eventually(lambda: runs_of(gateway))
     kept = (await gateway.http.get(f"/runs/{run['id']}")).text
     assert "Cannot" in kept and "zebra" not in kept
+
+
+async def test_deployments_share_a_tasks_calls(start, upstream):
+    profiles = {"voice": {"models": [{"model": "tts-1"}, {"model": "tts-1-hd"}]}}
+    gateway = await start({"profiles": profiles}, openai_env(upstream))
+    for _ in range(24):
+        await gateway.http.post("/v1/audio/speech", json=SPEAK | {"model": "voice"})
+    assert {request["model"] for request in upstream.requests} == {"tts-1", "tts-1-hd"}
+
+
+def test_a_price_is_for_tokens_or_for_units():
+    for price in ({}, {"output": 1}, {"input": 1, "per_image": 1}):
+        with pytest.raises(ValueError, match="give either"):
+            Price(**price)

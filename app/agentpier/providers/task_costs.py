@@ -21,9 +21,8 @@ def charge(model: ModelInfo, extent: Extent, reported: Usage | None) -> tuple[Us
     reported, likely = reported or Usage(), extent.likely
     usage = replace(reported, units=(likely.units or {}) | (reported.units or {}) or None)
     by_units = _unit_cost(model, extent, usage)
-    if usage.cost_usd is not None or (
-        usage.input_tokens and (by_units is None or model.cost(usage))
-    ):
+    goes_by_tokens = usage.input_tokens and (by_units is None or model.cost(usage))
+    if goes_by_tokens or usage.cost_usd is not None:
         return usage, False
     if by_units is not None:
         counted = extent.exact.union(reported.units or ())

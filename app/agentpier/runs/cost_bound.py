@@ -64,11 +64,9 @@ class CostBound:
             self.longest = min(asked, limit or asked) or _SHORTEST_ANSWER
         if not isinstance(request, Request):
             assert isinstance(request, TaskRequest)
-            self._choices, self._fees = (
-                request.extent.answers,
-                _picos(most_cost(model, request.extent)),
-            )
-            self.longest *= bool(self._choices)
+            self._fees = _picos(most_cost(model, request.extent))
+            self._choices = request.extent.answers
+            self.longest = self.longest if self._choices else 0
             self.set_prompt(0)
             return
         self._choices = request.params.get("n") or 1

@@ -38,6 +38,7 @@ class _Figures(Struct):
     output_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
+    cost: float | None = None
     input_token_details: _Details | None = None
     input_tokens_details: _Details | None = None
     prompt_tokens_details: _Details | None = None
@@ -141,7 +142,7 @@ class TaskDecoder(Decoder):
             "audio_input": details.audio_tokens or 0,
             "image_input": details.image_tokens or 0,
         }
-        return Usage(read, written, details.cached_tokens or 0, media=media)
+        return Usage(read, written, details.cached_tokens or 0, cost_usd=said.cost, media=media)
 
 
 def named(event: Json) -> bytes:

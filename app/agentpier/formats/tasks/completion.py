@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from agentpier.core.messages import Json
 from agentpier.core.parts import Finish, Part, Payload, Usage
-from agentpier.core.tasks import Extent
+from agentpier.core.tasks import Extent, TaskRequest
 from agentpier.formats.chat.quirks import Quirks
 from agentpier.formats.codec import encode, set_fields
 from agentpier.formats.framing import sse
@@ -65,8 +65,12 @@ def fit_to_vendor(body: Json, quirks: Quirks, dropped: set[str]) -> Json:
 
 class CompletionDecoder(TaskDecoder):
     required = "choices"
-    _written = 0
-    _reason: object = None
+
+    def __init__(self, request: TaskRequest) -> None:
+        super().__init__(request)
+        self._written = 0
+        self._reasons: dict[str, object] = {}
+        """By each choice's index, why it ended, or None while it goes on."""
 
     def note(self, answer: Json) -> None:
         for choice in choices_of(answer):
@@ -75,8 +79,9 @@ class CompletionDecoder(TaskDecoder):
                 choice.setdefault("text", said.get("content") or "")
                 answer["object"] = "text_completion"
             if text := choice.get("text"):
-                self._written += max(size_of([str(text)]) // 4, 1)
-            self._reason = choice.get("finish_reason") or self._reason
+                self._written += likely_tokens(size_of([str(text)]))
+            index = str(choice.get("index", 0))
+            self._reasons[index] = choice.get("finish_reason") or self._reasons.get(index)
         if not self.usage.input_tokens:  # Until the provider has counted, this is our estimate.
             self.usage = Usage(0, self._written)
         super().note(answer)
@@ -86,7 +91,7 @@ class CompletionDecoder(TaskDecoder):
 
     def passed_on(self, event: Json) -> bytes:
         self.note(event)
-        self.is_finished = bool(self._reason)
+        self.is_finished = bool(self._reasons) and all(self._reasons.values())
         return sse(event) if event.get("choices") or self._wants_usage else b""
 
     def as_stream(self, answer: Json) -> Iterable[bytes]:
@@ -96,7 +101,7 @@ class CompletionDecoder(TaskDecoder):
 
     def close(self, parts: list[Part]) -> None:
         super().close(parts)
-        if self._reason == "length":
+        if self._reasons.get("0") == "length":
             parts.append(Finish("length"))
         if self.request.stream:
             parts.append(Payload(DONE, EVENTS, is_last=True))

@@ -86,7 +86,7 @@ class ImagesDecoder(TaskDecoder):
         if str(event.get("type")).endswith(".completed"):
             self._completed += 1
             self.is_finished = True
-            self.done = self._completed >= int(self.request.fields.get("n") or 1)
+            self.done = self._completed >= (self.request.extent.likely.units or {})["images"]
             if self.usage is not before and before.input_tokens:
                 self.usage = _sum(before, self.usage)
             self.count("images", self._completed)

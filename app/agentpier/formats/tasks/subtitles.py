@@ -1,18 +1,17 @@
 """Writes a transcript as text or subtitles, for a provider that gives only JSON."""
 
-from agentpier.core.errors import Unsupported
 from agentpier.core.messages import Json
 
 _WORDS_PER_CUE = 10
 
 
-def as_text(transcript: Json, format: str) -> str:
+def as_text(transcript: Json, format: str, seconds: float) -> str:
+    """A transcript without times becomes one cue of `seconds`."""
     text = str(transcript.get("text") or "")
     if format == "text":
         return f"{text}\n"
-    if not (cues := transcript.get("segments") or _cues(transcript.get("words") or [])) and text:
-        message = f"This model gives no times, which `{format}` needs. Ask for `text`."
-        raise Unsupported(message, param="response_format")
+    cues = transcript.get("segments") or _cues(transcript.get("words") or [])
+    cues = cues or [{"start": 0, "end": seconds, "text": text}]
     is_srt = format == "srt"
     blocks = [] if is_srt else ["WEBVTT"]
     for number, cue in enumerate(cues, 1):

@@ -128,13 +128,15 @@ def _read(answer: Any, decoder: TaskDecoder, parts: list[Part]) -> None:
     fields, format = _fields(answer), decoder.request.fields.get("response_format")
     if decoder.request.task == "transcription" and format in TEXT_FORMATS:
         decoder.note(fields)
-        decoder.whole(as_text(fields, format).encode(), parts)
+        units = decoder.usage.units or decoder.request.extent.likely.units or {}
+        decoder.whole(as_text(fields, format, units["seconds"]).encode(), parts)
     else:
         decoder.whole(encode(fields), parts)
 
 
 def _fields(answer: Any) -> Json:
     fields: Json = answer.model_dump(exclude_none=True, warnings=False)
+    fields.get("usage", {}).pop("cost", None)  # litellm's estimate knows nothing of `prices:`.
     return fields
 
 
