@@ -5,6 +5,7 @@ import pytest
 from tests.support.fake_anthropic import FakeAnthropic
 from tests.support.gateway import eventually, function, user
 from tests.support.kitchen import answer_calls, results
+from tests.support.long_job import Reader
 from tests.support.many_tools import files, names, search, start_many
 from tests.support.pair import Pair
 from tests.support.upstream import KEY, Call, Reply
@@ -176,3 +177,26 @@ async def test_a_small_window_at_ollama_brings_search_from_the_first_prompt(star
         fake.script(Reply("ok"))
         await pair.chat()
         assert list(pair.offered()) == ["search_tools"]
+
+
+async def test_found_tools_outlast_compaction_with_valid_signatures(start):
+    async with FakeAnthropic() as fake:
+        reader = Reader(fake, "anthropic", window=8000)
+        reader.replies.append(search("page", reasoning="Look."))
+        reader.read(8, 1500, reasoning="Read.")
+        reader.replies += [search("page", reasoning="Again."), Reply("ok"), Reply("more")]
+        gateway = await reader.gateway(start, model="claude-sonnet-5-5", tool_search="on")
+        await gateway.chat("it")
+        later = [*user("Hi"), {"role": "assistant", "content": "ok"}, *user("More")]
+        await gateway.chat("it", messages=later)
+        assert gateway.events_of("agent.context.compacted") and not fake.refusals
+        assert all("page" in Pair(gateway, fake).offered(body) for body in reader.turns[1:])
+
+
+async def test_found_tools_stay_for_a_client_that_is_shown_the_calls(start, upstream):
+    gateway = await start_many(start, upstream, tool_search="on", show_tools=True)
+    upstream.script(search("topic4"), Reply("ok"), Reply("more"))
+    pair = Pair(gateway, upstream)
+    output = (await pair.responses(store=False))["output"]
+    await pair.responses([*output, *user("More")], store=False)
+    assert output[0]["type"] == "mcp_call" and names(upstream.last) == ["search_tools", "tool_4"]
