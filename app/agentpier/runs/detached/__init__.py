@@ -1,0 +1,1 @@
+"""Runs that outlive their connection and their process."""

@@ -1,0 +1,152 @@
+"""Writes a run's checkpoints and output while this process advances it."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from agentpier.core.approvals import Approval, StoredApproval
+from agentpier.core.errors import RunAborted, StateUnavailable, Suspended, ToolsetUnavailable
+from agentpier.core.events import Event, LlmStart, ToolEnd, ToolStart
+from agentpier.core.parts import WRITTEN, CallStart, Finish, Part
+from agentpier.core.run import Run
+from agentpier.formats.codec import encode
+from agentpier.runs.detached.checkpoints import Differ
+from agentpier.runs.detached.holding import Holding
+from agentpier.runs.detached.output import Entry, Source, coded, read_entry
+
+MAX_TRIES = 5
+"""A run is failed when this many processes in a row have died without one of its tools ending."""
+_SETBACK_SECONDS = 5.0
+_SHUTTING_DOWN = 503
+
+
+class RunJournal:
+    def __init__(
+        self,
+        run: Run,
+        holding: Holding,
+        output: list[bytes],
+        approvals: Sequence[StoredApproval],
+        is_draining: Callable[[], bool],
+    ) -> None:
+        self.run = run
+        self.output = output
+        """The whole log so far."""
+        self.approvals = {stored.approval.id: stored for stored in approvals}
+        self.on_progress: Callable[[], None] = lambda: None
+        self.on_idle: Callable[[], Awaitable[None]] = lambda: WRITTEN
+        """Awaited once every call of the turn has a result or waits for a person."""
+        self._holding = holding
+        self._is_draining = is_draining
+        self._differ = Differ(run)
+        self._parts: list[Part] = []
+        self._closing: list[Part] = []
+        """Calls for the client and the answer's end, which no viewer could be made to forget."""
+        self._source = Source.of(run)
+        self._is_marked = len(output) == 1 or read_entry(output[-1]).mark is not None
+        self._awaited: list[Approval] = []
+        self._has_worked = self._is_set_back = self._is_stopped = False
+        holding.before_write = self._log
+        run.journal = self
+        run.listeners.append(self._observe)
+
+    @property
+    def is_held(self) -> bool:
+        return self._holding.is_held
+
+    def begin(self) -> None:
+        """Take back what a lost model call had said, so that it can be made again."""
+        self.run.iterations = sum(turn.role == "assistant" for turn in self.run.transcript)
+        if not self._is_marked:
+            self._append(Entry(mark="lost"))
+
+    def write(self, parts: list[Part]) -> Awaitable[None]:
+        for part in parts:
+            is_closing = self._closing or type(part) is CallStart or type(part) is Finish
+            (self._closing if is_closing else self._parts).append(part)
+        self._holding.write_soon()
+        return WRITTEN
+
+    async def save(self) -> None:
+        self._checkpoint()
+        await self._holding.write()
+
+    async def save_before_tool(self) -> None:
+        if self._is_draining():
+            self._is_stopped = True
+            raise Suspended
+        self.run.tool_has_started = True
+        await self.save()
+        await self._holding.confirm()
+
+    async def wait_for(self, approval: Approval) -> None:
+        self._awaited.append(approval)
+        # Whoever sees the approval should find the run's slot free.
+        turn = self.run.transcript[-1].calls if self.run.transcript else ()
+        if len(self.run.results) + len(self._awaited) >= len(turn):
+            await self.on_idle()
+        self._checkpoint()
+        if approval.id not in self.approvals:
+            self.approvals[approval.id] = StoredApproval(approval)
+            self._holding.change.asked.append(approval)
+        await self._holding.write()
+
+    def outlasts(self, cause: BaseException) -> bool:
+        if isinstance(cause, Suspended):
+            return True
+        is_shutdown = isinstance(cause, RunAborted) and cause.status == _SHUTTING_DOWN
+        if is_shutdown or not isinstance(cause, Exception) or not self.is_held:
+            self._is_stopped = True
+        elif isinstance(cause, StateUnavailable | ToolsetUnavailable):
+            # A run that has come far should not end because it woke at a bad moment.
+            has_tries = self._holding.change.crashes < MAX_TRIES
+            self._is_set_back = has_tries and bool(self.run.transcript) and not self._has_worked
+        return self._is_stopped or self._is_set_back
+
+    def put_aside(self) -> None:
+        """Make the change that lets go of the run."""
+        if self.run.pending or self.run.results:  # It is at its tools, and not within an answer.
+            self._checkpoint()
+        else:
+            self._log()
+            self._holding.append("checkpoints", self._differ.charges())
+        change, now = self._holding.change, time.time()
+        if self._is_set_back:
+            change.wake_at = now + _SETBACK_SECONDS * 2 ** (change.crashes - 1)
+            return
+        ends = [] if self._is_stopped else [approval.expires_at for approval in self._awaited]
+        change.wake_at, change.crashes = min(ends, default=now), 0
+
+    async def save_end(self) -> None:
+        if self.run.outcome == "success":
+            self._parts += self._closing
+        await self.save()
+
+    def _checkpoint(self) -> None:
+        self._log(is_kept=True)
+        if self._differ.unsaved_turns:  # Approvals belong to one turn.
+            self._holding.change.withdrawn += self.approvals
+            self.approvals = {}
+        self._holding.append("checkpoints", self._differ.everything())
+
+    def _log(self, *, is_kept: bool = False) -> None:
+        entry, self._parts = Entry(coded=coded(self._parts)), []
+        if (source := Source.of(self.run)) != self._source:
+            entry.source = self._source = source
+        if entry.coded or entry.source or (is_kept and not self._is_marked):
+            entry.mark = "kept" if is_kept else None
+            self._append(entry)
+
+    def _append(self, entry: Entry) -> None:
+        self._is_marked = entry.mark is not None
+        self.output.append(encode(entry))
+        self._holding.append("output", self.output[-1])
+
+    def _observe(self, event: Event) -> None:
+        if type(event) is LlmStart:
+            self._has_worked = True
+            self._holding.write_soon()
+        elif type(event) is ToolStart:
+            self._has_worked = True
+        elif type(event) is ToolEnd and event.duration_ms is not None:
+            self._holding.change.crashes = 1
+            self.on_progress()

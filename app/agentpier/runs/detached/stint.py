@@ -1,0 +1,201 @@
+"""One stretch of a run in this process: from the store, through the lifecycle, and back."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from agentpier.core.answer import Answer
+from agentpier.core.errors import AgentpierError, RunAborted, Suspended, ToolsetUnavailable
+from agentpier.core.events import Event, GateDecision, InputRequest, MessageCancel, RunError
+from agentpier.core.threads import LARGE_BYTES, in_thread_if
+from agentpier.runs.detached import checkpoints
+from agentpier.runs.detached.checkpoints import Start, WrittenByNewerVersion
+from agentpier.runs.detached.ending import publish
+from agentpier.runs.detached.holding import Holding, patiently
+from agentpier.runs.detached.journal import MAX_TRIES, RunJournal
+from agentpier.runs.detached.output import PAGE
+from agentpier.runs.engine import Engine
+from agentpier.runs.lifecycle import perform
+from agentpier.runs.operations import Chat, Job
+from agentpier.state.detached import Log
+from agentpier.state.interface import Hold
+from agentpier.tools.approver import GATE
+
+_SUSPECT_SECONDS = 60.0
+_NEWER_VERSION_SECONDS = 10.0
+
+
+class Stint:
+    _start: Start
+    _journal: RunJournal
+
+    def __init__(
+        self, engine: Engine, holding: Holding, slot: Hold | None, last_tries: asyncio.Lock
+    ) -> None:
+        self.holding = holding
+        self.has_begun = False
+        """Its log now holds nothing of an earlier stint that will be taken back."""
+        self._engine = engine
+        self._store = engine.state.detached
+        self._tenure = holding.tenure
+        self._slot = slot
+        self._last_tries = last_tries
+
+    @property
+    def _is_doomed(self) -> bool:
+        return self._tenure.is_cancelled or self._tenure.crashes >= MAX_TRIES
+
+    async def advance(self) -> None:
+        holding = self.holding
+        try:
+            async with AsyncExitStack() as stack:
+                stack.push_async_callback(self._free_slot)
+                on_progress = await self._take_turn(stack)
+                if not await self._load():
+                    return await holding.write()
+                self._journal.on_progress, self._journal.on_idle = on_progress, self._free_slot
+                with suppress(Suspended, AgentpierError):  # The run itself says how it went.
+                    await self._perform()
+            await (self._put_aside() if self._journal.run.outcome == "running" else self._finish())
+        finally:
+            self._engine.state.history.forget(self._tenure.run_id)
+            await holding.aclose()
+
+    async def _take_turn(self, stack: AsyncExitStack) -> Callable[[], None]:
+        """Wait for the key's slot. Returns what to call once the run has shown itself harmless."""
+        name, crashes = self._tenure.key, self._tenure.crashes
+        if not (self._slot or self._is_doomed):
+            # The slot of a process that has died may take longer to lapse than its tenure did.
+            limits = self._engine.key_limits
+            wait = partial(limits.wait_for_slot, name, self._slot_limit, is_owed=crashes > 0)
+            self._slot = await patiently(wait)
+        if self._is_doomed or crashes < MAX_TRIES - 1:
+            return lambda: None
+        # Runs have their last try one at a time, so that only the one to blame is failed.
+        await self._last_tries.acquire()
+        turn = asyncio.get_running_loop().create_future()
+        turn.add_done_callback(lambda _: self._last_tries.release())
+        stack.callback(turn.get_loop().call_later(_SUSPECT_SECONDS, turn.cancel).cancel)
+        stack.callback(turn.cancel)
+        return lambda: None if turn.cancel() else None
+
+    def _slot_limit(self) -> int | None:
+        key = self._engine.runtime.keys.limits.get(self._tenure.key)
+        return key.max_concurrent if key and not self._engine.is_draining else None
+
+    async def _free_slot(self) -> None:
+        if slot := self._slot:
+            self._slot = None
+            await self._engine.state.ledger.release(slot)
+
+    async def _load(self) -> bool:
+        """False if the run is not for this process, and the next write lets go of it."""
+        engine, holding, id = self._engine, self.holding, self._tenure.run_id
+        entries, output = await self._read("checkpoints"), await self._read("output")
+        try:
+            is_large = sum(map(len, entries)) > LARGE_BYTES
+            load = partial(checkpoints.load, entries, engine.bus.publish, time.time())
+            self._start, run = await in_thread_if(is_large, load)
+        except WrittenByNewerVersion:
+            holding.change.wake_at = time.time() + _NEWER_VERSION_SECONDS
+            return False
+        approvals = []
+        if is_resumed := self._tenure.fence > 1:
+            approvals = await patiently(lambda: self._store.approvals_of(id))
+        self._journal = RunJournal(run, holding, output, approvals, lambda: engine.is_draining)
+        holding.change.crashes = self._tenure.crashes + 1
+        if is_resumed:
+            await patiently(lambda: engine.state.history.resume(run))
+            self._journal.begin()
+            await holding.write()
+        self.has_begun = True
+        if engine.is_draining:
+            holding.change.wake_at, holding.change.crashes = time.time(), self._tenure.crashes
+        return not engine.is_draining
+
+    async def _read(self, log: Log) -> list[bytes]:
+        entries: list[bytes] = []
+        while True:
+            read = partial(self._store.read, self._tenure.run_id, log, len(entries), PAGE)
+            if (page := await patiently(read)) is None:
+                raise asyncio.CancelledError  # Another process has already ended it.
+            entries += page
+            if len(page) < PAGE:
+                self.holding.lengths[log] = len(entries)
+                return entries
+
+    async def _perform(self) -> None:
+        run = self._journal.run
+        if run.outcome == "running":
+            run.listeners.append(self._audit_approvals)
+            await perform(self._engine, run, self._check_again)
+        else:  # Its process died between its end and the end's publication.
+            self._engine.state.history.add(run)
+
+    async def _check_again(self) -> "Stint":
+        """The key and the run may have been ended while the run waited."""
+        caller = self._journal.run.caller
+        if not self._engine.runtime.keys.still_has(caller, self._start.key_digest):
+            raise RunAborted("The key was revoked, or has expired.", status=401)
+        if self._tenure.is_cancelled:
+            raise RunAborted("The run was cancelled on request.")
+        if self._is_doomed:
+            raise AgentpierError(
+                f"The server has died {MAX_TRIES} times in a row while it worked on this run, so "
+                "the run is given up. The server's log may show why.",
+                code="run_crashed",
+            )
+        return self
+
+    async def do(self, job: Job) -> Answer:
+        run, plan = job.run, job.plan
+        if run.pending and not plan.tools:
+            message = f"`{run.request.model}` no longer has the tools that this run was using."
+            raise ToolsetUnavailable(message)
+        if run.pending and job.meter and plan.models:
+            # No tool may run for a key that cannot pay for the model to see its result.
+            request = replace(run.request, params=dict(run.request.params))
+            await (await job.meter.reserve(plan.models[0].info, request))(None, None)
+        answer = await Chat(self._journal.write).do(job)
+        await self.holding.confirm()
+        return answer
+
+    def _audit_approvals(self, event: Event) -> None:
+        """A run that ends before its gate has read an approval must still say what became of it."""
+        if type(event) is not RunError and type(event) is not MessageCancel:
+            return
+        run = self._journal.run
+        unsettled = {e.approval_id: e for e in run.events if type(e) is InputRequest}
+        for id in [e.approval_id for e in run.events if type(e) is GateDecision]:
+            unsettled.pop(id or "", None)
+        for id, asked in unsettled.items():
+            outcome, by = "denied", "disconnect"
+            if (stored := self._journal.approvals.get(id)) and (decision := stored.decision):
+                by = decision.settled_by
+                outcome = "allowed" if decision.decision == "approve" else "denied"
+            names = (asked.tool_call_id, asked.tool_name, asked.tool)
+            run.emit(GateDecision(*names, GATE, outcome, by, id))
+
+    async def _put_aside(self) -> None:
+        history = self._engine.state.history
+        await self.holding.confirm()
+        history.put_aside(self._journal.run)
+        await patiently(history.commit)
+        self._journal.put_aside()
+        await self.holding.write()
+
+    async def _finish(self) -> None:
+        """Each step can be done again, so the run is removed only when all have been."""
+        await self._journal.save_end()
+        steps: list[Callable[[], Awaitable[None]]] = [
+            self._engine.state.history.commit,
+            partial(publish, self._engine, self._journal, self._start),
+        ]
+        for step in steps:
+            await patiently(step)
+        self.holding.change.is_last = True
+        await self.holding.write()
