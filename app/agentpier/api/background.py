@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from agentpier.api.call import Call
 from agentpier.api.detaching import Following, opening_of, worker_of
 from agentpier.api.viewer import STREAM_HEADERS, Viewer
-from agentpier.core.errors import AgentpierError, Conflict
+from agentpier.core.errors import AgentpierError, Conflict, InvalidRequest
 from agentpier.runs.detached.checkpoints import read_start
 from agentpier.runs.detached.output import value_name
 from agentpier.runs.detached.replay import ResponseReplay
@@ -86,3 +86,13 @@ class DetachedResponse:
             async for frames in self._following.frames(self._call.settings.ping_interval):
                 yield frames or Viewer.ping
             yield encoder.error(run, run.error) if run.error else encoder.end(run)
+
+
+async def refuse_unfinished(call: Call, previous_id: object) -> None:
+    if (previous := await DetachedResponse.find(call, previous_id)) and await previous.turn():
+        raise InvalidRequest(
+            f"The response `{previous_id}` has not ended yet. Wait for it, or cancel it, and then "
+            "continue from it.",
+            param="previous_response_id",
+            code="response_in_progress",
+        )

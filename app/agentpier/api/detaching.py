@@ -1,6 +1,7 @@
 """Hands a request's run over to the worker, or joins the run that it repeats, and follows it."""
 
 import asyncio
+import copy
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,6 +11,7 @@ from typing import TypeVar
 from msgspec import Raw
 
 from agentpier.api.call import Call
+from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, NotFound, StateUnavailable, Unavailable
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode
@@ -21,7 +23,7 @@ from agentpier.runs.detached.joining import Joining, words_of
 from agentpier.runs.detached.output import Entry, LogReader, Opening
 from agentpier.runs.detached.replay import PartsReplay, Replay, ResponseReplay
 from agentpier.runs.detached.worker import Worker
-from agentpier.runs.lifecycle import begin, end
+from agentpier.runs.lifecycle import Detaching, begin, end
 from agentpier.runs.stored_responses import Turn
 from agentpier.state.interface import Hold
 
@@ -56,7 +58,21 @@ class Handover:
     async def running_original(self) -> str | None:
         return await (await self._joining()).running_original()
 
-    async def start_or_join(self, slot: Hold | None) -> str:
+    async def following(self, detaching: Detaching) -> "Following":
+        # A client that leaves must not interrupt the storing, or nobody would start the run.
+        run_id = detaching.original or await asyncio.shield(self._start_or_join(detaching.slot))
+        reader = worker_of(self._call).reader(run_id)
+        if (opening := await opening_of(reader)) is None:
+            raise _gone()
+        is_stream = self._run.request.stream
+        if opening.response:
+            replay: Replay = ResponseReplay(run_id, opening, -1 if is_stream else math.inf)
+        else:
+            replay = PartsReplay(run_id, opening, self._encoder, is_stream=is_stream)
+        replay.run.headers = self._run.headers
+        return Following(self._call, reader, replay, opening)
+
+    async def _start_or_join(self, slot: Hold | None) -> str:
         """The id of the run to follow. `slot` goes to a new run, or is given back."""
         call, run, engine = self._call, self._run, self._call.engine
         try:
@@ -64,8 +80,9 @@ class Handover:
             if original := await joining.original():
                 return original
             keep = joining.seconds if self._turn is None else call.settings.response_ttl
-            run.is_detached = run.is_recorded = True
-            start = await call.translate(first_entry, run, call.key_digest, self._turn, keep)
+            own = copy.copy(run)
+            own.is_detached = own.is_recorded = True
+            start = await call.translate(first_entry, own, call.key_digest, self._turn, keep)
             opening = Opening(run.caller.name, run.started, run.request.model, self._settings)
             try:
                 await worker_of(call).adopt(run, start, encode(Entry(opening)), slot)
@@ -84,18 +101,6 @@ class Handover:
             if slot is not None:
                 await engine.state.ledger.release(slot)
 
-    async def following(self, run_id: str) -> "Following":
-        reader = worker_of(self._call).reader(run_id)
-        if (opening := await opening_of(reader)) is None:
-            raise _gone()
-        is_stream = self._run.request.stream
-        if opening.response:
-            replay: Replay = ResponseReplay(run_id, opening, -1 if is_stream else math.inf)
-        else:
-            replay = PartsReplay(run_id, opening, self._encoder, is_stream=is_stream)
-        replay.run.headers = self._run.headers
-        return Following(self._call, reader, replay, opening)
-
     async def _joining(self) -> Joining:
         call, run = self._call, self._run
         form = (call.scope["path"].rstrip("/"), self._settings)
@@ -107,10 +112,22 @@ class Following:
 
     def __init__(self, call: Call, reader: LogReader, replay: Replay, opening: Opening) -> None:
         self.replay = replay
-        self.is_background = bool(opening.response and opening.response.is_background)
+        self._is_background = bool(opening.response and opening.response.is_background)
         self._call = call
         self._reader = reader
         self._unsent = replay.frames([Entry(opening)])
+
+    async def answer(self, send: Callable[[bytes], Awaitable[None]] | None) -> Answer:
+        """Does for a viewer what `perform` would. A background request is answered at once."""
+        if self._is_background:
+            await self._until_accepted()
+        if send or not self._is_background:
+            async for frames in self.frames():
+                if send and frames:
+                    await send(frames)
+            if error := self.replay.run.error:
+                raise error
+        return self.replay.answer
 
     async def catch_up(self) -> None:
         """Read all that there is so far."""
@@ -118,7 +135,7 @@ class Following:
         while not (self._reader.is_at_end or self._has_ended):
             await self._read()
 
-    async def until_accepted(self) -> None:
+    async def _until_accepted(self) -> None:
         """Raises the error of a run that fails before it has called any model."""
         run, deadline = self.replay.run, time.monotonic() + _ACCEPTING_SECONDS
         while not (run.provider or self._has_ended) and (left := deadline - time.monotonic()) > 0:
@@ -165,23 +182,27 @@ async def opening_of(reader: LogReader) -> Opening | None:
     return entries[0].opening if entries else None
 
 
-async def may_hold_own_slot(call: Call) -> bool:
-    """Whether a resend could be refused only because the run that it repeats has the key's slot."""
-    key = call.engine.runtime.keys.limits.get(call.caller.name)
-    with suppress(StateUnavailable):
-        if key and key.max_concurrent:
-            return await call.engine.state.detached.count(call.caller.name) > 0
-    return False
+async def join_before_admission(
+    call: Call, read: Callable[[], Awaitable[T]], handover: Callable[[], Handover]
+) -> Callable[[], Awaitable[T]]:
+    """A resend must not be refused because the very run that it repeats has the key's slot.
 
-
-async def read_now(read: Callable[[], Awaitable[T]]) -> tuple[bool, Callable[[], Awaitable[T]]]:
-    """Says whether reading went well, and gives its outcome again, so that a refusal is recorded."""
-    outcome = asyncio.get_running_loop().create_future()
+    Unless this raises `Detaching`, the request is to be admitted as any other, with this `read`.
+    """
+    key, count = call.engine.runtime.keys.limits.get(call.caller.name), 0
+    if key and key.max_concurrent:
+        with suppress(StateUnavailable):
+            count = await call.engine.state.detached.count(call.caller.name)
+    if not count:
+        return read
+    outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
     try:
         outcome.set_result(await read())
     except AgentpierError as error:
         outcome.set_exception(error)
-    return outcome.exception() is None, lambda: outcome
+    if not outcome.exception() and (original := await handover().running_original()):
+        raise Detaching(None, original)
+    return lambda: outcome
 
 
 def _gone() -> NotFound:

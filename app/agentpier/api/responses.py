@@ -1,15 +1,18 @@
 """`/v1/responses`: OpenAI's Responses dialect."""
 
+import math
+from contextlib import nullcontext, suppress
 from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
+from agentpier.api.background import DetachedResponse, refuse_unfinished
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
 from agentpier.api.model_route import ModelRoute
 from agentpier.api.viewer import Viewer
-from agentpier.core.errors import Unsupported
+from agentpier.core.errors import InvalidRequest, NotFound, Unsupported
 from agentpier.core.messages import Json
 from agentpier.core.request import Request
 from agentpier.core.threads import LARGE_BYTES
@@ -52,22 +55,29 @@ class _NewResponse:
         self.call = call
 
     async def read(self) -> Chat:
-        return self.viewer.chat(await self.decode(await self.call.json()), self.encoder)
+        body = await self.call.json()
+        chat = self.viewer.chat(await self.decode(body), self.encoder)
+        self.viewer.run.is_detached = body.get("background") is True
+        return chat
 
     async def decode(self, body: Json, recent: Recent | None = None) -> Request:
         call = self.call
-        self.earlier, self.turn = await self.stored.recall(body, recent)
+        try:
+            self.earlier, self.turn = await self.stored.recall(body, recent)
+        except InvalidRequest:
+            await refuse_unfinished(call, body.get("previous_response_id"))
+            raise
         request, self.encoder = await call.translate(
             dialect.decode, body, call.headers, self.earlier
         )
         self.is_stored = body.get("store") is not False
+        self.viewer.turn = self.turn if self.is_stored else None
         return request
 
     async def save(self) -> None:
         run = self.viewer.run
-        response = self.encoder.finished(run)
-        if self.is_stored:
-            await self.stored.save(response_id(run), self.turn, response)
+        if self.is_stored and not run.is_detached:  # A detached run stores its own.
+            await self.stored.save(response_id(run), self.turn, self.encoder.finished(run))
 
 
 class _SocketResponse(_NewResponse):
@@ -82,6 +92,8 @@ class _SocketResponse(_NewResponse):
         is_warm_up = body.get("generate") is False
         if not is_warm_up:
             body.pop("generate", None)
+        if body.get("background"):
+            raise Unsupported("Send a `background` request over HTTP.", param="background")
         del body["type"]
         body.pop("stream_id", None)
         body["stream"] = True
@@ -91,13 +103,16 @@ class _SocketResponse(_NewResponse):
             require_calls(self.earlier, body["input"])
         chat = self.viewer.chat(request, self.encoder)
         self.viewer.run.is_recorded = not is_warm_up
+        self.viewer.may_detach = not is_warm_up
         return NoAnswer() if is_warm_up else chat
 
     async def save(self) -> None:
         await super().save()
         if not self.is_stored:
             run = self.viewer.run
-            output = output_of(self.encoder.finished(run))
+            encoder = self.viewer.encoder
+            assert isinstance(encoder, ResponsesEncoder)
+            output = output_of(encoder.finished(run))
             news = [*self.turn.items, *output]
             size = self.turn.recalled_bytes + await self.call.translate(_size_of, news)
             recent = Recent(response_id(run), self.earlier + news, size)
@@ -160,24 +175,54 @@ async def list_input_items(
     order: Literal["asc", "desc"] = "desc",
 ) -> Response:
     """List the items that a stored response of your own was made from."""
-    items = await _stored(call).input_of(id)
+    detached = await DetachedResponse.find(call, id)
+    turn = await detached.turn() if detached else None
+    items = turn.all_items if turn else await _stored(call).input_of(id)
     page = await call.translate(listing.page, items, id, after, limit, order)
     return _counted(call, page)
 
 
 @router.get("/v1/responses/{id}")
-async def get_response(call: AnyCall, id: str) -> Response:
-    """Read a stored response of your own."""
-    if b"stream=true" in call.scope["query_string"].split(b"&"):
-        raise Unsupported("A stored response is not streamed: leave out `stream`.", param="stream")
-    return _counted(call, await _stored(call).get(id))
+async def get_response(
+    call: AnyCall, id: str, stream: bool = False, starting_after: Annotated[int, Query(ge=-1)] = -1
+) -> Response:
+    """Read a response of your own. A detached one can be streamed, from any of its events on."""
+    if stream:
+        return (await _detached(call, id, "streamed", starting_after)).stream()
+    try:
+        return _counted(call, await _stored(call).get(id))
+    except NotFound:
+        if (detached := await DetachedResponse.find(call, id)) is None:
+            raise
+    return _counted(call, await detached.current())
+
+
+@router.post("/v1/responses/{id}/cancel")
+async def cancel_response(call: AnyCall, id: str) -> Response:
+    """Stop a detached response of your own. One that has ended is returned as it is."""
+    detached = await _detached(call, id, "cancelled")
+    await detached.cancel()
+    return _counted(call, await detached.current())
 
 
 @router.delete("/v1/responses/{id}")
 async def delete_response(call: AnyCall, id: str) -> Response:
-    """Delete a stored response of your own."""
-    await _stored(call).delete(id)
+    """Delete a response of your own. One that is under way is cancelled first."""
+    if detached := await DetachedResponse.find(call, id):
+        await detached.delete()
+    with suppress(NotFound) if detached else nullcontext():
+        await _stored(call).delete(id)
     return json_response({"id": id, "object": "response", "deleted": True})
+
+
+async def _detached(
+    call: Call, id: str, done: str, starting_after: float = math.inf
+) -> DetachedResponse:
+    if detached := await DetachedResponse.find(call, id, starting_after):
+        return detached
+    await _stored(call).get(id)
+    message = f"Only a response that was made with `background: true` can be {done}."
+    raise Unsupported(message, param="stream" if done == "streamed" else None)
 
 
 def _counted(call: Call, body: bytes) -> Response:

@@ -6,7 +6,6 @@ from typing import Protocol
 from msgspec import Struct
 
 from agentpier.core.approvals import Approval, StoredApproval
-from agentpier.core.errors import AgentpierError
 from agentpier.core.messages import Json
 
 
@@ -42,5 +41,5 @@ class Journal(Protocol):
     async def wait_for(self, approval: Approval) -> None:
         """Save, list the approval if it is new, and have its decision or its end wake the run."""
 
-    def outlasts(self, error: AgentpierError) -> bool:
+    def outlasts(self, cause: BaseException) -> bool:
         """Whether the run goes on later or elsewhere, though this has stopped it here."""

@@ -156,7 +156,7 @@ class ResendGuard:
         """When an original with this very body was turned away. That excuses one retry only."""
         if self._hints.body_digest is None:
             return None
-        key = _refusal_key(self._run.caller, self._hints.body_digest)
+        key = refusal_key(self._run.caller, self._hints.body_digest)
         (moment,) = await self._values.get([key])
         return float(moment) if moment and await self._values.delete(key) else None
 
@@ -192,7 +192,7 @@ async def note_refusal(values: Values, caller: Caller, body_digest: bytes) -> No
     """Record an original that was turned away before it had a guard, for the sake of its retry."""
     with suppress(StateUnavailable):
         moment = str(time.time()).encode()
-        await values.put(_refusal_key(caller, body_digest), moment, _REFUSAL_SECONDS, caller.name)
+        await values.put(refusal_key(caller, body_digest), moment, _REFUSAL_SECONDS, caller.name)
 
 
 def forbid_resend(error: AgentpierError) -> None:
@@ -202,7 +202,7 @@ def forbid_resend(error: AgentpierError) -> None:
         error.message += " A server tool had already run, so do not simply send this again."
 
 
-def _refusal_key(caller: Caller, body_digest: bytes) -> str:
+def refusal_key(caller: Caller, body_digest: bytes) -> str:
     return f"refused:{body_digest.hex()}:{caller.name}"
 
 

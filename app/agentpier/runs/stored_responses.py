@@ -54,6 +54,11 @@ class Turn(Struct):
     unstored: list[Json] = []
     """The items of earlier turns that were never stored, and so are stored with this one."""
 
+    @property
+    def all_items(self) -> list[Json]:
+        earlier = [item for link in reversed(self.chain.values()) for item in link.items]
+        return [*earlier, *self.unstored, *self.items]
+
 
 class _Record(Struct):
     """In MessagePack, which copies a long text where JSON would scan it for what to escape."""

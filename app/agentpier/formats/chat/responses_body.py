@@ -25,6 +25,8 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder
             "This route stores no responses. Send the history in `input`, or use `/v1/responses`.",
             param="previous_response_id",
         )
+    if body.get("background"):
+        raise Unsupported("Send a `background` request to `/v1/responses`.", param="background")
     chat = validate(body, schema.StreamedTuning)
     asked = set_fields(body, _CHAT_NAMES)
     if isinstance(items := body["input"], list):

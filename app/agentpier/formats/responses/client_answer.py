@@ -1,6 +1,5 @@
 """Writes a run's answer for a Responses client."""
 
-import time
 from collections.abc import Mapping
 
 from msgspec import Raw
@@ -29,8 +28,8 @@ class ResponsesEncoder:
         """`settings` is the JSON object of the request's settings, which each response repeats."""
         self.broken: tuple[str, bytes] | None = None
         """The id and the response of a stream that failed, or whose client left."""
-        self._settings = settings
-        self._built_ins = built_ins
+        self.settings = settings
+        self.built_ins = built_ins
         self._response = b""
         self._status = "in_progress"
         self._stream: StreamedOutput | None = None
@@ -39,7 +38,7 @@ class ResponsesEncoder:
 
     def whole(self, run: Run, answer: Answer) -> bytes:
         self._finish, self._usage = answer.first.finish, answer.usage
-        output = OutputItems(run, self._built_ins)
+        output = OutputItems(run, self.built_ins)
         output.add_choice(answer.first)
         self._conclude(run, output)
         return self._response
@@ -82,7 +81,7 @@ class ResponsesEncoder:
         return stream.drain()
 
     def _open(self, run: Run) -> StreamedOutput:
-        self._stream = stream = StreamedOutput(run, self._built_ins)
+        self._stream = stream = StreamedOutput(run, self.built_ins)
         opening = {"response": Raw(self._snapshot(run, "in_progress", []))}
         stream.emit("response.created", opening)
         stream.emit("response.in_progress", opening)
@@ -100,7 +99,7 @@ class ResponsesEncoder:
         if cause:
             ending["incomplete_details"] = {"reason": cause}
         else:
-            ending["completed_at"] = int(time.time())
+            ending["completed_at"] = int(run.started + (run.duration_seconds or run.elapsed))
         self._response = self._snapshot(run, status, output.items, **ending)
 
     def _snapshot(self, run: Run, status: str, items: list[Json], **ending: object) -> bytes:
@@ -118,7 +117,7 @@ class ResponsesEncoder:
             "service_tier": "auto",
             **ending,
         }
-        return b",".join([memoryview(encode_line(own))[:-1], self._settings[1:]])
+        return b",".join([memoryview(encode_line(own))[:-1], self.settings[1:]])
 
 
 class CompactionEncoder(ResponsesEncoder):

@@ -74,12 +74,16 @@ class DetachedEncoder(ResponsesEncoder):
         return stream.drain()
 
     def whole(self, run: Run, answer: Answer) -> bytes:
+        if run.error and not self.broken:
+            self.error(run, run.error)
         if self.broken:
             return self.broken[1]
         if run.outcome != "running":
             return self.finished(run)
         status = "in_progress" if run.provider else "queued"
-        return self._snapshot(run, status, self._stream.so_far("in_progress") if self._stream else [])
+        return self._snapshot(
+            run, status, self._stream.so_far("in_progress") if self._stream else []
+        )
 
     def error(self, run: Run, error: AgentpierError) -> bytes:
         if run.outcome == "running" and self.is_background:

@@ -48,7 +48,9 @@ class Failure(Struct, omit_defaults=True):
 
     def error(self) -> AgentpierError:
         kind = RunAborted if self.code == RunAborted.code else AgentpierError
-        error = ContextOverflow(self.message, *self.overflow) if self.overflow else kind(self.message)
+        error = (
+            ContextOverflow(self.message, *self.overflow) if self.overflow else kind(self.message)
+        )
         error.code, error.status, error.param = self.code, self.status, self.param
         error.retry_after, error.headers = self.retry_after, dict(self.headers)
         return error

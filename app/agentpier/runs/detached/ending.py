@@ -23,7 +23,10 @@ async def publish(engine: Engine, journal: RunJournal, start: Start) -> None:
     run, state = journal.run, engine.state
     entries, ending = journal.output, Ending.of(run)
     if (size := sum(map(len, entries))) > state.detached.room // 4:
-        entries, ending = entries[:1], replace(ending, outcome="error", error=Failure.of(_TOO_LARGE))
+        entries, ending = (
+            entries[:1],
+            replace(ending, outcome="error", error=Failure.of(_TOO_LARGE)),
+        )
     entries = [*entries, encode(Entry(ending=ending))]
     id = None
     if start.turn is not None:

@@ -71,7 +71,9 @@ class Joining:
         if hints.is_resend:
             return await self._follow_marks(may_mark=True, refused_at=await self._refused_at())
         mark = await self._mark()
-        is_recent = mark and mark.is_ahead_of_original and time.time() < mark.time + OVERTAKEN_SECONDS
+        is_recent = (
+            mark and mark.is_ahead_of_original and time.time() < mark.time + OVERTAKEN_SECONDS
+        )
         run_id = mark.run_id if mark and is_recent and await self._is_stored(mark.run_id) else None
         own = encode(_Mark(run_id or self._run.id, self._words, time.time()))
         await values.put_durably(self._name, own, self.seconds, self._run.caller.name)

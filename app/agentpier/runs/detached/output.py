@@ -63,7 +63,7 @@ class Entry(Struct, omit_defaults=True):
     source: Source | None = None
     coded: list[tuple[str, Raw]] = []
     mark: Literal["kept", "lost"] | None = None
-    """What has become of the parts since the last mark. Lost ones are of a call that is repeated."""
+    """What has become of the parts since the last mark. A lost call is made again."""
     ending: Ending | None = None
 
     @property

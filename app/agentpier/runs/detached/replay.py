@@ -18,7 +18,9 @@ class Replay(ABC):
     encoder: Encoder
 
     def __init__(self, run_id: str, opening: Opening) -> None:
-        run = self.run = Run(Request(messages=[], model=opening.model), Caller(opening.key), _ignore)
+        run = self.run = Run(
+            Request(messages=[], model=opening.model), Caller(opening.key), _ignore
+        )
         """As much of the run as an encoder and a response's headers need."""
         run.id, run.started, run.is_detached = run_id, opening.started, True
         self.answer = Answer()
@@ -30,7 +32,8 @@ class Replay(ABC):
         for entry in entries:
             if source := entry.source:
                 run.source, run.provider, run.model = source.runner, source.provider, source.model
-                run.dropped, run.headers = source.dropped, source.headers
+                run.dropped, run.headers = source.dropped, run.headers | source.headers
+                run.iterations = int(source.provider is not None)
             frames.append(self._take(entry))
             if ending := entry.ending:
                 run.outcome, run.duration_seconds = ending.outcome, ending.seconds
@@ -55,8 +58,6 @@ class ResponseReplay(Replay):
 
     def response(self) -> bytes:
         """As it stands."""
-        if error := self.run.error:
-            self.encoder.error(self.run, error)
         return self.encoder.whole(self.run, self.answer)
 
     def _take(self, entry: Entry) -> bytes:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -73,15 +73,14 @@ class Stint:
             limits = self._engine.key_limits
             wait = partial(limits.wait_for_slot, name, self._slot_limit, is_owed=crashes > 0)
             self._slot = await patiently(wait)
-        if self._is_doomed or crashes < MAX_TRIES - 1:
-            return lambda: None
-        # Runs have their last try one at a time, so that only the one to blame is failed.
-        await self._last_tries.acquire()
-        turn = asyncio.get_running_loop().create_future()
-        turn.add_done_callback(lambda _: self._last_tries.release())
-        stack.callback(turn.get_loop().call_later(_SUSPECT_SECONDS, turn.cancel).cancel)
-        stack.callback(turn.cancel)
-        return lambda: None if turn.cancel() else None
+        alone = stack.enter_context(ExitStack())
+        if crashes == MAX_TRIES - 1 and not self._is_doomed:
+            # Runs have their last try one at a time, so that only the one to blame is failed.
+            await self._last_tries.acquire()
+            alone.callback(self._last_tries.release)
+            timer = asyncio.get_running_loop().call_later(_SUSPECT_SECONDS, alone.close)
+            alone.callback(timer.cancel)
+        return alone.close
 
     def _slot_limit(self) -> int | None:
         key = self._engine.runtime.keys.limits.get(self._tenure.key)

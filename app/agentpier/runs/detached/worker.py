@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Set
 from contextlib import suppress
 
 from agentpier.core.approvals import ApprovalQuery
@@ -150,7 +151,7 @@ class Worker:
             if len(tenures) == count:
                 self._is_due.set()
 
-    def _on_keys_end(self, names: set[str]) -> None:
+    def _on_keys_end(self, names: Set[str]) -> None:
         self._ended_keys |= names
         self._is_due.set()
 
