@@ -92,7 +92,7 @@ def test_only_fields_that_we_do_not_serve_pass_through():
     ("body", "param"),
     [
         ({"tools": [{"type": "function", "function": {"name": "a"}}]}, "tools[0].name"),
-        ({"background": True}, "background"),
+        ({"background": True, "store": False}, "store"),
         ({"conversation": {"id": "conv_1"}}, "conversation"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"input": []}, "input"),

@@ -1,8 +1,10 @@
 """This process's hold on one run: what it writes, in order, for as long as its tenure lasts."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from typing import TypeVar
 
 from agentpier.core.errors import StateUnavailable
@@ -18,12 +20,19 @@ _TRUSTED_SHARE = 0.75
 """Of a tenure. The rest is the margin between the last look at the clock and a tool's start."""
 
 
+@lru_cache(maxsize=16)
+def _warn(problem: str, minute: int) -> None:
+    """Once a minute, however many runs have this problem."""
+    logging.getLogger(__name__).warning("Detached runs wait for the store. %s", problem)
+
+
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
     """A detached run has nobody to report an outage to, so it waits for the store."""
     while True:
         try:
             return await attempt()
-        except StateUnavailable:
+        except StateUnavailable as error:
+            _warn(error.message, int(time.monotonic() // 60))
             await asyncio.sleep(_RETRY_SECONDS)
 
 

@@ -36,6 +36,7 @@ local function make_due(id, moment)
   if tonumber(moment) <= now() then call('PUBLISH', channel, '') end
 end
 local function add_to(hash, field, amount)
+  if amount == 0 then return end
   if call('HINCRBY', hash, field, int(amount)) <= 0 then call('HDEL', hash, field) end
 end
 local function add_load(key, figure, amount)

@@ -1,0 +1,3 @@
+from tests.support.detached import site
+
+__all__ = ["site"]
