@@ -28,7 +28,7 @@ EXAMPLES = {
 LOOK = {"type": "function", "name": "look", "parameters": {"type": "object", "properties": {}}}
 NO_LOSS = re.compile(
     r"""
-    ^(store|metadata|stream_options|truncation)\b  # The gateway serves these itself.
+    ^(background|store|metadata|stream_options|truncation)\b  # The gateway serves these itself.
     | \.(id|status|logprobs|approval_request_id)$  # Bookkeeping of an earlier answer.
     | _call>\.environment\.<local>  # The client's own machine, as it is without this.
     | ^(model|reasoning|text|text\.format\.<text>)$  # The walk gives these their defaults.
@@ -38,7 +38,7 @@ NO_LOSS = re.compile(
     re.VERBOSE,
 )
 REFUSED = re.compile(
-    r"background$|conversation|prompt\b"  # These are not served.
+    r"conversation|prompt\b"  # These are not served.
     r"|previous_response_id|input\.<item_reference>|tool_choice"  # These name what is not there.
 )
 SOURCES = {"input_image": "image_url", "input_file": "file_data"}

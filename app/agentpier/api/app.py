@@ -39,6 +39,7 @@ from agentpier.api.openapi import document
 from agentpier.api.unknown_route import unknown_route
 from agentpier.core.errors import InvalidRequest
 from agentpier.library import Options, create_engine
+from agentpier.runs.detached.worker import Worker
 from agentpier.runs.engine import Engine
 from agentpier.runtime.model_list import ModelListing
 
@@ -75,6 +76,10 @@ def without_outer_layers(app: FastAPI) -> ASGIApp:
 def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> FastAPI:
     """The gateway as an app, to serve or to mount. The options are `create_runner`'s."""
     own = engine or create_engine(**options)
+    if own.detached is None:
+        own.detached = Worker(own)
+        if own.is_started:
+            own.detached.start()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

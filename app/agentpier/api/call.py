@@ -180,7 +180,8 @@ class Call:
         return b"".join(pieces)
 
     def run_headers(self) -> Headers:
-        if (run := self.run) is None or not run.events:  # No id is given that finds nothing.
+        # No id is given that finds nothing.
+        if (run := self.run) is None or not (run.events or run.is_detached):
             return encode_headers(run.headers) if run else []
         headers = [
             (b"x-agentpier-run-id", run.id.encode()),

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
+from agentpier.api.detaching import worker_of
 from agentpier.api.filters import Filters, refuse_repeats
 from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.messages import Json
@@ -73,7 +74,7 @@ async def get_run(call: AnyCall, id: str) -> Response:
 @router.post("/runs/{id}/cancel")
 async def cancel_run(call: AnyCall, id: str) -> Response:
     """Stop a run, on whichever replica it is."""
-    if await call.engine.state.cancels.request(id, call.caller.scope):
+    if await worker_of(call).cancel(id, call.caller.scope):
         return json_response({"id": id, "cancelled": True})
     outcome = (await _find(call, id))["outcome"]
     raise Conflict(f"That run has already ended ({outcome}).", code="run_ended")

@@ -8,6 +8,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from agentpier.api.call import RETRY_COUNT, TRY_WRITE, Call
+from agentpier.api.detaching import Handover, join_before_admission
+from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, ContextOverflow, RunAborted, as_error
 from agentpier.core.messages import Json
 from agentpier.core.parts import WRITTEN, Part
@@ -16,9 +18,10 @@ from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES
 from agentpier.formats.dialect import Encoder
 from agentpier.formats.framing import PING
-from agentpier.runs.lifecycle import perform
+from agentpier.runs.lifecycle import Detaching, perform
 from agentpier.runs.operations import Chat
 from agentpier.runs.resends import forbid_resend, note_refusal
+from agentpier.runs.stored_responses import Turn
 
 _WATCH_AFTER_SECONDS = 0.05
 """A run that ends sooner never pays for the task that watches its client."""
@@ -33,7 +36,12 @@ class Viewer:
 
     ping = PING
     stream_type = b"text/event-stream; charset=utf-8"
-    _encoder: Encoder
+    may_detach = True
+    turn: Turn | None = None
+    """What is to be stored with the response, if the run is detached."""
+    encoder: Encoder
+    _leaving: asyncio.Timeout | None = None
+    """Ends the following of a detached run, which itself goes on."""
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -63,7 +71,7 @@ class Viewer:
 
     def chat(self, request: Request, encoder: Encoder) -> Chat:
         self.begin(request)
-        self._encoder, self._is_stream = encoder, request.stream
+        self.encoder, self._is_stream = encoder, request.stream
         return Chat(self._write if request.stream else None)
 
     async def answer(
@@ -78,13 +86,18 @@ class Viewer:
         call, run = self._call, self.run
         try:
             with self:
-                answer = await perform(call.engine, run, read)
+                try:
+                    if run.request.hints.is_resend or run.request.hints.idempotency_key:
+                        read = await join_before_admission(call, read, self._handover)
+                    answer = await perform(call.engine, run, read, self.may_detach)
+                except Detaching as detaching:
+                    answer, run = await self._follow(detaching), self.run
             if not self._is_stream:
-                body = self._encoder.whole(run, answer)
+                body = self.encoder.whole(run, answer)
             if before_end is not None:
                 await before_end()
             if self._is_stream:
-                body = self._encoder.end(run)
+                body = self.encoder.end(run)
             if len(body) > LARGE_BYTES:
                 self._hold_ending(body)
         except Exception as error:
@@ -98,6 +111,19 @@ class Viewer:
             else:
                 await call.respond(body)
 
+    def _handover(self) -> Handover:
+        return Handover(self._call, self.run, self.encoder, self.turn)
+
+    async def _follow(self, detaching: Detaching) -> Answer:
+        """From here on the run and the encoder are those of a replay of the run's log."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as self._leaving:
+                following = await self._handover().following(detaching)
+                self.run = self._call.run = following.replay.run
+                self.encoder = following.replay.encoder
+                return await following.answer(self._send if self._is_stream else None)
+        raise RunAborted("The client went away.")
+
     def _hold_ending(self, body: bytes) -> None:
         try:
             self._call.hold_answer(len(body))
@@ -108,7 +134,7 @@ class Viewer:
 
     def _error_frames(self, error: AgentpierError) -> bytes:
         """The first says what went wrong. More may repeat the answer so far, if there is room."""
-        frames = self._encoder.error(self.run, error)
+        frames = self.encoder.error(self.run, error)
         try:
             if len(frames) > LARGE_BYTES:
                 self._call.hold_answer(len(frames))
@@ -132,7 +158,7 @@ class Viewer:
                 await note_refusal(call.engine.state.values, call.caller, digest)
 
     def _write(self, parts: list[Part]) -> Awaitable[None]:
-        if not (frames := self._encoder.frames(self.run, parts)) and self._is_committed:
+        if not (frames := self.encoder.frames(self.run, parts)) and self._is_committed:
             return WRITTEN
         self._last_sent = time.monotonic()
         if len(frames) > LARGE_BYTES:
@@ -171,7 +197,10 @@ class Viewer:
                 async with asyncio.timeout(due):
                     if (await self._call.receive())["type"] == "http.disconnect":
                         break
-        engine.active.abort(self.run.id, RunAborted("The client went away."))
+        if self._leaving:
+            self._leaving.reschedule(0)
+        else:
+            engine.active.abort(self.run.id, RunAborted("The client went away."))
 
 
 def answer(

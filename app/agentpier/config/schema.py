@@ -353,6 +353,7 @@ class Profile(Section):
     tool_search_model: str | None = None
     code_mode: bool = False
     status_updates: bool = False
+    on_disconnect: Annotated[Literal["cancel", "continue"], AnyCase] = "cancel"
     show_tools: bool = False
     compaction: Annotated[Literal["auto", "off"], AnyCase] = "auto"
     max_turns: Count = 50
@@ -362,6 +363,7 @@ class Profile(Section):
     turn_timeout: Seconds = 600
     tool_timeout: Seconds = 60
     approval_timeout: Seconds = 120
+    """Unless it is given, a detached run waits for a day."""
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
@@ -377,6 +379,7 @@ class KeyConfig(Section):
     rpm: Count | None = None
     tpm: Count | None = None
     max_concurrent: Count | None = None
+    max_detached: Count | None = None
     budget_usd: Usd | None = None
     budget_period: Annotated[Literal["day", "week", "month", "total"], AnyCase] = "month"
     can_approve: bool = False

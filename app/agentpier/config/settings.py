@@ -57,6 +57,7 @@ class Settings(BaseSettings):
     max_in_flight_mb: float = Field(420, gt=0)
     body_timeout: float = Field(30, gt=0)
     max_concurrent_runs: int = Field(10_000, gt=0)
+    max_detached_runs: int = Field(25_000, gt=0)
     ping_interval: float = Field(15, gt=0)
     drain_seconds: float = Field(25, ge=0)
     continuation_ttl: float = Field(24 * 3600, gt=0)

@@ -56,6 +56,7 @@ class AgentRunner:
                 watch_repeats(run, context.limits, results, time.monotonic() - started)
                 transcript.append(Message("tool", list(results)))
                 run.results.clear()
+                run.pending.clear()
             run.emit(IterationEnd(run.iterations, len(calls), has_more), span)
             if not has_more:
                 return await writer.finish(theirs)

@@ -8,7 +8,7 @@ from agentpier.core.answer import Answer
 from agentpier.core.call_ids import ContinuationId
 from agentpier.core.context import RunContext
 from agentpier.core.events import MessageChunk, ReasoningChunk, ThinkingStart
-from agentpier.core.messages import Message, Native, Reasoning, ToolCall, fields_of
+from agentpier.core.messages import Message, Native, Reasoning, Text, ToolCall, fields_of
 from agentpier.core.parts import (
     WRITTEN,
     BlockEnd,
@@ -55,6 +55,8 @@ class AnswerWriter:
         self._handed_back: dict[str, str] = {}
         self._opening: Part | None = None
         self._ending: Native | None = None
+        if self._run.transcript:
+            self._catch_up()
 
     @property
     def usage(self) -> Usage | None:
@@ -156,6 +158,17 @@ class AnswerWriter:
             return Answer(self._shown + parts)
         await self._write(parts)
         return turn
+
+    def _catch_up(self) -> None:
+        """A detached run goes on after turns that another writer has shown."""
+        run = self._run
+        self._has_answered, self._has_usage = True, run.usage is not None
+        if not self._context.toolset_of:
+            said = {type(block) for turn in run.transcript for block in turn.content}
+            if Text in said and not self._holds_text:
+                self._kinds_sent.add(TextDelta)
+            if Reasoning in said:
+                self._kinds_sent.add(ReasoningDelta)
 
     def _show_prose(self, part: Part, shown: list[Part]) -> None:
         if isinstance(part, _PROSE) and part.text and not part.choice:

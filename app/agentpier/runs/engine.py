@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING
 
 from agentpier.config.address import public_url
 from agentpier.config.setup import Sources
@@ -29,6 +30,9 @@ from agentpier.tools.contributions import Contributions
 from agentpier.tools.mcp.oauth.sign_ins import SignIns, Surroundings
 from agentpier.tools.mcp.pool import McpPool
 from agentpier.tools.search.meaning import VectorCache
+
+if TYPE_CHECKING:
+    from agentpier.runs.detached.worker import Worker
 
 
 class Engine:
@@ -59,6 +63,8 @@ class Engine:
         self.observers: list[Callable[[Run], None]] = []
         """Each is given every finished run, on the event loop."""
         self.vectors = VectorCache()
+        self.detached: Worker | None = None
+        """Only an engine that serves HTTP is given one."""
         self.is_started = False
         self.is_draining = False
         self.transport = Transport()
@@ -92,6 +98,8 @@ class Engine:
             await asyncio.wait_for(self.active.drained(is_hurried), seconds)
         self.active.abort_where(lambda _: True, "The server is shutting down.", status=503)
         await self.active.drained()
+        if self.detached:
+            await self.detached.aclose()
 
     async def rebuild(self) -> None:
         self.runtimes.invalidate()
@@ -151,6 +159,8 @@ class Engine:
         self.keys.on_end += [self._mcp.forget, self.sign_ins.forget]
         stack.push_async_callback(self.keys.aclose)
         await self.keys.start()
+        if self.detached:
+            self.detached.start()
         if self.inputs.listening:  # A command or a library may have been given fewer keys.
             self.sign_ins.forget()
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from weakref import WeakValueDictionary
 
 from agentpier.config.schema import KeyConfig
 from agentpier.core.context import Count, Settle
@@ -22,6 +23,7 @@ from agentpier.state.interface import Demand, Hold, State
 _OUTAGE_SECONDS = 30.0
 """How long a run that is under way waits for the store to come back."""
 _RETRY_SECONDS = 0.2
+_SLOT_POLL_SECONDS = 0.05
 _LIKELY_ANSWER = 4096
 _MAX_TOKENS_HEADER = "x-agentpier-max-tokens"
 
@@ -45,6 +47,7 @@ class KeyLimits:
         self._alerts = alerts
         self._state = state
         self._accounts: dict[str, Account] = {}
+        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def admit(self, run: Run, key: KeyConfig) -> "Lease":
         """Count a run against its key, or refuse it. Release the lease when the run ends.
@@ -53,12 +56,28 @@ class KeyLimits:
         may turn out to be free.
         """
         lease = Lease(self._account(run.caller.name, key), run)
+        if run.journal:  # Its request was counted when it came, and its worker has the slot.
+            return lease
         try:
             await lease.enter()
         except BaseException:
             await lease.release()
             raise
         return lease
+
+    async def wait_for_slot(
+        self, name: str, limit_of: Callable[[], int | None], *, is_owed: bool
+    ) -> Hold | None:
+        """For a detached run that goes on. One that `is_owed` a slot gets it beyond the limit."""
+        ledger, account = self._state.ledger, f"runs:{name}"
+        if is_owed:
+            return await ledger.hold(account, Demand(2**31)) if limit_of() else None
+        async with self._lines.setdefault(name, asyncio.Lock()):
+            while limit := limit_of():
+                if (slot := await ledger.hold(account, Demand(limit))).amount:
+                    return slot
+                await asyncio.sleep(_SLOT_POLL_SECONDS)
+        return None
 
     async def balance(self, name: str, key: KeyConfig) -> Json:
         return {
@@ -124,6 +143,11 @@ class Lease:
                 if not is_under_way or time.monotonic() > give_up_at:
                     raise self._unchecked(error) from error
             await asyncio.sleep(_RETRY_SECONDS)
+
+    def hand_over(self) -> Hold | None:
+        """Give up the run's slot, which whoever takes it must release."""
+        slot, self._slot = self._slot, None
+        return slot
 
     async def release(self) -> None:
         """Give back the run's slot, and any reservation that was never settled."""

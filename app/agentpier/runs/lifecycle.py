@@ -12,6 +12,7 @@ from agentpier.core.errors import (
     InvalidRequest,
     RateLimited,
     RunAborted,
+    Suspended,
     Unavailable,
     as_error,
 )
@@ -31,21 +32,33 @@ from agentpier.runs.deployments import do_on_deployments
 from agentpier.runs.engine import Engine
 from agentpier.runs.operations import Job, Operation
 from agentpier.runs.resends import forbid_resend
+from agentpier.state.interface import Hold
 
 T = TypeVar("T")
 
 _ONE_KEYS_SHARE = 0.95
 
 
-async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operation[T]]]) -> T:
+class Detaching(Suspended):
+    """The request's run is for the worker, with the key's `slot`, or is the `original` of it."""
+
+    def __init__(self, slot: Hold | None, original: str | None = None) -> None:
+        self.slot, self.original = slot, original
+
+
+async def perform(
+    engine: Engine, run: Run, read: Callable[[], Awaitable[Operation[T]]], may_detach: bool = False
+) -> T:
     """Carry one run from its key to its end. Cancelling the task aborts it.
 
     `read` gives what is asked for. It is called only once the key has been admitted, so that a
-    refusal costs no upload, parsing or lookup.
+    refusal costs no upload, parsing or lookup. A detached run comes through here once as a request,
+    and then each time that it goes on, until it ends or raises `Suspended`.
     """
     if not engine.is_started or engine.runtimes.tried is not engine.contributions.version:
         await engine.catch_up()
-    _check_room(engine, run)
+    if not run.journal:
+        _check_room(engine, run)
     engine.active.add(run)
     working_for.set(run.caller.name)
     lease = runtime = None
@@ -64,6 +77,10 @@ async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operati
             plan = await plan_for(run.request.model)
             route = plan.route
             run.route, run.source, run.reason = route.route, route.source, route.reason
+            if may_detach and (run.is_detached or plan.profile.on_disconnect == "continue"):
+                runtime.keys.check(run.caller, run.request.model, route)
+                run.is_recorded = False
+                raise Detaching(lease.hand_over() if lease else None)
         finally:
             begin(engine, run)
         runtime.keys.check(run.caller, run.request.model, route)
@@ -75,6 +92,13 @@ async def perform(engine: Engine, run: Run, read: Callable[[], Awaitable[Operati
     # Settle.
     except (Exception, asyncio.CancelledError) as failure:
         abort = engine.active.remove(run)
+        if isinstance(failure, Detaching):
+            raise
+        if run.journal and run.journal.outlasts(abort or failure):
+            engine.metrics.leave(run)
+            if abort or isinstance(failure, Exception):
+                raise Suspended from failure
+            raise
         end(engine, run, abort or as_error(failure))
         if run.error is failure or (isinstance(failure, asyncio.CancelledError) and not abort):
             raise
@@ -120,8 +144,9 @@ def _check_last_room(engine: Engine, key: str, limit: int) -> None:
 def begin(engine: Engine, run: Run) -> None:
     """A run that was refused, or whose model is unknown, has no route but is a run all the same."""
     if run.is_recorded:
-        run.emit(ConversationStart(run.request.model, run.route, run.reason))
-        run.emit(MessageStart())
+        if not run.events:  # A detached run may have begun before.
+            run.emit(ConversationStart(run.request.model, run.route, run.reason))
+            run.emit(MessageStart())
         engine.metrics.start(run)
 
 

@@ -63,9 +63,12 @@ class Chat(Struct):
         context.remember = partial(continuations.store, values, run, ttl, plan, shelf)
         resends = None
         if tools and tools.listed:
-            resends = ResendGuard(values, run)
-            await resends.admit()
-            context.executor = tools.executor(resends.before_tool)
+            if run.journal:  # Its resends join it, and never get here.
+                context.executor = tools.executor(run.journal.save_before_tool)
+            else:
+                resends = ResendGuard(values, run)
+                await resends.admit()
+                context.executor = tools.executor(resends.before_tool)
             if plan.profile.show_tools and request.reads_server_calls:
                 context.toolset_of = tools.toolset_of
         try:

@@ -116,6 +116,13 @@ class Keyring:
             raise Unauthorized("That key is not valid here. Ask the server's operator for one.")
         return self._callers[hashed]
 
+    def still_has(self, caller: Caller, hashed: str | None) -> bool:
+        """Whether the key that started a run works now. A stored key outlives its rotation."""
+        with suppress(Unauthorized):
+            return self.identify(hashed).name == caller.name
+        is_stored = caller.name.removesuffix("~config") not in self.configured
+        return is_stored and caller.name in self.limits
+
     def check_loaded(self) -> None:
         if self._store and not self._store.is_loaded:
             raise StateUnavailable(

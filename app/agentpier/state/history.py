@@ -2,7 +2,8 @@
 
 A run that has been charged, or takes a while, is stored while it is under way, as `interrupted` and
 with its holder's name. That is what it will have been if that process dies. Until then it is shown
-as running, also when the process is too busy to say so itself.
+as running, also when the process is too busy to say so itself. A detached run is stored as
+`running`, with no holder, and its record says how much of it the sums include.
 """
 
 import asyncio
@@ -137,6 +138,32 @@ class BufferedHistory:
             self._shed()
         self.writer.nudge()
 
+    def put_aside(self, run: Run) -> None:
+        record = self._pending[run.id] = self._under_way(run, is_brief=False)
+        self._pending_bytes += record.size
+
+    async def resume(self, run: Run) -> None:
+        if run.id in self._pending:
+            await self.commit()
+        if (found := await self._archive.get(run.id)) is None:
+            return
+        counted = _summary(found)
+        self._tally.assume(run, counted)
+        self._saved[run.id] = (len(run.events), run.usage)
+        # A call may have been charged, and its process have died before the checkpoint.
+        own, cost = run.usage or Usage(), counted.cost_usd
+        read, written = counted.input_tokens or 0, counted.output_tokens or 0
+        if read + written > own.total_tokens:
+            missed = Usage(read - own.input_tokens, written - own.output_tokens)
+            run.charge(missed, None if cost is None else cost - (run.cost_usd or 0))
+
+    def forget(self, run_id: str) -> None:
+        self._saved.pop(run_id, None)
+        self._tally.forget(run_id)
+
+    async def commit(self) -> None:
+        await self.writer.commit()
+
     async def page(self, query: RunQuery) -> RunPage:
         # Read in the order that a run moves, so that none is missed and its latest state wins.
         others = await self._peers.ask("page", to_builtins(query))
@@ -146,7 +173,7 @@ class BufferedHistory:
         holders = {run.holder for run in stored if run.holder and run.id not in found}
         living = await self._archive.living(holders) if holders else set()
         for run in stored:
-            if not run.holder:
+            if not _is_unfinished(run):
                 found[run.id] = run
             elif run.id not in found:
                 found[run.id] = _as_it_stands(run, living)
@@ -157,7 +184,7 @@ class BufferedHistory:
     async def get(self, run_id: str, scope: str | None = None) -> Json | None:
         own = await self._answer_run({"id": run_id})
         found = own or await self._archive.get(run_id)
-        if not own and (found is None or _summary(found).holder):
+        if not own and (found is None or _is_unfinished(_summary(found))):
             others = await self._peers.ask("run", {"id": run_id})
             held = filter(None, convert(others, list[tuple[str, str] | None]))
             found = next(held, None) or await self._archive.get(run_id)
@@ -165,8 +192,8 @@ class BufferedHistory:
             return None
         if scope not in (None, (summary := _summary(found)).key):
             return None
-        if summary.holder:
-            living = await self._archive.living({summary.holder})
+        if _is_unfinished(summary):
+            living = await self._archive.living({summary.holder}) if summary.holder else set()
             found = json.encode(_as_it_stands(summary, living)).decode(), found[1]
         return records.expand(*found)
 
@@ -230,6 +257,7 @@ class BufferedHistory:
             run
             for run in self._running()
             if run.outcome == "running"
+            and (run.journal is None or run.journal.is_held)
             and (
                 self._saved.get(run.id) != (len(run.events), run.usage)
                 if run.usage is not None
@@ -245,21 +273,20 @@ class BufferedHistory:
         if not self.writer.problem and any(is_due):
             self.writer.hurry()
 
-    def _interrupted(self) -> Iterator[Record]:
-        for run in self._unsaved():
-            summary = _printable(run.summary())
-            self._tally.count(run, summary)
-            self._saved[run.id] = (len(run.events), run.usage)
-            end = {"error_code": INTERRUPTED, "duration_ms": milliseconds(run.elapsed)}
-            summary = structs.replace(
-                summary, outcome="interrupted", holder=self._archive.holder, **end
-            )
-            try:
-                record = self._unfinished(run, summary, is_brief=True)
-            except (ValueError, TypeError):
-                record = records.record(run, summary, details.NOTHING, self._models)
-            record.replaces = True
-            yield record
+    def _under_way(self, run: Run, *, is_brief: bool) -> Record:
+        summary = _printable(run.summary())
+        self._tally.count(run, summary)
+        self._saved[run.id] = (len(run.events), run.usage)
+        summary = structs.replace(summary, duration_ms=milliseconds(run.elapsed))
+        if not run.is_detached:
+            end = {"outcome": "interrupted", "error_code": INTERRUPTED}
+            summary = structs.replace(summary, holder=self._archive.holder, **end)
+        try:
+            record = self._unfinished(run, summary, is_brief=is_brief)
+        except (ValueError, TypeError):
+            record = records.record(run, summary, details.NOTHING, self._models)
+        record.replaces = True
+        return record
 
     def _own_page(self, query: RunQuery) -> list[RunSummary]:
         runs = [_printable(run.summary()) for run in self._running()]
@@ -298,7 +325,7 @@ class BufferedHistory:
     async def _store_pending(self) -> None:
         if self._batch:
             await self._store(self._batch)
-        due = list(self._interrupted())
+        due = [self._under_way(run, is_brief=True) for run in self._unsaved()]
         due += [record for id, record in self._pending.items() if id not in self._searches]
         for index, some in enumerate(_batches(due, min(_BATCH_BYTES, self._archive.room // 32))):
             if index:
@@ -340,9 +367,13 @@ def _summary(found: tuple[str, str]) -> RunSummary:
     return json.decode(found[0], type=RunSummary)
 
 
+def _is_unfinished(stored: RunSummary) -> bool:
+    return stored.holder is not None or stored.outcome == "running"
+
+
 def _as_it_stands(unfinished: RunSummary, living: set[str]) -> RunSummary:
     run = structs.replace(unfinished, holder=None)
-    if unfinished.holder in living:
+    if unfinished.holder in living or unfinished.outcome == "running":
         return structs.replace(run, outcome="running", error_code=None, duration_ms=None)
     return run
 

@@ -220,6 +220,18 @@ class History(Protocol):
     def add(self, run: Run) -> None:
         """Keep a finished run. It never blocks or raises, and keeps no reference to the run."""
 
+    def put_aside(self, run: Run) -> None:
+        """Keep a detached run as it stands, while no process holds it."""
+
+    async def resume(self, run: Run) -> None:
+        """Take a detached run up again, so that nothing of it is counted twice or not at all."""
+
+    def forget(self, run_id: str) -> None:
+        """This process has let go of a detached run."""
+
+    async def commit(self) -> None:
+        """Store all that is pending."""
+
     async def page(self, query: RunQuery) -> RunPage: ...
 
     async def get(self, run_id: str, scope: str | None = None) -> Json | None:

@@ -64,12 +64,17 @@ class Tally:
             return
         for cell, sums in self._unfinished.pop(summary.id, {}).items():
             self._add({cell: [-figure for figure in sums]})
-        cells: dict[Cell, Sums] = {}
-        for day, sums in _by_day(run, summary, int((summary.started + seconds) // DAY)).items():
-            cells |= self._spread((day, *names), sums)
+        cells = self._cells_of(run, summary, seconds)
         self._add(cells)
         if summary.outcome == "running":
             self._unfinished[summary.id] = cells
+
+    def assume(self, run: Run, counted: RunSummary) -> None:
+        """Note what an earlier process has counted a detached run as."""
+        self._unfinished[run.id] = self._cells_of(run, counted, (counted.duration_ms or 0) / 1000)
+
+    def forget(self, run_id: str) -> None:
+        self._unfinished.pop(run_id, None)
 
     def cells(self) -> dict[Cell, Sums]:
         for group, runs in self._groups.items():
@@ -79,6 +84,13 @@ class Tally:
 
     def take(self) -> dict[Cell, Sums]:
         cells, self._cells = self.cells(), {}
+        return cells
+
+    def _cells_of(self, run: Run, summary: RunSummary, seconds: float) -> dict[Cell, Sums]:
+        names = (summary.key, summary.model, summary.served_model, summary.user, summary.partial)
+        cells: dict[Cell, Sums] = {}
+        for day, sums in _by_day(run, summary, int((summary.started + seconds) // DAY)).items():
+            cells |= self._spread((day, *names), sums)
         return cells
 
     def _add(self, cells: dict[Cell, Sums]) -> None:

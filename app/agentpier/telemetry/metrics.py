@@ -123,6 +123,10 @@ class Metrics:
     def start(self, run: Run) -> None:
         self._in_flight[run.source,] += 1
 
+    def leave(self, run: Run) -> None:
+        """A detached run is counted, with all its calls, by the process in which it ends."""
+        self._in_flight[run.source,] -= 1
+
     def finish(self, run: Run) -> None:
         source = run.source
         self._in_flight[source,] -= 1

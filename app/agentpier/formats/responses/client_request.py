@@ -19,7 +19,6 @@ _MAX_ECHO_BYTES = 8 * 1024 * 1024
 _MAX_NAMES = 100
 _ECHOED = ("max_tool_calls", "safety_identifier", "prompt_cache_key")
 _NOT_SERVED = {
-    "background": "Leave it out, and stream the answer if it takes long.",
     "conversation": "Use `previous_response_id`, or send the history in `input`.",
     "prompt": "Send `instructions`, or give a profile a `system_prompt`.",
 }
@@ -33,6 +32,9 @@ def decode(
         if body.get(name):
             raise Unsupported(f"`{name}` is not served. {advice}", param=name)
     asked = validate(body, schema.ResponsesRequest)
+    if asked.background and asked.store is False:
+        message = "A `background` response must be stored, to be read later. Leave out `store`."
+        raise InvalidRequest(message, param="store")
     own: set[str] = set()
     conversation = _conversation(asked, earlier, own, may_be_empty=body.get("generate") is False)
     tools = list(read_tools(asked.tools, "tools", own)) if asked.tools else []
@@ -173,7 +175,7 @@ def _echo(asked: schema.ResponsesRequest, body: Json) -> Json:
         "instructions": asked.instructions,
         "previous_response_id": asked.previous_response_id,
         "store": asked.store is not False,
-        "background": False,
+        "background": bool(asked.background),
         "tools": [_echo_tool(tool) for tool in asked.tools or () if not is_remote(tool)],
         "tool_choice": choice,
         "parallel_tool_calls": asked.parallel_tool_calls is not False,

@@ -153,13 +153,13 @@ class OutputItems:
             self.on_close(self._open, self.items[-1])
             self._open = None
 
-    def so_far(self) -> list[Json]:
+    def so_far(self, status: str = "incomplete") -> list[Json]:
         """The items of an answer that broke off. Half a call is of no use to anyone."""
         if self._running:  # It may have had its effect, so the client should know of it.
-            return [*self.items, self._running | {"status": "incomplete"}]
+            return [*self.items, self._running | {"status": status}]
         if self._open is None or self._open.kind in CALLS:
             return self.items
-        return [*self.items, self._open.json("incomplete")]
+        return [*self.items, self._open.json(status)]
 
     def on_open(self, item: Item) -> None:
         """This and the next five are for a subclass that tells the client as things happen."""
