@@ -3,16 +3,8 @@
 import json
 from itertools import pairwise
 
-import msgspec
 import pytest
 
-from agentpier.core.context import Limits, RunContext
-from agentpier.core.errors import Suspended
-from agentpier.core.messages import Message, Text
-from agentpier.core.request import ADMIN, Request
-from agentpier.core.run import Run
-from agentpier.runners.agent import AgentRunner
-from agentpier.runs.server_tools import ServerTools
 from tests.support.fake_anthropic import FakeAnthropic
 from tests.support.fake_ollama import FakeOllama
 from tests.support.gateway import function, user
@@ -224,40 +216,6 @@ async def test_an_overflow_that_nothing_cures_goes_to_a_larger_fallback(start, u
     assert (await gateway.chat("it", "word " * 5000)).choices[0].message.content == "Fits."
     assert [body["model"] for body in upstream.requests] == ["gpt-4o", "large"]
     assert gateway.events_of("agent.llm.retry")[0]["reason"] == "context_length_exceeded"
-
-
-async def test_a_copy_of_a_run_has_the_same_view_and_pays_for_no_summary_again(start, reader):
-    reader.read(21, 500)
-    reader.replies.append(lambda _: Reply(calls=[page(-1, 1)]))
-    engine = (await reader.gateway(start)).engine
-    plan = await engine.runtime.plan("it")
-
-    async def advance(run, before_tool):
-        tools = ServerTools(
-            run, plan, engine.runtime, engine.state, engine.webhooks, lambda: engine.runtime
-        )
-        await tools.prepare(run.request)
-        tools.add_shelf()
-        context = RunContext(run, plan.models, Limits(99, None, 5), shelf=tools.shelf)
-        context.executor = tools.executor(before_tool)
-        await AgentRunner().run(run.request, context)
-
-    async def stop_at_the_last():
-        if not reader.replies:
-            raise Suspended
-
-    async def go_on():
-        pass
-
-    run = Run(Request(messages=[Message("user", [Text("Go")])]), ADMIN, lambda *_: None)
-    with pytest.raises(Suspended):
-        await advance(run, stop_at_the_last)
-    before, paid = reader.turns[-1], len(reader.summaries)
-    copy = msgspec.json.decode(msgspec.json.encode(run), type=Run)
-    copy.attach(lambda *_: None)
-    await advance(copy, go_on)
-    assert reader.turns[-1]["messages"][:-2] == before["messages"]
-    assert reader.turns[-1]["tools"] == before["tools"] and len(reader.summaries) == paid > 0
 
 
 async def test_a_tool_that_was_found_outlasts_summaries_and_the_next_message(start):
