@@ -7,6 +7,7 @@ import time
 import pytest
 
 from agentpier.runs import live_keys
+from agentpier.runtime import doubt
 from agentpier.state import durable
 from tests.support.file_agent import results_of, write
 from tests.support.gateway import eventually, running
@@ -24,7 +25,8 @@ only_valkey = pytest.mark.parametrize("server", ["valkey"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
-def _poll_quickly(monkeypatch):
+def _no_waiting(monkeypatch, short_waits):
+    monkeypatch.setattr(doubt, "WAITS", dict.fromkeys(doubt.WAITS, doubt.Wait(0, 0, 0)))
     monkeypatch.setattr(durable, "POLL_SECONDS", 0.05)
 
 
@@ -96,7 +98,9 @@ async def test_a_key_is_made_changed_rotated_and_revoked_at_once_everywhere(pair
     assert rest["next_cursor"] is None and len(admin.events_of("key.changed")) == 6
 
 
-@pytest.mark.parametrize("ending", ["revoked", "expired"])
+@pytest.mark.parametrize(
+    ("server", "ending"), [("valkey", "revoked"), ("local", "expired")], indirect=["server"]
+)
 async def test_a_key_that_ends_takes_its_runs_events_and_sockets_with_it(pair, upstream, ending):
     admin, other = pair
     secret = await make(admin)

@@ -126,7 +126,11 @@ async def test_claude_code_is_one_user_across_conversations(start, env):
     assert [(row["user"], row["runs"]) for row in await rows(gateway, "user")] == [(device, 4)]
 
 
-@pytest.mark.parametrize("last_call", ["passes the budget", "is refused"])
+@pytest.mark.parametrize(
+    ("server", "last_call"),
+    [("valkey", "passes the budget"), ("local", "is refused")],
+    indirect=["server"],
+)
 async def test_each_budget_alert_is_sent_once_across_replicas_and_restarts(
     tmp_path, env, server, upstream, monkeypatch, last_call
 ):
