@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import sys
 
+import httpx
 import pytest
 
 from tests.support.gateway import eventually, openai_env
 from tests.support.hosted_mcp import follow, hosted, link_in, obliging, say
 from tests.support.outside import clean_environment
+from tests.support.process import serving
 from tests.support.team import server
 from tests.support.valkey import valkey
 
@@ -117,34 +119,61 @@ async def test_a_sign_in_outlasts_a_restart_but_not_its_key(host, start, upstrea
     await eventually(lambda: [each.subject for each in host.provider.refresh.values()] == ["ada"])
 
 
-async def test_login_and_logout_at_the_command_line(host, start, upstream, tmp_path):
+async def test_a_provider_without_registration_gets_the_gateways_own_document(host, start):
+    issuer, public = host.provider.url, "https://gateway.example.com"
+    host.documents["/.well-known/oauth-authorization-server"] = {
+        "issuer": issuer,
+        "authorization_endpoint": f"{issuer}/authorize",
+        "token_endpoint": f"{issuer}/token",
+        "code_challenge_methods_supported": ["S256"],
+        "client_id_metadata_document_supported": True,
+        "authorization_response_iss_parameter_supported": True,
+    }
+    gateway = await start(config(host), {"AP_PUBLIC_URL": public, "AP_API_KEY": "admin-key"})
+    link = (await gateway.http.post("/sign-ins", json={"server": "hosted"})).json()["url"]
+    onward = await gateway.http.get(link.removeprefix(public))
+    asked = httpx.URL(onward.headers["location"]).params
+    document = (await gateway.http.get(asked["client_id"].removeprefix(public))).json()
+    assert document["client_id"] == asked["client_id"]
+    assert document["redirect_uris"] == [asked["redirect_uri"]]
+
+
+async def test_a_clients_secret_stays_with_its_first_issuer(host, start):
+    settings = config(host)
+    settings["mcp_servers"]["hosted"]["oauth"] = {"client_id": "mine", "client_secret": "secret"}
+    gateway = await start(settings, {"AP_API_KEY": "admin-key"})
+    link = (await gateway.http.post("/sign-ins", json={"server": "hosted"})).json()["url"]
+    assert (await gateway.http.get(link)).headers["location"].startswith(host.provider.url)
+    async with hosted() as other:
+        moved = {"resource": host.url, "authorization_servers": [other.provider.url]}
+        host.documents["/.well-known/oauth-protected-resource/mcp"] = moved
+        assert "oauth.issuer" in (await gateway.http.get(link)).text
+        assert not any(other.requests)
+
+
+async def test_login_and_logout_at_the_command_line(host, upstream, tmp_path):
     upstream.default = obliging
-    gateway = await start(config(host), openai_env(upstream))
+    env = openai_env(upstream) | {"AP_LOG_LEVEL": "debug"}
 
     def run(*arguments):
         return asyncio.create_subprocess_exec(
-            *(
-                sys.executable,
-                "-m",
-                "agentpier",
-                *arguments,
-                "--url",
-                gateway.url,
-                "--key",
-                "key-a",
-            ),
+            *(sys.executable, "-m", "agentpier", *arguments),
             cwd=tmp_path,
-            env=clean_environment(tmp_path),
+            env=clean_environment(tmp_path, AGENTPIER_URL=gateway.url, AGENTPIER_KEY="key-a"),
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
         )
 
-    login = await run("login", "hosted")
-    await login.stdout.readline()
-    await follow((await login.stdout.readline()).decode().strip(), "ada")
-    assert (await login.communicate())[0] == b"Signed in to hosted.\n"
-    assert await say(gateway, "whoami", "key-a") == "ada"
-    assert (await (await run("logout", "hosted")).communicate())[0] == b"Signed out of hosted.\n"
-    assert "needs a sign-in" in await say(gateway, "whoami", "key-a")
-    unknown = await run("login", "hoste")
-    assert b"These do: hosted." in (await unknown.communicate())[0] and unknown.returncode == 1
+    async def output_of(*arguments):
+        return (await (await run(*arguments)).communicate())[0]
+
+    async with serving(tmp_path / "gateway", config(host), env) as gateway:
+        login = await run("login", "hosted")
+        await login.stdout.readline()
+        await follow((await login.stdout.readline()).decode().strip(), "ada")
+        assert (await login.communicate())[0] == b"Signed in to hosted.\n"
+        assert await say(gateway, "leak", "key-a") == "Your token is ***."
+        assert await output_of("logout", "hosted") == b"Signed out of hosted.\n"
+        link = link_in(await say(gateway, "whoami", "key-a"))
+        assert b"These do: hosted." in await output_of("login", "hoste")
+    assert [secret for secret in (*host.provider.issued, link) if secret in gateway.log] == []

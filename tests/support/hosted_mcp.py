@@ -25,7 +25,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.shared.auth import OAuthToken
 from mcp.shared.exceptions import UrlElicitationRequiredError
 from starlette.datastructures import Headers
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from tests.support.upstream import Call, Reply
 
@@ -113,6 +113,8 @@ class HostedServer:
         self.url = f"{url}/sse" if transport == "sse" else f"{url}/mcp"
         self.requests = []
         """The headers of each."""
+        self.documents = {}
+        """By path, JSON that is served in place of the SDK's."""
         self._is_legacy = transport == "legacy"
         auth = AuthSettings(
             issuer_url=url,
@@ -146,7 +148,9 @@ class HostedServer:
         answer, headers = self._app, Headers(raw=scope.get("headers", []))
         self.requests.append(headers)
         token = self.provider.access.get(headers.get("authorization", "").removeprefix("Bearer "))
-        if self._is_legacy and headers.get("mcp-method") == "server/discover":
+        if document := self.documents.get(scope.get("path")):
+            answer = JSONResponse(document)
+        elif self._is_legacy and headers.get("mcp-method") == "server/discover":
             answer = Response(status_code=400)
         elif headers.get("mcp-name") == "write" and token and "write" not in token.scopes:
             challenge = 'Bearer error="insufficient_scope", scope="write"'

@@ -248,6 +248,8 @@ class Instance:
         self._hung_at_start = connection.timed_out
         self._failed_to_start = not (connection.ready_at or self._signed_out)
         self._retry_at = 0 if connection.ready_at else time.monotonic() + FIRST_DELAY_SECONDS
+        if self._signed_out and not connection.ready_at:  # A new sign-in cuts this short.
+            self._retry_at = time.monotonic() + _LONGEST_DELAY_SECONDS
         self._settle("signed_out" if self._signed_out else "down", failure)
 
     def _begin_attempt(self) -> None:

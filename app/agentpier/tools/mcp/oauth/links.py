@@ -95,7 +95,9 @@ class SignInLinks:
     async def _keep(self, name: str, invitation: Invitation, seconds: float) -> None:
         sealed = (await self._sign_ins.vault()).seal(name, msgspec.json.encode(invitation))
         owner = invitation.account.key or ADMIN.name
-        await self._values.put_durably(f"sign_in:{name}", sealed, seconds, owner)
+        # Any request can get a short-lived link anew, but a waiting run has only the one.
+        put = self._values.put if seconds == LINK_SECONDS else self._values.put_durably
+        await put(f"sign_in:{name}", sealed, seconds, owner)
 
     async def _find(self, name: str) -> Invitation:
         (sealed,) = await self._values.get([f"sign_in:{name}"])
