@@ -43,7 +43,8 @@ _GUESSED = _NOT_IN_JSON | {f"{_TAG}int", f"{_TAG}float", f"{_TAG}bool"}
 class _Loader(Composer, yaml.CSafeLoader):
     """libyaml's parser under Python's composer: the one in C holds the GIL for a whole file."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, may_repeat_keys: bool) -> None:
+        self._may_repeat_keys = may_repeat_keys
         yaml.CSafeLoader.__init__(self, text)
         Composer.__init__(self)
 
@@ -52,7 +53,7 @@ class _Loader(Composer, yaml.CSafeLoader):
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
+                if key.value in seen and not self._may_repeat_keys:
                     problem = f"the key `{key.value}` is given twice"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
@@ -65,7 +66,9 @@ def find_config(explicit: Path | None, directory: Path) -> Path | None:
     return next((directory / path for path in DEFAULT_PATHS if (directory / path).is_file()), None)
 
 
-def parse_yaml(text: str, path: Path, free_form: Collection[str] = _FREE_FORM) -> Any:
+def parse_yaml(
+    text: str, path: Path, free_form: Collection[str] = _FREE_FORM, *, may_repeat_keys: bool = False
+) -> Any:
     """Values stay as they were written, except under the keys `free_form`, which have no schema.
 
     Errors give the place but never quote the line, which may hold a key.
@@ -73,7 +76,7 @@ def parse_yaml(text: str, path: Path, free_form: Collection[str] = _FREE_FORM) -
     if path.suffix.lower() in (".json", ".jsonc"):
         text = without_comments(text)
     try:
-        loader = _Loader(text)
+        loader = _Loader(text, may_repeat_keys)
         if (root := loader.get_single_node()) is None:
             return None
         _keep_as_text(root, free_form)

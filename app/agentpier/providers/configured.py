@@ -67,8 +67,10 @@ def refuse_own_address(specs: Mapping[str, ProviderSpec], host: str, port: int) 
 
 
 def _vendor(name: str, section: ProviderConfig) -> Vendor:
-    if name in VENDORS:
-        return VENDORS[name]
+    if section.vendor and section.vendor not in VENDORS:
+        raise ConfigError(f"providers.{name}.vendor must be one of {', '.join(VENDORS)}.")
+    if vendor := VENDORS.get(section.vendor or name):
+        return vendor
     has_address = section.base_url or any(endpoint.base_url for endpoint in section.endpoints)
     wire = section.wire or ("openai" if has_address else "litellm")
     if wire == "litellm":

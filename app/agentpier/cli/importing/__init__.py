@@ -1,0 +1,1 @@
+"""`import`: makes our config from LiteLLM's, or from an editor's MCP settings."""
