@@ -50,16 +50,21 @@ def measure(gateway: Process, call: Call, direct: Call | None) -> list[float]:
 def main(directory: Path) -> None:
     with (
         tool_server(directory / "tools") as tools,
+        tool_server(directory / "stateless", is_stateless=True) as stateless,
         agentpier(Site(directory / "gateway", tools.url, f"{tools.url}/mcp")) as gateway,
     ):
         direct = tool_call(tools, "/mcp", _VERSIONS[-1])
-        kinds = [("A Python tool", LOOP_PROFILE, None), ("An HTTP server's", TOOL_PROFILE, direct)]
-        rows = []
-        for kind, profile, bare in kinds:
-            for version in _VERSIONS:
-                figures = measure(gateway, tool_call(gateway, f"/mcp/{profile}", version), bare)
-                rows.append([kind, version, *map(number, figures)])
-    print(markdown(["Tool", "Client's version", "Added, µs", "Gateway's CPU, µs"], rows))
+        kinds = [
+            ("A Python tool", gateway, f"/mcp/{LOOP_PROFILE}", None),
+            ("An HTTP server's tool", gateway, f"/mcp/{TOOL_PROFILE}", direct),
+            ("The `mcp` package's server, by itself", stateless, "/mcp", None),
+        ]
+        rows = [
+            [kind, version, *map(number, measure(server, tool_call(server, path, version), bare))]
+            for kind, server, path, bare in kinds
+            for version in _VERSIONS
+        ]
+    print(markdown(["Call", "Client's version", "Added, µs", "CPU, µs"], rows))
 
 
 if __name__ == "__main__":

@@ -19,10 +19,13 @@ async def add(a: int, b: int) -> str:
     return str(a + b)
 
 
-def tool_server(directory: Path) -> Process:
-    """It speaks HTTP, at /mcp: over stdio, a gateway might start it anew for each call."""
+def tool_server(directory: Path, *, is_stateless: bool = False) -> Process:
+    """It speaks HTTP, at /mcp: over stdio, a gateway might start it anew for each call.
+
+    A stateless one needs no handshake, and answers with streams so that it could send progress.
+    """
     port = free_port()
-    command = [sys.executable, "-m", "benchmarks.tool_server", port]
+    command = [sys.executable, "-m", "benchmarks.tool_server", port, *["stateless"] * is_stateless]
     return Process(command, directory, port, core=LOAD_CORE, variables={"PYTHONPATH": str(ROOT)})
 
 
@@ -46,4 +49,11 @@ async def _bare_calls(url: str, seconds: float) -> list[float]:
 if __name__ == "__main__":
     server = MCPServer("sums", log_level="WARNING")
     server.add_tool(add, structured_output=False)
-    server.run("streamable-http", host=LOOPBACK, port=int(sys.argv[1]), json_response=True)
+    is_stateless = "stateless" in sys.argv
+    server.run(
+        "streamable-http",
+        host=LOOPBACK,
+        port=int(sys.argv[1]),
+        stateless_http=is_stateless,
+        json_response=not is_stateless,
+    )

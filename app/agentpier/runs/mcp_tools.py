@@ -14,10 +14,13 @@ from agentpier.formats.codec import encode
 from agentpier.formats.mcp.messages import INVALID_PARAMS, META, RpcError
 from agentpier.formats.mcp.tools import content_of, for_version, structure_for
 from agentpier.runs.engine import Engine
+from agentpier.runs.mcp_search import add_search, is_many
 from agentpier.runs.operations import Job
 from agentpier.runs.server_tools import ServerTools
+from agentpier.runs.side_runs import meaning_for
 from agentpier.runtime.plan import Plan
 from agentpier.runtime.runtime import Runtime
+from agentpier.tools.search.catalog import catalog_of
 
 
 class Offered(Struct):
@@ -37,27 +40,35 @@ async def list_tools(engine: Engine, run: Run) -> Offered:
         await engine.catch_up()
     runtime = engine.runtimes.lease()
     try:
-        plan = await allowed_plan(runtime, run)
-        tools = ServerTools(
-            run, plan, runtime, engine.state, engine.webhooks, lambda: engine.runtime
-        )
+        tools = _tools_for(Job(engine, run, runtime, await allowed_plan(runtime, run), None))
         instructions = await tools.prepare(run.request)
         return Offered(_listed(tools), instructions)
     finally:
         engine.runtimes.release(runtime)
 
 
+def _tools_for(job: Job) -> ServerTools:
+    engine = job.engine
+    return ServerTools(
+        job.run, job.plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
+    )
+
+
 def _listed(tools: ServerTools) -> list[Tool]:
-    if tools.listed is None:
+    if not (tools.listed and tools.loop_tools):
         return []
-    listed = []
-    for name, item in tools.listed.items.items():
-        if item.is_listed:
-            description = item.tool.description
-            if item.name == "skills.load_skill":  # Many clients show a model no `instructions`.
-                skills = tools.runtime.toolkit.skills_prompt(tools.listed)
-                description = f"{description}\n\n{skills}".rstrip()
-            listed.append(structs.replace(item.tool, name=name, description=description))
+    catalog, shown = catalog_of(tools.listed), tools.listed.tools
+    if is_many(catalog, tools.plan.profile.tool_search):
+        shown = catalog.shown
+        add_search(tools)
+    listed = [item.tool for item in tools.loop_tools.items.values()]
+    for name in (tool.name for tool in shown):
+        item = tools.listed.items[name]
+        description = item.tool.description
+        if item.name == "skills.load_skill":  # Many clients show a model no `instructions`.
+            skills = tools.runtime.toolkit.skills_prompt(tools.listed)
+            description = f"{description}\n\n{skills}".rstrip()
+        listed.append(structs.replace(item.tool, name=name, description=description))
     return listed
 
 
@@ -74,14 +85,9 @@ class CallTool:
 
     async def do(self, job: Job) -> Json:
         self.has_begun = True
-        engine, run = job.engine, job.run
-        tools = ServerTools(
-            run, job.plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
-        )
+        run, tools = job.run, _tools_for(job)
         await tools.prepare(run.request)
-        if tools.listed is None or self.name not in tools.listed.items:
-            raise _unknown(self.name)
-        self.check(tools.listed.items[self.name].tool)
+        self._find(tools, job)
 
         async def note_start() -> None:
             run.tool_has_started = True
@@ -97,6 +103,22 @@ class CallTool:
             return self._passed_on(originals[0], result, job)
         return {"content": content_of(result.content, self.version), "isError": result.is_error}
 
+    def _find(self, tools: ServerTools, job: Job) -> None:
+        """Search works even while the list is short, since a client's may be from a longer one."""
+        profile, items = job.plan.profile, tools.listed.items if tools.listed else {}
+        if self.name in items:
+            return self.check(items[self.name].tool)
+        if tools.loop_tools and profile.tool_search != "off":
+            model = profile.tool_search_model
+            caller = add_search(tools, meaning_for(job, model) if model else None)
+            inner = caller.unwrap(self.arguments) if self.name == caller.tool.name else None
+            if inner and inner[0] in items:
+                self.name, self.arguments = inner
+            if self.name in items or self.name in tools.loop_tools.items:
+                return None
+        message = f"There is no tool named `{self.name[:200]}`. See `tools/list`."
+        raise RpcError(INVALID_PARAMS, message)
+
     def _passed_on(self, original: Json, result: ToolResult, job: Job) -> Json:
         """An MCP server's own result, which says more than the model's view of it in `result`."""
         size = sum(len(block.text) for block in result.content if type(block) is Text)
@@ -111,7 +133,3 @@ class CallTool:
         meta = {k: v for k, v in original.get("_meta", {}).items() if not k.startswith(META)}
         answer = {"content": content, "isError": result.is_error, **structure}
         return answer | {"_meta": meta} if meta else answer
-
-
-def _unknown(name: str) -> RpcError:
-    return RpcError(INVALID_PARAMS, f"There is no tool named `{name[:200]}`. See `tools/list`.")

@@ -1,8 +1,13 @@
 """What /mcp makes of requests that are odd, wrong or from the wrong place."""
 
+from types import SimpleNamespace
+
+import httpx
+from fastapi import FastAPI
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentpier import create_app
 from agentpier.core.errors import InvalidRequest
 from agentpier.formats.mcp.messages import read_request
 from tests.support.mcp_caller import META, NEW, OLD, McpCaller
@@ -91,3 +96,23 @@ def test_any_message_is_read_or_refused(method, id, params, headers):
     except InvalidRequest:
         return
     assert request.id == id and request.version <= NEW
+
+
+async def test_a_mounted_app_offers_the_tools_that_code_adds(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gateway, app = create_app(), FastAPI()
+    app.mount("/ai", gateway)
+
+    def greet() -> str:
+        return "Hello"
+
+    transport = httpx.ASGITransport(app)
+    async with httpx.AsyncClient(transport=transport, base_url="http://localhost/ai") as http:
+        caller = McpCaller(SimpleNamespace(http=http), "auto")
+        try:
+            assert await caller.tools() == {}
+            gateway.state.engine.contributions.add_tools(greet)
+            assert list(await caller.tools()) == ["greet"]
+            assert await caller.text("greet") == "Hello"
+        finally:
+            await gateway.state.engine.aclose()

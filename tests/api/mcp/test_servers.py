@@ -4,6 +4,7 @@ import asyncio
 
 from agentpier.api.mcp import changes
 from tests.support.gateway import eventually
+from tests.support.hosted_mcp import follow, hosted, link_in
 from tests.support.mcp_caller import NEW, OLD, McpCaller, decide
 from tests.support.mcp_server import ScriptedServer
 from tests.support.mcp_showcase import DEFINITIONS, RESULTS, SHOWCASE
@@ -49,10 +50,9 @@ async def test_each_key_follows_its_own_instance(start, tmp_path, monkeypatch):
     try:
         config = {
             "mcp_servers": {"it": await server.http("--legacy")},
-            "profiles": {"helper": {"tools": ["it.*"], "tool_search": "off"}},
+            "profiles": {"helper": {"tools": ["it.*"]}},
             "keys": {"ann": {"key": "ann-key"}, "bob": {"key": "bob-key"}},
         }
-        del config["profiles"]["helper"]["tool_search"]
         gateway = await start(config)
         ann, bob = [await McpCaller(gateway, key=key).connect() for key in ("ann-key", "bob-key")]
         await ann.call("note", text="Ann's")
@@ -75,3 +75,25 @@ async def test_a_gateway_does_not_call_itself(start):
         response = await caller.post(method, params)
         assert response.status_code == 200
         assert "leads back to it" in response.json()["error"]["message"]
+
+
+async def test_a_sign_in_is_asked_for_in_words_and_then_noticed(start, monkeypatch):
+    monkeypatch.setattr(changes, "LOOK_SECONDS", 0.005)
+    monkeypatch.setattr(changes, "RETRY_SECONDS", 0.05)
+    async with hosted() as host:
+        config = {
+            "mcp_servers": {"hosted": {"url": host.url, "auth": "oauth"}},
+            "profiles": {"helper": {"tools": ["hosted"]}},
+            "keys": {"ann": {"key": "ann-key"}, "bob": {"key": "bob-key"}},
+        }
+        gateway = await start(config)
+        ann, bob = [await McpCaller(gateway, key=key).connect() for key in ("ann-key", "bob-key")]
+        async with ann.listening() as heard:
+            refused = await ann.post("tools/list")
+            assert refused.status_code == 200  # On a 401 or 403, a client would sign in to us.
+            await follow(link_in(refused.json()["error"]["message"]), "ada")
+            await eventually(lambda: heard)
+        assert await ann.text("whoami") == "ada"
+        refused = await bob.post("tools/call", {"name": "whoami"})
+        assert refused.status_code == 200
+        assert refused.json()["error"]["data"]["code"] == "sign_in_required"

@@ -22,6 +22,7 @@ from agentpier.tools.toolset import ToolContext
 MAX_STREAMS = 1000
 """Of one key, on one replica."""
 LOOK_SECONDS = 1.0
+RETRY_SECONDS = 10.0
 
 
 def fingerprint(tools: list[Tool] | None) -> str:
@@ -87,12 +88,12 @@ class Changes(Viewer):
         call, run, runtime = self._call, self.run, self._call.engine.runtime
         run.caller = runtime.keys.identify(call.key_digest)
         await allowed_plan(runtime, run)
-        context = ToolContext(run.id, run.caller, run.request.hints.conversation_id)
-        sources = [
-            runtime,
-            *(server.known_tools(context) for server in runtime.mcp_servers.values()),
-        ]
-        if sources != self._sources:
+        hints = run.request.hints
+        context = ToolContext(run.id, run.caller, hints.conversation_id, user=hints.user)
+        known = [server.known_tools(context) for server in runtime.mcp_servers.values()]
+        # A server that waits for a sign-in learns of one only when it is next asked.
+        period = time.monotonic() // RETRY_SECONDS if None in known else None
+        if (sources := [runtime, period, *known]) != self._sources:
             self._sources = sources
             try:
                 self._fingerprint = fingerprint((await list_tools(call.engine, run)).tools)

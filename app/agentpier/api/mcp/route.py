@@ -78,7 +78,7 @@ async def _answer(call: Call, profile: str, request: RpcRequest) -> None:
         case "ping", False:
             result = {}
         case "server/discover", True:
-            versions = {"supportedVersions": messages.SELF_CONTAINED_VERSIONS}
+            versions = {"supportedVersions": messages.VERSIONS}
             result = _introduction(await _offered_now(call, asker)) | versions | _NOT_CACHED
         case "subscriptions/listen", True:
             return await Changes(call, profile).subscribe(request)

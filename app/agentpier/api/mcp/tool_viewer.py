@@ -119,7 +119,8 @@ class ToolViewer(Viewer):
 
     def _listen(self, event: Event) -> None:
         if type(event) is InputRequest:
-            self._reminder = f"Waiting for approval to run {event.tool_name} ({event.approval_id})"
+            what = "an approver to answer" if event.message else "approval to run"
+            self._reminder = f"Waiting for {what} {event.tool_name} ({event.approval_id})"
             self._report(self._reminder)
         elif type(event) is GateDecision:
             self._reminder = None

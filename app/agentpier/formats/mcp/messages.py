@@ -18,6 +18,7 @@ from agentpier.formats.codec import validate
 
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 SELF_CONTAINED_VERSIONS = ("2026-07-28",)
+VERSIONS = tuple(reversed((*HANDSHAKE_VERSIONS, *SELF_CONTAINED_VERSIONS)))
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
 INTERNAL_ERROR, HEADER_MISMATCH, UNSUPPORTED_VERSION = -32603, -32020, -32022
@@ -98,12 +99,11 @@ def read_request(body: Json, headers: Mapping[str, str]) -> RpcRequest:
 
 def version_in(headers: Mapping[str, str]) -> str:
     version = headers.get(VERSION_HEADER, _VERSION_WITHOUT_HEADER)
-    if version not in HANDSHAKE_VERSIONS and version not in SELF_CONTAINED_VERSIONS:
-        supported = [*SELF_CONTAINED_VERSIONS, *reversed(HANDSHAKE_VERSIONS)]
+    if version not in VERSIONS:
         raise RpcError(
             UNSUPPORTED_VERSION,
-            f"This server speaks the MCP versions {', '.join(supported)}.",
-            data={"supported": supported, "requested": version},
+            f"This server speaks the MCP versions {', '.join(VERSIONS)}.",
+            data={"supported": VERSIONS, "requested": version},
         )
     return version
 
