@@ -47,6 +47,7 @@ async def test_a_fault_gets_the_protocols_own_error(desk):
         (new.post("tools/call", {"name": "add"}, headers={"mcp-name": "draw"}), 400, -32020),
         (new.post("tools/call", {"name": "add"}, headers={"mcp-method": "ping"}), 400, -32020),
         (old.post("tools/call", {"name": "x" * 20_000}), 413, -32600),
+        (gateway.http.get("/mcp"), 404, -32600),
         (gateway.http.get(old.path), 405, -32600),
         (gateway.http.delete(old.path, headers={"mcp-session-id": "a"}), 405, -32600),
     ]:

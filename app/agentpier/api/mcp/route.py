@@ -24,12 +24,16 @@ from agentpier.formats.mcp.messages import RpcError, RpcRequest
 from agentpier.formats.mcp.tools import definition
 from agentpier.runs.mcp_tools import Offered, allowed_plan, list_tools
 
-PREFIX = "/mcp/"
-
+_PREFIX = "/mcp/"
 _CONVERSATION_HEADER = "x-agentpier-conversation-id"
 _CAPABILITIES = {"tools": {"listChanged": True}}
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 """The config can change at any moment, and a key's tools can be its own."""
+
+
+def profile_in(path: str) -> str | None:
+    """Other servers are at a bare `/mcp`, so that is ours too: its answer says what is missing."""
+    return path[len(_PREFIX) :].removesuffix("/") if f"{path}/".startswith(_PREFIX) else None
 
 
 async def serve(call: Call, profile: str) -> None:

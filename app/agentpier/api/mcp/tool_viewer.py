@@ -86,7 +86,7 @@ class ToolViewer(Viewer):
         except Exception as failure:
             # Once a call is under way, its failure is not the connection's: clients give up on a
             # server whose status is an error.
-            if not (self._is_committed or operation.has_begun) or _is_mismatch(failure):
+            if not self._is_committed and (not operation.has_begun or _is_mismatch(failure)):
                 raise
             reply = encode(envelope(as_error(failure), request.id))
         finally:
