@@ -94,8 +94,8 @@ class Access:
 
 def _handler_with_name(method: str, path: str) -> Callable[[Call], Awaitable[None]] | None:
     """For the paths that hold a model's or a profile's name."""
-    if path.startswith(mcp.PREFIX):
-        return partial(mcp.serve, profile=path.removeprefix(mcp.PREFIX).removesuffix("/"))
+    if (profile := mcp.profile_in(path)) is not None:
+        return partial(mcp.serve, profile=profile)
     route = gemini.route_for(path) if method == "POST" else None
     return route.handler if route else None
 
@@ -121,7 +121,7 @@ async def _redeem_ticket(call: Call) -> str | None:
 
 
 def _envelope_for(call: Call, path: str) -> Envelope:
-    if path.startswith(mcp.PREFIX):
+    if mcp.profile_in(path) is not None:
         return mcp_envelope
     if gemini.is_spoken(call):
         return google_envelope

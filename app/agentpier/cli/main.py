@@ -251,6 +251,23 @@ def connect(
         connecting.show_mcp_settings(sources, client, mcp, url=url)
 
 
+@app.command("import")
+def import_(
+    file: Annotated[Path, Argument(help="LiteLLM's config.yaml, or an editor's MCP file.")],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="The new file. [default: agentpier.yaml]"),
+    ] = None,
+) -> None:
+    """Make a config from LiteLLM's, or from an editor's MCP servers.
+
+    It lists what it could not carry over. No file is changed, and no secret is shown.
+    """
+    from agentpier.cli.importing.command import import_file
+
+    import_file(file, output)
+
+
 @app.command()
 def doctor(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Check the config, providers, models and MCP servers.

@@ -143,6 +143,8 @@ class EndpointConfig(Section):
 
 
 class ProviderConfig(EndpointConfig):
+    vendor: ProviderName | None = None
+    """The built-in provider of which this is a further account."""
     wire: WireName | None = None
     endpoints: tuple[EndpointConfig, ...] = ()
     """Several addresses or keys. Each inherits what it leaves out from the provider."""
