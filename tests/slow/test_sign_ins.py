@@ -102,6 +102,40 @@ async def test_a_stored_key_keeps_its_sign_in_when_rotated_and_loses_it_when_rev
     assert "needs a sign-in" in await say(gateways[-1], "whoami", again)
 
 
+async def test_a_detached_run_waits_for_a_sign_in_and_then_for_more_access(replicas):
+    gateways = await replicas()
+    client = gateways[0].openai.with_options(api_key="key-a")
+    response = await client.responses.create(model="helper", input="write", background=True)
+
+    for need in ("a sign-in", "more access"):
+
+        async def waiting(need=need):
+            listed = (await gateways[-1].http.get("/approvals")).json()["data"]
+            return [each for each in listed if need in each["message"]]
+
+        (approval,) = await eventually(waiting)
+        assert (approval["kind"], approval["key"]) == ("sign_in", "a")
+        assert (await follow(approval["url"], "ada")).is_success
+
+    async def finished():
+        now = await client.responses.retrieve(response.id)
+        return now if now.status not in ("queued", "in_progress") else None
+
+    assert (await eventually(finished)).output_text == "written with read write"
+
+
+async def test_a_detached_run_fails_when_its_sign_in_is_denied(replicas):
+    (gateway, *_) = await replicas()
+    response = await gateway.openai.responses.create(model="helper", input="x", background=True)
+    (event,) = await eventually(lambda: gateway.events_of("agent.input.request"))
+    await gateway.http.post(f"/approvals/{event['approval_id']}", json={"decision": "deny"})
+
+    async def failure():
+        return (await gateway.openai.responses.retrieve(response.id)).error
+
+    assert "needs a sign-in" in (await eventually(failure)).message
+
+
 async def test_replicas_need_a_secret_that_they_share(host, valkey, start, upstream):
     gateway = await start(config(host), openai_env(upstream) | {"AP_VALKEY_URL": valkey.url})
     assert "AP_ENCRYPTION_KEY" in await say(gateway, "whoami", "key-a")

@@ -102,6 +102,9 @@ async def test_only_the_admin_signs_in_for_everyone(gateway_with):
     assert (await gateway.http.post("/sign-ins", json=asked, headers=A)).status_code == 403
     await follow((await gateway.http.post("/sign-ins", json=asked)).json()["url"], "team")
     assert await say(gateway, "whoami", "key-b") == "team"
+    assert "needs more access" in await say(gateway, "write", "key-b")
+    await follow((await gateway.http.post("/sign-ins", json=asked)).json()["url"], "team")
+    assert await say(gateway, "write", "key-b") == "written with read write"
 
 
 async def test_tokens_follow_neither_a_new_address_nor_a_new_key(gateway_with, host):

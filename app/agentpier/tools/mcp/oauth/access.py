@@ -76,6 +76,8 @@ class ServerAccess:
             return ToolsetUnavailable(
                 f"{cause} The last sign-in asked for that, and the server still refuses."
             )
+        if cause.challenge and _missing_scopes(cause.challenge):
+            await SignInLinks(self.sign_ins).note_wanted(self.account, cause.challenge)
         # With a link to a shared sign-in, any key could choose the account that all act as.
         may_sign_in = self.account.key is not None or caller.is_admin
         return Refusal(self, cause, await self.link(cause) if may_sign_in else None)

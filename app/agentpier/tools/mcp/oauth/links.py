@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mcp.client.oauth import OAuthError, UserAuth
 
 LINK_SECONDS = 30 * 60
+_WANTED_SECONDS = 24 * 3600
 _STARTS_PER_MINUTE = 120
 """For one key. Each is stored for an hour, and may register a client with the provider."""
 
@@ -48,9 +49,18 @@ class SignInLinks:
     ) -> tuple[str, float]:
         """A new link, and when it expires."""
         secret, replaces = secrets.token_hex(24), await self._sign_ins.signed_in_at(account)
+        if challenge is None:
+            (wanted,) = await self._values.get([_wanted_name(account, replaces)])
+            challenge = msgspec.json.decode(wanted) if wanted else None
         invitation = Invitation(account, challenge, replaces, short_digest(secret))
         await self._keep(invitation.secret_digest, invitation, seconds)
         return f"{self._sign_ins.surroundings().public_url}{START}/{secret}", time.time() + seconds
+
+    async def note_wanted(self, account: Account, challenge: dict[str, str]) -> None:
+        """The server wants more of this sign-in, so one that is started by hand asks for it too."""
+        name = _wanted_name(account, await self._sign_ins.signed_in_at(account))
+        owner = account.key or ADMIN.name
+        await self._values.put(name, msgspec.json.encode(challenge), _WANTED_SECONDS, owner)
 
     async def begin(self, secret: str, session: str) -> tuple[Account, str]:
         """Whom a link signs in, and the provider's page. Only `session` can finish."""
@@ -113,6 +123,10 @@ class SignInLinks:
         if settings is None or not settings.needs_person:
             raise _spent()
         return await self._sign_ins.auth(account, settings)
+
+
+def _wanted_name(account: Account, signed_in_at: float | None) -> str:
+    return f"sign_in:{short_digest(account.id, account.url, str(signed_in_at))}"
 
 
 def _spent() -> NotFound:
