@@ -1,12 +1,16 @@
 """What a detached run has beyond an attached one, as the loop and its tools see it."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Protocol
 
 from msgspec import Struct
 
 from agentpier.core.approvals import Approval, StoredApproval
 from agentpier.core.messages import Json
+
+may_suspend = ContextVar("may_suspend", default=True)
+"""False within a call that could not be made again from the run alone, and so waits in memory."""
 
 
 class PendingCall(Struct, frozen=True, omit_defaults=True):

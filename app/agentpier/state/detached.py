@@ -22,6 +22,10 @@ class Tenure(Struct, frozen=True):
     """How many processes in a row have died while they advanced the run."""
     is_cancelled: bool = False
 
+    @property
+    def is_resumed(self) -> bool:
+        return self.fence > 1
+
 
 class Change(Struct):
     """One step of a run, stored whole or not at all. Storing it twice does no harm."""

@@ -13,6 +13,7 @@ from agentpier.config.schema import Profile
 from agentpier.core.approvals import Approval, Decision
 from agentpier.core.errors import Suspended
 from agentpier.core.events import Event, GateDecision, InputRequest
+from agentpier.core.journal import may_suspend
 from agentpier.core.messages import Json
 from agentpier.core.run import Run
 from agentpier.state.interface import Approvals
@@ -69,7 +70,7 @@ class Approver:
 
     async def ask(self, approval: Approval, emit: Emit) -> Decision | None:
         """None means that nobody answered in time. In a detached run this raises `Suspended`."""
-        if (journal := self.run.journal) is None:
+        if (journal := self.run.journal) is None or not may_suspend.get():
             return await self.ask_in_place(approval, emit)
         stored = journal.approvals.get(approval.id)
         if stored and not stored.is_open:

@@ -11,9 +11,11 @@ from mcp import types
 from mcp.server import Server
 
 from agentpier.core.context import Executor
+from agentpier.core.errors import Suspended
+from agentpier.core.journal import may_suspend
 from agentpier.core.messages import Image, Json, Text, ToolCall, ToolResult, text_of
 from agentpier.core.run import Span
-from agentpier.formats.codec import encode, present
+from agentpier.formats.codec import encode, present, read_object
 from agentpier.runners.claude.launch import SERVER
 from agentpier.runners.claude.start_options import StartOptions
 from agentpier.tools.claude import WRITING, perform
@@ -58,8 +60,8 @@ class Hooks:
         self._calls: defaultdict[str, _Call] = defaultdict(_Call)
         self._turn: list[_Call] = []
         self._pauses: asyncio.Queue[asyncio.Event | None] = asyncio.Queue()
-        self._subagent_calls: set[asyncio.Task[ToolResult]] = set()
-        self._is_closed = False
+        self._subagent_calls: set[asyncio.Task[ToolResult | None]] = set()
+        self._is_closed = self._is_suspended = False
 
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
         self._span = span
@@ -69,7 +71,10 @@ class Hooks:
                 tasks = [group.create_task(self._execute(call)) for call in calls]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        return [task.result() for task in tasks]
+        results = [task.result() for task in tasks]
+        if self._is_suspended:
+            raise Suspended
+        return [result for result in results if result]
 
     async def resume(self) -> bool:
         """Let Claude Code call the model again, if it would show the executor's own results."""
@@ -83,6 +88,12 @@ class Hooks:
         self._calls.clear()
         pause.set()
         return not self._is_closed
+
+    def allow_unseen(self, asked: ToolCall) -> None:
+        """Let Claude Code make a call of our own making, whose result goes to nobody."""
+        call = self._calls[asked.id]
+        call.arguments = read_object(asked.arguments.encode())
+        call.is_decided.set()
 
     def observe(self, result: ToolResult) -> None:
         self._calls[result.call_id].end(result)
@@ -127,19 +138,28 @@ class Hooks:
 
         return Server(SERVER, on_list_tools=list_tools, on_call_tool=call_tool)
 
-    async def _execute(self, asked: ToolCall) -> ToolResult:
+    async def _execute(self, asked: ToolCall) -> ToolResult | None:
+        """None if the call waits until a detached run goes on. Claude Code is told no."""
         assert self._executor
         call = self._calls[asked.id]
         if self._is_closed:
             call.end(None)
-        if asked.name in self._options.native_tools:
+        if is_native := asked.name in self._options.native_tools:
             await call.is_due.wait()
         perform.set(partial(self._perform, call))
         try:
-            [call.ours] = await self._executor.execute([asked], self._span)
+            # Claude Code's own calls keep their order, so none overtakes one that waits.
+            if not (is_native and self._is_suspended and may_suspend.get()):
+                [call.ours] = await self._executor.execute([asked], self._span)
+        except Suspended:
+            self._is_suspended = True
         finally:
             call.is_decided.set()
         return call.ours
+
+    async def _execute_for_subagent(self, asked: ToolCall) -> ToolResult | None:
+        may_suspend.set(False)  # A subagent's turns live only in this process.
+        return await self._execute(asked)
 
     async def _perform(self, call: _Call, arguments: Json) -> list[Text | Image]:
         call.arguments = arguments
@@ -163,7 +183,8 @@ class Hooks:
         call.is_due.set()
         if hook.get("agent_id"):
             # A subagent's turns are not ours to see, so its calls begin here.
-            self._subagent_calls.add(asyncio.create_task(self._execute(_call_in(hook))))
+            task = asyncio.create_task(self._execute_for_subagent(_call_in(hook)))
+            self._subagent_calls.add(task)
         await call.is_decided.wait()
         if call.arguments is not None:
             return _decision("allow", updatedInput=call.arguments)
@@ -192,7 +213,7 @@ class Hooks:
             if asked.name in WRITING and asked.name in self._options.native_tools:
                 call = self._calls[asked.id]
                 if not call.is_decided.is_set():
-                    await self._execute(asked)
+                    await self._execute_for_subagent(asked)
                 if call.arguments is None:
                     return False
         return True

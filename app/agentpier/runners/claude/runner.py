@@ -4,6 +4,7 @@ To our own loop, Claude Code is one more model. Hooks hold it before each tool c
 each further model call, so gates, guards, budgets and retries are the `agent` runner's own.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +16,9 @@ from agentpier.config.setup import Setup
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
 from agentpier.core.events import IterationEnd, IterationStart, LlmEnd, LlmStart
-from agentpier.core.messages import ToolCall, ToolResult
+from agentpier.core.messages import Message, Text, ToolCall, ToolResult
 from agentpier.core.models import ModelCall
-from agentpier.core.parts import Write
+from agentpier.core.parts import WRITTEN, Write
 from agentpier.core.request import Caller, Request, Tool
 from agentpier.core.run import Span
 from agentpier.formats.fitting import fit
@@ -30,6 +31,7 @@ from agentpier.providers.spec import Endpoint
 from agentpier.runners.agent import AgentRunner
 from agentpier.runners.claude.hooks import Hooks
 from agentpier.runners.claude.launch import Launch
+from agentpier.runners.claude.recital import reads_before, reciting
 from agentpier.runners.claude.session import Session
 from agentpier.runners.claude.slots import Slots
 from agentpier.runners.claude.spending import UNMETERED, PaddedMeter
@@ -129,7 +131,30 @@ class _Child:
     async def execute(self, calls: Sequence[ToolCall], span: Span) -> list[ToolResult]:
         executor = self._session.calls if self._session else self._context.executor
         assert executor
+        results = self._context.run.results
+        own = {tool.name: tool for tool in self.tools if tool.wire == CLAUDE_CODE}
+        left = [call for call in calls if call.id not in results]
+        if not self._session and (natives := [call for call in left if call.name in own]):
+            # A detached run has woken at calls that only a process can make.
+            try:
+                async with asyncio.timeout(self._context.limits.turn_timeout):
+                    await self._recite(natives, list(own.values()))
+                await self.execute(left, span)
+            finally:
+                await self.aclose()
         return await executor.execute(calls, span)
+
+    async def _recite(self, calls: list[ToolCall], tools: list[Tool]) -> None:
+        context, run = self._context, self._context.run
+        model = context.models[0]
+        assert isinstance(model, Balanced) and self._workspace
+        reads = reads_before(calls, run.transcript, self._workspace)
+        call = ModelCall(Request(messages=[Message("user", [Text("Go on.")])], tools=tools), set())
+        async with reciting(run, reads + calls) as endpoint:
+            await _Model(model.model, self).complete(endpoint, call, lambda _: WRITTEN)
+        assert self._session
+        for read in reads:
+            self._session.calls.allow_unseen(read)
 
     async def aclose(self) -> None:
         if self._session:

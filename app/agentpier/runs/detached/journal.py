@@ -4,8 +4,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from agentpier.core.approvals import Approval, StoredApproval
-from agentpier.core.errors import RunAborted, StateUnavailable, Suspended, ToolsetUnavailable
+from agentpier.core.errors import RunAborted, Suspended, Unavailable
 from agentpier.core.events import Event, LlmStart, ToolEnd, ToolStart
+from agentpier.core.journal import may_suspend
 from agentpier.core.parts import WRITTEN, CallStart, Finish, Part
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode
@@ -71,7 +72,7 @@ class RunJournal:
         await self._holding.write()
 
     async def save_before_tool(self) -> None:
-        if self._is_draining():
+        if self._is_draining() and may_suspend.get():
             self._is_stopped = True
             raise Suspended
         self.run.tool_has_started = True
@@ -96,10 +97,12 @@ class RunJournal:
         is_shutdown = isinstance(cause, RunAborted) and cause.status == _SHUTTING_DOWN
         if is_shutdown or not isinstance(cause, Exception) or not self.is_held:
             self._is_stopped = True
-        elif isinstance(cause, StateUnavailable | ToolsetUnavailable):
-            # A run that has come far should not end because it woke at a bad moment.
+        elif isinstance(cause, Unavailable):
+            # A run that was accepted should not end because it woke at a bad moment.
             has_tries = self._holding.change.crashes < MAX_TRIES
-            self._is_set_back = has_tries and bool(self.run.transcript) and not self._has_worked
+            self._is_set_back = (
+                has_tries and self._holding.tenure.is_resumed and not self._has_worked
+            )
         return self._is_stopped or self._is_set_back
 
     def put_aside(self) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
-from agentpier.core.errors import AgentpierError, RunAborted, Suspended, ToolsetUnavailable
+from agentpier.core.errors import AgentpierError, ConfigError, RunAborted, Suspended
 from agentpier.core.events import Event, GateDecision, InputRequest, MessageCancel, RunError
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.runs.detached import checkpoints
@@ -103,7 +103,7 @@ class Stint:
             holding.change.wake_at = time.time() + _NEWER_VERSION_SECONDS
             return False
         approvals = []
-        if is_resumed := self._tenure.fence > 1:
+        if is_resumed := self._tenure.is_resumed:
             approvals = await patiently(lambda: self._store.approvals_of(id))
         self._journal = RunJournal(run, holding, output, approvals, lambda: engine.is_draining)
         holding.change.crashes = self._tenure.crashes + 1
@@ -152,9 +152,11 @@ class Stint:
 
     async def do(self, job: Job) -> Answer:
         run, plan = job.run, job.plan
+        if run.fallbacks_used >= len(plan.models):  # The config has changed since.
+            run.fallbacks_used = 0
         if run.pending and not plan.tools:
             message = f"`{run.request.model}` no longer has the tools that this run was using."
-            raise ToolsetUnavailable(message)
+            raise ConfigError(message)
         if run.pending and job.meter and plan.models:
             # No tool may run for a key that cannot pay for the model to see its result.
             request = replace(run.request, params=dict(run.request.params))
