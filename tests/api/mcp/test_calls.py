@@ -109,7 +109,8 @@ async def test_a_call_that_nobody_approves_is_an_error_result(desk, config, acce
     assert (": ping" in response.text) == ("stream" in accept)
 
 
-async def test_hanging_up_withdraws_the_approval(desk):
+async def test_hanging_up_withdraws_the_approval(desk, config):
+    config["profiles"]["helper"]["on_disconnect"] = "continue"  # That is for chats.
     gateway = await desk()
     async with McpCaller(gateway, version=NEW).calling("send", {"to": "Bob"}):
         await waiting(gateway)
