@@ -20,11 +20,12 @@ export function switchKey(key) {
 /** The server's time, in Unix seconds. */
 export const now = () => Date.now() / 1000 + skew;
 
-/** A successful response, or an error with the server's `message` and `status`. */
-export async function request(path, { query = {}, body, headers, signal, key = savedKey() } = {}) {
+/** A successful response, or an error with the server's `message`, `status`, `code` and `param`. */
+export async function request(path, options = {}) {
+  const { method, query = {}, body, headers, signal, key = savedKey(), via = fetch } = options;
   const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
-  const response = await fetch(search.size ? `${path}?${search}` : path, {
-    method: body === undefined ? "GET" : "POST",
+  const response = await via(search.size ? `${path}?${search}` : path, {
+    method: method ?? (body === undefined ? "GET" : "POST"),
     headers: { ...(key && { authorization: `Bearer ${key}` }), ...headers },
     cache: "no-store",
     body: JSON.stringify(body),
@@ -38,7 +39,8 @@ export async function request(path, { query = {}, body, headers, signal, key = s
   if (response.status === 401) refusals.dispatchEvent(new Event("unauthorized"));
   const envelope = await response.json().catch(() => null);
   const message = envelope?.error?.message ?? `The server answered ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+  const { code, param } = envelope?.error ?? {};
+  throw Object.assign(new Error(message), { status: response.status, code, param });
 }
 
 export async function get(path, query, signal) {

@@ -21,7 +21,13 @@ const TABS = [
   { path: "playground", title: "Playground", page: playgroundPage },
   { path: "models", title: "Models", page: modelsPage },
 ];
-const CONNECTION = { connecting: "Connecting", live: "Live", lost: "Reconnecting" };
+const CONNECTION = {
+  connecting: "Connecting",
+  live: "Live",
+  lost: "Reconnecting",
+  silent: "No answer",
+};
+const TROUBLE = { lost: "The server cannot be reached", silent: "The server is not answering" };
 
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
@@ -73,7 +79,7 @@ function drawShell() {
   const lost = "What you see may be out of date. It catches up as soon as the server is back.";
   show(
     byId("connection"),
-    session.connection === "lost" && notice("warn", "The server cannot be reached", lost),
+    session.connection in TROUBLE && notice("warn", TROUBLE[session.connection], lost),
   );
 }
 

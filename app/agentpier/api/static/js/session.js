@@ -4,7 +4,8 @@ import { get, refusals } from "./api.js";
 import { followWhileVisible } from "./events.js";
 import { every, paced } from "./pace.js";
 
-const POLL_MS = 5000;
+const POLL_MS = 3000;
+const PATIENCE_MS = 5000;
 // Chunks are most of the traffic, and only a page that shows one run needs them.
 const TYPES = [
   "agent.conversation.*",
@@ -15,11 +16,16 @@ const TYPES = [
   "agent.input.request",
   "agent.gate.decision",
   "runtime.state",
+  "key.changed",
 ].join();
 
 export const session = {
-  /** `connecting`, `live` or `lost`. */
+  /** `connecting`, `live`, `lost`, or `silent` for a server that is there but does not answer. */
   connection: "connecting",
+  /** What `/whoami` says of the key, or null until it has answered. */
+  rights: null,
+  /** What `/v1/models` lists for the key. It is read again when the setup or the rights change. */
+  models: [],
   /** The admin has a `runtime`, and a client key has a `balance`. */
   runtime: null,
   balance: null,
@@ -30,9 +36,12 @@ export const session = {
 };
 
 const bus = new EventTarget();
-const forbidden = new Set();
+let listedFor = null;
 
-/** `change` of the session; each `event`; and `gap`, after which history must be read again. */
+/**
+ * `change` of the session; each `event` of a run; `keys`, when one has changed; and `gap`, after
+ * which history must be read again.
+ */
 export function on(name, listener, signal) {
   bus.addEventListener(name, ({ detail }) => listener(detail), { signal });
 }
@@ -40,16 +49,13 @@ export function on(name, listener, signal) {
 export function startSession() {
   const life = new AbortController();
   refusals.addEventListener("unauthorized", () => life.abort());
-  every(
-    POLL_MS,
-    () => (document.hidden || session.connection === "live") && refresh(),
-    life.signal,
-  );
+  every(POLL_MS, () => (document.hidden || session.connection !== "lost") && refresh(), life.signal);
+  refresh();
   followWhileVisible({ types: TYPES }, { onOpen, onLost, onEvent }, life.signal);
 }
 
 function onOpen() {
-  forbidden.clear();
+  listedFor = null;
   update({ connection: "live" });
   refresh();
   emit("gap");
@@ -63,33 +69,59 @@ function onEvent(event) {
   if (event.type === "events.dropped") {
     refresh();
     emit("gap");
-  } else if (event.type === "runtime.state" || event.approval_id) {
+  } else if (event.type === "runtime.state") {
     refresh();
+  } else if (event.type === "key.changed") {
+    emit("keys");
   } else {
+    if (event.approval_id) refresh();
     emit("event", event);
   }
 }
 
 const refresh = paced(async () => {
-  try {
-    const [runtime, waiting] = await Promise.all([ifAllowed("runtime"), ifAllowed("approvals")]);
-    update({ runtime, approvals: waiting?.data ?? null, waiting: waiting?.total ?? 0 });
-    update({ balance: runtime ? null : await get("usage/balance") });
-  } catch {
-    // The stream reports a server that is gone, and the next poll tries again.
-  }
+  const rights = await askRights();
+  // The stream reports a server that is gone, and the next poll tries again.
+  if (rights) await Promise.allSettled([readStanding, readApprovals, readModels].map((f) => f()));
 }, 250);
 
-async function ifAllowed(path) {
+const read = (path) => get(path, {}, AbortSignal.timeout(PATIENCE_MS));
+
+/** A frozen server keeps its stream open, so only a question that it leaves unanswered tells. */
+async function askRights() {
   try {
-    return forbidden.has(path) ? null : await get(path);
+    const rights = await read("whoami");
+    const wasSilent = session.connection === "silent";
+    update({ rights, ...(wasSilent && { connection: "live" }) });
+    if (wasSilent) emit("gap");
+    return rights;
   } catch (error) {
-    // A store that is down has no waiting calls, and must not hide the runtime that says so.
-    if (error.status === 503 && path === "approvals") return { data: [] };
-    if (error.status !== 403) throw error;
-    forbidden.add(path);
+    const isSilent = error.cause?.name === "TimeoutError" && session.connection !== "lost";
+    if (isSilent) update({ connection: "silent" });
     return null;
   }
+}
+
+async function readStanding() {
+  if (session.rights.is_admin) update({ runtime: await read("runtime"), balance: null });
+  else update({ runtime: null, balance: await read("usage/balance") });
+}
+
+async function readApprovals() {
+  const { can_approve, approves } = session.rights;
+  if (!can_approve && !approves.length) return update({ approvals: null, waiting: 0 });
+  const { data, total } = await read("approvals").catch((error) => {
+    if (error.status !== 503) throw error;
+    return { data: [], total: 0 }; // A store that is down has no waiting calls.
+  });
+  update({ approvals: data, waiting: total });
+}
+
+async function readModels() {
+  const state = JSON.stringify(session.rights);
+  if (listedFor === state) return;
+  update({ models: (await read("v1/models")).data });
+  listedFor = state;
 }
 
 function update(changes) {
