@@ -33,6 +33,7 @@ from agentpier.api import (
     tasks,
     usage,
     webhooks,
+    whoami,
 )
 from agentpier.api.access import Access
 from agentpier.api.openapi import document
@@ -111,6 +112,7 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         approvals,
         admin,
         keys,
+        whoami,
         sign_ins,
         sign_in_pages,
     ):
