@@ -1,4 +1,4 @@
-"""`python -m benchmarks.soak [streams] [mixed] [edits] [readers] [--scale 0.1]`."""
+"""`python -m benchmarks.soak [SCENARIO…] [--scale 0.1]`."""
 
 import argparse
 import resource
@@ -9,13 +9,17 @@ from tempfile import TemporaryDirectory
 
 import uvloop
 
+from benchmarks.soak.crashes import crashes
 from benchmarks.soak.edits import edits
 from benchmarks.soak.mixed import mixed
 from benchmarks.soak.readers import readers
 from benchmarks.soak.rig import Report
 from benchmarks.soak.streams import streams
+from benchmarks.soak.waiting import waiting
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (streams, mixed, edits, readers)}
+SCENARIOS = {
+    scenario.__name__: scenario for scenario in (streams, mixed, edits, readers, crashes, waiting)
+}
 
 
 def main() -> int:
