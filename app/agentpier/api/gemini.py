@@ -14,8 +14,9 @@ from agentpier.formats.codec import encode
 from agentpier.formats.gemini import client_request as dialect
 from agentpier.formats.gemini import client_schema as schema
 from agentpier.formats.gemini.client_answer import PING, StreamForm, encode_embeddings
+from agentpier.runs.chat import Chat, CountTokens
 from agentpier.runs.lifecycle import perform
-from agentpier.runs.operations import Chat, CountTokens, Embed
+from agentpier.runs.operations import Embed
 
 PREFIXES = ("/v1beta/", "/v1alpha/", "/v1/models")
 """Every path of this dialect begins with one. Under the last are OpenAI's routes too."""

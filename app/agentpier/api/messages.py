@@ -8,8 +8,8 @@ from agentpier.api.viewer import Viewer, answer
 from agentpier.formats.anthropic import client_request as dialect
 from agentpier.formats.anthropic.client_schema import MessagesRequest
 from agentpier.formats.codec import encode
+from agentpier.runs.chat import CountTokens
 from agentpier.runs.lifecycle import perform
-from agentpier.runs.operations import CountTokens
 
 
 def create_message(call: Call) -> Awaitable[None]:

@@ -109,8 +109,7 @@ class CallTool:
         if self.name in items:
             return self.check(items[self.name].tool)
         if tools.loop_tools and profile.tool_search != "off":
-            model = profile.tool_search_model
-            caller = add_search(tools, meaning_for(job, model) if model else None)
+            caller = add_search(tools, meaning_for(job))
             inner = caller.unwrap(self.arguments) if self.name == caller.tool.name else None
             if inner and inner[0] in items:
                 self.name, self.arguments = inner

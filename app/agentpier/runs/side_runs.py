@@ -18,7 +18,9 @@ from agentpier.runs.operations import Embed, Job
 from agentpier.tools.search.meaning import Meaning
 
 
-def meaning_for(job: Job, model: str) -> Meaning:
+def meaning_for(job: Job) -> Meaning | None:
+    if not (model := job.plan.profile.tool_search_model):
+        return None
     engine, parent = job.engine, job.run
 
     async def identify() -> Hashable:

@@ -1,0 +1,97 @@
+"""The operations on a conversation: answering it, and counting its tokens."""
+
+import sys
+from asyncio import CancelledError
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentpier.core.answer import Answer
+from agentpier.core.context import RunContext
+from agentpier.core.models import estimate_prompt
+from agentpier.core.parts import Write
+from agentpier.core.request import Request
+from agentpier.runs import continuations
+from agentpier.runs.operations import Job, provider_model
+from agentpier.runs.resends import ResendGuard
+from agentpier.runs.search_and_code import add_search_and_code
+from agentpier.runs.server_tools import ServerTools
+from agentpier.runs.side_runs import meaning_for
+from agentpier.runs.status_updates import status_updates
+from agentpier.runtime.plan import check_tools
+
+
+class Chat(Struct):
+    """Answers the run's request. With `write`, the answer is streamed there as it is made."""
+
+    write: Write | None = None
+
+    async def do(self, job: Job) -> Answer:
+        run, plan, values = job.run, job.plan, job.engine.state.values
+        request, tools = await _prepare(job)
+        ttl = job.runtime.setup.settings.continuation_ttl
+        context = RunContext(run, plan.models, plan.limits, job.meter, self.write)
+        shelf = context.shelf = tools.shelf if tools else None
+        context.remember = partial(continuations.store, values, run, ttl, plan, shelf)
+        resends = None
+        if tools and tools.listed:
+            if run.journal:  # Its resends join it, and never get here.
+                context.executor = tools.executor(run.journal.save_before_tool)
+            else:
+                resends = ResendGuard(values, run)
+                await resends.admit()
+                context.executor = tools.executor(resends.before_tool)
+            if plan.profile.show_tools and request.reads_server_calls:
+                context.toolset_of = tools.toolset_of
+        try:
+            if self.write and plan.profile.status_updates:
+                async with status_updates(run, self.write) as context.write:
+                    return await plan.runner.run(request, context)
+            return await plan.runner.run(request, context)
+        finally:
+            if resends:
+                await resends.close(was_heard=not isinstance(sys.exception(), CancelledError))
+
+
+class NoAnswer(Chat):
+    """A chat that a client only prepares, to continue it later. No model is called."""
+
+    async def do(self, job: Job) -> Answer:
+        return Answer()
+
+
+class CountTokens:
+    """The size of the first model call's prompt: the provider's count, or an estimate."""
+
+    async def do(self, job: Job) -> int:
+        request, tools = await _prepare(job)
+        if tools and tools.listed and tools.loop_tools:
+            offered = tools.loop_tools.offer(tools.listed.tools, request)
+            request = replace(request, tools=[*request.tools, *offered])
+        model = provider_model(job.plan)
+        return (model and await model.count_tokens(request)) or estimate_prompt(request)
+
+
+async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
+    """The request as its runner will get it, and the server tools that go with it."""
+    engine, run, plan = job.engine, job.run, job.plan
+    request, tools, prompt = run.request, None, ""
+    if not plan.profile.client_tools:
+        request = plan.without_client_tools(request)
+    if plan.tools or plan.prompt:
+        tools = ServerTools(
+            run, plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
+        )
+        prompt = await tools.prepare(request)
+        tools.add_shelf()
+    if listed := tools.listed if tools else None:
+        assert tools
+        await add_search_and_code(tools, request, meaning_for(job))
+    messages = await continuations.restore(
+        engine.state.values, run, request.messages, has_server_tools=listed is not None, plan=plan
+    )
+    request = plan.shape(request, messages, prompt)
+    if listed or request.tool_choice:
+        check_tools(request, listed, tools.loop_tools if tools else None)
+    return request, tools
