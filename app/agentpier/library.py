@@ -23,9 +23,10 @@ from agentpier.core.run import Run
 from agentpier.formats.chat import client_request as dialect
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Route
+from agentpier.runs.chat import Chat
 from agentpier.runs.engine import Engine
 from agentpier.runs.lifecycle import perform
-from agentpier.runs.operations import Chat, Job
+from agentpier.runs.operations import Job
 from agentpier.runtime.discovery import LoginProbe, look_for_ollama_once
 from agentpier.runtime.loading import BuildInputs, first_snapshot
 from agentpier.telemetry.bus import EventBus

@@ -24,8 +24,8 @@ from agentpier.formats.responses.client_answer import ResponsesEncoder
 from agentpier.formats.responses.client_schema import ResponsesRequest
 from agentpier.formats.responses.input import require_calls
 from agentpier.formats.responses.output import response_id
+from agentpier.runs.chat import Chat, CountTokens, NoAnswer
 from agentpier.runs.lifecycle import perform
-from agentpier.runs.operations import Chat, CountTokens, NoAnswer
 from agentpier.runs.recent_responses import Recent, RecentResponses
 from agentpier.runs.stored_responses import StoredResponses, Turn, output_of
 

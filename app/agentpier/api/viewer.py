@@ -18,8 +18,8 @@ from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES
 from agentpier.formats.dialect import Encoder
 from agentpier.formats.framing import PING
+from agentpier.runs.chat import Chat
 from agentpier.runs.lifecycle import Detaching, perform
-from agentpier.runs.operations import Chat
 from agentpier.runs.resends import forbid_resend, note_refusal
 from agentpier.runs.stored_responses import Turn
 

@@ -12,6 +12,7 @@ from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, ConfigError, RunAborted, Suspended
 from agentpier.core.events import Event, GateDecision, InputRequest, MessageCancel, RunError
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
+from agentpier.runs.chat import Chat
 from agentpier.runs.detached import checkpoints
 from agentpier.runs.detached.checkpoints import Start, WrittenByNewerVersion
 from agentpier.runs.detached.ending import publish
@@ -20,7 +21,7 @@ from agentpier.runs.detached.journal import MAX_TRIES, RunJournal
 from agentpier.runs.detached.output import PAGE
 from agentpier.runs.engine import Engine
 from agentpier.runs.lifecycle import perform
-from agentpier.runs.operations import Chat, Job
+from agentpier.runs.operations import Job
 from agentpier.state.detached import Log
 from agentpier.state.interface import Hold
 from agentpier.tools.approver import GATE
