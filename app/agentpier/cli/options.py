@@ -1,5 +1,6 @@
 """The options that several commands share. It imports little, so that `--help` is quick."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -21,4 +22,8 @@ ServerKey = Annotated[
     Option(
         "--key", metavar="KEY", help=f"Your key for it. [default: {KEY_VARIABLE}, else AP_API_KEY]"
     ),
+]
+ConfigFile = Annotated[
+    Path | None,
+    Option("--config", "-c", metavar="FILE", help="The YAML file. [default: agentpier.yaml]"),
 ]

@@ -32,6 +32,7 @@ _PRAGMAS = (
     "temp_store = MEMORY",
 )
 _ROWS_A_STATEMENT = 256
+_QUIET_SECONDS = 0.9
 _HANDOVER_INTERVAL = 0.002
 _HANDOVER_SECONDS = 0.00005
 
@@ -50,6 +51,8 @@ class Database:
         self._stamp: tuple[int, int] | None = None
         self._data_version = 0
         """SQLite changes it when another process writes to the file in the proper way."""
+        self._written = self._settled = 0
+        self._settle_at = 0.0
         self._rescued: rescue.Rescued = {}
         self._thread = ThreadPoolExecutor(1, "agentpier-sqlite")
         self._reporter = ThreadPoolExecutor(1, "agentpier-reports")
@@ -71,6 +74,20 @@ class Database:
 
         await self.read(lambda db: None)
         return await _in_thread(self._reporter, apart)
+
+    async def settle(self) -> None:
+        """Empty the log if nothing was written since the last call, so that the file is whole."""
+
+        def job(db: Connection) -> None:
+            if self._written != db.total_changes:
+                self._written = db.total_changes
+            elif self._settled != self._written:
+                self._settled = self._written
+                checkpoint(db, "PASSIVE")
+
+        if time.monotonic() >= self._settle_at:
+            self._settle_at = time.monotonic() + _QUIET_SECONDS
+            await self.read(job)
 
     async def write(self, job: Callable[[Connection], T]) -> T:
         """Run `job` as one transaction."""
@@ -148,6 +165,7 @@ class Database:
                 connection.execute(f"PRAGMA {pragma}")
             if not is_current:
                 self._migrate(connection)
+                checkpoint(connection, "PASSIVE")  # Or a copy of the file alone has no tables.
             if self._rescued:
                 rescue.write_back(connection, self._rescued)
                 self._rescued = {}
@@ -221,6 +239,16 @@ def _is_sound(connection: Connection) -> bool:
         raise
     except sqlite3.DatabaseError:
         return False
+
+
+def checkpoint(connection: Connection, mode: str) -> None:
+    """Move the log into the file, without waiting for a long reader such as a backup."""
+    patience = scalar(connection, "PRAGMA busy_timeout")
+    connection.execute("PRAGMA busy_timeout = 0")
+    try:
+        connection.execute(f"PRAGMA wal_checkpoint({mode})")
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {patience}")
 
 
 def scalar(connection: Connection, sql: str, *parameters: object) -> Any:

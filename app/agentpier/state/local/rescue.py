@@ -6,10 +6,13 @@ from typing import Any
 
 Rescued = dict[str, list[Any]]
 
+_SUMS = ["runs", "errors", "input", "output", "usd", "priced", "unpriced"]
 _FIGURES = {
     "spend": ["amount"],
     "shared_spend": ["amount"],
-    "usage": ["runs", "errors", "input", "output", "usd", "priced", "unpriced"],
+    "carried_spend": ["amount"],
+    "usage": _SUMS,
+    "carried_usage": _SUMS,
 }
 
 

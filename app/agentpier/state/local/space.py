@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import json
 
 from agentpier.state import records, shares, usage
-from agentpier.state.local.database import Connection, Database, scalar
+from agentpier.state.local.database import Connection, Database, checkpoint, scalar
 
 RUN_OVERHEAD = 250
 """As in the schema's triggers."""
@@ -106,6 +106,7 @@ class Space:
     def _sweep(self, db: Connection, before: float, first_day: int) -> bool:
         if first_day != self._swept_day:
             db.execute("DELETE FROM usage WHERE day < ?", (first_day,))
+            db.execute("DELETE FROM carried_usage WHERE day < ?", (first_day,))
             db.execute("DELETE FROM facets WHERE bytes = 0")
             self._swept_day = first_day
         is_more = db.execute(_AGED, (records.position(before),)).rowcount == _ROWS
@@ -129,7 +130,7 @@ class Space:
             db.executescript(f"PRAGMA incremental_vacuum({log_pages}); PRAGMA wal_checkpoint")
             is_more = scalar(db, "PRAGMA page_count") * page < size
         if Path(f"{self._database.path}-wal").stat().st_size > self._log_bytes:
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            checkpoint(db, "TRUNCATE")
         return is_more
 
 

@@ -13,13 +13,13 @@ from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.local.space import Space
 
 MAX_PENDING_BYTES = 64 << 20
-_ENTRY_OVERHEAD = 300
+ENTRY_OVERHEAD = 300
 _WRITE_DELAY = 0.2
 _STATEMENT_BYTES = 256 << 10
 """SQLite copies all the values of a statement before it stores the first."""
 
 _READ = "SELECT value FROM entries WHERE key = ? AND expires > ?"
-_CLAIM = """REPLACE INTO entries SELECT ?1, ?2, ?3, ?4, ?5, ?6
+CLAIM = """REPLACE INTO entries SELECT ?1, ?2, ?3, ?4, ?5, ?6
     WHERE NOT EXISTS (SELECT 1 FROM entries WHERE key = ?1 AND expires > ?7)"""
 
 
@@ -68,7 +68,7 @@ class LocalValues:
         if key not in self._pending and key not in self._changing and not self.writer.problem:
             with suppress(StateUnavailable):  # The file decides, in one trip to its thread.
                 row = (*entry, time.time())
-                if not await self._database.read(lambda db: db.execute(_CLAIM, row).rowcount):
+                if not await self._database.read(lambda db: db.execute(CLAIM, row).rowcount):
                     return False
                 with suppress(StateUnavailable):
                     await self._space.grew(entry.size)
@@ -76,12 +76,12 @@ class LocalValues:
         return await self._swap(entry, if_present=False)
 
     async def delete(self, key: str) -> bool:
-        return await self._swap(_Entry(key, 0, "", "value", _ENTRY_OVERHEAD, b""), if_present=True)
+        return await self._swap(_Entry(key, 0, "", "value", ENTRY_OVERHEAD, b""), if_present=True)
 
     def _entry(self, key: str, value: bytes, ttl: float, owner: str, is_durable: bool) -> _Entry:
         shares.check_fits(value, self._space.max_bytes // 2)
         kind = shares.kind_of(key, value, is_durable)
-        return _Entry(key, time.time() + ttl, owner, kind, len(value) + _ENTRY_OVERHEAD, value)
+        return _Entry(key, time.time() + ttl, owner, kind, len(value) + ENTRY_OVERHEAD, value)
 
     async def _swap(self, entry: _Entry, if_present: bool) -> bool:
         if entry.key in self._changing:
