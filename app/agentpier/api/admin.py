@@ -32,7 +32,9 @@ class ActiveModel(Struct, forbid_unknown_fields=True):
 @router.get("/metrics", response_class=Response)
 async def metrics(call: ScraperCall) -> Response:
     """Prometheus metrics."""
-    text = await asyncio.to_thread(generate_latest, call.engine.metrics.registry)
+    of_all_workers = await call.engine.parent.ask("metrics", {})
+    own = call.engine.metrics.registry
+    text = of_all_workers[0] if of_all_workers else await asyncio.to_thread(generate_latest, own)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -54,21 +56,24 @@ async def runtime(call: AdminCall) -> Response:
 @router.post("/runtime/rebuild")
 async def rebuild(call: AdminCall) -> Response:
     """Read everything again. If that fails, the last good runtime keeps serving."""
+    await call.engine.parent.ask("rebuild", {})
     return await _rebuilt(call.engine)
 
 
 @router.put("/runtime/model", openapi_extra=documented_body(ActiveModel))
 async def set_model(call: AdminCall) -> Response:
-    """Change the model behind `auto`, on this process, until it restarts."""
+    """Change the model behind `auto`, on this server, until it restarts."""
     engine, model = call.engine, validate(await call.json(), ActiveModel).model
     if model is not None:
         await engine.runtime.route(model)
     previous, engine.inputs.active_model = engine.inputs.active_model, model
     try:
-        return await _rebuilt(engine, is_strict=False)
+        response = await _rebuilt(engine, is_strict=False)
     except ConfigError:
         engine.inputs.active_model = previous
         raise
+    await engine.parent.ask("rebuild", {"model": model})
+    return response
 
 
 async def _rebuilt(engine: Engine, *, is_strict: bool = True) -> Response:

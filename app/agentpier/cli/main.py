@@ -12,8 +12,8 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from agentpier.cli import approvals, keys, sign_in, terminal, usage
-from agentpier.cli.options import AsJson
+from agentpier.cli import approvals, backup, keys, sign_in, terminal, usage
+from agentpier.cli.options import AsJson, ConfigFile
 from agentpier.core.errors import AgentpierError, ConfigError
 
 if TYPE_CHECKING:
@@ -60,11 +60,8 @@ app.add_typer(keys.app, name="keys")
 app.add_typer(usage.app)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(sign_in.app)
+app.add_typer(backup.app)
 
-ConfigFile = Annotated[
-    Path | None,
-    Option("--config", "-c", metavar="FILE", help="The YAML file. [default: agentpier.yaml]"),
-]
 Host = Annotated[str | None, Option(help="The address to listen on. [default: 127.0.0.1]")]
 Port = Annotated[int | None, Option(help="The port; 0 picks a free one. [default: 8000]")]
 Demo = Annotated[bool, Option("--demo", help="Add `demo`, a scripted model that needs no key.")]
@@ -102,12 +99,19 @@ def agentpier(
 
 @app.command()
 def serve(
-    host: Host = None, port: Port = None, config: ConfigFile = None, demo: Demo = False
+    host: Host = None,
+    port: Port = None,
+    workers: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Processes on the port. Several need Valkey. [default: 1]"),
+    ] = None,
+    config: ConfigFile = None,
+    demo: Demo = False,
 ) -> None:
     """Run the gateway."""
     from agentpier.cli import serving
 
-    serving.serve(_sources(config, demo, host=host, port=port))
+    serving.serve(_sources(config, demo, host=host, port=port, workers=workers))
 
 
 @app.command()

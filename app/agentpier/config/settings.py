@@ -27,6 +27,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    workers: int = Field(1, ge=1, le=256)
     public_url: HttpUrl | None = None
     config: Path | None = None
     data_dir: Path = Path(".agentpier")

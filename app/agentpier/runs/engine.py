@@ -21,6 +21,7 @@ from agentpier.runtime.runtime import Runtime, Services
 from agentpier.runtime.supervisor import Supervisor
 from agentpier.runtime.watch import Stamps
 from agentpier.state.interface import State
+from agentpier.state.peers import Peers
 from agentpier.state.stores import open_state
 from agentpier.telemetry.bus import EventBus
 from agentpier.telemetry.metrics import Metrics
@@ -65,6 +66,8 @@ class Engine:
         self.vectors = VectorCache()
         self.detached: Worker | None = None
         """Only an engine that serves HTTP is given one."""
+        self.parent = Peers()
+        """The process that started this one among several workers. Else nobody answers."""
         self.is_started = False
         self.is_draining = False
         self.transport = Transport()

@@ -63,7 +63,7 @@ class LocalArchive:
 
         def store(db: Connection) -> None:
             self._holder.enter()
-            _store(db, batch)
+            store_batch(db, batch)
 
         await self._ledger.save_with(store if batch.records or batch.cells else None)
 
@@ -119,7 +119,7 @@ class LocalArchive:
         return await self._database.report(read)
 
 
-def _store(db: Connection, batch: Batch) -> None:
+def store_batch(db: Connection, batch: Batch) -> None:
     replaced = [(record.summary.id,) for record in batch.records if record.replaces]
     insert(db, "DELETE FROM runs WHERE id IN (VALUES {rows})", replaced)
     if batch.records:

@@ -72,7 +72,7 @@ class LocalDetachedRuns:
         def job(db: Connection) -> None:
             row = (tenure.run_id, tenure.key, self._holder.enter(), tenure.fence)
             db.execute("INSERT INTO detached (id, key, holder, fence) VALUES (?, ?, ?, ?)", row)
-            _store(db, [first])
+            store_changes(db, [first])
             loads = [int(figure) for figure in db.execute(_LOADS, (tenure.key,)).fetchone()]
             bounds.check(tenure.key, Load(*loads[:2]), Load(*loads[2:]))
 
@@ -197,7 +197,7 @@ class LocalDetachedRuns:
 
         def job(db: Connection) -> None:
             held.update(self._held(db, [change.tenure for change in changes]))
-            _store(db, [change for change in changes if change.tenure.run_id in held])
+            store_changes(db, [change for change in changes if change.tenure.run_id in held])
 
         try:
             if batch:
@@ -216,7 +216,7 @@ class LocalDetachedRuns:
                 self._on_due()
 
 
-def _store(db: Connection, changes: list[Change]) -> None:
+def store_changes(db: Connection, changes: list[Change]) -> None:
     entries = [(c.tenure.run_id, *entry) for c in changes for entry in c.entries]
     insert(db, "INSERT OR IGNORE INTO detached_entries VALUES {rows}", entries)
     asked = [

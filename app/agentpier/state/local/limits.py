@@ -18,7 +18,7 @@ from agentpier.state.local.database import Connection, Database, insert, scalar
 
 _UNLOCK_DELAY = 0.1
 _LOCK_NAME = "budgets.lock"
-_ADD_SPEND = """INSERT INTO spend VALUES {rows}
+ADD_SPEND = """INSERT INTO spend VALUES {rows}
     ON CONFLICT DO UPDATE SET amount = amount + excluded.amount"""
 _ALL_SPEND = """SELECT json_group_array(json_array(account, period, amount)) FROM (
     SELECT account, period, sum(amount) AS amount
@@ -105,7 +105,7 @@ class LocalLedger:
         """Save the spend so far and do `job`, in one transaction."""
 
         def both(db: Connection) -> None:
-            insert(db, _ADD_SPEND, [(*cell, amount) for cell, amount in batch.items()])
+            insert(db, ADD_SPEND, [(*cell, amount) for cell, amount in batch.items()])
             if job:
                 job(db)
 
@@ -151,6 +151,7 @@ class LocalLedger:
                 self._spent = saved
         if not (self._asking or self._unsaved or any(self._held.values())):
             self._unlock()
+            await self._database.settle()
 
     def _unlock(self) -> None:
         if self._lock is not None:

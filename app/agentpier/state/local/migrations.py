@@ -1,5 +1,14 @@
 """The file's schema. `PRAGMA user_version` counts the migrations applied: only ever append."""
 
+NAME_THE_FILE = [
+    # Copies of one file get one id, so that another store takes over their spend only once.
+    "CREATE TABLE IF NOT EXISTS file (id TEXT NOT NULL)",
+    """INSERT INTO file SELECT coalesce(
+        (SELECT id FROM runs ORDER BY position DESC LIMIT 1), hex(randomblob(12)))
+        WHERE NOT EXISTS (SELECT 1 FROM file)""",
+]
+"""A backup does this to a file of schema 1 too, so that the two are known to be related."""
+
 MIGRATIONS: list[list[str]] = [
     [
         """CREATE TABLE runs (
@@ -81,10 +90,7 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TRIGGER name_removed AFTER DELETE ON usage WHEN old.name NOT IN ('', '(other)')
             BEGIN UPDATE shares SET bytes = bytes - (2 * length(CAST(old.name AS BLOB)) + 100)
             WHERE (owner, kind) = (old.key, 'names'); END""",
-        # Copies of one file get one id, so that Valkey takes over their spend only once.
-        "CREATE TABLE file (id TEXT NOT NULL)",
-        """INSERT INTO file VALUES (coalesce(
-            (SELECT id FROM runs ORDER BY position DESC LIMIT 1), hex(randomblob(12))))""",
+        *NAME_THE_FILE,
         # Valkey's sums as they were last seen, among them how much of each it took from this file.
         """CREATE TABLE shared_spend (
             account TEXT, period TEXT, amount INTEGER NOT NULL,
@@ -134,5 +140,29 @@ MIGRATIONS: list[list[str]] = [
             DELETE FROM detached_entries WHERE run_id = old.id;
             DELETE FROM approvals WHERE run_id = old.id; END""",
         "CREATE INDEX shared_spend_by_period ON shared_spend (period)",
+        # How much of `spend` and `usage` came from which other store: see `origins.py`.
+        """CREATE TABLE carried_spend (
+            account TEXT, period TEXT, origin TEXT, amount INTEGER NOT NULL,
+            PRIMARY KEY (account, period, origin)) WITHOUT ROWID""",
+        """CREATE TABLE carried_usage (
+            dimension TEXT, day INTEGER, key TEXT, name TEXT, origin TEXT,
+            runs REAL, errors REAL, input REAL, output REAL, usd REAL, priced REAL, unpriced REAL,
+            PRIMARY KEY (dimension, day, key, name, origin)) WITHOUT ROWID""",
+        # What was seen in Valkey, less what this file gave it and what both have from a third.
+        "DROP VIEW spend_elsewhere",
+        """CREATE VIEW spend_elsewhere AS SELECT * FROM (
+            SELECT account, period, amount - coalesce((
+                SELECT amount FROM shared_spend WHERE period = seen.period
+                AND account = 'carried:' || (SELECT id FROM file) || ':' || seen.account), 0
+            ) - coalesce((
+                SELECT sum(iif(
+                    origin IN (SELECT period FROM shared_spend WHERE account = 'origin'),
+                    own.amount,
+                    min(own.amount, (SELECT amount FROM shared_spend WHERE period = seen.period
+                        AND account = 'carried:' || origin || ':' || seen.account))))
+                FROM carried_spend AS own
+                WHERE (own.account, own.period) = (seen.account, seen.period)), 0
+            ) AS amount
+            FROM shared_spend AS seen WHERE account NOT GLOB 'carried:*') WHERE amount > 0""",
     ],
 ]

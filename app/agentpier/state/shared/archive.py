@@ -111,12 +111,9 @@ class SharedArchive:
         self._space.limit(max_bytes)
 
     async def store(self, batch: Batch) -> None:
-        facets = {facet: encode(facet).decode() for facet in {r.facet for r in batch.records}}
-        runs = [_row(record, facets[record.facet]) for record in batch.records]
-        cells = [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in batch.cells.items()]
-        if runs or cells:
+        if batch.records or batch.cells:
             await self._ledger.writer.flush()  # No crash may leave a run stored but not charged.
-            await self._client.run(_STORE, msgpack.encode((runs, cells)), self._id, batch.serial)
+            await store_batch(self._client, batch, self._id)
 
     async def living(self, holders: set[str]) -> set[str]:
         counts = await self._client.call("PUBSUB", "NUMSUB", *holders)
@@ -158,6 +155,13 @@ class SharedArchive:
             for day, parts in zip(days, found, strict=True)
             for dimension, cells in zip(dimensions, parts, strict=True)
         }
+
+
+async def store_batch(client: Client, batch: Batch, writer: str) -> None:
+    facets = {facet: encode(facet).decode() for facet in {r.facet for r in batch.records}}
+    runs = [_row(record, facets[record.facet]) for record in batch.records]
+    cells = [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in batch.cells.items()]
+    await client.run(_STORE, msgpack.encode((runs, cells)), writer, batch.serial)
 
 
 def _row(record: records.Record, facet: str) -> tuple[object, ...]:

@@ -41,7 +41,7 @@ class SharedDetachedRuns:
 
     async def add(self, first: Change, bounds: Bounds) -> None:
         limits = [n for load in (bounds.in_all, bounds.of_key) for n in (load.runs, load.bytes)]
-        loads = await self._run(scripts.ADD, *_arguments(first, size=first.size, bounds=limits))
+        loads = await self._run(scripts.ADD, *arguments_of(first, size=first.size, bounds=limits))
         bounds.check(first.tenure.key, Load(*loads[:2]), Load(*loads[2:]))
 
     async def take(self, count: int) -> list[Tenure]:
@@ -58,7 +58,7 @@ class SharedDetachedRuns:
     async def write(self, change: Change) -> bool:
         if self._ledger.has_unsaved:
             await self._ledger.writer.commit()
-        return bool(await self._run(scripts.WRITE, *_arguments(change)))
+        return bool(await self._run(scripts.WRITE, *arguments_of(change)))
 
     async def read(self, run_id: str, log: Log, start: int, count: int) -> list[bytes] | None:
         found: list[bytes] | None = await self._client.run(
@@ -102,7 +102,7 @@ class SharedDetachedRuns:
         return await self._client.run(script, self._peers.notices, self._name, *arguments)
 
 
-def _arguments(change: Change, **more: object) -> list[Argument]:
+def arguments_of(change: Change, **more: object) -> list[Argument]:
     """Content goes beside the JSON and not in it, so that Valkey never parses it."""
     tenure = change.tenure
     outline: Json = {

@@ -264,3 +264,45 @@ for i = 1, math.min(#positions, count) do
 end
 return {page, total}
 """
+
+EXPORT = """
+local space, id, logs, approvals = prefix .. 'detached:', ARGV[1], {}, {}
+local run = call('HMGET', space .. 'run:' .. id, 'key', 'fence', 'crashes', 'cancelled')
+if not run[1] then return end
+for i, log in ipairs({'checkpoints:', 'output:'}) do
+  logs[i] = call('XRANGE', space .. log .. id, '-', '+')
+  for n, entry in ipairs(logs[i]) do logs[i][n] = entry[2][2] end
+end
+for i, asked in ipairs(call('SMEMBERS', space .. 'asked:' .. id)) do
+  approvals[i] = call('HMGET', space .. 'approval:' .. asked, 'approval', 'decision')
+end
+return {run, call('ZSCORE', space .. 'due', id), logs, approvals}
+"""
+
+# It takes the place of an earlier state of the run, unless a replica is advancing that.
+RESTORE = (
+    _COMMON
+    + _STORE
+    + """
+local key, fence, bytes, entry = unpack(call('HMGET', run, 'key', 'fence', 'bytes', 'entry'))
+if entry or (key and tonumber(fence) >= tonumber(change.fence)) then return 0 end
+if key then
+  for _, approval in ipairs(call('SMEMBERS', space .. 'asked:' .. id)) do withdraw(id, approval) end
+  call('DEL', run, space .. 'checkpoints:' .. id, space .. 'output:' .. id)
+  call('ZREM', due, id)
+  add_load(key, 'runs', -1)
+  add_load(key, 'bytes', -bytes)
+end
+if change.is_last then return key and 1 or 0 end
+call('HSET', run, 'key', change.key, 'fence', change.fence)
+if change.is_cancelled then call('HSET', run, 'cancelled', 1) end
+add_load(change.key, 'runs', 1)
+store()
+for approval, decision in pairs(change.decisions) do
+  call('HSET', space .. 'approval:' .. approval, 'decision', decision)
+  list(approval, false)
+end
+make_due(id, change.wake_at)
+return 1
+"""
+)

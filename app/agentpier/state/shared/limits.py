@@ -21,6 +21,7 @@ from agentpier.state.peers import Peers
 from agentpier.state.shared.carry_over import CarryOver, Cell, in_parts
 from agentpier.state.shared.client import Argument, Client
 from agentpier.state.shared.layout import SHARES, SPEND, USAGE
+from agentpier.state.shared.sums import own_origins
 from agentpier.state.usage import OTHER
 
 HOLD_SECONDS = 20.0
@@ -237,16 +238,17 @@ class SharedLedger:
         epoch = await self._remind()
         await asyncio.sleep(max(self._regrouped_at - time.monotonic(), 0))
         await self._peers.ask("remind", {})
+        own = await own_origins(self._client)
         if self._local:
-            await self._local.send(self._client)
+            await self._local.send(self._client, own)
         self._epoch = epoch
 
     async def _remind(self) -> bytes:
         terms = (secrets.token_hex(8), HOLD_SECONDS, self._epoch)
-        sums = [(*cell, str(n), *_usage_cell(*cell)) for cell, n in self._seen.items()]
+        sums = [(*cell, n) for cell, n in self._seen.items()]
         epoch: bytes = await self._client.run(_REMIND, "[]", encode(self._held()), *terms)
         for some in in_parts(sums):
-            await self._client.run(_REMIND, encode(some), "[]", *terms)
+            await repeat_sums(self._client, some)
         return epoch
 
     async def _answer_remind(self, question: Json) -> None:
@@ -287,6 +289,14 @@ class SharedLedger:
             self._followed = (self._epoch, totals[-1][3])
         if len(totals) == _CHANGES:
             self.writer.hurry()
+
+
+async def repeat_sums(client: Client, sums: Iterable[tuple[str, str, int]]) -> None:
+    """Raise Valkey's sums to what they were once seen to be."""
+    cells = [
+        (account, period, str(n), *_usage_cell(account, period)) for account, period, n in sums
+    ]
+    await client.run(_REMIND, encode(cells), "[]", secrets.token_hex(8), HOLD_SECONDS, "")
 
 
 def _usage_cell(account: str, period: str) -> tuple[int, str] | tuple[()]:
