@@ -53,6 +53,12 @@ async def runtime(call: AdminCall) -> Response:
     return json_response(await report(call.engine))
 
 
+@router.get("/runtime/health")
+async def health(call: AdminCall) -> Response:
+    """What is wrong on any replica, and since when. It asks providers for their lists of models."""
+    return json_response(await call.engine.health.report())
+
+
 @router.post("/runtime/rebuild")
 async def rebuild(call: AdminCall) -> Response:
     """Read everything again. If that fails, the last good runtime keeps serving."""

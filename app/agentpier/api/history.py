@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
+from msgspec import convert
 from pydantic import BeforeValidator, Field
 
 from agentpier.api.call import Call
@@ -13,7 +14,9 @@ from agentpier.api.detaching import worker_of
 from agentpier.api.filters import Filters, refuse_repeats
 from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.messages import Json
-from agentpier.core.run import Outcome
+from agentpier.core.run import Outcome, RunSummary
+from agentpier.runs.detached.reading import answer_so_far
+from agentpier.state import records
 from agentpier.state.interface import LAST_MOMENT, RunPage, RunQuery
 
 router = APIRouter(tags=["history"], dependencies=[Depends(refuse_repeats)])
@@ -50,7 +53,10 @@ class HistoryFilters(Filters):
 
 
 class RunFilters(HistoryFilters):
+    id: Name = Field(None, description="Of the run, or of the answer that it gave.")
     model: Name = None
+    served_model: Name = None
+    user: Name = None
     source: Name = None
     outcome: Outcome | None = None
     limit: int = Field(50, ge=1, le=1000)
@@ -60,15 +66,28 @@ class RunFilters(HistoryFilters):
 @router.get("/runs")
 async def list_runs(call: AnyCall, filters: Annotated[RunFilters, Query()]) -> Response:
     """Running and finished runs, the latest first. Pass `next_cursor` back as `cursor`."""
-    query = filters.within(call.caller.scope)
-    page = await call.engine.state.history.page(RunQuery(**query)) if query else RunPage([], None)
-    return json_response(page)
+    if (terms := filters.within(call.caller.scope)) is None:
+        return json_response(RunPage([], None))
+    id, query = terms.pop("id"), RunQuery(**terms)
+    if id is None:
+        return json_response(await call.engine.state.history.page(query))
+    return json_response(RunPage(await _with_id(call, id, query), None))
 
 
 @router.get("/runs/{id}")
 async def get_run(call: AnyCall, id: str) -> Response:
     """One run with its events."""
     return json_response(await _find(call, id))
+
+
+@router.get("/runs/{id}/answer")
+async def get_answer(call: AnyCall, id: str) -> Response:
+    """What a detached run has answered so far."""
+    answer = await answer_so_far(worker_of(call).reader(id), call.caller.scope)
+    if answer is None:
+        message = "No answer is kept for that run. Only a detached run's is, for a limited time."
+        raise NotFound(message, code="response_not_found")
+    return json_response(answer)
 
 
 @router.post("/runs/{id}/cancel")
@@ -78,6 +97,16 @@ async def cancel_run(call: AnyCall, id: str) -> Response:
         return json_response({"id": id, "cancelled": True})
     outcome = (await _find(call, id))["outcome"]
     raise Conflict(f"That run has already ended ({outcome}).", code="run_ended")
+
+
+async def _with_id(call: Call, id: str, query: RunQuery) -> list[RunSummary]:
+    """An answer's id is its run's under another prefix, such as `chatcmpl-` or `resp_`."""
+    found = await call.engine.state.history.get(f"run_{re.split('[-_]', id)[-1]}", query.key)
+    if found is None:
+        return []
+    run, (low, high) = convert(found, RunSummary), records.bounds(query)
+    is_in_time = low <= records.position(run.started, run.id) < high
+    return [run] if is_in_time and records.matches(query, run) else []
 
 
 async def _find(call: Call, run_id: str) -> Json:

@@ -17,14 +17,14 @@ from agentpier.config.file import DEFAULT_PATHS
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders, UpstreamAuthError
 from agentpier.core.request import Tool
-from agentpier.providers import catalogue
 from agentpier.providers.provider import Provider
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
 from agentpier.providers.vendors import TIERS
+from agentpier.routing.model_check import mismatch
 from agentpier.routing.preflight import absent_provider, check, declared
 from agentpier.routing.resolver import AUTO, resolve
-from agentpier.routing.route import Snapshot, Target
+from agentpier.routing.route import Snapshot
 from agentpier.runtime.loading import LoadedSetup, load_setup
 from agentpier.state.stores import open_state
 from agentpier.tools.mcp.pool import McpPool
@@ -168,7 +168,7 @@ def _route(name: str, snapshot: Snapshot, offered: Mapping[str, list[str]]) -> l
     findings = [
         Finding(fault[0] if route.deployments == (target,) else "warning", subject, *fault[1:])
         for target in route.targets
-        if (fault := _fault(target, where, snapshot, offered))
+        if (fault := mismatch(target, where, snapshot, offered))
     ]
     for key in route.skips:
         fix = f"Set up that model's provider, or take it out of {where}.{key}."
@@ -184,30 +184,8 @@ def _tiers(snapshot: Snapshot, offered: Mapping[str, list[str]]) -> Iterator[Fin
     for tier in check(snapshot, TIERS).usable:
         target = resolve(tier, snapshot).targets[0]
         where = f"tiers.{target.provider}.{tier}"
-        if target.model not in used and (fault := _fault(target, where, snapshot, offered)):
+        if target.model not in used and (fault := mismatch(target, where, snapshot, offered)):
             yield Finding("warning", f"tier {tier}", *fault[1:])
-
-
-def _fault(
-    target: Target, where: str, snapshot: Snapshot, offered: Mapping[str, list[str]]
-) -> tuple[Level, str, str] | None:
-    if (spec := snapshot.providers.get(target.provider)) is None:
-        return None
-    model, names = target.model, offered.get(target.provider)
-    is_absent = names is not None and not {model.lower(), f"{model.lower()}:latest"} & set(names)
-    if target.provider == "ollama" and not snapshot.has_ollama:
-        return "error", f"{model} needs Ollama.", "Run `ollama serve`, or set OLLAMA_HOST."
-    if target.provider == "ollama" and is_absent:
-        return "error", f"Ollama does not hold {model}.", f"Run `agentpier pull {model}`."
-    vendor = spec.vendor.catalogue
-    facts = catalogue.listed(vendor, model) if vendor else None
-    if facts and catalogue.is_retired(facts):
-        message = f"{model} was retired on {facts['deprecation_date']}."
-        return "error" if is_absent else "warning", message, f"Name a live model in {where}."
-    # A vendor's list leaves out its aliases, which the catalogue has.
-    if is_absent and not facts:
-        return "warning", f"{spec.name} does not list {model}.", f"Check the name in {where}."
-    return None
 
 
 async def _tools(loaded: LoadedSetup) -> list[Finding]:

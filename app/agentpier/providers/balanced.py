@@ -103,6 +103,6 @@ class Balanced:
             raise
         finally:
             breaker.in_flight -= 1
-        if breaker.troubles:
+        if breaker.troubles or breaker.faults:
             breaker.succeed(name)
         return result

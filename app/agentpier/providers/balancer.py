@@ -3,15 +3,21 @@
 import time
 from collections.abc import Collection, Sequence
 
-from agentpier.core.errors import AgentpierError, CreditExhausted, UpstreamAuthError, UpstreamError
+from agentpier.core.errors import (
+    AgentpierError,
+    CreditExhausted,
+    TurnTimeout,
+    UpstreamAuthError,
+    UpstreamError,
+)
 from agentpier.core.messages import Json
+from agentpier.providers.faults import EVERY_MODEL, Faults, is_for_every_model
 from agentpier.providers.spec import Endpoint
 
 FAILURES_TO_OPEN = 5
 OPEN_SECONDS = 10.0
 _LONGEST_PAUSE = 300.0
 _MOST_REMEMBERED = 1000
-_EVERY_MODEL = ""
 
 
 class _Trouble:
@@ -35,10 +41,7 @@ class Breaker:
         self.endpoint = endpoint
         self.in_flight = 0
         self.troubles: dict[str, _Trouble] = {}
-
-    @property
-    def is_open(self) -> bool:
-        return any(trouble.failures >= FAILURES_TO_OPEN for trouble in self.troubles.values())
+        self.faults = Faults()
 
     def pause(self, model: str) -> float:
         """Seconds left of a `Retry-After`."""
@@ -62,7 +65,8 @@ class Breaker:
             trouble.open_until = time.monotonic() + OPEN_SECONDS
 
     def succeed(self, model: str) -> None:
-        self.troubles.pop(_EVERY_MODEL, None)
+        self.faults.succeed(model)
+        self.troubles.pop(EVERY_MODEL, None)
         if self.pause(model):
             self.troubles[model].failures = 0
         else:
@@ -70,6 +74,7 @@ class Breaker:
 
     def fail(self, model: str, error: AgentpierError | None) -> None:
         """Count a failure that is the endpoint's fault. No error means that it timed out."""
+        self.faults.fail(model, error or TurnTimeout("It did not finish within `turn_timeout`."))
         now = time.monotonic()
         is_spent = isinstance(error, CreditExhausted)
         if error is not None and error.status == 429 and not is_spent:
@@ -79,13 +84,13 @@ class Breaker:
                 self._trouble(model).limited_until = now + OPEN_SECONDS
         elif error is None or is_spent or error.status >= 500 or error.status == 408:
             is_refused = isinstance(error, UpstreamAuthError)
-            is_down = is_refused or (error is not None and error.code == "upstream_unreachable")
-            trouble = self._trouble(_EVERY_MODEL if is_down else model)
+            is_down = error is not None and is_for_every_model(error)
+            trouble = self._trouble(EVERY_MODEL if is_down else model)
             trouble.failures += FAILURES_TO_OPEN if is_refused or is_spent else 1
             trouble.open_until = now + OPEN_SECONDS
 
     def _open_for(self, model: str) -> list[_Trouble]:
-        found = (self.troubles.get(model), self.troubles.get(_EVERY_MODEL))
+        found = (self.troubles.get(model), self.troubles.get(EVERY_MODEL))
         return [trouble for trouble in found if trouble and trouble.failures >= FAILURES_TO_OPEN]
 
     def _trouble(self, model: str) -> _Trouble:
@@ -129,7 +134,7 @@ class Balancer:
 
     def health(self) -> list[Json]:
         return [
-            {"id": b.id, "status": "down" if b.is_open else "ready", "in_flight": b.in_flight}
+            {"id": b.id, "status": b.faults.status(), "in_flight": b.in_flight}
             for b in sorted(self.breakers, key=lambda breaker: breaker.id)
         ]
 

@@ -40,8 +40,8 @@ class Provider:
             self.wires.setdefault(name, kind(self.spec, self._transport))
         return self.wires[name]
 
-    async def list_models(self) -> list[str] | None:
-        wire, endpoint = await self.wire(self.spec.wire), self.spec.endpoints[0]
+    async def list_models(self, endpoint: Endpoint | None = None) -> list[str] | None:
+        wire, endpoint = await self.wire(self.spec.wire), endpoint or self.spec.endpoints[0]
         try:
             return await wire.list_models(endpoint)
         except AgentpierError as error:

@@ -166,10 +166,11 @@ def _rung_for(
         return ladder.login_rung(), model
     rung = ladder.credential_rung(provider, snapshot)
     if named or provider == (settings.provider or "").lower():
-        return Rung(provider, "explicit-provider", f"`{provider}` is named"), model
+        why = f"the name starts with `{provider}/`" if named else f"AP_PROVIDER is `{provider}`"
+        return Rung(provider, "explicit-provider", why), model
     if model != model.lower() and provider != "ollama" and families.lists(provider, model):
         model = model.lower()
-    return replace(rung, reason=f"`{name}` is {provider}'s, and {rung.reason}"), model
+    return replace(rung, reason=f"`{name}` is a model of {provider}, and {rung.reason}"), model
 
 
 def _on(rung: Rung, name: str, snapshot: Snapshot) -> Route:

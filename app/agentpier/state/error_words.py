@@ -10,7 +10,8 @@ try again later, try again, timed out, no such file, does not exist, not allowed
 access denied, connection reset, connection refused, connection closed, context length,
 context window, api key, out of memory, quota exceeded, exceeded your current quota,
 is overloaded, is required, is not valid, is not available, internal error, server error,
-the run was aborted, division by zero, most recent call last
+the run was aborted, object keys must be strings, multipart form data,
+division by zero, most recent call last
 """
 
 STOCK_PHRASES = [
@@ -23,7 +24,8 @@ STOCK_PHRASES = [
 _WORDS = """
 a about after again against all allowed already an and another any are argument arguments array as
 at attempt authentication available bad balance be because been before being below between billing
-block blocked body boolean busy but by bytes call called calls can cancelled cannot capacity
+block blocked body bool boolean busy but by byte bytes call called calls can cancelled cannot
+capacity character contents enum float int str trailing truncated
 characters check choices client closed code command completion configured connect connection
 contact contain contains content context could credit current currently data day demand denied
 deprecated details did directory disabled do does down due during each empty ended endpoint error

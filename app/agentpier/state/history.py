@@ -181,6 +181,9 @@ class BufferedHistory:
         cursor = _position(runs[-2]) if len(runs) > query.limit else None
         return RunPage([run for run in runs[: query.limit] if records.matches(query, run)], cursor)
 
+    async def stored(self, query: RunQuery) -> list[RunSummary]:
+        return _latest(await self._archive.page(query, query.limit), query)
+
     async def get(self, run_id: str, scope: str | None = None) -> Json | None:
         own = await self._answer_run({"id": run_id})
         found = own or await self._archive.get(run_id)

@@ -91,10 +91,18 @@ def bounds(query: RunQuery) -> tuple[str, str]:
     return position(query.since or 0), min(until, query.cursor or END)
 
 
+def names_in(query: RunQuery) -> dict[str, str]:
+    """The filters that are no part of a facet. Both stores index them within each facet."""
+    names = {"user": query.user, "served_model": query.served_model}
+    return {field: name for field, name in names.items() if name is not None}
+
+
 def matches(query: RunQuery, summary: RunSummary) -> bool:
     return (
         query.key in (None, summary.key)
         and query.model in (None, summary.model)
+        and query.served_model in (None, summary.served_model)
+        and query.user in (None, summary.user)
         and query.source in (None, summary.runner_source)
         and query.outcome in (None, summary.outcome)
     )

@@ -20,6 +20,14 @@ from agentpier.state.usage_report import Stored
 
 _ADD_FACETS = """INSERT INTO facets (key, source, outcome, model, bytes) VALUES {rows}
     ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes"""
+_USER = "json_extract(CAST(head AS TEXT), '$.user')"
+_SERVED = "json_extract(CAST(head AS TEXT), '$.served_model')"
+_SERVED_OR_NONE = f"ifnull({_SERVED}, '')"
+# It jumps through the index from each of a user's served models to the next.
+_USERS_MODELS = f"""WITH RECURSIVE models (name) AS (VALUES ('') UNION ALL
+    SELECT (SELECT {_SERVED_OR_NONE} FROM runs INDEXED BY runs_by_user
+        WHERE {_USER} = :user AND {_SERVED_OR_NONE} > name ORDER BY 1 LIMIT 1)
+    FROM models WHERE name IS NOT NULL) SELECT name FROM models"""
 _DAY_OF_PERIOD = f"strftime('%s', period) / {usage.DAY}"
 _USAGE_SPAN = f"""SELECT min(day), max(day) FROM (
     SELECT min(day) AS day FROM usage WHERE dimension = 'model' UNION ALL
@@ -85,12 +93,21 @@ class LocalArchive:
             given |= {"model": query.model, "unserved": records.unserved(query.model)}
             tests.append("model IN (:model, :unserved)")
             where += " AND model = :model"
-        if tests:
-            runs += " INDEXED BY runs_by_facet"
-            where += f" AND facet IN (SELECT id FROM facets WHERE {' AND '.join(tests)})"
+        index, names = "facet", records.names_in(query)
+        if query.user is not None:
+            served = _USERS_MODELS if query.served_model is None else ":served_model"
+            index, where = (
+                "user",
+                f"{where} AND {_USER} = :user AND {_SERVED_OR_NONE} IN ({served})",
+            )
+        elif query.served_model is not None:
+            index, where = "served_model", f"{where} AND {_SERVED} = :served_model"
+        if tests or names:
+            runs += f" INDEXED BY runs_by_{index}"
+            where += f" AND facet IN (SELECT id FROM facets WHERE {' AND '.join(tests) or 'true'})"
         sql = f"""SELECT group_concat(head) FROM runs WHERE rowid IN (
             SELECT rowid FROM {runs} WHERE {where} ORDER BY position DESC LIMIT :count)"""
-        values = {**given, "low": low, "high": high, "count": count}
+        values = {**given, **names, "low": low, "high": high, "count": count}
         (heads,) = await self._database.report(lambda db: db.execute(sql, values).fetchone())
         return json.decode(f"[{heads or ''}]", type=list[RunSummary])
 

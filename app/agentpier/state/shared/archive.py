@@ -1,7 +1,8 @@
 """Finished runs and their daily sums, in Valkey.
 
 A run is the hash `run:<id>`. Its position is in the sorted set `runs` and in its facet's, where
-every score is zero so that they sort as text. A day's sums are a hash for each dimension.
+every score is zero so that they sort as text. A facet has further such sets for each user and
+served model. A day's sums are a hash for each dimension.
 """
 
 import asyncio
@@ -21,7 +22,8 @@ from agentpier.state.shared.limits import SharedLedger
 from agentpier.state.shared.space import Space
 from agentpier.state.usage_report import Stored
 
-_RUN_OVERHEAD = 800  # Keys, index entries and the allocator's rounding.
+_RUN_OVERHEAD = 920  # Keys, index entries and the allocator's rounding.
+_USER_OVERHEAD = 500  # At worst, each run has a user of its own, and so two more sets.
 
 _STORE = (
     SHARES
@@ -40,6 +42,7 @@ for _, run in ipairs(runs) do
     'facet', facet, 'share', share, 'size', size, 'head', head, 'detail', detail)
   call('ZADD', prefix .. 'runs', 0, position)
   call('ZADD', prefix .. 'runs:' .. facet, 0, position)
+  index_names(position, facet, head)
   call('ZADD', prefix .. 'share:' .. share, 0, position .. ':' .. size)
   sizes[share], facets[facet] = (sizes[share] or 0) + size, true
 end
@@ -124,10 +127,13 @@ class SharedArchive:
 
     async def page(self, query: RunQuery, count: int) -> list[RunSummary]:
         indexes = ["runs"]
-        if any(part is not None for part in (query.key, query.source, query.outcome, query.model)):
+        names = records.names_in(query).items()
+        named = "".join(f":{field}:{len(name.encode())}:{name}" for field, name in names)
+        parts = (query.key, query.source, query.outcome, query.model)
+        if named or any(part is not None for part in parts):
             facets = await self._client.run(_FACETS)
             indexes = [
-                f"runs:{encode(facet).decode()}"
+                f"runs:{encode(facet).decode()}{named}"
                 for facet in json.decode(facets, type=list[records.Facet])
                 if _covers(facet, query)
             ]
@@ -169,7 +175,9 @@ def _row(record: records.Record, facet: str) -> tuple[object, ...]:
     place = (record.summary.id, record.position, facet, f"{kind}:{owner}")
     # Valkey's MessagePack has no type for bytes.
     texts = (record.head.decode(), record.detail.decode())
-    return (*place, record.size + _RUN_OVERHEAD, record.replaces, *texts)
+    user = record.summary.user
+    size = record.size + _RUN_OVERHEAD + (0 if user is None else _USER_OVERHEAD + 2 * len(user))
+    return (*place, size, record.replaces, *texts)
 
 
 def _covers(facet: records.Facet, query: RunQuery) -> bool:

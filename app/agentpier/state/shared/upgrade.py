@@ -65,6 +65,24 @@ return cursor
 """
 )
 
+# `runs-named` says how far the runs from before the indexes of names have been added to them.
+_INDEX_NAMES = (
+    SHARES
+    + RUNS
+    + """
+local below = call('GET', prefix .. 'runs-named') or ':'
+if below == '' then return 0 end
+call('DEL', prefix .. 'runs-named')
+local positions = call('ZREVRANGEBYLEX', prefix .. 'runs', '(' .. below, '-', 'LIMIT', 0, 500)
+for _, position in ipairs(positions) do
+  local facet, head = unpack(call('HMGET', prefix .. 'run:' .. position:sub(17), 'facet', 'head'))
+  if facet then index_names(position, facet, head) end
+end
+call('SET', prefix .. 'runs-named', positions[500] or '')
+return positions[500] and 1 or 0
+"""
+)
+
 
 class Upgrade:
     def __init__(self, client: Client) -> None:
@@ -72,6 +90,7 @@ class Upgrade:
         self._unlisted: bytes | None = None
         self._cursor = b"0"
         self._due_at = 0.0
+        self._has_unnamed = True
 
     async def step(self) -> bool:
         """Says whether more is due."""
@@ -82,4 +101,5 @@ class Upgrade:
             self._cursor = await self._client.run(_LIST, self._cursor, self._unlisted)
             if self._cursor == b"0":
                 self._unlisted = None
-        return self._unlisted is not None
+        self._has_unnamed = self._has_unnamed and bool(await self._client.run(_INDEX_NAMES))
+        return self._unlisted is not None or self._has_unnamed

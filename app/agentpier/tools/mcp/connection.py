@@ -130,6 +130,10 @@ class McpConnection:
             self._scope.cancel()
         self._on_end(self)
 
+    def check(self) -> None:
+        """Find out soon whether the server still answers."""
+        self._stale.set()
+
     def explain(self, cause: str) -> str:
         # Masked before it is cut, or half of a secret could remain.
         output = _one_line(self._mask(self._transport.output))[-_SHOWN_CHARS:]

@@ -60,6 +60,8 @@ class Instance:
         self.status: Status = "connecting"
         self.tools: Sequence[Tool] = ()
         self.error = ""
+        self.down_since: float | None = None
+        """It stays while the instance tries again."""
         self._inherited = inherited
         self._reuse = reuse
         self._for_whom = f" for the key `{key_name}`" if config.differs_by_key else ""
@@ -102,6 +104,13 @@ class Instance:
         if signed_in_at != connection.signed_in_at and connection is self._connection:
             connection.end(_SIGN_IN_CHANGED)
             self._retry_at, self._failed_to_start = 0, False
+
+    def check(self) -> None:
+        """Have it look at its server now, rather than when it next would."""
+        if self.status == "ready" and self._connection:
+            self._connection.check()
+        elif self.status == "down":
+            self._wanted.set()
 
     def close(self) -> None:
         self._closed = True
@@ -260,4 +269,6 @@ class Instance:
 
     def _settle(self, status: Status, error: str) -> None:
         self.status, self.error = status, error
+        is_down = status == "down" and error != _SIGN_IN_CHANGED
+        self.down_since = (self.down_since or time.time()) if is_down else None
         self._settled.set()

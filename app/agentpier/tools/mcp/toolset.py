@@ -20,6 +20,7 @@ from agentpier.tools.toolset import ToolContext, ToolError
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 1.0
+CHECK_SECONDS = 10.0
 _BEST_FIRST = ("ready", "connecting", "signed_out", "down")
 
 
@@ -48,6 +49,7 @@ class McpToolset:
         self._last_tools: Sequence[Tool] = ()
         """What reports show while no instance runs."""
         self._is_closed = False
+        self._checked_at = time.monotonic()
         self._spare: InstanceLease | None = self._start(ADMIN.name)
         self._sweeper = asyncio.create_task(self._sweep(), context=contextvars.Context())
 
@@ -56,6 +58,7 @@ class McpToolset:
         best = self._best_instance()
         status = best.status if best else "ready"
         error = best.error if best and status != "ready" else self._one_keys_error()
+        outages = [one.down_since for one in self._instances() if one.down_since]
         return {
             "status": status,
             "transport": "http" if self.config.url else "stdio",
@@ -63,7 +66,14 @@ class McpToolset:
             "scope": self.config.scope,
             "instances": len(self._instances()),
             **({"error": error} if error else {}),
+            **({"down_since": min(outages)} if error and outages else {}),
         }
+
+    def check(self) -> None:
+        """While somebody watches, a server that has gone or come back is noticed sooner."""
+        if time.monotonic() - self._checked_at > CHECK_SECONDS and (best := self._best_instance()):
+            self._checked_at = time.monotonic()
+            best.check()
 
     async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
         if context is not None:
