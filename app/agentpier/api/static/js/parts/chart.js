@@ -6,8 +6,12 @@ import { minute, second } from "../format.js";
 const HEIGHT = 100;
 const MOVES = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
 
+const untilNow = (steps) => [minute(steps[0].time), "now"];
+
 /** `series` maps a bucket's field to its label. Returns the element, and how to update it. */
-export function chart({ title, series, format, figure, note, isLine }) {
+export function chart(options) {
+  const { title, series, format, figure, note, isLine } = options;
+  const { stepName = second, ends = untilNow } = options;
   const fields = Object.keys(series);
   const head = h("header");
   const readout = h("div.readout", { "aria-live": "polite" });
@@ -57,7 +61,10 @@ export function chart({ title, series, format, figure, note, isLine }) {
       ),
     );
     const step = steps[selected];
-    show(axis, h("span", minute(steps[0].time)), h("span", "now"));
+    show(
+      axis,
+      ends(steps).map((text) => h("span", text)),
+    );
     show(
       readout,
       fields.map((field) =>
@@ -68,7 +75,7 @@ export function chart({ title, series, format, figure, note, isLine }) {
           step && h("b", format(step[field])),
         ),
       ),
-      step && h("time", second(step.time)),
+      step && h("time", stepName(step.time)),
     );
   }
 
