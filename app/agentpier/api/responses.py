@@ -56,7 +56,11 @@ class _NewResponse:
 
     async def read(self) -> Chat:
         body = await self.call.json()
-        chat = self.viewer.chat(await self.decode(body), self.encoder)
+        try:
+            chat = self.viewer.chat(await self.decode(body), self.encoder)
+        except InvalidRequest:
+            self.viewer.name_from(body)
+            raise
         self.viewer.run.is_detached = body.get("background") is True
         return chat
 

@@ -10,7 +10,13 @@ from msgspec.structs import replace
 from agentpier.api.call import RETRY_COUNT, TRY_WRITE, Call
 from agentpier.api.detaching import Handover, join_before_admission
 from agentpier.core.answer import Answer
-from agentpier.core.errors import AgentpierError, ContextOverflow, RunAborted, as_error
+from agentpier.core.errors import (
+    AgentpierError,
+    ContextOverflow,
+    InvalidRequest,
+    RunAborted,
+    as_error,
+)
 from agentpier.core.messages import Json
 from agentpier.core.parts import WRITTEN, Part
 from agentpier.core.request import Request
@@ -68,6 +74,12 @@ class Viewer:
         request.has_large_body = self._call.held > 5 * LARGE_BYTES
         self._last_sent = time.monotonic()
         self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
+
+    def name_from(self, body: Json) -> None:
+        """A malformed request can still be found in history by its model and its user."""
+        request, model, user = self.run.request, body.get("model"), body.get("user")
+        request.model = model if isinstance(model, str) else ""
+        request.params = {"user": user} if isinstance(user, str) else {}
 
     def chat(self, request: Request, encoder: Encoder) -> Chat:
         self.begin(request)
@@ -210,6 +222,11 @@ def answer(
     viewer = Viewer(call)
 
     async def read() -> Chat:
-        return viewer.chat(*await call.translate(decode, await call.json(), call.headers))
+        body = await call.json()
+        try:
+            return viewer.chat(*await call.translate(decode, body, call.headers))
+        except InvalidRequest:
+            viewer.name_from(body)
+            raise
 
     return viewer.answer(read)

@@ -64,7 +64,8 @@ class MessageComplete(MessageEnd, tag="agent.message.complete"):
 
 
 class MessageCancel(MessageEnd, tag="agent.message.cancel"):
-    pass
+    reason: str | None = None
+    """Who or what stopped the run."""
 
 
 class IterationStart(Event, tag="agent.iteration.start"):

@@ -15,6 +15,12 @@ _ABORTS_PER_TURN = 50
 """Ending 10,000 runs takes a second, so other work gets its turns of the loop in between."""
 
 
+def cancelled_by(scope: str | None) -> RunAborted:
+    """Only the admin has no scope, and any other key's is its name."""
+    who = "the admin" if scope is None else f"the key `{scope}`"
+    return RunAborted(f"The run was cancelled on request by {who}.")
+
+
 class ActiveRuns:
     def __init__(self) -> None:
         self.runs: dict[str, tuple[Run, asyncio.Task[Any]]] = {}
@@ -83,7 +89,7 @@ class ActiveRuns:
             return True
         if run_id not in self.runs or scope not in (None, self.runs[run_id][0].caller.name):
             return False
-        self.abort(run_id, RunAborted("The run was cancelled on request."))
+        self.abort(run_id, cancelled_by(scope))
         return True
 
     async def drained(self, is_hurried: Callable[[], bool] = lambda: False) -> None:

@@ -13,6 +13,7 @@ from agentpier.core.run import Run
 from agentpier.providers.transport import Transport
 from agentpier.runs.active import ActiveRuns
 from agentpier.runs.budget_alerts import BudgetAlerts
+from agentpier.runs.health import Health
 from agentpier.runs.key_limits import KeyLimits
 from agentpier.runs.live_keys import LiveKeys
 from agentpier.runtime.discovery import LoginProbe
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 class Engine:
     # These exist once the engine has started.
     state: State
+    health: Health
     key_limits: KeyLimits
     keys: LiveKeys
     runtimes: Supervisor
@@ -162,6 +164,8 @@ class Engine:
         self.keys.on_end += [self._mcp.forget, self.sign_ins.forget]
         stack.push_async_callback(self.keys.aclose)
         await self.keys.start()
+        self.health = Health(self)
+        stack.push_async_callback(self.health.aclose)
         if self.detached:
             self.detached.start()
         if self.inputs.listening:  # A command or a library may have been given fewer keys.

@@ -159,7 +159,7 @@ def end(engine: Engine, run: Run, error: AgentpierError | None) -> None:
         run.emit(_with_totals(MessageComplete(finish_reason=run.finish_reason), run))
     elif isinstance(error, RunAborted):
         run.outcome, run.finish_reason = "cancelled", None
-        run.emit(_with_totals(MessageCancel(), run))
+        run.emit(_with_totals(MessageCancel(reason=error.message), run))
     else:
         run.outcome, run.finish_reason = "error", None
         run.emit(RunError(error.code, error.message, error.status))

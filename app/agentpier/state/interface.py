@@ -10,6 +10,7 @@ from agentpier.core.approvals import Approval, ApprovalPage, ApprovalQuery, Deci
 from agentpier.core.messages import Json
 from agentpier.core.run import Outcome, Run, RunSummary
 from agentpier.state.detached import DetachedRuns
+from agentpier.state.peers import Peers
 
 
 class Values(Protocol):
@@ -173,6 +174,8 @@ LAST_MOMENT = 9e9
 
 class RunQuery(Struct, kw_only=True, omit_defaults=True):
     model: str | None = None
+    served_model: str | None = None
+    user: str | None = None
     source: str | None = None
     key: str | None = None
     outcome: Outcome | None = None
@@ -234,6 +237,9 @@ class History(Protocol):
 
     async def page(self, query: RunQuery) -> RunPage: ...
 
+    async def stored(self, query: RunQuery) -> list[RunSummary]:
+        """The latest of the runs that have been written. It waits for no other replica."""
+
     async def get(self, run_id: str, scope: str | None = None) -> Json | None:
         """A run's summary and `events`; if content is kept, its `messages` and `transcript`."""
 
@@ -289,6 +295,9 @@ class State(Protocol):
 
     @property
     def history(self) -> History: ...
+
+    @property
+    def peers(self) -> Peers: ...
 
     @property
     def relay(self) -> EventRelay | None:

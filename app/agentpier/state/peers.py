@@ -25,6 +25,8 @@ class Peers:
 
     def __init__(self) -> None:
         self.answerers: dict[str, Answerer] = {}
+        self.silent = 0
+        """How many of them left the latest question unanswered."""
 
     def check(self) -> None:
         """Raise if the others cannot be reached."""

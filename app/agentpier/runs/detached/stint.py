@@ -14,6 +14,7 @@ from agentpier.core.events import Event, GateDecision, InputRequest, MessageCanc
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.runs.chat import Chat
 from agentpier.runs.detached import checkpoints
+from agentpier.runs.detached.cancelling import cancellation
 from agentpier.runs.detached.checkpoints import Start, WrittenByNewerVersion
 from agentpier.runs.detached.ending import publish
 from agentpier.runs.detached.holding import Holding, patiently
@@ -142,7 +143,8 @@ class Stint:
         if not self._engine.runtime.keys.still_has(caller, self._start.key_digest):
             raise RunAborted("The key was revoked, or has expired.", status=401)
         if self._tenure.is_cancelled:
-            raise RunAborted("The run was cancelled on request.")
+            state, run_id = self._engine.state, self._tenure.run_id
+            raise await patiently(lambda: cancellation(state, run_id, caller.name))
         if self._is_doomed:
             raise AgentpierError(
                 f"The server has died {MAX_TRIES} times in a row while it worked on this run, so "

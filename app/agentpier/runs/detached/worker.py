@@ -9,6 +9,7 @@ from contextlib import suppress
 from agentpier.core.approvals import ApprovalQuery
 from agentpier.core.errors import StateUnavailable
 from agentpier.core.run import Run
+from agentpier.runs.detached.cancelling import note_canceller
 from agentpier.runs.detached.holding import Holding
 from agentpier.runs.detached.output import LogReader, News
 from agentpier.runs.detached.stint import Stint
@@ -72,6 +73,7 @@ class Worker:
         state = self._engine.state
         is_aborted = await state.cancels.request(run_id, scope)
         try:
+            await note_canceller(state, run_id, scope)
             # If no process has answered for it, there is none to wait for.
             is_stored = await state.detached.cancel(run_id, scope, ends_tenure=not is_aborted)
         except StateUnavailable:

@@ -164,5 +164,12 @@ MIGRATIONS: list[list[str]] = [
                 WHERE (own.account, own.period) = (seen.account, seen.period)), 0
             ) AS amount
             FROM shared_spend AS seen WHERE account NOT GLOB 'carried:*') WHERE amount > 0""",
+        # A query uses one of these only if it spells the expression the same way.
+        """CREATE INDEX runs_by_served_model
+            ON runs (json_extract(CAST(head AS TEXT), '$.served_model'), facet, position)""",
+        """CREATE INDEX runs_by_user
+            ON runs (json_extract(CAST(head AS TEXT), '$.user'),
+                ifnull(json_extract(CAST(head AS TEXT), '$.served_model'), ''), facet, position)
+            WHERE json_extract(CAST(head AS TEXT), '$.user') IS NOT NULL""",
     ],
 ]

@@ -16,6 +16,8 @@ ADD_USAGE = "INSERT INTO usage {} ON CONFLICT DO UPDATE SET " + ", ".join(
 )
 
 _MAX_LOG_BYTES = 32 << 20
+_SCHEMA_BYTES = 1 << 19
+"""About what the empty tables and indexes take, which is half of the smallest store."""
 _ROWS = 1000
 _SWEEP_SECONDS = 1.0
 
@@ -86,7 +88,7 @@ class Space:
 
     @property
     def _log_bytes(self) -> int:
-        return min(self.max_bytes // 8, _MAX_LOG_BYTES)
+        return min(max(self.max_bytes - _SCHEMA_BYTES, 0) // 8, _MAX_LOG_BYTES)
 
     async def grew(self, size: int) -> None:
         self._growth += size

@@ -32,6 +32,7 @@ class LocalState:
         self.records = WatchedRecords(LocalRecords(database), peers)
         self.rates = LocalRates()
         self.ledger = LocalLedger(database)
+        self.peers = peers
         self.cancels = PeerCancels(peers)
         self._holder = Holder(database.path.parent)
         archive = LocalArchive(database, self.ledger, space, self._holder)

@@ -46,13 +46,27 @@ local function unlist_run(share, item)
     count(share, -string.match(item, '%d+$'))
   end
 end
+local function name_indexes(facet, head)
+  local run, index, found = cjson.decode(head), prefix .. 'runs:' .. facet, {}
+  local user = run.user and ':user:' .. #run.user .. ':' .. run.user
+  local served = run.served_model
+  served = served and ':served_model:' .. #served .. ':' .. served
+  if user then found[#found + 1] = index .. user end
+  if served then found[#found + 1] = index .. served end
+  if user and served then found[#found + 1] = index .. user .. served end
+  return found
+end
+local function index_names(position, facet, head)
+  for _, index in ipairs(name_indexes(facet, head)) do call('ZADD', index, 0, position) end
+end
 local function drop_run(position)
   local key = prefix .. 'run:' .. position:sub(17)
-  local facet, size, share = unpack(call('HMGET', key, 'facet', 'size', 'share'))
+  local facet, size, share, head = unpack(call('HMGET', key, 'facet', 'size', 'share', 'head'))
   call('ZREM', prefix .. 'runs', position)
   if not facet then return end
   call('DEL', key)
   call('ZREM', prefix .. 'runs:' .. facet, position)
+  for _, index in ipairs(name_indexes(facet, head)) do call('ZREM', index, position) end
   if call('EXISTS', prefix .. 'runs:' .. facet) == 0 then
     call('SREM', prefix .. 'facets', facet)
   end

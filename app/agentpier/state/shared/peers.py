@@ -67,6 +67,7 @@ class SharedPeers(Peers):
                 async with asyncio.timeout(PATIENCE):
                     while len(answers) < others:
                         answers.append(await inbox.get())
+            self.silent = max(others - len(answers), 0)
         finally:
             del self._asked[message.id]
         return [answer for answer in answers if answer is not None]

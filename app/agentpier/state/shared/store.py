@@ -22,7 +22,7 @@ from agentpier.state.shared.values import SharedValues
 class SharedState:
     def __init__(self, address: Address, config: HistoryConfig, local: CarryOver | None) -> None:
         client = self._client = Client(address)
-        peers = self._peers = SharedPeers(address, client)
+        peers = self.peers = SharedPeers(address, client)
         space = self._space = Space(client)
         self._local = local
         self.values = SharedValues(client, space)
@@ -69,5 +69,5 @@ class SharedState:
             self._local = None
             await local.aclose()
         await self.relay.line.aclose()
-        await self._peers.aclose()
+        await self.peers.aclose()
         await self._client.line.aclose()
