@@ -19,10 +19,13 @@ _EMBEDDING = ["embedContent", "batchEmbedContents"]
 @router.get("/v1/models")
 @router.get("/v1beta/models")
 @router.get("/v1alpha/models", include_in_schema=False)
-async def list_models(call: AnyCall, request: Request) -> Response:
-    """Profiles, tiers, and the models of Ollama and the providers, as far as the key allows."""
+async def list_models(call: AnyCall, request: Request, chat: bool = False) -> Response:
+    """Profiles, tiers, and the models of Ollama and the providers, as far as the key allows.
+
+    `chat=true` leaves out those that are for embeddings, speech, images and the like.
+    """
     listing: ModelListing = request.app.state.listing
-    entries = await listing.entries(call.engine.runtime, call.caller)
+    entries = await listing.entries(call.engine.runtime, call.caller, only_chat=chat)
     if gemini.is_spoken(call):
         return json_response({"models": list(map(_for_gemini, entries))})
     if _ANTHROPIC_CLIENT in call.headers:

@@ -68,7 +68,7 @@ async def open_socket(websocket: WebSocket) -> None:
         elif message["type"] == "http.response.start":
             await websocket.close(_REFUSED)
 
-    handshake = socket.http_scope("GET") | {_SOCKET: socket}
+    handshake = as_http(scope, "GET") | {_SOCKET: socket}
     await scope["app"](handshake, asyncio.Future, refuse)
 
 
@@ -81,6 +81,14 @@ async def hold_socket(call: AnyCall) -> Response:
     return Response()
 
 
+def as_http(scope: Scope, method: str) -> Json:
+    """The scope of a request that arrives over a socket with this one."""
+    shared = {name: scope[name] for name in _SHARED_SCOPE if name in scope}
+    scheme = "https" if scope.get("scheme") == "wss" else "http"
+    headers = [each for each in scope["headers"] if not each[0].startswith(_NOT_REPEATED)]
+    return shared | {"type": "http", "method": method, "scheme": scheme, "headers": headers}
+
+
 class _Socket:
     """Answers its messages one at a time, in their order."""
 
@@ -91,7 +99,6 @@ class _Socket:
         self._scope = scope
         self._receive = receive
         self._send = send
-        self._headers = [h for h in scope["headers"] if not h[0].startswith(_NOT_REPEATED)]
         self._recent = RecentResponses(self._hold_recent)
         self._recent_bytes = self._arriving_bytes = 0
         self._waiting: deque[bytes] = deque()
@@ -99,12 +106,6 @@ class _Socket:
         self._has_news = asyncio.Event()
         self.is_gone = asyncio.Event()
         self._ending: tuple[int, AgentpierError | None] | None = None
-
-    def http_scope(self, method: str) -> Json:
-        shared = {name: self._scope[name] for name in _SHARED_SCOPE if name in self._scope}
-        scheme = "https" if self._scope.get("scheme") == "wss" else "http"
-        own = {"type": "http", "method": method, "scheme": scheme, "headers": list(self._headers)}
-        return shared | own
 
     async def serve(self, call: Call) -> None:
         self._call = call
@@ -190,7 +191,7 @@ class _Socket:
             await self.send_error(error.status, envelope(error), None)
             return
         exchange = _Exchange(self, message, head.stream_id)
-        scope = self.http_scope("POST") | {SOCKET_TURN: SocketTurn(self._recent, head.stream_id)}
+        scope = as_http(self._scope, "POST") | {SOCKET_TURN: SocketTurn(self._recent, head.stream_id)}
         await self._scope["app"](scope, exchange.receive, exchange.send)
         if exchange.has_failed:
             self._recent.forget(head.previous_response_id)

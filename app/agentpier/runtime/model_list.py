@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from contextlib import suppress
 from weakref import WeakKeyDictionary
@@ -23,6 +24,10 @@ REFRESH_SECONDS = 300
 _ASK_SECONDS = 10
 _FIRST_ANSWER_SECONDS = 0.15
 """The one wait: long enough for a server nearby, so that the very first list has its models."""
+_NOT_FOR_CHAT = re.compile(
+    r"embed|rerank|moderation|whisper|transcribe|dall-e|gpt-image|minilm|\b(bge|e5|gte|tts)\b",
+    re.IGNORECASE,
+)
 
 
 class _Offered:
@@ -40,14 +45,14 @@ class ModelListing:
     def __init__(self) -> None:
         self._offered: WeakKeyDictionary[Provider, _Offered] = WeakKeyDictionary()
 
-    async def entries(self, runtime: Runtime, caller: Caller) -> list[Json]:
+    async def entries(self, runtime: Runtime, caller: Caller, only_chat: bool = False) -> list[Json]:
         own = set(map(own_endpoint, runtime.setup.config.profiles))
         # Behind a gateway every id goes there, whichever other keys are set.
         keys = {GATEWAY_NAME} & runtime.providers.keys() or runtime.providers.keys() - own
         providers = [provider for key, provider in runtime.providers.items() if key in keys]
         if first_asks := [task for provider in providers if (task := self._refresh(provider))]:
             await asyncio.wait(first_asks, timeout=_FIRST_ANSWER_SECONDS)
-        return await asyncio.to_thread(self._describe_all, runtime, providers, caller)
+        return await asyncio.to_thread(self._describe_all, runtime, providers, caller, only_chat)
 
     def _refresh(self, provider: Provider) -> asyncio.Task[None] | None:
         is_first = provider not in self._offered
@@ -60,7 +65,7 @@ class ModelListing:
             offered.task = asyncio.create_task(offered.ask(provider))
         return offered.task if is_first else None
 
-    def _describe_all(self, runtime: Runtime, hosts: list[Provider], caller: Caller) -> list[Json]:
+    def _describe_all(self, runtime: Runtime, hosts: list[Provider], caller: Caller, only_chat: bool) -> list[Json]:
         snapshot, profiles = runtime.snapshot, runtime.setup.config.profiles
         # Open WebUI ignores a task model that is not listed, and runs the tools for each title.
         plain = [name + NO_TOOLS for name, profile in profiles.items() if profile.tools]
@@ -82,9 +87,20 @@ class ModelListing:
         entries = []
         for name in dict.fromkeys(names):
             with suppress(AgentpierError):
-                if runtime.keys.allows(caller, name, route := resolve(name, snapshot)):
+                route = resolve(name, snapshot)
+                if runtime.keys.allows(caller, name, route) and (not only_chat or _chats(route, snapshot)):
                     entries.append(describe(name, route, runtime))
         return entries
+
+
+def _chats(route: Route, snapshot: Snapshot) -> bool:
+    """The catalogue knows. Of any other model, only its name gives a hint."""
+    target = route.targets[0]
+    spec = snapshot.providers.get(target.provider)
+    facts = catalogue.describe(spec, target.model, snapshot.setup.config).facts if spec else {}
+    if "mode" in facts:
+        return facts["mode"] in ("chat", "responses")
+    return not _NOT_FOR_CHAT.search(target.model)
 
 
 def common_facts(route: Route, snapshot: Snapshot) -> Json:

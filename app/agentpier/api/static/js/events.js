@@ -2,10 +2,11 @@
 
 import { frames, parse, request } from "./api.js";
 import { sleep } from "./pace.js";
+import { overSocket } from "./socket.js";
 
 const RETRY_MS = 1000;
 
-/** A browser allows six connections to a host, so a hidden tab gives up its stream. */
+/** A hidden tab gives up its stream, which without a WebSocket takes one of six connections. */
 export function followWhileVisible(query, listeners, signal) {
   let stream;
   function connect() {
@@ -24,7 +25,7 @@ export function followWhileVisible(query, listeners, signal) {
 export async function follow(query, { onEvent, onOpen, onLost }, signal) {
   while (!signal.aborted) {
     try {
-      const response = await request("events", { query, signal });
+      const response = await request("events", { query, signal, via: overSocket });
       onOpen?.();
       for await (const { id, data } of frames(response)) {
         if (signal.aborted) return;

@@ -1,61 +1,67 @@
 // Every tool call that waits for a person.
 
-import { get } from "../api.js";
 import { h, show } from "../dom.js";
+import { count } from "../format.js";
 import { approvalList } from "../parts/approval.js";
-import { empty, heading, prose } from "../parts/widgets.js";
-import { on, session } from "../session.js";
+import { empty, heading, notice, prose } from "../parts/widgets.js";
+import { session } from "../session.js";
 
-const NOTHING = "A call waits here when its tool matches a profile's `approve:` patterns.";
-const NO_RIGHT = "That takes the admin key, or a key with `can_approve` or `approves`.";
+const LEAD = "Tool calls that wait for a decision. One that gets none in time is denied.";
+const NOTHING = [
+  "Nothing is waiting",
+  "A call waits here when its tool matches a profile's `approve:` patterns.",
+];
+const NO_MORE = ["Nothing later is waiting", "Earlier calls may be."];
+const SETTLED = [
+  "It is not waiting",
+  "This call has already been decided or has timed out, or it is not this key's to decide.",
+];
+const NO_RIGHT = [
+  "This key cannot approve",
+  "That takes the admin key, or a key with `can_approve` or `approves`.",
+];
 
-export function approvalsPage(element, { signal }) {
-  const rest = h("div");
-  element.append(
-    heading(
-      "Approvals",
-      "Tool calls that wait for a decision. One that gets none in time is denied.",
-    ),
-    approvalList(() => true, { signal }),
-    rest,
-  );
+export function approvalsPage(element, { query, signal }) {
+  const cursor = query.get("after");
+  const [rest, pages] = [h("div.stack"), h("div.spread.pager")];
+  const clear = h("button.button.clear", { onclick: () => list.clear() }, "Clear settled");
+  const list = approvalList({ cursor }, { signal, onDraw });
+  clear.disabled = true;
+  element.append(heading("Approvals", LEAD, clear), list, rest, pages);
 
-  function draw() {
-    const [title, text] = session.approvals
-      ? ["Nothing is waiting", NOTHING]
-      : ["This key cannot approve", NO_RIGHT];
+  function onDraw({ page, error, cards }) {
+    const shown = cards.filter(({ ending }) => !ending).length;
+    const next = page?.next_cursor;
+    const isLeftOut = page?.data.some(({ id }) => !cards.some(({ call }) => call.id === id));
+    clear.disabled = shown === cards.length;
+    show(rest, absence({ page, error, cards }, cursor ? NO_MORE : NOTHING));
     show(
-      rest,
-      !session.approvals?.length && h("section.card", empty("approvals", title, prose(text))),
+      pages,
+      (cursor || next || isLeftOut) && [
+        h("span.muted", `${count(shown)} of ${count(page?.total)} waiting, the oldest first`),
+        cursor && h("a.button", { href: "#/approvals" }, "Oldest"),
+        isLeftOut && h("button.button", { onclick: list.clear }, "Clear settled to see more"),
+        next && !isLeftOut && h("a.button", { href: `#/approvals?after=${next}` }, "Next"),
+      ],
     );
   }
-
-  on("change", draw, signal);
-  draw();
 }
 
 /** Where a webhook's link leads. The call may be far down a long list, so it is read by itself. */
 export function approvalPage(element, { id, signal }) {
-  let calls = [];
-  let cards;
-  let refusal;
-  element.append(heading("Approval", h("a", { href: "#/approvals" }, "All the calls that wait")));
+  const rest = h("div.stack");
+  element.append(
+    heading("Approval", h("a", { href: "#/approvals" }, "All the calls that wait")),
+    approvalList({ id }, { signal, onDraw: (state) => show(rest, absence(state, SETTLED)) }),
+    rest,
+  );
+}
 
-  async function load() {
-    if (refusal) return;
-    try {
-      calls = [await get(`approvals/${id}`)];
-      cards ??= element.appendChild(approvalList(() => true, { signal, calls: () => calls }));
-    } catch (error) {
-      if (![403, 404].includes(error.status)) return; // The next change tries again.
-      calls = [];
-      const title = error.status === 403 ? "This key cannot approve" : "It is not waiting";
-      refusal ??= element.appendChild(
-        h("section.card", empty("approvals", title, prose(error.message))),
-      );
-    }
-  }
-
-  on("change", load, signal);
-  load();
+/** Why there is no card, or why those on show may be out of date. */
+function absence({ page, error, cards }, usually) {
+  const isRefused = !session.approvals || error?.status === 403;
+  if (error && !isRefused) return notice("warn", "The waiting calls cannot be read", error.message);
+  const [title, text] = isRefused ? NO_RIGHT : usually;
+  const isEmpty = isRefused || (page && !cards.length);
+  return isEmpty && h("section.card", empty("approvals", title, prose(text)));
 }

@@ -1,129 +1,127 @@
-// One answer in the playground. Its text is the completion's stream, as any client gets it;
+// Gets one answer for the playground. Its text is the completion's stream, as any client gets it;
 // reasoning and tool calls come from the events of the trace that the request names.
 
-import { frames, request } from "../api.js";
-import { h, show } from "../dom.js";
+import { frames, get, request } from "../api.js";
+import { messagesOf, randomHex } from "../conversation.js";
 import { follow } from "../events.js";
-import { compact, duration, joined, money } from "../format.js";
 import { paced, sleep } from "../pace.js";
-import { session } from "../session.js";
+import { overSocket } from "../socket.js";
 import { Timeline } from "../timeline.js";
-import { icon } from "./icons.js";
-import { describe } from "./step.js";
-import { badge, notice } from "./widgets.js";
 
-const LAST_EVENTS_MS = 2000;
+const PATIENCE_MS = 1500;
 
-const randomHex = (bytes) =>
-  Array.from(crypto.getRandomValues(new Uint8Array(bytes)), (byte) =>
-    byte.toString(16).padStart(2, "0"),
-  ).join("");
-
-export const newConversation = () => ({
-  id: `playground-${randomHex(8)}`,
-  messages: [],
-  runs: new Set(),
-});
-
-/** Fills `element` as the answer arrives, until `signal` stops it. Resolves with its text. */
-export async function exchange(element, { model, messages, conversation, signal }) {
-  const answer = { model, text: "", timeline: new Timeline(), isOver: false };
-  const [steps, words] = [h("div.steps"), h("div.words")];
-  const listening = new AbortController();
-  const draw = paced(() => {
-    show(
-      steps,
-      answer.timeline.steps.map((step) => stepView(step, answer)),
-    );
-    show(words, wordsView(answer));
-  }, 40);
-  element.append(steps, words);
-  draw();
-
-  const traceId = randomHex(16);
+/** Fills in the conversation's last turn as its answer arrives, until `signal` stops it. */
+export async function exchange(conversation, { signal, onChange }) {
+  const turn = conversation.turns.at(-1);
+  const timeline = new Timeline();
+  const [listening, asking] = [new AbortController(), new AbortController()];
   const [opened, ended] = [Promise.withResolvers(), Promise.withResolvers()];
-  const onEvent = (event) => {
-    answer.runId ??= event.run_id;
-    conversation.runs.add(answer.runId);
-    answer.timeline.add(event, true);
-    if (event.type === "agent.conversation.end") ended.resolve();
-    draw();
-  };
-  signal.addEventListener("abort", opened.resolve);
+  const traceId = randomHex(16);
+  const refresh = paced(
+    () => {
+      takeSteps(turn, timeline);
+      onChange();
+    },
+    40,
+    listening.signal,
+  );
+
+  function heard() {
+    turn.heardAt = Date.now();
+    refresh();
+  }
+
+  function onEvent(event) {
+    turn.runId ??= event.run_id;
+    timeline.add(event, true);
+    if (event.type === "events.dropped") turn.hasGap = true;
+    if (event.type === "agent.conversation.end") ended.resolve(true);
+    heard();
+  }
+
+  signal.addEventListener("abort", async () => {
+    opened.resolve();
+    // A detached run would go on after its client has hung up.
+    if (turn.runId && !turn.finish && !turn.error) await inTime(cancel(turn.runId));
+    asking.abort();
+  });
+  heard();
   follow(
     { trace_id: traceId },
     { onEvent, onOpen: opened.resolve, onLost: opened.resolve },
     listening.signal,
   );
-  await opened.promise;
+  await inTime(opened.promise);
 
   try {
-    const headers = {
-      traceparent: `00-${traceId}-${randomHex(8)}-01`,
-      "x-agentpier-conversation-id": conversation.id,
-    };
-    const body = { model, messages, stream: true };
-    for await (const text of pieces(
-      await request("v1/chat/completions", { body, headers, signal }),
-    )) {
-      answer.text += text;
-      draw();
+    const response = await request("v1/chat/completions", {
+      body: { model: turn.model, messages: messagesOf(conversation.turns), stream: true },
+      headers: {
+        traceparent: `00-${traceId}-${randomHex(8)}-01`,
+        "x-agentpier-conversation-id": conversation.id,
+      },
+      signal: asking.signal,
+      via: overSocket,
+    });
+    turn.runId ??= response.headers.get("x-agentpier-run-id");
+    for await (const { delta, finish_reason } of choices(response)) {
+      turn.text += delta.content || delta.refusal || "";
+      turn.finish ??= finish_reason;
+      heard();
     }
-  } catch (error) {
-    if (signal.aborted) answer.wasStopped = true;
-    else answer.error = error.message;
+  } catch ({ message, code }) {
+    if (!signal.aborted) turn.error = { message, code };
   }
-  answer.isOver = true;
-  draw();
-  Promise.race([ended.promise, sleep(LAST_EVENTS_MS)]).then(() => listening.abort());
-  return answer.text;
+  const ending = turn.error ? "failed" : turn.finish || !signal.aborted ? "answered" : "stopped";
+  // Whether a tool has run decides what becomes of the question, so no event may be missing.
+  const isAllHeard = turn.runId && (await inTime(ended.promise)) && !turn.hasGap;
+  listening.abort();
+  if (!isAllHeard) await catchUp(turn, timeline);
+  takeSteps(turn, timeline);
+  turn.ending = ending;
+  onChange();
 }
 
-async function* pieces(response) {
+/** Ends a turn whose page was left before its answer had come. */
+export async function abandon(turn) {
+  const timeline = new Timeline();
+  turn.ending = "stopped";
+  await catchUp(turn, timeline);
+  if (!timeline.events.length) return;
+  const earlier = new Map(turn.steps.map((step) => [step.key, step]));
+  takeSteps(turn, timeline);
+  // History may have no content, which the page had seen.
+  turn.steps = turn.steps.map((step) => ({ ...earlier.get(step.key), ...step }));
+}
+
+const inTime = (promise) => Promise.race([promise, sleep(PATIENCE_MS)]);
+
+const cancel = (runId) => request(`runs/${runId}/cancel`, { body: {} }).catch(() => {});
+
+/** Reads from history what the stream did not bring, and ends a run that nobody is reading. */
+async function catchUp({ runId }, timeline) {
+  const run = runId && (await inTime(get(`runs/${runId}`).catch(() => null)));
+  for (const event of run?.events ?? []) timeline.add(event, false);
+  if (run?.outcome === "running") cancel(runId);
+}
+
+function takeSteps(turn, { events, steps }) {
+  const starts = events.filter(({ type }) => type === "agent.tool.start");
+  const started = new Set(starts.map(({ span_id }) => span_id));
+  const sums = events.findLast(({ type }) => /^agent\.message\.(complete|cancel)$/.test(type));
+  turn.sums = sums && { ...sums, duration_ms: (sums.time - events[0].time) * 1000 };
+  turn.skipped = events.filter(({ type }) => type === "agent.toolset.skipped");
+  turn.steps = steps
+    .filter(({ kind }) => kind !== "turn")
+    .map((step) => ({ ...step, text: undefined, hasStarted: started.has(step.span_id) }));
+}
+
+async function* choices(response) {
   for await (const { data } of frames(response)) {
     if (data === "[DONE]") return;
-    const { error, choices } = JSON.parse(data);
-    if (error) throw new Error(error.message);
-    yield choices[0]?.delta.content ?? choices[0]?.delta.refusal ?? "";
+    const { error, choices = [] } = JSON.parse(data);
+    if (error) throw error;
+    yield* choices;
   }
   throw new Error("The connection closed before the answer was complete.");
-}
-
-function stepView(step, { wasStopped, error }) {
-  const fold = (isOpen, summary, body) =>
-    h(
-      "details.fold",
-      { key: step.key, open: isOpen },
-      h("summary", icon("chevron"), summary),
-      h("div.body", body),
-    );
-  const { name, note, state, details } = describe(step);
-  if (step.kind === "model" && step.reasoning)
-    return fold(true, "Reasoning", h("p.reasoning", step.reasoning));
-  if (step.kind === "retry") return h("p.muted", { key: step.key }, `Retrying after ${note}`);
-  if (step.kind !== "tool") return [];
-  const hint = state === "waiting" && !session.approvals && "for the operator to approve it";
-  const summary = [
-    h("span.named", h("code", name), h("span.muted", hint || (note !== state && note))),
-    badge((wasStopped || error) && !step.end ? "cancelled" : state),
-  ];
-  return fold(false, summary, details());
-}
-
-function wordsView({ model, text, error, isOver, wasStopped, runId, timeline }) {
-  const { events } = timeline;
-  const sums = events.findLast(({ type }) => /^agent\.message\.(complete|cancel)$/.test(type));
-  const figures = joined(
-    wasStopped && "Stopped",
-    sums?.finish_reason === "length" && "Cut off at the token limit",
-    sums?.model ?? model,
-    sums && duration((sums.time - events[0].time) * 1000),
-    sums?.input_tokens != null && `${compact(sums.input_tokens + sums.output_tokens)} tokens`,
-    sums?.cost_usd != null && money(sums.cost_usd),
-  );
-  return [
-    (text || !isOver) && h("p.answer", { "aria-busy": String(!isOver) }, text),
-    error && notice("bad", "The request failed", error),
-    h("footer", h("span", figures), runId && h("a", { href: `#/runs/${runId}` }, "Open run")),
-  ];
 }
