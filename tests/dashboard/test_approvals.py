@@ -4,6 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.gateway import eventually
+from tests.support.playground import refund
 from tests.support.upstream import Call, Reply
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -14,8 +15,9 @@ HIDE = """(value) => {
 }"""
 
 
-def refund(order):
-    return Reply(calls=[Call("refund", {"order": order, "amount": 5})])
+async def hide(page, socket):
+    async with socket.expect_event("close"):
+        await page.evaluate(HIDE, True)
 
 
 async def test_updates_leave_a_half_edited_call_alone(shop, upstream, page):
@@ -34,13 +36,13 @@ async def test_updates_leave_a_half_edited_call_alone(shop, upstream, page):
     earlier = gw.events_of("agent.input.request")[0]["approval_id"]
     await gw.http.post(f"/approvals/{earlier}", json={"decision": "deny"})
     await first
-    await expect(cards).to_have_count(1)
+    await expect(cards.first).to_contain_text("Denied by admin")
     await expect(editor).to_be_focused()
     await page.keyboard.type('unt": 7')
     await page.get_by_role("button", name="Approve").click()
-    await expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
+    await expect(page.get_by_role("alert").last).to_contain_text("not valid JSON")
 
-    await page.get_by_role("link", name="Run by admin").click()
+    await cards.last.get_by_role("link", name="Run by admin").click()
     await expect(page.get_by_role("button", name="Cancel run")).to_be_visible()
     await expect(editor).to_have_value('{"order": 2, "amount": 7')
     await editor.press("End")
@@ -65,17 +67,17 @@ async def test_a_call_is_denied_with_a_reason_and_a_run_is_cancelled(shop, upstr
     await page.get_by_role("link", name="shop").click()
     await page.get_by_role("button", name="Cancel run").click()
     await expect(page.locator(".heading .badge")).to_have_text("cancelled")
-    await expect(page.locator(".approval")).to_have_count(0)
+    await expect(page.locator(".approval button")).to_have_count(0)
     assert (await answer).json()["error"]["code"] == "run_aborted"
 
 
 async def test_a_hidden_tab_holds_no_stream_and_still_counts_waiting_calls(shop, upstream, page):
     gw = await shop()
     upstream.script(refund(1), Reply("Paid."))
-    await page.goto(f"{gw.url}/#/approvals")
+    async with page.expect_websocket() as opened:
+        await page.goto(f"{gw.url}/#/approvals")
     await expect(page.get_by_text("Live")).to_be_visible()
-    async with page.expect_event("requestfailed", lambda request: "/events" in request.url):
-        await page.evaluate(HIDE, True)
+    await hide(page, await opened.value)
     answer = asyncio.create_task(gw.chat("shop"))
     await expect(page).to_have_title("(1) Approvals · Agentpier")
     await page.get_by_role("button", name="Approve").click()
@@ -87,11 +89,13 @@ async def test_a_run_in_a_hidden_tab_holds_no_stream_and_catches_up(shop, upstre
     upstream.script(refund(1), Reply("Paid."))
     answer = asyncio.create_task(gw.chat("shop"))
     (asked,) = await eventually(lambda: gw.events_of("agent.input.request"))
+    sockets = []
+    page.on("websocket", lambda socket: sockets.append(socket))
     await page.goto(f"{gw.url}/#/runs/{asked['run_id']}")
     await page.get_by_role("button", name="shop.refund").click()
     await expect(page.locator(".step pre")).to_contain_text("amount")
-    async with page.expect_event("requestfailed", lambda request: "run_id=" in request.url):
-        await page.evaluate(HIDE, True)
+    await page.evaluate(HIDE, True)
+    await eventually(lambda: len(sockets) == 2 and all(each.is_closed() for each in sockets))
     await gw.http.post(f"/approvals/{asked['approval_id']}", json={"decision": "approve"})
     await answer
     await page.evaluate(HIDE, False)
@@ -105,8 +109,8 @@ async def test_odd_arguments_are_readable_and_can_be_edited(shop, upstream, page
     upstream.script(Reply(calls=[Call("echo", {"text": "a\nb\\nc\u3164\U000e0100"})]), Reply("."))
     answer = asyncio.create_task(gw.chat("shop"))
     await page.goto(f"{gw.url}/#/approvals")
-    lines = (await page.locator(".approval pre").text_content()).split("\n")
-    assert lines[1:3] == [r'  "text": "a\n', r'b\\nc\u3164\udb40\udd00"']
+    shown = await page.get_by_role("figure", name="text").locator("pre").text_content()
+    assert shown.split("\n") == ["a", r"b\nc\u3164\udb40\udd00"]
 
     await page.get_by_role("button", name="Edit").click()
     await page.get_by_label("Arguments").fill('{"text": "x", "constructor": "y"}')

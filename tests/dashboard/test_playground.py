@@ -2,6 +2,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.gateway import eventually
+from tests.support.playground import button, say
 from tests.support.upstream import Call, Failure, Reply
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -14,12 +15,6 @@ GROW_BEFORE_A_SCROLL_EVENT = """async (scroller) => {
     scroller.dispatchEvent(new Event("scroll"));
     for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
 }"""
-
-
-async def say(page, text):
-    await expect(page.get_by_role("button", name="Send")).to_be_visible()
-    await page.get_by_label("Message").fill(text)
-    await page.keyboard.press("Enter")
 
 
 async def test_chat_edit_and_approve_a_call_then_open_the_run(shop, upstream, page):
@@ -78,6 +73,21 @@ async def test_markup_from_models_tools_and_callers_stays_text(shop, upstream, p
     await page.get_by_role("link", name=MARKUP).click()
     await expect(page.locator(".notice")).to_contain_text("model_not_found")
     await expect(injected).to_have_count(0)
+
+
+async def test_an_answer_is_formatted_and_loads_nothing(shop, upstream, page):
+    gw = await shop()
+    links = "[good](https://example.com/) [bad](javascript:alert(1)) ![cat](https://example.com/c)"
+    upstream.script(Reply(f"**Bold** {links} [own](/keys)\n\n```py\nif a < b:\n    go()\n```"))
+    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    await page.goto(f"{gw.url}/#/playground?model=gpt-4o")
+    await say(page, "Show me")
+    await expect(page.locator(".answer code")).to_contain_text("go()")
+    await expect(page.locator(".answer strong")).to_have_text("Bold")
+    await expect(page.locator(".answer :is(a, img)")).to_have_text(["good", "Image: cat"])
+    await button(page, "Copy").click()
+    await expect(button(page, "Copied")).to_be_visible()
+    assert await page.evaluate("navigator.clipboard.readText()") == "if a < b:\n    go()"
 
 
 async def test_an_answer_streams_can_be_stopped_and_shows_its_failure(shop, upstream, page):

@@ -13,7 +13,7 @@ from agentpier.api.joined_writes import JoinedWrites
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 100
-_SOCKET = b"/v1/responses"
+_SOCKETS = (b"/v1/responses", b"/dashboard/stream")
 
 
 async def expect_reading(transport: asyncio.Transport, patience: Callable[[], float]) -> None:
@@ -136,7 +136,7 @@ class Connection(HttpToolsProtocol):
     def _opens_socket(self) -> bool:
         offers = [value.lower() for name, value in self.headers if name == b"upgrade"]
         is_idle = self.cycle is None or self.cycle.response_complete
-        is_served = self.parser.get_method() == b"GET" and self.url.partition(b"?")[0] == _SOCKET
+        is_served = self.parser.get_method() == b"GET" and self.url.partition(b"?")[0] in _SOCKETS
         return offers == [b"websocket"] and is_served and is_idle
 
     def _hand_over(self) -> None:

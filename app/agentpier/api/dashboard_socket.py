@@ -113,7 +113,8 @@ class _Carrier:
     async def _send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             headers = {name.decode(): value.decode() for name, value in message["headers"]}
-            return await self._announce(message["status"], headers)
+            await self._announce(message["status"], headers)
+            return
         if body := message.get("body"):
             await self.transmit({"type": "websocket.send", "bytes": body})
         if not message.get("more_body"):

@@ -191,7 +191,9 @@ class _Socket:
             await self.send_error(error.status, envelope(error), None)
             return
         exchange = _Exchange(self, message, head.stream_id)
-        scope = as_http(self._scope, "POST") | {SOCKET_TURN: SocketTurn(self._recent, head.stream_id)}
+        scope = as_http(self._scope, "POST") | {
+            SOCKET_TURN: SocketTurn(self._recent, head.stream_id)
+        }
         await self._scope["app"](scope, exchange.receive, exchange.send)
         if exchange.has_failed:
             self._recent.forget(head.previous_response_id)

@@ -45,7 +45,9 @@ class ModelListing:
     def __init__(self) -> None:
         self._offered: WeakKeyDictionary[Provider, _Offered] = WeakKeyDictionary()
 
-    async def entries(self, runtime: Runtime, caller: Caller, only_chat: bool = False) -> list[Json]:
+    async def entries(
+        self, runtime: Runtime, caller: Caller, only_chat: bool = False
+    ) -> list[Json]:
         own = set(map(own_endpoint, runtime.setup.config.profiles))
         # Behind a gateway every id goes there, whichever other keys are set.
         keys = {GATEWAY_NAME} & runtime.providers.keys() or runtime.providers.keys() - own
@@ -65,7 +67,9 @@ class ModelListing:
             offered.task = asyncio.create_task(offered.ask(provider))
         return offered.task if is_first else None
 
-    def _describe_all(self, runtime: Runtime, hosts: list[Provider], caller: Caller, only_chat: bool) -> list[Json]:
+    def _describe_all(
+        self, runtime: Runtime, hosts: list[Provider], caller: Caller, only_chat: bool
+    ) -> list[Json]:
         snapshot, profiles = runtime.snapshot, runtime.setup.config.profiles
         # Open WebUI ignores a task model that is not listed, and runs the tools for each title.
         plain = [name + NO_TOOLS for name, profile in profiles.items() if profile.tools]
@@ -88,7 +92,9 @@ class ModelListing:
         for name in dict.fromkeys(names):
             with suppress(AgentpierError):
                 route = resolve(name, snapshot)
-                if runtime.keys.allows(caller, name, route) and (not only_chat or _chats(route, snapshot)):
+                if runtime.keys.allows(caller, name, route) and (
+                    not only_chat or _chats(route, snapshot)
+                ):
                     entries.append(describe(name, route, runtime))
         return entries
 

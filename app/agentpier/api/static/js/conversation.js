@@ -69,6 +69,8 @@ export function messagesOf(turns) {
     .flatMap((turn) => {
       const content = [turn.text, noteOn(turn)].filter((part) => part.trim()).join("\n\n");
       const question = { role: "user", content: turn.question };
-      return content ? [question, { role: "assistant", content: content.toWellFormed() }] : question;
+      return content
+        ? [question, { role: "assistant", content: content.toWellFormed() }]
+        : question;
     });
 }

@@ -1,9 +1,13 @@
 // Chat with any model or profile. It is built once, so a conversation outlives a look elsewhere.
 
 import { get } from "../api.js";
-import { isLeftOut, newConversation, saveConversation, savedConversation } from "../conversation.js";
+import {
+  isLeftOut,
+  newConversation,
+  saveConversation,
+  savedConversation,
+} from "../conversation.js";
 import { h, show } from "../dom.js";
-import { every } from "../pace.js";
 import { approvalList } from "../parts/approval.js";
 import { abandon, exchange } from "../parts/exchange.js";
 import { warnings } from "../parts/health.js";
@@ -12,7 +16,6 @@ import { empty, heading, notice } from "../parts/widgets.js";
 import { on, session } from "../session.js";
 
 const NEAR_THE_END_PX = 80;
-const MODELS_MS = 5000;
 
 let conversation;
 let views = [];
@@ -21,6 +24,7 @@ let answering = null;
 /** Ends the last turn's list of approvals, which outlasts its answer to show how each call ended. */
 let watching = new AbortController();
 let approvals;
+let listed;
 let isAtEnd = true;
 let lastTop = 0;
 
@@ -70,8 +74,7 @@ export function playgroundPage(element, { query, signal }) {
   scroller.scrollTo(0, scroller.scrollHeight);
   prompt.focus();
   on("change", drawIntro, signal);
-  on("gap", listModels, signal);
-  every(MODELS_MS, () => document.hidden || listModels(), signal);
+  on("change", () => session.models !== listed && listModels(), signal);
   model.addEventListener("focus", listModels, { signal });
   addEventListener("keydown", stopOnEscape, { signal });
   drawIntro();
@@ -102,6 +105,7 @@ function addView(turn) {
 }
 
 async function listModels() {
+  listed = session.models;
   // The names are only suggestions: any can be typed.
   const { data } = await get("v1/models", { chat: true }).catch(() => ({}));
   if (!data) return;

@@ -38,7 +38,7 @@ export function runPage(element, { id, signal }) {
   let problem;
   element.append(
     top,
-    approvalList((call) => call.run_id === id, { signal }),
+    approvalList({ run_id: id }, { signal }),
     bottom,
   );
 

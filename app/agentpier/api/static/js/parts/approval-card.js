@@ -3,12 +3,13 @@
 import { get, now, request } from "../api.js";
 import { h, show } from "../dom.js";
 import { draftOf, keepDraft } from "../drafts.js";
-import { duration, joined, json, spelledOut } from "../format.js";
+import { duration, joined, json } from "../format.js";
 import { session } from "../session.js";
 import {
   argumentsEditor,
   argumentsView,
   putTogether,
+  spelledOut,
   takeApart,
   writtenText,
 } from "./call-arguments.js";
@@ -27,7 +28,7 @@ const WORDS = {
     did: "Answered",
     didNot: "Declined",
   },
-  sign_in: { title: "Sign-in for", no: "Deny", did: "Signed in", didNot: "Denied" },
+  sign_in: { title: "Sign-in for", no: "Deny", didNot: "Denied" },
 };
 
 /** A card is built once, so that no update touches what is being typed. */
@@ -57,6 +58,7 @@ export class ApprovalCard {
       maxlength: 2000,
     });
     this.edit = !call.kind && button("", "Edit", () => this.#toggleEditing());
+    this.discard = button(".discard", "Discard changes", () => this.#toggleEditing());
     this.choices = [
       button(".danger", words.no, (click) => this.#decide(click, "deny")),
       words.yes &&
@@ -67,7 +69,12 @@ export class ApprovalCard {
       "form.body",
       { onsubmit: (event) => event.preventDefault() },
       call.message && h("p.message", spelledOut(call.message)),
-      call.url && h("p.address", call.kind === "sign_in" ? "Sign in at " : "Visit, if you trust it: ", outsideLink(call.url, spelledOut(call.url))),
+      call.url &&
+        h(
+          "p.address",
+          call.kind === "sign_in" ? "Sign in at " : "Visit, if you trust it: ",
+          outsideLink(call.url, spelledOut(call.url)),
+        ),
       this.content,
       this.problem,
       this.outcome,
@@ -76,7 +83,12 @@ export class ApprovalCard {
     this.element = h(
       "section.card.approval",
       { key: call.id, tabindex: -1, "aria-label": `${words.title} ${call.tool}` },
-      h("header", h("h2", call.kind && `${words.title} `, h("code", call.tool)), origin(call), this.state),
+      h(
+        "header",
+        h("h2", call.kind && `${words.title} `, h("code", call.tool)),
+        origin(call),
+        this.state,
+      ),
       this.form,
     );
     this.#drawContent();
@@ -101,6 +113,7 @@ export class ApprovalCard {
       this.element.style.minHeight = `${this.element.getBoundingClientRect().height}px`;
       this.element.classList.add("settled");
       this.controls.remove();
+      this.discard.remove();
       show(this.problem);
     }
     this.ending = { ...this.ending, ...ending };
@@ -147,8 +160,7 @@ export class ApprovalCard {
     if (by === "disconnect") return ["withdrawn", null, "Its run ended before anyone decided."];
     if (!outcome) return ["no longer waiting", null, "It has been decided, or its run has ended."];
     if (outcome === "denied") return [didNot.toLowerCase(), "bad", told(didNot)];
-    if (outcome === "allowed")
-      return [did.toLowerCase(), "good", by === "sign_in" ? `${did}.` : told(did)];
+    if (outcome === "allowed") return [did.toLowerCase(), "good", told(did)];
     const asAsked = this.#drawn?.wasSent ? "" : " Those changes are not shown here.";
     return ["edited", null, told("Approved with changes") + asAsked];
   }
@@ -163,10 +175,11 @@ export class ApprovalCard {
       parts = questionForm(call.parameters, draft?.values ?? call.arguments, (values) =>
         keep({ values }),
       );
-    else if (draft && !draft.wasSent) parts = argumentsEditor(draft, keep);
+    else if (draft && !draft.wasSent)
+      parts = [!this.ending && this.discard, argumentsEditor(draft, keep)];
     else parts = argumentsView(call, draft ?? takeApart(call), !draft && this.#file);
     this.content.replaceChildren(...h("div", parts).childNodes);
-    if (this.edit) this.edit.textContent = draft ? "Discard changes" : "Edit";
+    if (this.edit) this.edit.hidden = Boolean(draft);
     this.steady();
   }
 
@@ -179,7 +192,7 @@ export class ApprovalCard {
     keepDraft(this.call, this.#drawn ? undefined : takeApart(this.call));
     show(this.problem);
     this.update();
-    this.content.querySelector("textarea")?.focus();
+    (this.content.querySelector("textarea") ?? this.edit).focus();
   }
 
   /** What is on show is what is sent. Undefined leaves the call's own arguments as they are. */
@@ -192,14 +205,17 @@ export class ApprovalCard {
   async #decide(click, decision) {
     const isAimed = click.detail > 0;
     this.watchPlace();
-    if (click.detail > 1 || (isAimed && click.currentTarget.ariaDisabled) || this.#isSending) return;
+    if (click.detail > 1 || (isAimed && click.currentTarget.ariaDisabled) || this.#isSending)
+      return;
     const isApproved = decision === "approve";
     if (isApproved && !this.form.reportValidity()) return;
     this.#isSending = true;
     try {
       const [draft, changes] = [this.#drawn, isApproved ? this.#changes() : undefined];
       const reason = this.reason.value || undefined;
-      await request(`approvals/${this.call.id}`, { body: { decision, reason, arguments: changes } });
+      await request(`approvals/${this.call.id}`, {
+        body: { decision, reason, arguments: changes },
+      });
       if (draft && isApproved) keepDraft(this.call, changes && { ...draft, wasSent: true });
       const allowed = changes && !this.call.kind ? "edited" : "allowed";
       this.end({ outcome: isApproved ? allowed : "denied", reason, ...this.ending });
@@ -216,6 +232,6 @@ export class ApprovalCard {
 /** An approver may decide another key's call, but may not open its run. */
 function origin({ run_id, key, profile }) {
   const text = joined(`Run by ${key}`, profile);
-  const mayOpen = session.runtime || session.balance?.key === key;
+  const mayOpen = session.rights.is_admin || session.rights.key === key;
   return mayOpen ? h("a.muted", { href: `#/runs/${run_id}` }, text) : h("span.muted", text);
 }

@@ -8,7 +8,7 @@ import { every, paced } from "../pace.js";
 import { on, session } from "../session.js";
 import { ApprovalCard } from "./approval-card.js";
 
-export const PAGE_CALLS = 25;
+const PAGE_CALLS = 25;
 const MAX_CARDS = 4 * PAGE_CALLS;
 
 /**
@@ -26,6 +26,7 @@ export function approvalList(query, { signal, home, onDraw }) {
 
   const load = paced(
     async () => {
+      if (!session.rights) return;
       try {
         [page, error] = [await read(query, signal), null];
       } catch (failure) {
@@ -38,7 +39,11 @@ export function approvalList(query, { signal, home, onDraw }) {
       const end = page.next_cursor ? page.data.at(-1).created_at : Infinity;
       for (const card of all())
         if (!waiting.has(card.call.id) && card.call.created_at < end) card.end();
-      for (const call of page.data) if (!cards.has(call.id) && cards.size < MAX_CARDS) add(call);
+      for (const call of page.data) {
+        const known = cards.get(call.id);
+        // A call comes back if its replica was only slow to answer.
+        if (known ? known.ending && !known.ending.outcome : cards.size < MAX_CARDS) add(call);
+      }
       draw();
     },
     200,
@@ -47,8 +52,9 @@ export function approvalList(query, { signal, home, onDraw }) {
 
   function add(call) {
     const card = new ApprovalCard(call, home);
+    if (cards.has(call.id)) cards.get(call.id).element.replaceWith(card.element);
+    else element.append(card.element);
     cards.set(call.id, card);
-    element.append(card.element);
     for (const each of [card.element, element.parentElement]) if (each) sizes.observe(each);
   }
 
@@ -89,7 +95,8 @@ export function approvalList(query, { signal, home, onDraw }) {
 }
 
 async function read({ id, ...query }, signal) {
-  if (!session.approvals) return { data: [], total: 0 };
+  const { can_approve, approves } = session.rights;
+  if (!can_approve && !approves.length) return { data: [], total: 0 };
   if (!id) return get("approvals", { ...query, limit: PAGE_CALLS }, signal);
   try {
     return { data: [await get(`approvals/${id}`, {}, signal)] };

@@ -3,7 +3,7 @@
 import { parse } from "../api.js";
 import { diff, linesOf } from "../diff.js";
 import { h } from "../dom.js";
-import { json, plural, spelledOut } from "../format.js";
+import { json, plural } from "../format.js";
 import { payload } from "./widgets.js";
 
 const LONG_CHARS = 120;
@@ -11,6 +11,10 @@ const CONTEXT_LINES = 3;
 const OLD_TEXT = /(?<=^|\.)old(?=_?(text|string|str)$)/i;
 const NEW_TEXT = /(?<=^|\.)new(?=_?(text|string|str)$)/i;
 const MARK = "‹";
+
+/** Text with its invisible characters as escapes, so that an approver sees all of it. */
+export const spelledOut = (text) =>
+  text.replace(/[^\n\t -~]+/g, (unusual) => json(unusual).slice(1, -1));
 
 const markFor = (name) => `${MARK}${name}, below›`;
 const isRecord = (value) => value && typeof value === "object" && !JSON.isRawJSON?.(value);
@@ -141,5 +145,8 @@ export function argumentsEditor(parts, onChange) {
       const edited = hasWindowsEndings(text) ? typed.replaceAll("\n", "\r\n") : typed;
       return { texts: parts.texts.with(at, [name, edited]) };
     });
-  return [field("Arguments", parts.outline, (outline) => ({ outline })), parts.texts.map(textField)];
+  return [
+    field("Arguments", parts.outline, (outline) => ({ outline })),
+    parts.texts.map(textField),
+  ];
 }

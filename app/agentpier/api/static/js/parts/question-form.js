@@ -2,7 +2,7 @@
 
 import { parse } from "../api.js";
 import { h } from "../dom.js";
-import { spelledOut } from "../format.js";
+import { spelledOut } from "./call-arguments.js";
 
 const INPUT_TYPES = { email: "email", uri: "url", date: "date" };
 const YES_OR_NO = [

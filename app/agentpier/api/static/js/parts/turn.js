@@ -34,7 +34,12 @@ export function turnView(turn) {
     if (text && !answer.element.parentNode) rest.before(answer.element);
     answer.element.ariaBusy = String(!ending);
     answer.update(text, Boolean(ending));
-    show(rest, (turn.skipped ?? []).map(skippedView), ending ? endingView(turn) : waitView(turn), footer(turn));
+    show(
+      rest,
+      (turn.skipped ?? []).map(skippedView),
+      ending ? endingView(turn) : waitView(turn),
+      footer(turn),
+    );
   }
 
   draw();
@@ -70,7 +75,8 @@ function waitView({ steps, model, heardAt }) {
   const open = steps.filter(({ end }) => !end);
   const asked = open.find(({ kind }) => kind === "approval");
   // A key that cannot approve gets no card, yet the link is its own to follow.
-  if (asked?.url && !session.approvals) return linkNotice("It waits for you", asked.message, asked.url);
+  if (asked?.url && !session.rights?.can_approve)
+    return linkNotice("It waits for you", asked.message, asked.url);
   if (asked) return h("p.waiting", "Waiting for a decision");
   const step = open.at(-1);
   const awaited = step?.tool ?? (step?.model ? target(step) : model);
@@ -92,18 +98,29 @@ function endingView(turn) {
   const note = noteOn(turn);
   return [
     turn.error ? failureView(turn) : turn.ending === "answered" && finishView(turn),
-    isLeftOut(turn) && h("p.muted", "This is left out of the conversation: the model will not get it."),
+    isLeftOut(turn) &&
+      h("p.muted", "This is left out of the conversation: the model will not get it."),
     turn.error &&
       hasRunTool(turn) &&
       h("p.muted", "A tool has already run, so sending the question again could repeat its work."),
-    note && fold("note", false, "The model is told that this is unfinished", payload("Added to the answer", note)),
+    note &&
+      fold(
+        "note",
+        false,
+        "The model is told that this is unfinished",
+        payload("Added to the answer", note),
+      ),
   ];
 }
 
 function failureView({ error: { code, message }, text }) {
   const link = code === "sign_in_required" && SIGN_IN_LINK.exec(message);
   if (link) return linkNotice("Sign in, then ask again", message.slice(0, link.index), link[0]);
-  return notice("bad", text ? "The request failed part of the way through" : "The request failed", message);
+  return notice(
+    "bad",
+    text ? "The request failed part of the way through" : "The request failed",
+    message,
+  );
 }
 
 function skippedView({ toolset, message }) {
