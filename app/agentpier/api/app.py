@@ -19,10 +19,12 @@ from agentpier.api import (
     approvals,
     chat,
     dashboard,
+    dashboard_socket,
     events,
     gemini,
     history,
     keys,
+    markdown,
     messages,
     models,
     probes,
@@ -115,6 +117,8 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         whoami,
         sign_ins,
         sign_in_pages,
+        markdown,
+        dashboard_socket,
     ):
         app.include_router(module.router)
     app.include_router(webhooks.router)

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 from pydantic import Field
 
+from agentpier.api.approval_files import file_of
 from agentpier.api.approval_rights import decidable_by
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, documented_body, json_response
@@ -46,6 +47,12 @@ async def list_approvals(call: AnyCall, filters: Annotated[ApprovalFilters, Quer
 async def get_approval(call: AnyCall, id: str) -> Response:
     """One call that is waiting."""
     return json_response(await _find(call, id))
+
+
+@router.get("/approvals/{id}/file")
+async def get_approval_file(call: AnyCall, id: str) -> Response:
+    """The `text` that a waiting write would replace, or the `problem` with showing it."""
+    return json_response(await file_of(call, await _find(call, id)))
 
 
 @router.post("/approvals/{id}", openapi_extra=documented_body(ApprovalDecision))

@@ -188,7 +188,7 @@ class GateDecision(ToolEvent, tag="agent.gate.decision"):
     approval_id: str | None = None
     reason: str | None = None
     profile: str | None = None
-    """Set beside `approval_id`, since it says which approvers may hear of this."""
+    """Set from an approval on, since it says which approvers may hear of this."""
 
 
 class ToolsetSkipped(Event, tag="agent.toolset.skipped"):

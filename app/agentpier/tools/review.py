@@ -29,6 +29,8 @@ class Review:
     is_edited: bool = False
     _is_located: bool = False
     _is_audited: bool = False
+    _approvers: str | None = None
+    """The profile whose approvers were asked. They also hear if the call is refused after all."""
 
     async def pass_gates(self, safety: DenyGate, gates: Sequence[Gate]) -> Refusal | None:
         if self.pending and (earlier := self.pending.get(self.call.id)):
@@ -107,6 +109,7 @@ class Review:
         event = GateDecision(call.id, call.name, call.tool, gate, outcome, verdict.settled_by)
         event.reason = verdict.reason
         if verdict.approval:
-            event.approval_id, event.profile = verdict.approval.id, verdict.approval.profile
+            event.approval_id, self._approvers = verdict.approval.id, verdict.approval.profile
+        event.profile = self._approvers
         call.emit(event)
         self._is_audited = True
