@@ -52,6 +52,11 @@ class Clients:
         self._session = session
         self._replicas = replicas
 
+    @property
+    def completed(self) -> set[str]:
+        lasts = {prompt: events[-1]["type"] for prompt, events in self.seen.items() if events}
+        return {prompt for prompt, last in lasts.items() if last == "response.completed"}
+
     def _ask(self, method: str, path: str, **options: Any) -> Any:
         return self._session.request(method, random.choice(self._replicas).url + path, **options)
 
@@ -165,7 +170,10 @@ async def _judge_answers(clients: Clients, report: Report) -> None:
     report.at_most("viewers that missed an event, or got one twice", unequal, 0)
     report.show("streams that took back a lost call's words", emptied)
     report.at_most("wrong answers", wrong, 0)
-    report.at_most(f"runs that failed {dict(failures) or ''}", failures.total(), 0)
+    # The gateway cannot tell these kills from crashes that a run causes.
+    given_up = failures.pop("run_crashed", 0)
+    report.at_most("runs given up after five kills in one step", given_up, len(clients.seen) // 50)
+    report.at_most(f"runs that failed otherwise {dict(failures) or ''}", failures.total(), 0)
 
 
 def _judge_tools(clients: Clients, model: Model, starts: Counter[str], report: Report) -> None:
@@ -174,7 +182,7 @@ def _judge_tools(clients: Clients, model: Model, starts: Counter[str], report: R
     report.show("read-only tools that were repeated", sum(s[:4] == "look" for s in twice))
     ran = {start.split()[1] for start in starts if start.startswith("risky")}
     report.at_most("tools that ran unapproved", len(ran - clients.decided), 0)
-    report.at_most("approvals that were lost", len(clients.seen.keys() - ran - model.unknown), 0)
+    report.at_most("approvals that were lost", len(clients.completed - ran - model.unknown), 0)
     again = [len(ids) > 1 or clients.approved[prompt] > 1 for prompt, ids in clients.listed.items()]
     report.at_most("approvals that were asked for twice", sum(again), 0)
     report.show("approved tools whose outcome was unknown", len(model.unknown))
@@ -193,13 +201,10 @@ async def _judge_charges(clients: Clients, model: Model, report: Report) -> None
         round(usd / CALL_USD) for usd in (spent, usage["cost_usd"], in_runs)
     )
     report.show("model calls made, and charged", f"{model.calls}, {charged}")
-    report.at_most(
-        "charges that were lost", max(3 * len(clients.seen), in_runs, charged) - charged, 0
-    )
-    report.at_most("charges beyond the calls made", max(charged - model.calls, 0), 0)
-    report.show("charges of repeated calls that no run shows", charged - in_runs)
+    report.at_most("charges that were lost", max(3 * len(clients.completed) - charged, 0), 0)
+    report.at_most("charges beyond three a run", max(charged - 3 * len(clients.seen), 0), 0)
+    report.at_most("calls by which the balance and /runs differ", abs(charged - in_runs), 0)
     report.at_most("calls by which /usage and /runs differ", abs(summed - in_runs), 0)
-    served = [run for run in runs if run["iterations"]]
-    report.at_most("runs too many or too few in /runs", abs(len(served) - len(clients.seen)), 0)
+    report.at_most("runs too many or too few in /runs", abs(len(runs) - len(clients.seen)), 0)
     report.at_most("runs too many or too few in /usage", abs(usage["runs"] - len(runs)), 0)
     report.at_most("runs left `running`", sum(run["outcome"] == "running" for run in runs), 0)

@@ -1,6 +1,6 @@
 """What a detached run has beyond an attached one, as the loop and its tools see it."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -25,6 +25,14 @@ class PendingCall(Struct, frozen=True, omit_defaults=True):
     has_started: bool = False
 
 
+class Spend(Struct, frozen=True):
+    """What one model call adds to an account, in each of these periods."""
+
+    account: str
+    periods: tuple[str, ...]
+    amount: int
+
+
 class Journal(Protocol):
     """Keeps one run in the store, for as long as this process advances it."""
 
@@ -41,6 +49,15 @@ class Journal(Protocol):
 
     async def save_before_tool(self) -> None:
         """Save, and raise `Suspended` unless this process may start the tool."""
+
+    def charge(self, spend: Spend, then: Callable[[], Awaitable[None]]) -> None:
+        """Store this with the next checkpoint, so that no crash can part a call from its charge.
+
+        `then` is awaited once that is done, or can no longer be.
+        """
+
+    async def save_charges(self) -> None:
+        """For a call that follows another with no checkpoint in between, as a retry does."""
 
     async def wait_for(self, approval: Approval) -> None:
         """Save, list the approval if it is new, and have its decision or its end wake the run."""

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from agentpier.config.schema import KeyConfig
 from agentpier.core.context import Count
 from agentpier.core.errors import Forbidden, RateLimited
+from agentpier.core.journal import Spend
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import Request, SingleRequest
@@ -105,6 +106,10 @@ class Budget:
 
     def spend(self, usd: float) -> None:
         self._state.ledger.spend(self._account, _period_names(_today()), to_nanos(usd))
+
+    def spending(self, usd: float) -> Spend:
+        """The same, for a detached run to store by itself."""
+        return Spend(self._account, _period_names(_today()), to_nanos(usd))
 
     async def release(self, claim: Claim) -> None:
         hold, claim.hold = claim.hold, None

@@ -135,6 +135,8 @@ class Lease:
         run, give_up_at = self._run, None
         # A run that has got this far would lose its work, or repeat a tool, if it were refused.
         is_under_way = run.iterations > 1 or run.tool_has_started
+        if run.journal:
+            await run.journal.save_charges()
         while True:
             try:
                 return await self._reserve(model, request, count, is_under_way)
@@ -179,16 +181,13 @@ class Lease:
             await account.tokens.take(tokens, tpm, headers, UNDER_WAY_WAIT_SECONDS * is_under_way)
 
         async def settle(usage: Usage | None, cost_usd: float | None) -> None:
-            if cost_usd:
-                budget.spend(cost_usd)
-                if account.key.budget_usd:
-                    account.alerts.look_at(account.name, account.key)
+            held = claim if claim in self._claims else None
+            if held:
+                self._claims.remove(held)
+                if usage:
+                    held.teach(budget.known, usage)
             try:
-                if claim and claim in self._claims:
-                    self._claims.remove(claim)
-                    if usage:
-                        claim.teach(budget.known, usage)
-                    await budget.release(claim)
+                await self._charge(cost_usd, held)
             finally:
                 if tpm and (more := (usage.total_tokens if usage else 0) - tokens):
                     await account.tokens.adjust(more, tpm)
@@ -208,6 +207,23 @@ class Lease:
             else:
                 headers.pop(_MAX_TOKENS_HEADER, None)
         return settle
+
+    async def _charge(self, usd: float | None, claim: Claim | None) -> None:
+        """A reservation stands for its call's cost until that has been counted."""
+        account, journal = self._account, self._run.journal
+
+        async def release() -> None:
+            if usd and account.key.budget_usd:
+                account.alerts.look_at(account.name, account.key)
+            if claim:
+                await account.budget.release(claim)
+
+        if usd and journal:
+            journal.charge(account.budget.spending(usd), release)
+            return
+        if usd:
+            account.budget.spend(usd)
+        await release()
 
     def _likely_tokens(
         self, request: Request | SingleRequest, limit: int, is_under_way: bool

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from agentpier.core.approvals import Approval, ApprovalQuery, Decision, StoredApproval
 from agentpier.core.errors import RateLimited, Unavailable
+from agentpier.core.journal import Spend
 
 Log = Literal["checkpoints", "output"]
 """Each run has these two lists of entries, which only grow."""
@@ -35,6 +36,8 @@ class Change(Struct):
     """What `Tenure.crashes` is to be if nothing more is heard of this process."""
     entries: list[tuple[Log, int, bytes]] = []
     """Each with its position in its log, counted from 0. An entry holds no line break."""
+    spent: list[Spend] = []
+    """Only beside a checkpoint, whose position tells whether this has been counted before."""
     asked: list[Approval] = []
     withdrawn: list[str] = []
     """The ids of approvals that the run is done with."""
@@ -111,7 +114,7 @@ class DetachedRuns(Protocol):
         """Whether each still holds."""
 
     async def write(self, change: Change) -> bool:
-        """False if the tenure has ended. What keys have spent so far is stored no later."""
+        """False if the tenure has ended."""
 
     async def read(self, run_id: str, log: Log, start: int, count: int) -> list[bytes] | None:
         """None if there is no such run."""

@@ -18,6 +18,7 @@ from tests.support.detached import (
     waiting,
 )
 from tests.support.gateway import eventually
+from tests.support.receiver import Receiver
 from tests.support.upstream import Call, Failure, Reply
 
 
@@ -130,3 +131,17 @@ async def test_the_mock_runs_in_the_background_too(start):
     gateway = await start(env={"AP_DEMO": "true"})
     response = await ended(gateway, await submit(gateway, model="auto"))
     assert "I called the real tool" in response.output_text
+
+
+@on_sqlite
+async def test_a_webhook_hears_of_the_wait_and_of_the_end_once_it_can_be_read(site, upstream):
+    async with Receiver() as receiver:
+        gateway = await site.start()
+        gateway.write_config(site.config | {"approval_webhook": receiver.config()})
+        await gateway.engine.rebuild()
+        upstream.script(calling("risky"), Reply("Done."))
+        response = await submit(gateway)
+        await decide(gateway, (await receiver.got())[0].verified()["approval"])
+        told = (await receiver.got(2))[1].verified()
+        assert (await as_key(gateway).responses.retrieve(response.id)).status == "completed"
+        assert (told["response_id"], told["run"]["outcome"]) == (response.id, "success")

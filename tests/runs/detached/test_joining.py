@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from benchmarks.soak.rig import text_of
 from tests.support.detached import ANN, BOB, calling, decide, on_sqlite, submit, waiting
 from tests.support.gateway import eventually, user
+from tests.support.responses_client import socket_to
 from tests.support.upstream import Failure, Reply
 
 GEMINI = {"contents": [{"parts": [{"text": "Go"}]}]}
@@ -97,3 +99,28 @@ async def test_a_refused_requests_retry_and_an_overtaken_original(site, upstream
     assert [(await ask(gateway, each)).status_code for each in (original, RETRY)] == [429, 429]
     site.let_slow_tools_end()
     assert (await late).json() == (await overtaking).json()
+
+
+@on_sqlite
+async def test_a_websocket_continues_a_detached_response_that_was_not_stored(site, upstream):
+    gateway = await site.start()
+    upstream.script(Reply("First."), Reply("Second."))
+    async with socket_to(gateway, ANN) as socket:
+        first = await socket.ask(model="steady", store=False)
+        await socket.ask(model="steady", store=False, previous_response_id=first["response"]["id"])
+    assert "First." in str(upstream.last)
+    headers = {"authorization": f"Bearer {ANN}"}
+    unstored = await gateway.http.get(f"/v1/responses/{first['response']['id']}", headers=headers)
+    assert unstored.status_code == 404
+
+
+async def test_a_stream_that_cannot_take_words_back_never_gets_lost_ones(site, upstream):
+    upstream.script(Reply("These words are lost for good", pace=0.05), Reply("These stay."))
+    async with site.gateway() as gateway:
+        first = asyncio.create_task(ask(gateway, KEYED, stream=True))
+        await eventually(lambda: len(gateway.events_of("agent.message.chunk")) > 1)
+        await gateway.engine.drain(0)
+        assert '"These"' in (await first).text
+        assert "server_overloaded" in (await first).text
+    joined = await ask(await site.start(), KEYED, stream=True)
+    assert text_of(joined.content) == "These stay."

@@ -8,10 +8,12 @@ from functools import lru_cache
 from typing import TypeVar
 
 from agentpier.core.errors import StateUnavailable
+from agentpier.core.journal import Spend
 from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.detached import Change, DetachedRuns, Log, Tenure
 
 T = TypeVar("T")
+Afterwards = Callable[[], Awaitable[None]]
 
 _OUTPUT_DELAY = 0.02
 """Output waits this long for more, so that a fast model does not cost a write for each token."""
@@ -48,7 +50,10 @@ class Holding:
         """What the next write stores."""
         self.lengths: dict[Log, int] = {"checkpoints": 0, "output": 0}
         self.before_write: Callable[[], None] = lambda: None
+        self.charges: list[tuple[Spend, Afterwards]] = []
+        """They go with the next checkpoint."""
         self.is_over = False
+        self._afterwards: list[Afterwards] = []
         self._store = store
         self._writer: BatchWriter | None = None
 
@@ -60,6 +65,10 @@ class Holding:
     def append(self, log: Log, entry: bytes) -> None:
         self.change.entries.append((log, self.lengths[log], entry))
         self.lengths[log] += 1
+        if log == "checkpoints":
+            self.change.spent += [spend for spend, _ in self.charges]
+            self._afterwards += [then for _, then in self.charges]
+            self.charges = []
 
     def write_soon(self) -> None:
         self._started_writer().nudge()
@@ -82,6 +91,8 @@ class Holding:
         self.is_over = True
         if self._writer:
             await self._writer.aclose()
+        for then in self._afterwards + [then for _, then in self.charges]:
+            await then()
 
     def _started_writer(self) -> BatchWriter:
         """A run that only waits in line needs none."""
@@ -93,7 +104,10 @@ class Holding:
         try:
             self.before_write()
             change, self.change = self.change, Change(self.tenure, self.change.crashes)
+            afterwards, self._afterwards = self._afterwards, []
             await patiently(lambda: self._attempt(change))
+            for then in afterwards:
+                await then()
         except Exception:
             self.lose()  # Whatever follows would be stored without what has just failed.
             raise

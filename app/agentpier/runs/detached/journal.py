@@ -6,16 +6,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from agentpier.core.approvals import Approval, StoredApproval
 from agentpier.core.errors import RunAborted, Suspended, Unavailable
 from agentpier.core.events import Event, LlmStart, ToolEnd, ToolStart
-from agentpier.core.journal import may_suspend
+from agentpier.core.journal import Spend, may_suspend
+from agentpier.core.messages import Message, ToolResult, text_of
 from agentpier.core.parts import WRITTEN, CallStart, Finish, Part
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode
 from agentpier.runs.detached.checkpoints import Differ
-from agentpier.runs.detached.holding import Holding
+from agentpier.runs.detached.holding import Afterwards, Holding
 from agentpier.runs.detached.output import Entry, Source, coded, read_entry
+from agentpier.tools.executor import UNKNOWN_OUTCOME
 
 MAX_TRIES = 5
-"""A run is failed when this many processes in a row have died without one of its tools ending."""
+"""A run is failed when this many processes in a row have died without it getting any further."""
 _SETBACK_SECONDS = 5.0
 _SHUTTING_DOWN = 503
 
@@ -42,7 +44,7 @@ class RunJournal:
         self._parts: list[Part] = []
         self._closing: list[Part] = []
         """Calls for the client and the answer's end, which no viewer could be made to forget."""
-        self._source = Source.of(run)
+        self._source: Source | None = None
         self._is_marked = len(output) == 1 or read_entry(output[-1]).mark is not None
         self._awaited: list[Approval] = []
         self._has_worked = self._is_set_back = self._is_stopped = False
@@ -78,6 +80,14 @@ class RunJournal:
         self.run.tool_has_started = True
         await self.save()
         await self._holding.confirm()
+
+    def charge(self, spend: Spend, then: Afterwards) -> None:
+        self._holding.charges.append((spend, then))
+
+    async def save_charges(self) -> None:
+        if self._holding.charges:
+            self._holding.append("checkpoints", self._differ.charges())
+            await self._holding.write()
 
     async def wait_for(self, approval: Approval) -> None:
         self._awaited.append(approval)
@@ -126,9 +136,12 @@ class RunJournal:
 
     def _checkpoint(self) -> None:
         self._log(is_kept=True)
-        if self._differ.unsaved_turns:  # Approvals belong to one turn.
-            self._holding.change.withdrawn += self.approvals
+        if turns := self._differ.unsaved_turns:
+            self._holding.change.withdrawn += self.approvals  # They belong to one turn.
             self.approvals = {}
+            # A model that answers a crash by calling the same tool again has not got past it.
+            if turns[-1].role == "assistant" and not _follows_crash(self.run.transcript):
+                self._note_progress()
         self._holding.append("checkpoints", self._differ.everything())
 
     def _log(self, *, is_kept: bool = False) -> None:
@@ -151,5 +164,13 @@ class RunJournal:
         elif type(event) is ToolStart:
             self._has_worked = True
         elif type(event) is ToolEnd and event.duration_ms is not None:
-            self._holding.change.crashes = 1
-            self.on_progress()
+            self._note_progress()
+
+    def _note_progress(self) -> None:
+        self._holding.change.crashes = 1
+        self.on_progress()
+
+
+def _follows_crash(transcript: list[Message]) -> bool:
+    results = transcript[-2].content if len(transcript) > 1 else []
+    return any(type(r) is ToolResult and text_of(r.content) == UNKNOWN_OUTCOME for r in results)

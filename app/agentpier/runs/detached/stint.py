@@ -1,6 +1,7 @@
 """One stretch of a run in this process: from the store, through the lifecycle, and back."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -26,6 +27,8 @@ from agentpier.runs.operations import Job
 from agentpier.state.detached import Log
 from agentpier.state.interface import Hold
 from agentpier.tools.approver import GATE
+
+log = logging.getLogger(__name__)
 
 _SUSPECT_SECONDS = 60.0
 _NEWER_VERSION_SECONDS = 10.0
@@ -102,6 +105,7 @@ class Stint:
             load = partial(checkpoints.load, entries, engine.bus.publish, time.time())
             self._start, run = await in_thread_if(is_large, load)
         except WrittenByNewerVersion:
+            log.warning("The detached run %s is left for a newer version of Agentpier.", id)
             holding.change.wake_at = time.time() + _NEWER_VERSION_SECONDS
             return False
         approvals = []
@@ -118,15 +122,15 @@ class Stint:
             holding.change.wake_at, holding.change.crashes = time.time(), self._tenure.crashes
         return not engine.is_draining
 
-    async def _read(self, log: Log) -> list[bytes]:
+    async def _read(self, name: Log) -> list[bytes]:
         entries: list[bytes] = []
         while True:
-            read = partial(self._store.read, self._tenure.run_id, log, len(entries), PAGE)
+            read = partial(self._store.read, self._tenure.run_id, name, len(entries), PAGE)
             if (page := await patiently(read)) is None:
                 raise asyncio.CancelledError  # Another process has already ended it.
             entries += page
             if len(page) < PAGE:
-                self.holding.lengths[log] = len(entries)
+                self.holding.lengths[name] = len(entries)
                 return entries
 
     async def _perform(self) -> None:

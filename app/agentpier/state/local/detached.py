@@ -9,6 +9,7 @@ from msgspec import json
 
 from agentpier.core.approvals import Approval, ApprovalQuery, Decision, StoredApproval
 from agentpier.core.errors import StateUnavailable
+from agentpier.core.journal import Spend
 from agentpier.formats.codec import encode
 from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.detached import Bounds, Change, Load, Log, Tenure
@@ -195,13 +196,15 @@ class LocalDetachedRuns:
         batch, self._waiting = self._waiting, []
         changes, held = [change for change, _ in batch], set[str]()
 
-        def job(db: Connection) -> None:
+        def job(db: Connection) -> list[Spend]:
             held.update(self._held(db, [change.tenure for change in changes]))
-            store_changes(db, [change for change in changes if change.tenure.run_id in held])
+            allowed = [change for change in changes if change.tenure.run_id in held]
+            store_changes(db, allowed)
+            return [spend for change in allowed for spend in change.spent]
 
         try:
             if batch:
-                await self._ledger.save_with(job)
+                await self._ledger.save_spend_of(job)
         except Exception as error:
             for _, written in batch:
                 if not written.done():

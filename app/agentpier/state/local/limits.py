@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import json
 
 from agentpier.core.errors import StateUnavailable
+from agentpier.core.journal import Spend
 from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.buckets import allowance
 from agentpier.state.interface import Allowance, Demand, Hold, Standing
@@ -117,6 +118,19 @@ class LocalLedger:
                 self._unsaved -= batch
         if self._lock is not None:
             self.writer.nudge()
+
+    async def save_spend_of(self, job: Callable[[Connection], Iterable[Spend]]) -> None:
+        """Do `job` and count the spend that it returns, in one transaction."""
+
+        def both(db: Connection) -> Counter[_Cell]:
+            cells: Counter[_Cell] = Counter()
+            for spend in job(db):
+                cells.update({(spend.account, period): spend.amount for period in spend.periods})
+            insert(db, _ADD_SPEND, [(*cell, amount) for cell, amount in cells.items()])
+            return cells
+
+        async with self._saving:
+            self._spent.update(await self._database.write(both))
 
     async def aclose(self) -> None:
         await self.writer.aclose()

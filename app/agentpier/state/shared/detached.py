@@ -13,7 +13,6 @@ from agentpier.formats.codec import encode
 from agentpier.state.detached import Bounds, Change, Load, Log, Tenure
 from agentpier.state.shared import detached_scripts as scripts
 from agentpier.state.shared.client import PREFIX, Argument, Client
-from agentpier.state.shared.limits import SharedLedger
 from agentpier.state.shared.peers import SharedPeers
 from agentpier.state.shared.space import Space
 
@@ -23,12 +22,9 @@ _SPACE = f"{PREFIX}detached:"
 class SharedDetachedRuns:
     tenure_seconds = 12.0
 
-    def __init__(
-        self, client: Client, peers: SharedPeers, ledger: SharedLedger, space: Space
-    ) -> None:
+    def __init__(self, client: Client, peers: SharedPeers, space: Space) -> None:
         self._client = client
         self._peers = peers
-        self._ledger = ledger
         self._space = space
         self._name = secrets.token_hex(8)
 
@@ -56,8 +52,6 @@ class SharedDetachedRuns:
         return [bool(holds) for holds in await self._run(scripts.RENEW, claims)]
 
     async def write(self, change: Change) -> bool:
-        if self._ledger.has_unsaved:
-            await self._ledger.writer.commit()
         return bool(await self._run(scripts.WRITE, *arguments_of(change)))
 
     async def read(self, run_id: str, log: Log, start: int, count: int) -> list[bytes] | None:
@@ -112,6 +106,7 @@ def arguments_of(change: Change, **more: object) -> list[Argument]:
         "crashes": change.crashes,
         "entries": [(log, position) for log, position, _ in change.entries],
         "starts": {log: position for log, position, _ in reversed(change.entries)},
+        "spent": [(spend.account, spend.periods, str(spend.amount)) for spend in change.spent],
         "asked": [(a.id, a.profile or "", a.position, str(a.expires_at)) for a in change.asked],
         "withdrawn": change.withdrawn,
         "wake_at": change.wake_at is not None and str(change.wake_at),

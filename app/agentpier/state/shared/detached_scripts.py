@@ -6,6 +6,8 @@ stream `held`, pending for that replica in a consumer group, from which others c
 been idle. An approval is the hash `approval:<id>`, and open ones are listed in sorted sets.
 """
 
+from agentpier.state.shared.layout import SPEND
+
 _COMMON = """
 local space, group = prefix .. 'detached:', 'replicas'
 local held, due, loads = space .. 'held', space .. 'due', space .. 'loads'
@@ -62,7 +64,9 @@ end
 """
 
 # After the two common arguments come the change as JSON, and then the texts that it counts.
-_STORE = """
+_STORE = (
+    SPEND
+    + """
 local change = cjson.decode(ARGV[3])
 local id, run = change.id, run_of(change.id)
 local function store()
@@ -73,6 +77,12 @@ local function store()
     if call('XLEN', log) == position then
       call('XADD', log, '0-' .. int(position + 1), 'entry', ARGV[text])
       size = size + #ARGV[text]
+    end
+  end
+  for _, spend in ipairs(size > 0 and change.spent or {}) do
+    for _, period in ipairs(spend[2]) do
+      call('HINCRBY', prefix .. 'spend:' .. spend[1], period, spend[3])
+      note_spend(spend[1], period)
     end
   end
   for _, asked in ipairs(change.asked) do
@@ -89,6 +99,7 @@ local function store()
   add_load(change.key, 'bytes', size)
 end
 """
+)
 
 ADD = (
     _COMMON

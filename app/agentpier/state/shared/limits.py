@@ -180,10 +180,6 @@ class SharedLedger:
         client.on_return = self._doubt
         peers.answerers["remind"] = self._answer_remind
 
-    @property
-    def has_unsaved(self) -> bool:
-        return bool(self._unsaved or self._batch)
-
     async def hold(self, account: str, demand: Demand) -> Hold:
         self._client.line.check()
         if self.writer.problem:
