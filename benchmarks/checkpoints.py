@@ -33,7 +33,7 @@ _PROFILE = {
 
 
 async def main(directory: Path) -> None:
-    print("| Store | Turns | Attached | Detached | Added, in ms a turn |\n|---|---|---|---|---|")
+    print("| Store | Turns | ms a turn, attached | Added time | Added CPU |\n|---|---|---|---|---|")
     async with AsyncExitStack() as stack:
         provider = stack.enter_context(upstream(directory / "upstream"))
         valkey = await stack.enter_async_context(ValkeyServer(directory / "valkey"))
@@ -47,21 +47,22 @@ async def main(directory: Path) -> None:
             }
             async with target(agentpier(site, config, variables)) as gateway:
                 for turns in TURNS:
-                    rounds = [
-                        [await _milliseconds(gateway, end, turns) for end in config["profiles"]]
-                        for _ in range(ROUNDS)
-                    ]
-                    attached, detached = map(statistics.median, zip(*rounds, strict=True))
-                    figures = f"{attached:.2f} | {detached:.2f} | {detached - attached:.2f}"
-                    print(f"| {store} | {turns} | {figures} |")
+                    seconds, cpu = await _per_turn(gateway, "cancel", turns)
+                    more_seconds, more_cpu = await _per_turn(gateway, "continue", turns)
+                    figures = (seconds, more_seconds - seconds, more_cpu - cpu)
+                    print(f"| {store} | {turns} |", *(f"{n * 1000:.2f} |" for n in figures))
 
 
-async def _milliseconds(gateway: Target, profile: str, turns: int) -> float:
-    script = Script(tool="add", arguments={"a": 1, "b": 2}, rounds=turns)
-    started = time.perf_counter()
-    async with gateway.chat(profile, str(script)) as answer:
-        assert f"{turns} results" in await answer.text()
-    return (time.perf_counter() - started) * 1000 / turns
+async def _per_turn(gateway: Target, profile: str, turns: int) -> tuple[float, float]:
+    """The medians of the client's time and of the gateway's CPU, in seconds."""
+    script, times, cpus = Script(tool="add", arguments={"a": 1, "b": 2}, rounds=turns), [], []
+    for _ in range(ROUNDS):
+        used, started = gateway.process.cpu_seconds(), time.perf_counter()
+        async with gateway.chat(profile, str(script)) as answer:
+            assert f"{turns} results" in await answer.text()
+        times.append(time.perf_counter() - started)
+        cpus.append(gateway.process.cpu_seconds() - used)
+    return statistics.median(times) / turns, statistics.median(cpus) / turns
 
 
 if __name__ == "__main__":

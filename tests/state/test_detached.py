@@ -1,8 +1,12 @@
 import time
+from types import SimpleNamespace
+
+import pytest
 
 from agentpier.core.approvals import Approval, ApprovalQuery, Decision
 from agentpier.core.journal import Spend
 from agentpier.state.detached import Bounds, Change, Load, Tenure
+from tests.support.state import finished_run, new_run, usage_in
 
 ROOMY = Bounds(Load(99, 10**6), Load(99, 10**6))
 YES = Decision(decision="approve", settled_by="admin")
@@ -25,7 +29,9 @@ def approval(id, tenure, profile=None):
 async def test_a_successor_fences_out_the_first_holder_and_its_charge(deployment):
     first, second = await deployment.open(), await deployment.open()
     tenure, spent = await add(first), [Spend("usd:ann", ("total",), 5)]
-    assert await first.detached.write(Change(tenure, 2, [("checkpoints", 1, b"second")], spent))
+    assert await first.detached.write(
+        Change(tenure, 2, [("checkpoints", 1, b"second")], spent=spent)
+    )
     assert await second.detached.take(9) == []
     if deployment.server:
         second.detached.tenure_seconds = 0
@@ -33,7 +39,9 @@ async def test_a_successor_fences_out_the_first_holder_and_its_charge(deployment
         first.detached._holder.leave()  # As its death would.
     assert await second.detached.take(9) == [successor := Tenure("run_1", "ann", 2, crashes=2)]
 
-    assert not await first.detached.write(Change(tenure, 1, [("checkpoints", 2, b"late")], spent))
+    assert not await first.detached.write(
+        Change(tenure, 1, [("checkpoints", 2, b"late")], spent=spent)
+    )
     assert await first.detached.renew([tenure]) == [False]
     assert await second.detached.renew([successor]) == [True]
     assert await second.detached.read("run_1", "checkpoints", 0, 9) == [b"first", b"second"]
@@ -72,3 +80,20 @@ async def test_approvals_are_paged_by_key_and_profile_and_an_early_decision_wake
         False,
     }
     assert await listed("ann", ["ops"]) == (["a2", "b1"], 2, None)
+
+
+@pytest.mark.parametrize("deployment", ["valkey"], indirect=True)
+async def test_history_takes_nothing_from_a_replica_that_has_lost_the_run(deployment):
+    first, second = await deployment.pair()
+    stale, run = new_run(), finished_run()
+    stale.id, stale.started = run.id, run.started
+    stale.journal, run.journal = SimpleNamespace(fence=1), SimpleNamespace(fence=2)
+    await add(first, run.id, "team")
+    second.detached.tenure_seconds = 0
+    await second.detached.take(1)
+    second.history.add(run)
+    await second.history.commit(run.id)
+    first.history.put_aside(stale)
+    await first.history.commit(run.id)
+    assert (await second.history.get(run.id))["outcome"] == "success"
+    assert [(row.runs, row.cost_usd) for row in await usage_in(second, "key")] == [(1, 0.25)]

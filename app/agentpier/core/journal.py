@@ -41,8 +41,8 @@ class Journal(Protocol):
         """Those that this turn has asked for, by id."""
 
     @property
-    def is_held(self) -> bool:
-        """False as soon as another process may have taken the run over."""
+    def fence(self) -> int:
+        """What this process writes of the run counts only until another has a higher one."""
 
     async def save(self) -> None:
         """Store what has changed in the run. Call it only between two model calls."""

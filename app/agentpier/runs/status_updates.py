@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from agentpier.core.errors import Suspended
 from agentpier.core.events import (
     Event,
     InputRequest,
@@ -41,6 +42,9 @@ async def status_updates(run: Run, write: Write) -> AsyncIterator[Write]:
     task = asyncio.create_task(send_news())
     try:
         yield write_in_order
+    except Suspended:
+        await write_in_order([])  # Its viewers should see what it waits for.
+        raise
     finally:
         task.cancel()
 

@@ -36,8 +36,6 @@ class Change(Struct):
     """What `Tenure.crashes` is to be if nothing more is heard of this process."""
     entries: list[tuple[Log, int, bytes]] = []
     """Each with its position in its log, counted from 0. An entry holds no line break."""
-    spent: list[Spend] = []
-    """Only beside a checkpoint, whose position tells whether this has been counted before."""
     asked: list[Approval] = []
     withdrawn: list[str] = []
     """The ids of approvals that the run is done with."""
@@ -45,6 +43,8 @@ class Change(Struct):
     """Lets go of the run until then, or until one of its approvals is decided."""
     is_last: bool = False
     """Removes the run."""
+    spent: list[Spend] = []
+    """Only beside a checkpoint, whose position tells whether this has been counted before."""
 
     @property
     def size(self) -> int:

@@ -93,7 +93,8 @@ class PeerApprovals:
             found, total = found + stored, total + count
         first = query.first_of(found)
         cursor = first[-2].position if len(first) > query.limit else None
-        return ApprovalPage(first[: query.limit], cursor, total)
+        now = time.time()  # A stored one is closed only when its run has woken.
+        return ApprovalPage([a for a in first[: query.limit] if a.expires_at > now], cursor, total)
 
     async def decide(self, id: str, decision: Decision) -> bool:
         question = {"id": id, "decision": to_builtins(decision)}

@@ -64,14 +64,21 @@ class Tally:
             return
         for cell, sums in self._unfinished.pop(summary.id, {}).items():
             self._add({cell: [-figure for figure in sums]})
-        cells = self._cells_of(run, summary, seconds)
+        cells = self.cells_of(run, summary, seconds)
         self._add(cells)
         if summary.outcome == "running":
             self._unfinished[summary.id] = cells
 
     def assume(self, run: Run, counted: RunSummary) -> None:
         """Note what an earlier process has counted a detached run as."""
-        self._unfinished[run.id] = self._cells_of(run, counted, (counted.duration_ms or 0) / 1000)
+        self._unfinished[run.id] = self.cells_of(run, counted, (counted.duration_ms or 0) / 1000)
+
+    def change_to(self, run_id: str, cells: dict[Cell, Sums]) -> dict[Cell, Sums]:
+        """What must be added to the sums for a detached run to count as `cells`."""
+        before, self._unfinished[run_id] = self._unfinished.get(run_id, {}), cells
+        change = {cell: [-figure for figure in sums] for cell, sums in before.items()}
+        change |= {cell: plus(change.get(cell), sums) for cell, sums in cells.items()}
+        return {cell: sums for cell, sums in change.items() if any(sums)}
 
     def forget(self, run_id: str) -> None:
         self._unfinished.pop(run_id, None)
@@ -86,7 +93,7 @@ class Tally:
         cells, self._cells = self.cells(), {}
         return cells
 
-    def _cells_of(self, run: Run, summary: RunSummary, seconds: float) -> dict[Cell, Sums]:
+    def cells_of(self, run: Run, summary: RunSummary, seconds: float) -> dict[Cell, Sums]:
         names = (summary.key, summary.model, summary.served_model, summary.user, summary.partial)
         cells: dict[Cell, Sums] = {}
         for day, sums in _by_day(run, summary, int((summary.started + seconds) // DAY)).items():

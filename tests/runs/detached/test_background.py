@@ -77,6 +77,7 @@ async def test_cancelling_stops_a_model_call_or_a_wait(site, upstream):
 
     response = await submit(first)
     (approval,) = await waiting(second)
+    await eventually(lambda: not first.engine.detached._tasks)
     assert (await second.http.post(f"/runs/{approval['run_id']}/cancel")).json()["cancelled"]
     assert (await second.http.get("/approvals")).json()["data"] == []
     assert (await ended(first, response)).status == "cancelled"

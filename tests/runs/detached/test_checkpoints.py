@@ -11,7 +11,7 @@ from msgspec import convert
 from agentpier.core.approvals import Approval
 from agentpier.core.events import IterationStart
 from agentpier.core.messages import Message, Text
-from agentpier.runs.detached import checkpoints
+from agentpier.runs.detached import checkpoints, stint
 from agentpier.state.detached import Bounds, Change, Load, Tenure
 from tests.support.detached import decide, ended, on_sqlite, submit, waiting
 from tests.support.gateway import eventually
@@ -87,3 +87,12 @@ async def test_each_provider_gets_its_reasoning_back_after_a_wait(start, wire):
         await decide(gateway, *await waiting(gateway))
         assert (await ended(gateway, response)).output_text == "Three."
         assert wire == "openai" or not fake.refusals  # It is tried with reasoning once.
+
+
+@on_sqlite
+async def test_a_run_that_cannot_be_read_fails(site, monkeypatch):
+    monkeypatch.setattr(stint, "MAX_TRIES", 0)
+    gateway = await site.start()
+    response = await ended(gateway, await put_back(gateway, "damaged"))
+    assert (response.status, response.output_text) == ("failed", "First.")
+    assert await gateway.engine.state.detached.count() == 0

@@ -124,3 +124,18 @@ async def test_a_stream_that_cannot_take_words_back_never_gets_lost_ones(site, u
         assert "server_overloaded" in (await first).text
     joined = await ask(await site.start(), KEYED, stream=True)
     assert text_of(joined.content) == "These stay."
+
+
+@on_sqlite
+async def test_a_chat_shows_what_it_waits_for(site, upstream):
+    site.profile["status_updates"] = True
+    gateway = await site.start()
+    upstream.script(calling("risky"), Reply("Done."))
+    said = ""
+    async for chunk in await gateway.openai.chat.completions.create(
+        **ASKED["chat"][1], stream=True
+    ):
+        if "Waiting for approval" in str(getattr(chunk, "event", "")):
+            await decide(gateway, *await waiting(gateway))
+        said += chunk.choices[0].delta.content or ""
+    assert said == "Done."

@@ -12,10 +12,15 @@ from agentpier.runs.detached.output import Ending, Entry, read_entry, value_name
 from agentpier.runs.detached.replay import ResponseReplay
 from agentpier.runs.engine import Engine
 from agentpier.runs.stored_responses import StoredResponses
+from agentpier.state.detached import Tenure
 from agentpier.telemetry.notices import RunEnded
 
 _TOO_LARGE = AgentpierError(
     "The answer was too large to keep. Raise `history.max_size_mb`.", code="output_too_large"
+)
+_UNREADABLE = AgentpierError(
+    "The run cannot go on from what was stored. The server's log has the details.",
+    code="run_crashed",
 )
 
 
@@ -38,6 +43,14 @@ async def publish(engine: Engine, journal: RunJournal, start: Start) -> None:
     log = b"\n".join(entries)
     await state.values.put_durably(value_name(run.id), log, start.keep_seconds, run.caller.name)
     await engine.webhooks.send_durably(RunEnded(run.caller.name, run.summary(), id))
+
+
+async def publish_loss(engine: Engine, tenure: Tenure, entries: list[bytes]) -> None:
+    """All that can be said of a run whose checkpoints are unreadable."""
+    ending = Ending("error", None, None, tool_has_started=True, error=Failure.of(_UNREADABLE))
+    log = b"\n".join([*entries, encode(Entry(ending=ending))])
+    seconds = engine.runtime.setup.settings.response_ttl
+    await engine.state.values.put_durably(value_name(tenure.run_id), log, seconds, tenure.key)
 
 
 def _response(run_id: str, entries: list[bytes]) -> bytes:

@@ -70,8 +70,9 @@ class Holding:
             self._afterwards += [then for _, then in self.charges]
             self.charges = []
 
-    def write_soon(self) -> None:
-        self._started_writer().nudge()
+    def write_soon(self, *, is_urgent: bool = False) -> None:
+        writer = self._started_writer()
+        writer.hurry() if is_urgent else writer.nudge()
 
     async def write(self) -> None:
         """Returns only if the change was stored, and by the run's holder."""
@@ -91,6 +92,7 @@ class Holding:
         self.is_over = True
         if self._writer:
             await self._writer.aclose()
+            self._writer = None
         for then in self._afterwards + [then for _, then in self.charges]:
             await then()
 
@@ -101,16 +103,17 @@ class Holding:
         return self._writer
 
     async def _write(self) -> None:
+        self.before_write()
+        change, self.change = self.change, Change(self.tenure, self.change.crashes)
+        afterwards, self._afterwards = self._afterwards, []
         try:
-            self.before_write()
-            change, self.change = self.change, Change(self.tenure, self.change.crashes)
-            afterwards, self._afterwards = self._afterwards, []
             await patiently(lambda: self._attempt(change))
-            for then in afterwards:
-                await then()
         except Exception:
             self.lose()  # Whatever follows would be stored without what has just failed.
             raise
+        finally:
+            for then in afterwards:
+                await then()
 
     async def _attempt(self, change: Change) -> None:
         if self.is_over:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from agentpier.core.approvals import Approval, StoredApproval
-from agentpier.core.errors import RunAborted, Suspended, Unavailable
+from agentpier.core.errors import RunAborted, Suspended, Unavailable, drop_tracebacks
 from agentpier.core.events import Event, LlmStart, ToolEnd, ToolStart
 from agentpier.core.journal import Spend, may_suspend
 from agentpier.core.messages import Message, ToolResult, text_of
@@ -13,7 +13,7 @@ from agentpier.core.run import Run
 from agentpier.formats.codec import encode
 from agentpier.runs.detached.checkpoints import Differ
 from agentpier.runs.detached.holding import Afterwards, Holding
-from agentpier.runs.detached.output import Entry, Source, coded, read_entry
+from agentpier.runs.detached.output import Coded, Entry, Source, coded, read_entry
 from agentpier.tools.executor import UNKNOWN_OUTCOME
 
 MAX_TRIES = 5
@@ -41,8 +41,8 @@ class RunJournal:
         self._holding = holding
         self._is_draining = is_draining
         self._differ = Differ(run)
-        self._parts: list[Part] = []
-        self._closing: list[Part] = []
+        self._parts: list[Coded] = []
+        self._closing: list[Coded] = []
         """Calls for the client and the answer's end, which no viewer could be made to forget."""
         self._source: Source | None = None
         self._is_marked = len(output) == 1 or read_entry(output[-1]).mark is not None
@@ -53,8 +53,8 @@ class RunJournal:
         run.listeners.append(self._observe)
 
     @property
-    def is_held(self) -> bool:
-        return self._holding.is_held
+    def fence(self) -> int:
+        return self._holding.tenure.fence
 
     def begin(self) -> None:
         """Take back what a lost model call had said, so that it can be made again."""
@@ -65,7 +65,7 @@ class RunJournal:
     def write(self, parts: list[Part]) -> Awaitable[None]:
         for part in parts:
             is_closing = self._closing or type(part) is CallStart or type(part) is Finish
-            (self._closing if is_closing else self._parts).append(part)
+            (self._closing if is_closing else self._parts).append(coded(part))
         self._holding.write_soon()
         return WRITTEN
 
@@ -105,7 +105,7 @@ class RunJournal:
         if isinstance(cause, Suspended):
             return True
         is_shutdown = isinstance(cause, RunAborted) and cause.status == _SHUTTING_DOWN
-        if is_shutdown or not isinstance(cause, Exception) or not self.is_held:
+        if is_shutdown or not isinstance(cause, Exception) or not self._holding.is_held:
             self._is_stopped = True
         elif isinstance(cause, Unavailable):
             # A run that was accepted should not end because it woke at a bad moment.
@@ -134,6 +134,14 @@ class RunJournal:
             self._parts += self._closing
         await self.save()
 
+    def close(self) -> None:
+        """Without these cycles, a waiting run's memory is freed at once."""
+        self.run.journal, self.run.listeners = None, []
+        self._holding.before_write = self.on_progress = lambda: None
+        self.on_idle = lambda: WRITTEN
+        if self.run.error:
+            drop_tracebacks(self.run.error)
+
     def _checkpoint(self) -> None:
         self._log(is_kept=True)
         if turns := self._differ.unsaved_turns:
@@ -145,7 +153,7 @@ class RunJournal:
         self._holding.append("checkpoints", self._differ.everything())
 
     def _log(self, *, is_kept: bool = False) -> None:
-        entry, self._parts = Entry(coded=coded(self._parts)), []
+        entry, self._parts = Entry(coded=self._parts), []
         if (source := Source.of(self.run)) != self._source:
             entry.source = self._source = source
         if entry.coded or entry.source or (is_kept and not self._is_marked):
@@ -159,8 +167,9 @@ class RunJournal:
 
     def _observe(self, event: Event) -> None:
         if type(event) is LlmStart:
+            # A background request is answered once its first model call has begun.
+            self._holding.write_soon(is_urgent=len(self.output) == 1)
             self._has_worked = True
-            self._holding.write_soon()
         elif type(event) is ToolStart:
             self._has_worked = True
         elif type(event) is ToolEnd and event.duration_ms is not None:

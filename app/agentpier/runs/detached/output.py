@@ -4,7 +4,6 @@ While the run goes on, the log is stored with it. Then it becomes one value, whi
 """
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, Self, get_args
 from weakref import WeakValueDictionary
@@ -19,6 +18,8 @@ from agentpier.runs.detached.checkpoints import Failure
 from agentpier.state.interface import State
 
 PAGE = 256
+Coded = tuple[str, Raw]
+"""A part's kind and its JSON."""
 _PARTS = {kind.__name__: json.Decoder(kind) for kind in get_args(Part)}
 
 
@@ -61,7 +62,7 @@ class Ending(Struct):
 class Entry(Struct, omit_defaults=True):
     opening: Opening | None = None
     source: Source | None = None
-    coded: list[tuple[str, Raw]] = []
+    coded: list[Coded] = []
     mark: Literal["kept", "lost"] | None = None
     """What has become of the parts since the last mark. A lost call is made again."""
     ending: Ending | None = None
@@ -74,8 +75,8 @@ class Entry(Struct, omit_defaults=True):
 read_entry = json.Decoder(Entry).decode
 
 
-def coded(parts: Sequence[Part]) -> list[tuple[str, Raw]]:
-    return [(type(part).__name__, Raw(encode(part))) for part in parts]
+def coded(part: Part) -> Coded:
+    return type(part).__name__, Raw(encode(part))
 
 
 def value_name(run_id: str) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 
@@ -17,14 +17,14 @@ from agentpier.runs.chat import Chat
 from agentpier.runs.detached import checkpoints
 from agentpier.runs.detached.cancelling import cancellation
 from agentpier.runs.detached.checkpoints import Start, WrittenByNewerVersion
-from agentpier.runs.detached.ending import publish
+from agentpier.runs.detached.ending import publish, publish_loss
 from agentpier.runs.detached.holding import Holding, patiently
 from agentpier.runs.detached.journal import MAX_TRIES, RunJournal
 from agentpier.runs.detached.output import PAGE
 from agentpier.runs.engine import Engine
 from agentpier.runs.lifecycle import perform
 from agentpier.runs.operations import Job
-from agentpier.state.detached import Log
+from agentpier.state.detached import Change, Log
 from agentpier.state.interface import Hold
 from agentpier.tools.approver import GATE
 
@@ -66,8 +66,13 @@ class Stint:
                 with suppress(Suspended, AgentpierError):  # The run itself says how it went.
                     await self._perform()
             await (self._put_aside() if self._journal.run.outcome == "running" else self._finish())
+        except Exception:
+            log.exception("The detached run %s cannot be advanced.", self._tenure.run_id)
+            await self._give_up()
         finally:
             self._engine.state.history.forget(self._tenure.run_id)
+            if self.has_begun:
+                self._journal.close()
             await holding.aclose()
 
     async def _take_turn(self, stack: AsyncExitStack) -> Callable[[], None]:
@@ -99,6 +104,9 @@ class Stint:
     async def _load(self) -> bool:
         """False if the run is not for this process, and the next write lets go of it."""
         engine, holding, id = self._engine, self.holding, self._tenure.run_id
+        if engine.is_draining:
+            holding.change.wake_at = time.time()
+            return False
         entries, output = await self._read("checkpoints"), await self._read("output")
         try:
             is_large = sum(map(len, entries)) > LARGE_BYTES
@@ -192,18 +200,22 @@ class Stint:
         history = self._engine.state.history
         await self.holding.confirm()
         history.put_aside(self._journal.run)
-        await patiently(history.commit)
+        await patiently(partial(history.commit, self._tenure.run_id))
         self._journal.put_aside()
         await self.holding.write()
 
     async def _finish(self) -> None:
         """Each step can be done again, so the run is removed only when all have been."""
         await self._journal.save_end()
-        steps: list[Callable[[], Awaitable[None]]] = [
-            self._engine.state.history.commit,
-            partial(publish, self._engine, self._journal, self._start),
-        ]
-        for step in steps:
-            await patiently(step)
+        await patiently(partial(self._engine.state.history.commit, self._tenure.run_id))
+        await patiently(partial(publish, self._engine, self._journal, self._start))
         self.holding.change.is_last = True
         await self.holding.write()
+
+    async def _give_up(self) -> None:
+        """A fault of our own counts as a crash. A run that cannot even be failed is dropped."""
+        last = Change(self._tenure, self._tenure.crashes + 1, wake_at=time.time() + 1)
+        if last.crashes > MAX_TRIES:
+            last.is_last, output = True, await self._read("output")
+            await patiently(partial(publish_loss, self._engine, self._tenure, output))
+        await patiently(partial(self._store.write, last))

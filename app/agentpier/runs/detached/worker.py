@@ -105,8 +105,6 @@ class Worker:
                 await asyncio.wait([earlier.holding.task])
                 del earlier
             await stint.advance()
-        except Exception:
-            log.exception("The detached run %s cannot be advanced.", run_id)
         finally:
             if self._stints.get(run_id) is stint:
                 del self._stints[run_id]

@@ -126,7 +126,7 @@ class LocalLedger:
             cells: Counter[_Cell] = Counter()
             for spend in job(db):
                 cells.update({(spend.account, period): spend.amount for period in spend.periods})
-            insert(db, _ADD_SPEND, [(*cell, amount) for cell, amount in cells.items()])
+            insert(db, ADD_SPEND, [(*cell, amount) for cell, amount in cells.items()])
             return cells
 
         async with self._saving:
