@@ -49,6 +49,8 @@ class Batch(Struct):
     records: list[Record]
     cells: dict[usage.Cell, usage.Sums]
     serial: int
+    fenced_cells: dict[str, dict[usage.Cell, usage.Sums]] = {}
+    """By a detached run's id, what is added to the sums if its record is stored."""
 
 
 class Archive(DailySums, Protocol):
@@ -126,12 +128,15 @@ class BufferedHistory:
         replaces = self._saved.pop(run.id, None) is not None
         try:
             summary = _printable(run.summary())
-            self._tally.count(run, summary)
+            if not run.journal:
+                self._tally.count(run, summary)
             record = self._finished(run, summary)
         except Exception as error:
             log.warning("History leaves out %s: %s.", run.id, type(error).__name__)
             return
         record.replaces = replaces
+        if run.journal:
+            self._fence(record, run, run.journal.fence)
         self._pending[run.id] = record
         self._pending_bytes += len(record.head) + len(record.detail)
         if len(self._pending) > MAX_PENDING_RUNS or self._pending_bytes > MAX_PENDING_BYTES:
@@ -143,25 +148,22 @@ class BufferedHistory:
         self._pending_bytes += record.size
 
     async def resume(self, run: Run) -> None:
-        if run.id in self._pending:
-            await self.commit()
+        if self._batch:  # It may hold what an earlier stint of this process has counted.
+            await self.writer.commit()
         if (found := await self._archive.get(run.id)) is None:
             return
-        counted = _summary(found)
-        self._tally.assume(run, counted)
+        self._tally.assume(run, _summary(found))
         self._saved[run.id] = (len(run.events), run.usage)
-        # A call may have been charged, and its process have died before the checkpoint.
-        own, cost = run.usage or Usage(), counted.cost_usd
-        read, written = counted.input_tokens or 0, counted.output_tokens or 0
-        if read + written > own.total_tokens:
-            missed = Usage(read - own.input_tokens, written - own.output_tokens)
-            run.charge(missed, None if cost is None else cost - (run.cost_usd or 0))
 
     def forget(self, run_id: str) -> None:
         self._saved.pop(run_id, None)
         self._tally.forget(run_id)
+        if record := self._pending.pop(run_id, None):
+            self._pending_bytes -= record.size
+            self._searches.discard(run_id)
 
-    async def commit(self) -> None:
+    async def commit(self, run_id: str = "") -> None:
+        await self._searches.wait_for(run_id)
         await self.writer.commit()
 
     async def page(self, query: RunQuery) -> RunPage:
@@ -260,7 +262,6 @@ class BufferedHistory:
             run
             for run in self._running()
             if run.outcome == "running"
-            and (run.journal is None or run.journal.is_held)
             and (
                 self._saved.get(run.id) != (len(run.events), run.usage)
                 if run.usage is not None
@@ -278,10 +279,10 @@ class BufferedHistory:
 
     def _under_way(self, run: Run, *, is_brief: bool) -> Record:
         summary = _printable(run.summary())
-        self._tally.count(run, summary)
         self._saved[run.id] = (len(run.events), run.usage)
         summary = structs.replace(summary, duration_ms=milliseconds(run.elapsed))
-        if not run.is_detached:
+        if not run.journal:
+            self._tally.count(run, summary)
             end = {"outcome": "interrupted", "error_code": INTERRUPTED}
             summary = structs.replace(summary, holder=self._archive.holder, **end)
         try:
@@ -289,7 +290,15 @@ class BufferedHistory:
         except (ValueError, TypeError):
             record = records.record(run, summary, details.NOTHING, self._models)
         record.replaces = True
+        if run.journal:
+            self._fence(record, run, run.journal.fence)
         return record
+
+    def _fence(self, record: Record, run: Run, fence: int) -> None:
+        seconds = (record.summary.duration_ms or 0) / 1000
+        record.cells = self._tally.cells_of(run, record.summary, seconds)
+        record.fence, record.replaces = fence, True
+        self._saved[run.id] = (len(run.events), run.usage)
 
     def _own_page(self, query: RunQuery) -> list[RunSummary]:
         runs = [_printable(run.summary()) for run in self._running()]
@@ -334,7 +343,11 @@ class BufferedHistory:
             if index:
                 await self._prune()
             self._serial += 1
-            await self._store(Batch(some, self._tally.take(), self._serial))
+            # A detached run that this process has let go of meanwhile is no longer its to count.
+            kept = [r for r in some if not r.cells or r.summary.id in self._saved]
+            change_to = self._tally.change_to
+            fenced = {r.summary.id: change_to(r.summary.id, r.cells) for r in kept if r.cells}
+            await self._store(Batch(kept, self._tally.take(), self._serial, fenced))
 
     async def _store(self, batch: Batch) -> None:
         self._batch = batch

@@ -232,8 +232,8 @@ class History(Protocol):
     def forget(self, run_id: str) -> None:
         """This process has let go of a detached run."""
 
-    async def commit(self) -> None:
-        """Store all that is pending."""
+    async def commit(self, run_id: str = "") -> None:
+        """Store all that is pending, this run's record included."""
 
     async def page(self, query: RunQuery) -> RunPage: ...
 

@@ -9,6 +9,7 @@ from agentpier.core.run import Run, RunSummary
 from agentpier.formats.codec import encode
 from agentpier.state.interface import RunQuery
 from agentpier.state.shares import Share
+from agentpier.state.usage import Cell, Sums
 
 END = ":"
 """Sorts after every position."""
@@ -35,6 +36,10 @@ class Record(Struct, gc=False):
     """The events and any content as JSON, less the ids that every event repeats."""
     replaces: bool = False
     """The run has been stored before, unfinished."""
+    fence: int | None = None
+    """Of a detached run. A replica that has lost it stores neither this record nor its sums."""
+    cells: dict[Cell, Sums] | None = None
+    """All that a detached run adds to the sums."""
 
     @property
     def share(self) -> Share:

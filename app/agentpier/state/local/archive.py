@@ -150,7 +150,8 @@ def store_batch(db: Connection, batch: Batch) -> None:
             for r in batch.records
         ]
         insert(db, "INSERT INTO runs VALUES {rows}", rows)
-    cells = [(*cell, *sums) for cell, sums in batch.cells.items()]
+    tables = (batch.cells, *batch.fenced_cells.values())
+    cells = [(*cell, *sums) for table in tables for cell, sums in table.items()]
     insert(db, ADD_USAGE.format("VALUES {rows}"), cells)
 
 

@@ -13,7 +13,7 @@ from msgspec import json, msgpack
 
 from agentpier.core.run import RunSummary
 from agentpier.formats.codec import encode
-from agentpier.state import records
+from agentpier.state import records, usage
 from agentpier.state.history import Batch
 from agentpier.state.interface import RunQuery
 from agentpier.state.shared.client import PREFIX, Client
@@ -35,8 +35,9 @@ local last_batch = prefix .. 'stored:' .. ARGV[2]
 if call('GET', last_batch) == ARGV[3] then return end
 call('SET', last_batch, ARGV[3], 'EX', 86400)
 local sizes, facets = {}, {}
-for _, run in ipairs(runs) do
-  local id, position, facet, share, size, replaces, head, detail = unpack(run)
+local function store(id, position, facet, share, size, replaces, head, detail, fence, own_cells)
+  if fence ~= '' and call('HGET', prefix .. 'detached:run:' .. id, 'fence') ~= fence then return end
+  for _, cell in ipairs(own_cells) do add_usage(unpack(cell)) end
   if replaces then drop_run(position) end
   call('HSET', prefix .. 'run:' .. id,
     'facet', facet, 'share', share, 'size', size, 'head', head, 'detail', detail)
@@ -46,6 +47,7 @@ for _, run in ipairs(runs) do
   call('ZADD', prefix .. 'share:' .. share, 0, position .. ':' .. size)
   sizes[share], facets[facet] = (sizes[share] or 0) + size, true
 end
+for _, run in ipairs(runs) do store(unpack(run)) end
 for facet in pairs(facets) do call('SADD', prefix .. 'facets', facet) end
 for share, bytes in pairs(sizes) do
   count(share, bytes)
@@ -165,19 +167,24 @@ class SharedArchive:
 
 async def store_batch(client: Client, batch: Batch, writer: str) -> None:
     facets = {facet: encode(facet).decode() for facet in {r.facet for r in batch.records}}
-    runs = [_row(record, facets[record.facet]) for record in batch.records]
-    cells = [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in batch.cells.items()]
-    await client.run(_STORE, msgpack.encode((runs, cells)), writer, batch.serial)
+    runs = [_row(record, facets[record.facet], batch) for record in batch.records]
+    await client.run(_STORE, msgpack.encode((runs, _cells(batch.cells))), writer, batch.serial)
 
 
-def _row(record: records.Record, facet: str) -> tuple[object, ...]:
+def _cells(cells: dict[usage.Cell, usage.Sums]) -> list[tuple[object, ...]]:
+    return [(*cell[:2], encode(cell[2:]).decode(), sums) for cell, sums in cells.items()]
+
+
+def _row(record: records.Record, facet: str, batch: Batch) -> tuple[object, ...]:
     owner, kind = record.share
     place = (record.summary.id, record.position, facet, f"{kind}:{owner}")
     # Valkey's MessagePack has no type for bytes.
     texts = (record.head.decode(), record.detail.decode())
     user = record.summary.user
     size = record.size + _RUN_OVERHEAD + (0 if user is None else _USER_OVERHEAD + 2 * len(user))
-    return (*place, size, record.replaces, *texts)
+    own = batch.fenced_cells.get(record.summary.id)
+    fenced = (str(record.fence or ""), _cells(own) if own else ())
+    return (*place, size, record.replaces, *texts, *fenced)
 
 
 def _covers(facet: records.Facet, query: RunQuery) -> bool:

@@ -35,7 +35,7 @@ class SharedState:
         self.ledger.on_spend = self.history.on_spend
         self.relay = SharedRelay(address, client, space)
         self._lines = (client.line, peers.line, self.relay.line)
-        self.detached = SharedDetachedRuns(client, peers, self.ledger, space)
+        self.detached = SharedDetachedRuns(client, peers, space)
         self.approvals = PeerApprovals(peers, self.detached, self.history.save_running)
         self._writers = (self.ledger.writer, self.history.writer, self.relay.writer)
 
