@@ -9,7 +9,7 @@ from agentpier.api.viewer import Viewer, answer
 from agentpier.core.request import Request
 from agentpier.formats import embeddings
 from agentpier.formats.chat import client_request as dialect
-from agentpier.formats.chat.client_schema import ChatCompletion, ChatRequest
+from agentpier.formats.chat.client_schema import ChatRequest
 from agentpier.runs.lifecycle import perform
 from agentpier.runs.operations import Embed
 
@@ -40,6 +40,6 @@ async def create_embeddings(call: Call) -> None:
 
 
 model_routes = [
-    ModelRoute("/v1/chat/completions", chat_completions, ChatRequest, ChatCompletion),
+    ModelRoute("/v1/chat/completions", chat_completions, ChatRequest),
     ModelRoute("/v1/embeddings", create_embeddings, embeddings.EmbeddingsRequest),
 ]

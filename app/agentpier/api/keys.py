@@ -1,7 +1,10 @@
 """`/keys`: the admin makes, lists, changes, rotates and revokes keys."""
 
+import asyncio
+from bisect import bisect_right
 from collections.abc import Iterator
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 from msgspec import Meta, Struct
@@ -11,11 +14,11 @@ from agentpier.api.call import Call
 from agentpier.api.dependencies import AdminCall, documented_body, json_response
 from agentpier.api.filters import Filters, refuse_repeats
 from agentpier.config.schema import KeyConfig
+from agentpier.core.errors import InvalidRequest, StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.core.threads import LARGE_COUNT, in_thread_if
 from agentpier.formats.codec import validate
 from agentpier.runs.key_changes import (
-    NAME,
     Author,
     KeyEditor,
     no_such_key,
@@ -27,11 +30,22 @@ from agentpier.runtime.stored_key import StoredKey
 
 router = APIRouter(tags=["keys"], dependencies=[Depends(refuse_repeats)])
 
+_MOST_BALANCES = 200
+
 
 class Rotation(Struct, forbid_unknown_fields=True):
     """The old secret works for `overlap_seconds` more."""
 
     overlap_seconds: Annotated[float, Meta(ge=0, le=366 * 86_400)] = 3600
+
+
+class KeyFilters(Filters):
+    search: str = Field("", max_length=256, description="Part of a name, in any case.")
+    limit: int | None = Field(None, ge=1, description="How many names. All, by default.")
+    cursor: str = Field("", max_length=256)
+    spend: bool = Field(
+        False, description=f"Add each key's spend. It needs a `limit` of {_MOST_BALANCES} or less."
+    )
 
 
 class ChangeFilters(Filters):
@@ -51,18 +65,7 @@ async def _editor(
 Editor = Annotated[KeyEditor, Depends(_editor)]
 
 
-def _documented_settings(**more: Json) -> dict[str, Any]:
-    """The fields are the config's, whose schema is too slow to build at every start."""
-    fields: Json = {name: {} for name in KeyConfig.model_fields if name not in ("key", "sha256")}
-    schema = {"type": "object", "properties": more | fields, "required": [*more]}
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
-
-
-@router.post(
-    "/keys",
-    status_code=201,
-    openapi_extra=_documented_settings(name={"type": "string", "pattern": f"^{NAME}$"}),
-)
+@router.post("/keys", status_code=201)
 async def create_key(call: AdminCall, editor: Editor) -> Response:
     """Make a key. Its secret is in `key`, in this answer only."""
     settings = await call.json()
@@ -70,17 +73,27 @@ async def create_key(call: AdminCall, editor: Editor) -> Response:
 
 
 @router.get("/keys")
-async def list_keys(call: AdminCall) -> Response:
+async def list_keys(call: AdminCall, filters: Annotated[KeyFilters, Query()]) -> Response:
     """The config's keys and the stored ones, by name, without those that were revoked."""
-    keys, store = call.engine.runtime.keys, call.engine.keys.store
+    keys, stored = call.engine.runtime.keys, call.engine.keys.store.keys
     keys.check_loaded()
-    names = sorted({*keys.configured, *store.keys})
-
-    def listing() -> Response:
-        views = [view for name in names for view in _views(keys, name, store.keys.get(name))]
-        return json_response({"data": views})
-
-    return await in_thread_if(len(names) > LARGE_COUNT // 4, listing)
+    if filters.spend and not (filters.limit and filters.limit <= _MOST_BALANCES):
+        raise InvalidRequest(f"`spend` needs a `limit` of {_MOST_BALANCES} or less.", param="limit")
+    search = filters.search.lower()
+    in_use = {*keys.configured, *(name for name, key in stored.items() if not key.is_revoked)}
+    matching = sorted(name for name in in_use if search in name.lower())
+    later = matching[bisect_right(matching, filters.cursor) :]
+    names = later[: filters.limit]
+    is_large = len(names) > LARGE_COUNT // 4
+    views = await in_thread_if(
+        is_large, lambda: [view for name in names for view in _views(keys, name, stored.get(name))]
+    )
+    if filters.spend:
+        with suppress(StateUnavailable):  # The keys themselves are known without the store.
+            views = await asyncio.gather(*(_with_spend(call, view) for view in views))
+    cursor = names[-1] if len(later) > len(names) else None
+    page = {"data": views, "next_cursor": cursor, "total": len(matching)}
+    return await in_thread_if(is_large, lambda: json_response(page))
 
 
 @router.get("/keys/{name:path}")
@@ -90,13 +103,10 @@ async def get_key(call: AdminCall, name: str) -> Response:
     keys.check_loaded()
     if (view := next(_views(keys, name, stored), None)) is None:
         raise no_such_key()
-    config = stored.config if stored and name not in keys.configured else keys.configured[name]
-    balance = await call.engine.key_limits.balance(view["id"], config)
-    del balance["key"]  # Here that would be taken for the secret.
-    return json_response(view | balance)
+    return json_response(await _with_spend(call, view))
 
 
-@router.patch("/keys/{name:path}", openapi_extra=_documented_settings())
+@router.patch("/keys/{name:path}")
 async def update_key(call: AdminCall, editor: Editor, name: str) -> Response:
     """Change the fields that are given. `null` is a field's default."""
     key = await editor.update(name, await call.json())
@@ -124,6 +134,13 @@ async def list_changes(call: AdminCall, filters: Annotated[ChangeFilters, Query(
     records = call.engine.state.records
     changes, cursor = await recent_changes(records, filters.name, filters.cursor, filters.limit)
     return json_response({"data": changes, "next_cursor": cursor})
+
+
+async def _with_spend(call: Call, view: Json) -> Json:
+    limits = KeyConfig.model_construct(**view)
+    balance = await call.engine.key_limits.balance(view["id"], limits)
+    del balance["key"]  # Here that would be taken for the secret.
+    return view | balance
 
 
 def _with_secret(call: Call, key: StoredKey, secret: str, status: int) -> Response:

@@ -11,11 +11,10 @@ from agentpier.api.call import Call
 
 
 class ModelRoute(NamedTuple):
-    """Always a POST. The handler's docstring and the two msgspec types document it in `/docs`."""
+    """Always a POST. The handler's docstring and the body's msgspec type document it in `/docs`."""
 
     path: str
     handler: Callable[[Call], Awaitable[None]]
     body: type
-    answer: type | None = None
     files: tuple[str, ...] = ()
     """If there are any, the body is a form with files in these fields."""

@@ -45,7 +45,7 @@ async def list_sign_ins(
     return json_response({"data": rows, "next_cursor": last, "servers": servers})
 
 
-@router.post("/sign-ins", openapi_extra=documented_body(NewSignIn))
+@router.post("/sign-ins", status_code=201, openapi_extra=documented_body(NewSignIn))
 async def start_sign_in(call: AnyCall) -> Response:
     """A link for a browser. Whoever opens it signs in for that key or user, so keep it private."""
     asked = validate(await call.json(), NewSignIn)

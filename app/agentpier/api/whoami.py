@@ -1,9 +1,7 @@
 """`/whoami`: what the caller's key may do now. It never waits for the store."""
 
-from typing import Annotated
-
 from fastapi import APIRouter, Response
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from agentpier.api.dependencies import AnyCall, json_response
 
@@ -11,15 +9,15 @@ router = APIRouter(tags=["keys"])
 
 
 class Rights(Struct, kw_only=True):
-    key: Annotated[str, Meta(description="The key's id.")]
+    key: str
     is_admin: bool
-    is_open: Annotated[bool, Meta(description="The server has no keys, so anyone is its admin.")]
+    is_open: bool
     models: tuple[str, ...] = ("*",)
     can_approve: bool = True
     approves: tuple[str, ...] = ("*",)
     can_scrape: bool = True
     expires_at: float | None = None
-    builds: Annotated[int, Meta(description="It grows when this process loads a new setup.")]
+    builds: int
 
 
 @router.get("/whoami")

@@ -177,31 +177,3 @@ class ChatRequest(StreamedTuning, kw_only=True):
     tool_choice: Literal["auto", "none", "required"] | ChosenTool | None = None
     web_search_options: WebSearchOptions | None = None
     response_format: ResponseFormat | None = None
-
-
-class CompletionChoice(Struct):
-    index: int
-    message: ChatMessage
-    finish_reason: Literal["stop", "length", "tool_calls", "content_filter"]
-    logprobs: Json | None
-
-
-class CompletionUsage(Struct):
-    """Summed over all turns. Cached tokens count as prompt, and reasoning as completion."""
-
-    prompt_tokens: int
-    completion_tokens: int
-    total_tokens: int
-    prompt_tokens_details: dict[str, int]
-    completion_tokens_details: dict[str, int]
-
-
-class ChatCompletion(Struct):
-    """With `stream: true`, the answer is server-sent `chat.completion.chunk` events instead."""
-
-    id: str
-    object: Literal["chat.completion"]
-    created: int
-    model: str
-    choices: list[CompletionChoice]
-    usage: CompletionUsage | None = None

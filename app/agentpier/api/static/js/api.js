@@ -5,15 +5,19 @@ const SKEW_SECONDS = 3;
 
 let skew = 0;
 
-/** Fires `unauthorized` whenever the server asks for a key. */
+/** Fires `unauthorized` whenever the server refuses the key that is in use. */
 export const refusals = new EventTarget();
 
 export const savedKey = () => sessionStorage.getItem(KEY_ITEM);
 
-/** Starts afresh, so that nothing read with one key stays on show under another. */
-export function switchKey(key) {
+export function saveKey(key) {
   if (key) sessionStorage.setItem(KEY_ITEM, key);
   else sessionStorage.removeItem(KEY_ITEM);
+}
+
+/** Starts afresh, so that nothing read with one key stays on show under another. */
+export function switchKey(key) {
+  saveKey(key);
   location.reload();
 }
 
@@ -36,7 +40,8 @@ export async function request(path, options = {}) {
   const offset = (Date.parse(response.headers.get("date")) - Date.now()) / 1000;
   skew = Math.abs(offset) > SKEW_SECONDS ? offset : 0;
   if (response.ok) return response;
-  if (response.status === 401) refusals.dispatchEvent(new Event("unauthorized"));
+  const isRefused = response.status === 401 && key === savedKey();
+  if (isRefused) refusals.dispatchEvent(new Event("unauthorized"));
   const envelope = await response.json().catch(() => null);
   const message = envelope?.error?.message ?? `The server answered ${response.status}.`;
   const { code, param } = envelope?.error ?? {};
@@ -45,6 +50,11 @@ export async function request(path, options = {}) {
 
 export async function get(path, query, signal) {
   return parse(await (await request(path, { query, signal })).text());
+}
+
+/** The answer to a request that changes something. */
+export async function send(method, path, body, query) {
+  return parse(await (await request(path, { method, body, query })).text());
 }
 
 /** `JSON.parse` would round a 64-bit id, and a tool would be approved for another record. */

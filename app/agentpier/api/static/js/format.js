@@ -18,12 +18,20 @@ export const compact = numbers({ notation: "compact", maximumSignificantDigits: 
 export const percent = numbers({ style: "percent", maximumFractionDigits: 1 });
 export const minute = times({ timeStyle: "short" });
 export const second = times({ timeStyle: "medium" });
+export const day = times({ dateStyle: "medium" });
 export const moment = times({ dateStyle: "medium", timeStyle: "medium" });
 
 const dollars = numbers({ style: "currency", currency: "USD" });
 const cents = numbers({ style: "currency", currency: "USD", maximumSignificantDigits: 2 });
 
 export const money = (usd) => (usd > 0 && usd < 0.1 ? cents(usd) : dollars(usd));
+
+/** `~` marks a cost with an estimate in it, and `+` one that lacks calls of an unknown price. */
+export function cost(usd, { isEstimated, isUnpriced }) {
+  if (!usd && isUnpriced) return "No price";
+  if (usd == null) return ABSENT;
+  return `${isEstimated ? "~" : ""}${money(usd)}${isUnpriced ? "+" : ""}`;
+}
 
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 

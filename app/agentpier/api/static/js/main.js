@@ -3,11 +3,15 @@
 import { refusals, savedKey, switchKey } from "./api.js";
 import { h, show } from "./dom.js";
 import { approvalPage, approvalsPage } from "./pages/approvals.js";
+import { connectionsPage } from "./pages/connections.js";
+import { keysPage } from "./pages/keys.js";
 import { modelsPage } from "./pages/models.js";
 import { overviewPage } from "./pages/overview.js";
 import { playgroundPage } from "./pages/playground.js";
+import { referencePage } from "./pages/reference.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
+import { usagePage } from "./pages/usage.js";
 import { icon } from "./parts/icons.js";
 import { askForKey } from "./parts/key-prompt.js";
 import { empty, notice, railItem, themeButton } from "./parts/widgets.js";
@@ -20,7 +24,13 @@ const TABS = [
   { path: "approvals", title: "Approvals", page: approvalsPage, itemPage: approvalPage },
   { path: "playground", title: "Playground", page: playgroundPage },
   { path: "models", title: "Models", page: modelsPage },
+  { path: "usage", title: "Usage", page: usagePage },
+  { path: "keys", title: "Keys", icon: "key", page: keysPage, isForAdmin: true },
+  { path: "connections", title: "Connections", page: connectionsPage },
+  { path: "reference", title: "API reference", icon: "book", page: referencePage },
 ];
+// A phone's bar has room for these many tabs. The others are behind "More".
+const ON_THE_BAR = 4;
 const CONNECTION = {
   connecting: "Connecting",
   live: "Live",
@@ -33,11 +43,13 @@ const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
 let current;
 let visit;
+let isMenuOpen = false;
 
 function navigate() {
   const [, path = "", id, search] =
     /^#\/([^/?]*)(?:\/([\w-]+))?\/?(?:\?(.*))?/.exec(location.hash) ?? [];
   current = TABS.find((tab) => tab.path === path);
+  isMenuOpen = false;
   visit?.abort();
   visit = new AbortController();
   const element = h("div.page");
@@ -57,23 +69,23 @@ function missingPage(element) {
 function drawShell() {
   const { waiting } = session;
   document.title = `${waiting ? `(${waiting}) ` : ""}${current?.title ?? "Not found"} · Agentpier`;
+  const tabs = TABS.filter((tab) => !tab.isForAdmin || session.rights?.is_admin);
+  const [first, others] = [tabs.slice(0, ON_THE_BAR), tabs.slice(ON_THE_BAR)];
+  const more = {
+    "aria-expanded": String(isMenuOpen),
+    "data-current": others.includes(current),
+    onclick: () => setMenu(!isMenuOpen),
+  };
   show(
     byId("tabs"),
-    TABS.map((tab) =>
-      h(
-        "a.rail-item",
-        { href: `#/${tab.path}`, "aria-current": tab === current && "page" },
-        icon(tab.title.toLowerCase()),
-        h("span", tab.title),
-        tab.page === approvalsPage && waiting > 0 && h("span.tally", waiting),
-      ),
-    ),
+    first.map(tabLink),
+    railItem("button.more", more, "more", "More"),
+    h("div.others", others.map(tabLink)),
   );
   show(
     byId("foot"),
-    railItem("a", { href: "docs" }, "book", "API reference"),
     themeButton(),
-    savedKey() && railItem("button", { onclick: () => switchKey(null) }, "key", "Forget key"),
+    savedKey() && railItem("button", { onclick: () => switchKey(null) }, "leave", "Forget key"),
     h("span.pulse", { "data-state": session.connection }, CONNECTION[session.connection]),
   );
   const lost = "What you see may be out of date. It catches up as soon as the server is back.";
@@ -83,6 +95,27 @@ function drawShell() {
   );
 }
 
+function tabLink(tab) {
+  return h(
+    "a.rail-item",
+    { href: `#/${tab.path}`, "aria-current": tab === current && "page" },
+    icon(tab.icon ?? tab.title.toLowerCase()),
+    h("span", tab.title),
+    tab.page === approvalsPage && session.waiting > 0 && h("span.tally", session.waiting),
+  );
+}
+
+function setMenu(isOpen) {
+  isMenuOpen = isOpen;
+  drawShell();
+}
+
+addEventListener("click", ({ target }) => isMenuOpen && !target.closest(".more") && setMenu(false));
+byId("tabs").onkeydown = ({ key }) => {
+  if (key !== "Escape" || !isMenuOpen) return;
+  setMenu(false);
+  document.querySelector(".more").focus();
+};
 addEventListener("hashchange", () => {
   scrollTo(0, 0);
   navigate();

@@ -29,9 +29,9 @@ export const session = {
   /** The admin has a `runtime`, and a client key has a `balance`. */
   runtime: null,
   balance: null,
-  /** Null for a key that may not approve. */
+  /** The oldest waiting call, in a list. Null for a key that may not approve. */
   approvals: [],
-  /** How many wait in all. `approvals` has only the oldest. */
+  /** How many wait in all. */
   waiting: 0,
 };
 
@@ -49,7 +49,11 @@ export function on(name, listener, signal) {
 export function startSession() {
   const life = new AbortController();
   refusals.addEventListener("unauthorized", () => life.abort());
-  every(POLL_MS, () => (document.hidden || session.connection !== "lost") && refresh(), life.signal);
+  every(
+    POLL_MS,
+    () => (document.hidden || session.connection !== "lost") && refresh(),
+    life.signal,
+  );
   refresh();
   followWhileVisible({ types: TYPES }, { onOpen, onLost, onEvent }, life.signal);
 }
@@ -85,7 +89,7 @@ const refresh = paced(async () => {
   if (rights) await Promise.allSettled([readStanding, readApprovals, readModels].map((f) => f()));
 }, 250);
 
-const read = (path) => get(path, {}, AbortSignal.timeout(PATIENCE_MS));
+const read = (path, query) => get(path, query, AbortSignal.timeout(PATIENCE_MS));
 
 /** A frozen server keeps its stream open, so only a question that it leaves unanswered tells. */
 async function askRights() {
@@ -110,7 +114,7 @@ async function readStanding() {
 async function readApprovals() {
   const { can_approve, approves } = session.rights;
   if (!can_approve && !approves.length) return update({ approvals: null, waiting: 0 });
-  const { data, total } = await read("approvals").catch((error) => {
+  const { data, total } = await read("approvals", { limit: 1 }).catch((error) => {
     if (error.status !== 503) throw error;
     return { data: [], total: 0 }; // A store that is down has no waiting calls.
   });

@@ -34,7 +34,8 @@ export function schemaViews(schemas) {
   function objectsIn(schema) {
     const { properties, items, additionalProperties } = resolved(schema);
     if (properties) return [schema];
-    return (choices(schema) ?? [items || additionalProperties]).filter(Boolean).flatMap(objectsIn);
+    const inner = choices(resolved(schema)) ?? [items || additionalProperties];
+    return inner.filter(Boolean).flatMap(objectsIn);
   }
 
   function fields(schema) {
@@ -42,7 +43,7 @@ export function schemaViews(schemas) {
     const rows = [...new Set([...required, ...Object.keys(properties)])].map((name) =>
       field(name, properties[name], required.includes(name)),
     );
-    return [description && h("p.muted", prose(description)), h("ul.fields", rows)];
+    return [h("ul.fields", rows), description && h("p.muted", prose(description))];
   }
 
   /** Filled only when opened, since a schema may contain itself. */
@@ -68,8 +69,11 @@ export function schemaViews(schemas) {
     );
   }
 
-  const shape = (schema) =>
-    resolved(schema).properties ? fields(schema) : objectsIn(schema).map(nested);
+  function shape(schema) {
+    if (schema.allOf) return schema.allOf.map(shape);
+    if (resolved(schema).properties) return fields(schema);
+    return [schema.description && h("p", prose(schema.description)), objectsIn(schema).map(nested)];
+  }
 
   return { field, shape };
 }

@@ -6,9 +6,9 @@ import { toggleTheme } from "../theme.js";
 import { icon } from "./icons.js";
 
 const TONES = {
-  good: ["success", "ready", "allowed", "edited", "done"],
+  good: ["success", "ready", "allowed", "edited", "done", "active", "signed in"],
   bad: ["error", "interrupted", "down", "failed", "denied", "rejected"],
-  warn: ["waiting", "no-providers", "no-active-model", "needs approval"],
+  warn: ["waiting", "no-providers", "no-active-model", "needs approval", "expired", "displaced"],
   busy: ["running", "loading", "connecting"],
 };
 
@@ -73,6 +73,33 @@ export function table(columns, rows, keyOf) {
     ),
   );
 }
+
+/** Steps through a list by its cursors. `cursors` holds that of each page after the first. */
+export function pager(cursors, next, load, [back, forth] = ["Previous", "Next"]) {
+  // Not `disabled`, which would drop the focus on the last page.
+  const step = (label, isPossible, move) => {
+    const onclick = () => isPossible && (move(), load());
+    return h("button.button", { "aria-disabled": String(!isPossible), onclick }, label);
+  };
+  return (
+    Boolean(next || cursors.length) &&
+    h(
+      "div.actions",
+      step(back, cursors.length > 0, () => cursors.pop()),
+      step(forth, Boolean(next), () => cursors.at(-1) === next || cursors.push(next)),
+    )
+  );
+}
+
+/** A `<select>` of `{value: label}`. */
+export const choice = (attributes, labels, chosen) =>
+  h(
+    "select",
+    attributes,
+    Object.entries(labels).map(([value, label]) =>
+      h("option", { value, selected: value === chosen }, label),
+    ),
+  );
 
 export const target = ({ provider, model }) => [provider, model].filter(Boolean).join(" / ");
 

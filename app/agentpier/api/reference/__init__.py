@@ -1,0 +1,1 @@
+"""What `/openapi.json` says of each route beyond what its code tells: answers, headers, rights."""
