@@ -10,7 +10,7 @@ from playwright.async_api import expect
 
 from tests.dashboard.test_keys import button
 from tests.support.gateway import openai_env
-from tests.support.hosted_mcp import hosted, obliging, say
+from tests.support.hosted_mcp import follow, hosted, obliging, say
 from tests.support.state import finished_run
 from tests.support.upstream import Reply
 
@@ -166,9 +166,12 @@ async def test_a_sign_in_is_started_seen_and_revoked(start, upstream, page, is_a
         await expect(page.locator("tbody .badge")).to_have_text("signed in")
         assert await say(gw, "whoami", TEAM) == "ada"
 
+        link = await gw.http.post("/sign-ins", json={"server": "own"})
+        await follow(link.json()["url"], "the admin")
+        await expect(cells(page, 2)).to_have_count(2 if is_admin else 1)
         await button(page, "Revoke own for team").click()
         await button(page, "Revoke sign-in").click()
-        await expect(page.get_by_text("Nobody has signed in yet")).to_be_visible()
+        await expect(cells(page, 2)).to_have_text(["admin"] if is_admin else [])
         assert "needs a sign-in" in await say(gw, "whoami", TEAM)
 
 

@@ -1,9 +1,9 @@
 # An answer to each example request in routes.yaml, from a gateway with a fake provider, shortened.
 
 POST /v1/chat/completions:
-  id: chatcmpl-1a2d60019a098e8f6c07fc21
+  id: chatcmpl-1a2d607fb5a3decb1dea0c07
   object: chat.completion
-  created: 1798886660
+  created: 1798887177
   model: gpt-4o
   choices:
   - index: 0
@@ -17,7 +17,7 @@ POST /v1/chat/completions:
     prompt_tokens_details: {cached_tokens: 0}
     completion_tokens_details: {reasoning_tokens: 0}
 POST /v1/messages:
-  id: msg_1a2d60019f66e80d0152df7c
+  id: msg_1a2d607fb755f03295c387b9
   type: message
   role: assistant
   model: gpt-4o
@@ -39,11 +39,11 @@ POST /v1/completions:
 POST /v1/responses: &responses
   id: resp_0123456789abcdef
   object: response
-  created_at: 1798886660
+  created_at: 1798887177
   status: completed
   model: gpt-4o
   output:
-  - id: msg_1a2d6001a70a69f68fbb6ee30000
+  - id: msg_1a2d607fb7ad41f18d76d6320000
     type: message
     role: assistant
     content:
@@ -54,7 +54,7 @@ POST /v1/responses: &responses
     status: completed
   error: null
   incomplete_details: null
-  completed_at: 1798886660
+  completed_at: 1798887177
   usage:
     input_tokens: 10
     input_tokens_details: {cached_tokens: 0, cache_write_tokens: 0}
@@ -85,7 +85,7 @@ POST /v1/responses: &responses
   prompt_cache_key: null
 POST /v1/responses/compact:
   id: resp_0123456789abcdef
-  created_at: 1798886660
+  created_at: 1798887177
   usage:
     input_tokens: 10
     input_tokens_details: {cached_tokens: 0, cache_write_tokens: 0}
@@ -98,9 +98,9 @@ POST /v1/responses/compact:
     content:
     - {type: input_text, text: 'What is the capital of France?'}
     type: message
-    id: item_1a2d6001a8ed593330bc682a_0
+    id: item_1a2d607fb7bbe6caf7b48355_0
     status: completed
-  - {type: compaction, id: cmp_1a2d6001a8ed593330bc682a0000, encrypted_content: 'agentpier-summary:UGFyaXMu'}
+  - {type: compaction, id: cmp_1a2d607fb7bbe6caf7b483550000, encrypted_content: 'agentpier-summary:UGFyaXMu'}
 POST /v1/responses/input_tokens:
   {object: response.input_tokens, input_tokens: 11}
 GET /v1/responses/{id}: *responses
@@ -111,10 +111,10 @@ GET /v1/responses/{id}/input_items:
     content:
     - {type: input_text, text: Hi}
     type: message
-    id: item_1a2d6001b45281bed1809a40_0
+    id: item_1a2d607fb86ea8ae0ee1c4a3_0
     status: completed
-  first_id: item_1a2d6001b45281bed1809a40_0
-  last_id: item_1a2d6001b45281bed1809a40_0
+  first_id: item_1a2d607fb86ea8ae0ee1c4a3_0
+  last_id: item_1a2d607fb86ea8ae0ee1c4a3_0
   has_more: false
 POST /v1/responses/{id}/cancel: *responses
 POST /v1beta/models/{model}:generateContent:
@@ -228,7 +228,7 @@ GET /resolve:
   route: profile
   runner: agent
   runner_source: env-openai
-  reason: 'the profile `shop`: `gpt-4o` is openai''s, and OPENAI_API_KEY is set'
+  reason: 'the profile `shop`: `gpt-4o` is a model of openai, and OPENAI_API_KEY is set'
   fallbacks: []
 POST /mcp/{profile}:
   jsonrpc: '2.0'
@@ -248,15 +248,15 @@ GET /mcp/{profile}: |
   data: {"jsonrpc":"2.0","method":"notifications/tools/list_changed","params":{}}
 GET /runs:
   data:
-  - {id: run_0123456789abcdef, trace_id: cc88cbc860b6a5801d825105a2cdc306, started: 1798886661.5, outcome: success,
+  - {id: run_0123456789abcdef, trace_id: 6cf58ff425375a4e18904268c28484f9, started: 1798887177.1, outcome: success,
     key: admin, model: gpt-image-1, route: family, runner_source: env-openai, provider: openai, served_model: gpt-image-1,
-    duration_ms: 21.853, first_token_ms: 21.793, iterations: 1, input_tokens: 50, output_tokens: 200,
-    cost_usd: 0.00845, finish_reason: stop}
-  next_cursor: 1798886661586676run_1a2d6001dd2a61a072152ce4
+    duration_ms: 2.129, first_token_ms: 2.101, iterations: 1, input_tokens: 50, output_tokens: 200,
+    cost_usd: 0.00845, finish_reason: stop, operation: image_edit}
+  next_cursor: 1798887177143284run_1a2d607fbb7b6f0543a4cced
 GET /runs/{id}:
   id: run_0123456789abcdef
-  trace_id: 72f20838a943ed651142181018f023e9
-  started: 1798886661.7
+  trace_id: dd76154c79bd36c8ad8bcd1e77152c9e
+  started: 1798887177.1
   outcome: success
   key: admin
   model: gpt-4o
@@ -264,23 +264,27 @@ GET /runs/{id}:
   runner_source: env-openai
   provider: openai
   served_model: gpt-4o
-  duration_ms: 0.647
-  first_token_ms: 0.61
+  duration_ms: 0.329
+  first_token_ms: 0.308
   iterations: 1
   input_tokens: 10
   output_tokens: 5
   cost_usd: 7.5e-05
   finish_reason: stop
   events:
-  - {type: agent.conversation.start, model: gpt-4o, route: family, reason: '`gpt-4o` is openai''s, and
-      OPENAI_API_KEY is set', time: 1798886661.7, run_id: run_0123456789abcdef, trace_id: 72f20838a943ed651142181018f023e9,
-    span_id: 75ba33a4db1ed2db, runner_source: env-openai}
+  - {type: agent.conversation.start, model: gpt-4o, route: family, reason: '`gpt-4o` is a model of openai,
+      and OPENAI_API_KEY is set', time: 1798887177.1, run_id: run_0123456789abcdef, trace_id: dd76154c79bd36c8ad8bcd1e77152c9e,
+    span_id: 44c5f055678a92a2, runner_source: env-openai}
+GET /runs/{id}/answer:
+  text: Paris.
+  reasoning: ''
+  tool_calls: []
 POST /runs/{id}/cancel:
   {id: run_0123456789abcdef, cancelled: true}
 GET /usage:
   group_by: key,month
   data:
-  - {key: admin, month: 2027-01, runs: 24, errors: 0, input_tokens: 243, output_tokens: 457, cost_usd: 0.01852042,
+  - {key: admin, month: 2027-01, runs: 25, errors: 0, input_tokens: 253, output_tokens: 462, cost_usd: 0.01859542,
     unpriced_runs: 4, estimated_runs: 1}
 GET /usage/balance:
   {key: team, budget_usd: 50.0, budget_period: month, spent_usd: 0.0, reserved_usd: 0.0, remaining_usd: 50.0,
@@ -288,7 +292,7 @@ GET /usage/balance:
 GET /events: |
   id: 2
   event: agent.message.start
-  data: {"type":"agent.message.start","time":1798886660.5,"run_id":"run_0123456789abcdef","trace_id":"935044ffef15eabe329fe593f94dd5d9","span_id":"50929d87f4a9393e","runner_source":"env-openai"}
+  data: {"type":"agent.message.start","time":1798887177.0,"run_id":"run_0123456789abcdef","trace_id":"dc318caf8c2609c1a377c31cd38ad1f7","span_id":"419ec2c05ad12436","runner_source":"env-openai"}
 POST /events/ticket:
   {ticket: dMVD1Sf_…, expires_in: 60}
 GET /approvals:
@@ -308,8 +312,8 @@ GET /approvals:
         amount: {type: number}
       required: [order, amount]
       type: object
-    created_at: 1798886661.9
-    expires_at: 1798886781.9
+    created_at: 1798887177.2
+    expires_at: 1798887297.2
   next_cursor: null
   total: 1
 GET /approvals/{id}:
@@ -328,10 +332,12 @@ GET /approvals/{id}:
       amount: {type: number}
     required: [order, amount]
     type: object
-  created_at: 1798886661.9
-  expires_at: 1798886781.9
+  created_at: 1798887177.2
+  expires_at: 1798887297.2
 POST /approvals/{id}:
   {id: apr_0123456789abcdef, decision: approve}
+GET /approvals/{id}/file:
+  {problem: This call does not write a file of the workspace.}
 GET /whoami:
   key: admin
   is_admin: true
@@ -360,8 +366,8 @@ POST /keys:
   can_scrape: false
   expires_at: null
   user_header: null
-  created_at: 1798886662.0
-  changed_at: 1798886662.0
+  created_at: 1798887177.2
+  changed_at: 1798887177.2
   old_key_expires_at: null
 GET /keys:
   data:
@@ -381,8 +387,8 @@ GET /keys:
     can_scrape: false
     expires_at: null
     user_header: null
-    created_at: 1798886662.0
-    changed_at: 1798886662.0
+    created_at: 1798887177.2
+    changed_at: 1798887177.2
     old_key_expires_at: null
     spent_usd: 0.0
     reserved_usd: 0.0
@@ -407,8 +413,8 @@ GET /keys/{name}:
   can_scrape: false
   expires_at: null
   user_header: null
-  created_at: 1798886662.0
-  changed_at: 1798886662.0
+  created_at: 1798887177.2
+  changed_at: 1798887177.2
   old_key_expires_at: null
   spent_usd: 0.0
   reserved_usd: 0.0
@@ -431,8 +437,8 @@ PATCH /keys/{name}:
   can_scrape: false
   expires_at: null
   user_header: null
-  created_at: 1798886662.0
-  changed_at: 1798886662.1
+  created_at: 1798887177.2
+  changed_at: 1798887177.3
   old_key_expires_at: null
 POST /keys/{name}/rotate:
   key: sk-ap3f9c…
@@ -452,15 +458,15 @@ POST /keys/{name}/rotate:
   can_scrape: false
   expires_at: null
   user_header: null
-  created_at: 1798886662.0
-  changed_at: 1798886662.1
-  old_key_expires_at: 1798890262.1
+  created_at: 1798887177.2
+  changed_at: 1798887177.3
+  old_key_expires_at: 1798890777.3
 GET /key-changes:
   data:
   - by: admin
     actor: null
     address: 127.0.0.1
-    time: 1798886662.1
+    time: 1798887177.3
     action: rotated
     name: ann
     id: ann
@@ -469,7 +475,7 @@ GET /key-changes:
   - by: admin
     actor: null
     address: 127.0.0.1
-    time: 1798886662.1
+    time: 1798887177.3
     action: updated
     name: ann
     id: ann
@@ -478,7 +484,7 @@ GET /key-changes:
   - by: admin
     actor: null
     address: 127.0.0.1
-    time: 1798886662.0
+    time: 1798887177.2
     action: created
     name: ann
     id: ann
@@ -490,7 +496,7 @@ GET /key-changes:
 POST /admin-key:
   {saved_in: /srv/agentpier/.env}
 POST /sign-ins:
-  {server: tracker, key: admin, user: null, url: 'http://127.0.0.1:8000/oauth/start/a94e…', expires_at: 1798888462.9}
+  {server: tracker, key: admin, user: null, url: 'http://127.0.0.1:8000/oauth/start/a94e…', expires_at: 1798888977.3}
 GET /sign-ins:
   data:
   - server: tracker
@@ -498,7 +504,7 @@ GET /sign-ins:
     user: null
     state: active
     scopes: [read]
-    signed_in_at: 1798886663.1
+    signed_in_at: 1798887177.4
   next_cursor: null
   servers:
   - {name: tracker, scope: key}
@@ -508,7 +514,7 @@ GET /sign-ins/{server}:
   user: null
   state: active
   scopes: [read]
-  signed_in_at: 1798886663.1
+  signed_in_at: 1798887177.4
 GET /healthz:
   {status: ok}
 GET /readyz:
@@ -533,7 +539,7 @@ GET /runtime: &runtime
   builds: 1
   directory: /srv/agentpier
   config: /srv/agentpier/agentpier.yaml
-  runs_in_flight: 0
+  runs_in_flight: 1
   store: {kind: sqlite}
   providers:
   - name: openai
@@ -555,10 +561,15 @@ GET /runtime: &runtime
     route: profile
     runner: agent
     runner_source: env-openai
-    reason: 'the profile `shop`: `gpt-4o` is openai''s, and OPENAI_API_KEY is set'
+    reason: 'the profile `shop`: `gpt-4o` is a model of openai, and OPENAI_API_KEY is set'
     fallbacks: []
     tools:
     - {name: refund, tool: shop.refund, description: Give money back., denied: false, needs_approval: true}
+GET /runtime/health:
+  status: ready
+  problems: []
+  answering: [cohere, openai]
+  replicas: 1
 POST /runtime/rebuild: *runtime
 PUT /runtime/model: *runtime
 GET /webhooks:
@@ -567,6 +578,15 @@ GET /webhooks:
     events: [key.budget.reached]
     generated_secret: whsec_nYXS…
     pending: 0
+POST /markdown:
+  blocks:
+  - tag: p
+    children:
+    - 'It is '
+    - tag: strong
+      children: [Paris]
+    - .
+    line: 0
 DELETE /v1/responses/{id}:
   {id: resp_0123456789abcdef, object: response, deleted: true}
 DELETE /keys/{name}:

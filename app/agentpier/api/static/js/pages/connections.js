@@ -2,7 +2,7 @@
 
 import { send } from "../api.js";
 import { h, show } from "../dom.js";
-import { minute, moment } from "../format.js";
+import { day, minute } from "../format.js";
 import { ask, copyable, field } from "../parts/dialog.js";
 import { listing } from "../parts/listing.js";
 import { badge, card, empty, heading, notice, pager, prose, table } from "../parts/widgets.js";
@@ -98,7 +98,7 @@ function signInTable({ data, servers }, revoke) {
       style: "roomy muted",
       cell: (row) => h("span", { title: scopes(row) }, scopes(row)),
     },
-    { title: "Since", style: "roomy muted", cell: (row) => moment(row.signed_in_at) },
+    { title: "Since", style: "roomy muted", cell: (row) => day(row.signed_in_at) },
     { title: h("span.unseen", "Actions"), style: "controls", cell: controls },
   ];
   return table(columns, data, ({ server, key, user }) => JSON.stringify([server, key, user]));

@@ -107,7 +107,11 @@ function keyTable({ data, total }, load) {
     { title: "Spent", style: "spent", cell: spend },
   ];
   const rowId = (key) => `${key.source}:${key.name}`;
-  return card(plural(total, "key"), null, table(columns, data, rowId));
+  return card(
+    plural(total, "key"),
+    "Spend counts the calls that have a price",
+    table(columns, data, rowId),
+  );
 }
 
 function spend(key) {

@@ -36,6 +36,8 @@ export function ask({ title, body, action, tone = "primary", submit = () => true
     // A browser lets a second Escape through, whatever the page answers to the first.
     if (result === null && (isBusy || isFinal)) return dialog.showModal();
     dialog.remove();
+    // A row is held for as long as it has the focus, and one that was just removed must go.
+    if (result && tone === "danger") document.activeElement.blur();
     resolve(result);
   }
 
@@ -45,8 +47,7 @@ export function ask({ title, body, action, tone = "primary", submit = () => true
     { onsubmit, autocomplete: "off" },
     h("h2", { id: titleId }, title),
     body,
-    problem,
-    h("div.actions", !isFinal && cancel, button),
+    h("footer", problem, h("div.actions", !isFinal && cancel, button)),
   );
   const dialog = h("dialog", { "aria-labelledby": titleId, onclose }, form);
   document.body.append(dialog);
