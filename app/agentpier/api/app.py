@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentpier.api import (
     admin,
+    admin_key,
     approvals,
     chat,
     dashboard,
@@ -95,7 +96,6 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
     app = _Gateway(
         title="Agentpier",
         version=version("agentpier"),
-        description="An OpenAI-compatible gateway that runs the tool loop on the server.",
         lifespan=lifespan,
         docs_url=None,  # FastAPI's own page would run a CDN's script beside the admin key.
         redoc_url=None,
@@ -113,6 +113,7 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         usage,
         approvals,
         admin,
+        admin_key,
         keys,
         whoami,
         sign_ins,
