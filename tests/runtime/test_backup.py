@@ -1,10 +1,11 @@
 """Backups, and their way from either store into either store."""
 
 import asyncio
+import os
 import re
 import shutil
 import sqlite3
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, aclosing, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from agentpier.core.errors import AgentpierError
 from agentpier.runtime.backup.jobs import back_up, restore
 from agentpier.state.backup import merge
 from agentpier.state.interface import RunQuery
+from agentpier.state.local.database import Database
 from agentpier.state.local.migrations import MIGRATIONS
 from agentpier.tools.mcp.oauth.vault import open_vault
 from tests.state.test_upgrade import VALUES, write_file, write_keys
@@ -165,6 +167,26 @@ async def test_everything_moves_between_running_servers(
 
 @each_source
 @each_target
+async def test_a_run_that_was_under_way_goes_on(store, upstream, source, target, monkeypatch):
+    monkeypatch.setattr(merge, "POLL_SECONDS", 0)
+    old, new = await store(source), await store(target)
+    before, after = old.site(upstream), new.site(upstream)
+    upstream.script(calling("risky", "slow"), Reply("Done."))
+    async with before.gateway() as gateway:
+        response = await submit(gateway)
+        await decide(gateway, *await waiting(gateway))
+        await eventually(lambda: before.starts)
+        await gateway.engine.state.history.commit()
+        await new.restore(await old.backup())
+    async with after.gateway() as gateway:
+        assert (await ended(gateway, response)).output_text == "Done."
+        await eventually(lambda: not gateway.engine.active)
+        assert await charges(gateway) == ({0.04}, 1)
+    assert after.starts == []
+
+
+@each_source
+@each_target
 async def test_each_amount_counts_once_on_any_path(store, source, target):
     one, other = await store(source), await store(target)
     await one.spend(1)
@@ -303,6 +325,17 @@ async def test_a_plain_copy_of_a_quiet_file_is_whole(store, tmp_path):
         await eventually(runs_in_a_copy)
 
     await file.use(work)
+
+
+async def test_a_checkpoint_by_another_process_is_not_taken_for_damage(tmp_path):
+    """A server that took it so would check the whole file, and write all its sums again."""
+    async with aclosing(Database(tmp_path / "state.db")) as database:
+        connection = await database.read(lambda db: db)
+        with closing(sqlite3.connect(database.path, isolation_level=None)) as other:
+            other.execute("INSERT INTO spend VALUES ('a', 'total', 1)")
+            for moment in (1, 2):
+                os.utime(database.path, (moment, moment))
+                assert await database.read(lambda db: db) is connection
 
 
 def test_backup_knows_every_table():

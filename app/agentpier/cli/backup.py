@@ -62,6 +62,8 @@ def backup(
     held = _run(back_up(setup, file.resolve()))
     terminal.show(f"Saved {_store(setup)} in {file} ({file.stat().st_size / 2**20:,.1f} MB).")
     terminal.show(f"It holds all spend and usage{_listed(held)}.")
+    if not +held:
+        terminal.warn("It has no runs and no keys. Check that this is the store that you meant.")
     if held["sign_ins"] and not (setup.settings.encryption_key or setup.settings.api_key):
         terminal.warn(f"The sign-ins open only with {setup.data_dir}/encryption.key. Keep it too.")
     elif held["sign_ins"]:

@@ -97,7 +97,7 @@ async def _target(setup: Setup, size: int) -> AsyncIterator[Target]:
             await _check_room(client, size)
             yield ValkeyTarget(client)
     else:
-        async with aclosing(Database(setup.data_dir / FILE_NAME)) as database:
+        async with aclosing(Database(setup.data_dir / FILE_NAME, patience=60)) as database:
             yield SqliteTarget(database)
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from agentpier.core.errors import AgentpierError
 from agentpier.state.backup.contents import RunAtRest, StoredValue
 from agentpier.state.detached import Change, Tenure
 from agentpier.state.history import Batch
@@ -47,6 +48,8 @@ async def connected(url: str) -> AsyncIterator[Client]:
     client = Client(Address(url))
     try:
         await client.line.tried.wait()
+        if problem := client.line.problem:
+            raise AgentpierError(problem.partition(" The gateway keeps")[0])
         yield client
     finally:
         await client.line.aclose()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import sqlite3
 import time
@@ -33,6 +34,8 @@ _PRAGMAS = (
 )
 _ROWS_A_STATEMENT = 256
 _QUIET_SECONDS = 0.9
+_CHECKPOINT_SECONDS = 5.0
+"""For so long after another process's last write, its checkpoint may still change the file."""
 _HANDOVER_INTERVAL = 0.002
 _HANDOVER_SECONDS = 0.00005
 
@@ -44,13 +47,16 @@ class Database:
     first looks whether the file is still as the last job left it.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, patience: float = 2) -> None:
+        """`patience` is how many seconds a write waits for that of another process."""
         self.path = path
+        self._patience = patience
         self._files = [f"{path}{suffix}" for suffix in ("", "-wal", "-shm")]
         self._inodes: list[int | None] = []
         self._stamp: tuple[int, int] | None = None
         self._data_version = 0
         """SQLite changes it when another process writes to the file in the proper way."""
+        self._shared_at = -math.inf
         self._written = self._settled = 0
         self._settle_at = 0.0
         self._rescued: rescue.Rescued = {}
@@ -144,8 +150,9 @@ class Database:
         """Something else has written to the file. Unless that was SQLite, it may be ruined."""
         with suppress(sqlite3.DatabaseError):
             if (version := scalar(connection, "PRAGMA data_version")) != self._data_version:
-                self._data_version = version
-                return
+                self._data_version, self._shared_at = version, time.monotonic()
+        if time.monotonic() - self._shared_at < _CHECKPOINT_SECONDS:
+            return
         self._rescued |= rescue.take(connection)  # Its cache and its log still hold the old pages.
         if not _is_sound(connection):
             aside = self.path.replace(f"{self.path}.overwritten")
@@ -158,7 +165,7 @@ class Database:
         if not self.path.exists():
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.path.touch(0o600)  # SQLite gives its side files the same mode.
-        connection = sqlite3.connect(self.path, timeout=2, isolation_level=None)
+        connection = sqlite3.connect(self.path, timeout=self._patience, isolation_level=None)
         try:
             is_current = self._version(connection) == len(MIGRATIONS)
             for pragma in _PRAGMAS if is_current else _NEW_FILE_PRAGMAS + _PRAGMAS:

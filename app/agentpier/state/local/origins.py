@@ -6,7 +6,7 @@ origin has gained since is added.
 """
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, Protocol
 
@@ -18,11 +18,13 @@ Row = tuple[Any, ...]
 Read = Callable[[Callable[[Connection], Any]], Awaitable[Any]]
 
 _ROWS = 1000
+_ACCOUNTS = 50
 OWN_SPEND = """SELECT account, period, amount - (
     SELECT coalesce(sum(amount), 0) FROM carried_spend AS carried
     WHERE (carried.account, carried.period) = (spend.account, spend.period)) AS amount FROM spend"""
-_SPEND = f"""SELECT (SELECT id FROM file), * FROM ({OWN_SPEND}) WHERE account = ?1 AND amount > 0
-    UNION ALL SELECT origin, account, period, amount FROM carried_spend WHERE account = ?1"""
+_OF_ACCOUNTS = "WHERE account BETWEEN ?1 AND ?2"
+_SPEND = f"""SELECT (SELECT id FROM file), * FROM ({OWN_SPEND}) {_OF_ACCOUNTS} AND amount > 0
+    UNION ALL SELECT origin, account, period, amount FROM carried_spend {_OF_ACCOUNTS}"""
 _OF_DAY = "WHERE (dimension, day) = (?1, ?2)"
 # A full store may since have folded a name that it was given into `(other)`.
 _USAGE = f"""SELECT (SELECT id FROM file), ?1, ?2, key, name, {",".join(f"sum({s})" for s in SUMS)}
@@ -47,26 +49,17 @@ class SumTaker(Protocol):
 
 async def carry_spend(read: Read, taker: SumTaker, own: Collection[str]) -> None:
     """`own` are the taker's origins. What it counted itself, it lacks only after losing writes."""
-    accounts = await read(partial(_all, "SELECT DISTINCT account FROM spend", ()))
-    for account in accounts:
-        parts = await read(partial(_all, _SPEND, account))
-        for origin, rows in _by_origin(parts, own):
-            await taker.add_spend(origin, rows)
-        if any(origin in own for origin, *_ in parts):
-            whole = await read(partial(_all, "SELECT * FROM spend WHERE account = ?", account))
-            await taker.add_spend(None, whole)
+    accounts = await read(partial(_all, "SELECT DISTINCT account FROM spend ORDER BY 1", ()))
+    for start in range(0, len(accounts), _ACCOUNTS):
+        some = accounts[start : start + _ACCOUNTS]
+        queries = (_SPEND, f"SELECT * FROM spend {_OF_ACCOUNTS}")
+        await _carry(read, taker.add_spend, own, *queries, (*some[0], *some[-1]))
 
 
 async def carry_usage(read: Read, taker: SumTaker, own: Collection[str]) -> None:
     days = await read(partial(_all, "SELECT DISTINCT dimension, day FROM usage", ()))
     for place in days:
-        parts = await read(partial(_all, _USAGE, place))
-        for origin, rows in _by_origin(parts, own):
-            await taker.add_usage(origin, rows)
-        if any(origin in own for origin, *_ in parts):
-            whole = await read(partial(_all, f"SELECT * FROM usage {_OF_DAY}", place))
-            for start in range(0, len(whole), _ROWS):
-                await taker.add_usage(None, whole[start : start + _ROWS])
+        await _carry(read, taker.add_usage, own, _USAGE, f"SELECT * FROM usage {_OF_DAY}", place)
     for day in {day for _, day in days}:
         await taker.name_costs(day)
 
@@ -75,11 +68,19 @@ def _all(sql: str, terms: Row, db: Connection) -> list[Row]:
     return db.execute(sql, terms).fetchall()
 
 
-def _by_origin(parts: list[Row], own: Collection[str]) -> Iterator[tuple[str, list[Row]]]:
-    found: defaultdict[str, list[Row]] = defaultdict(list)
-    for part in parts:
-        if part[0] not in own:
-            found[part[0]].append(part[1:])
+async def _carry(
+    read: Read,
+    add: Callable[[str | None, list[Row]], Awaitable[None]],
+    own: Collection[str],
+    parts: str,
+    whole: str,
+    terms: Row,
+) -> None:
+    found: defaultdict[str | None, list[Row]] = defaultdict(list)
+    for part in await read(partial(_all, parts, terms)):
+        found[part[0]].append(part[1:])
+    if [found.pop(origin) for origin in own if origin in found]:
+        found[None] = await read(partial(_all, whole, terms))
     for origin, rows in found.items():
         for start in range(0, len(rows), _ROWS):
-            yield origin, rows[start : start + _ROWS]
+            await add(origin, rows[start : start + _ROWS])
