@@ -4,7 +4,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,10 +16,10 @@ from agentpier.runtime.backup.sealing import Resealer, sealed_key
 from agentpier.state.backup import file
 from agentpier.state.backup.contents import Target
 from agentpier.state.backup.from_valkey import ValkeyCopy
-from agentpier.state.backup.into_sqlite import SqliteTarget
+from agentpier.state.backup.into_sqlite import opened
 from agentpier.state.backup.into_valkey import ValkeyTarget, connected
 from agentpier.state.backup.merge import Merge
-from agentpier.state.local.database import Database, scalar
+from agentpier.state.local.database import scalar
 from agentpier.state.local.migrations import MIGRATIONS
 from agentpier.state.local.store import FILE_NAME
 from agentpier.state.shared.client import Client
@@ -42,8 +42,8 @@ async def back_up(setup: Setup, path: Path) -> Counter[str]:
     manifest = file.Manifest(time.time(), sealed_key(setup))
     with file.draft_beside(path) as draft:
         if url := setup.settings.valkey_url:
-            async with connected(url) as client, aclosing(Database(draft)) as database:
-                await ValkeyCopy(client, SqliteTarget(database)).make()
+            async with connected(url) as client, opened(draft) as target:
+                await ValkeyCopy(client, target).make()
         elif (store := setup.data_dir / FILE_NAME).exists():
             file.copy_store(store, draft)
         else:
@@ -97,8 +97,8 @@ async def _target(setup: Setup, size: int) -> AsyncIterator[Target]:
             await _check_room(client, size)
             yield ValkeyTarget(client)
     else:
-        async with aclosing(Database(setup.data_dir / FILE_NAME, patience=60)) as database:
-            yield SqliteTarget(database)
+        async with opened(setup.data_dir / FILE_NAME) as target:
+            yield target
 
 
 async def _check_room(client: Client, size: int) -> None:

@@ -2,7 +2,10 @@
 
 import math
 import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from operator import sub
+from pathlib import Path
 
 from msgspec import json
 
@@ -29,6 +32,14 @@ _EXCESS = f"""SELECT dimension, day, key, name, runs, usd, min(usd, (
         WHERE (account, period) = ('usd:' || key, date(?2 * {DAY}, 'unixepoch')))) AS excess
     FROM usage AS other WHERE (dimension, day, name) = (?1, ?2, '{OTHER}') AND excess > 1e-7"""
 _DROP = "DELETE FROM detached WHERE id = ? AND holder IS NULL AND fence < ?"
+
+
+@asynccontextmanager
+async def opened(path: Path) -> AsyncIterator["SqliteTarget"]:
+    async with aclosing(Database(path, patience=60)) as database:
+        # Each checkpoint waits for the disk, so there are few.
+        await database.read(lambda db: scalar(db, "PRAGMA wal_autocheckpoint = 1024"))
+        yield SqliteTarget(database)
 
 
 class SqliteTarget:
