@@ -355,7 +355,7 @@ def test_backup_knows_every_kind_of_valkey_key():
     """If this fails, teach `state/backup/` what is new, and only then list it here."""
     moved = "run usage spend carried epoch value records detached"
     remade = """runs facets runs-size runs-size-listed listed share shares shares-size value-shares
-        spend-change spend-changes"""
+        spend-change spend-changes runs-named"""
     passing = "deployment events rate held expiry settled stored"
     of_detached = "run checkpoints output approval asked due held loads open overlap"
     folder = Path(agentpier.state.shared.__file__).parent
