@@ -3,66 +3,46 @@
 import { get } from "../api.js";
 import { h, show } from "../dom.js";
 import { every, paced } from "../pace.js";
-import { runTable } from "../parts/run-table.js";
-import { empty, heading, notice } from "../parts/widgets.js";
+import { runFilters } from "../parts/run-filters.js";
+import { COST_MARKS, costOf, runTable } from "../parts/run-table.js";
+import { empty, heading, notice, pager } from "../parts/widgets.js";
 import { on } from "../session.js";
 
-const OUTCOMES = ["running", "success", "error", "cancelled", "interrupted"];
+const PATIENCE_MS = 15_000;
 
-/** The list as it was last filtered, for the way back from a run. */
+/** The list as it was last filtered and paged, for the way back from a run. */
 export let listAddress = "#/runs";
 
 export function runsPage(element, { query, signal }) {
   listAddress = location.hash;
-  const cursors = [];
-  let page;
-  let problem;
+  const cursors = query.getAll("cursor");
+  /** The `page` or the `problem` that the list at `address` got. */
+  let answer = {};
   let isPaused = false;
   const [top, list] = [h("div"), h("div.stack")];
-  const form = h(
-    "form.filters",
-    { role: "search", onchange: filter, onsubmit: (event) => event.preventDefault() },
-    h(
-      "select",
-      { name: "outcome", "aria-label": "Outcome" },
-      h("option", { value: "" }, "Any outcome"),
-      OUTCOMES.map((name) => h("option", { selected: name === query.get("outcome") }, name)),
-    ),
-    ["Model", "Source", "Key"].map((label) => {
-      const name = label.toLowerCase();
-      return h("input", {
-        name,
-        value: query.get(name),
-        placeholder: label,
-        "aria-label": label,
-        maxlength: 256,
-      });
-    }),
-  );
-  const filters = () =>
-    Object.fromEntries(
-      [...new FormData(form)].map(([name, text]) => [name, text.trim()]).filter(([, text]) => text),
-    );
-  element.append(top, form, list);
+  const form = runFilters(query, () => ((cursors.length = 0), move()));
+  element.append(top, form.element, list);
 
   const load = paced(
     async () => {
-      try {
-        page = await get("runs", { ...filters(), cursor: cursors.at(-1) }, signal);
-        problem = null;
-      } catch (error) {
-        problem = error.status && error.message;
-      }
+      const [address, terms] = [listAddress, { ...form.filters(), cursor: cursors.at(-1) }];
+      const until = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
+      answer = await get("runs", terms, until).then(
+        (page) => ({ address, page }),
+        (error) => ({ address, problem: error.message }),
+      );
       draw();
     },
     500,
     signal,
   );
 
-  function filter() {
-    cursors.length = 0;
-    listAddress = `#/runs?${new URLSearchParams(filters())}`;
+  function move() {
+    if (signal.aborted) return; // A field reports its change as the page goes.
+    const terms = [...Object.entries(form.filters()), ...cursors.map((each) => ["cursor", each])];
+    listAddress = `#/runs?${new URLSearchParams(terms)}`;
     history.replaceState(null, "", listAddress);
+    draw();
     load();
   }
 
@@ -71,19 +51,9 @@ export function runsPage(element, { query, signal }) {
     (isPaused ? draw : load)();
   }
 
-  /** Not `disabled`, which would drop the focus on the last page. */
-  function pager(label, isPossible, move) {
-    const onclick = () => isPossible && (move(), load());
-    return h("button.button", { "aria-disabled": String(!isPossible), onclick }, label);
-  }
-
   function nothing() {
-    return Object.keys(filters()).length
-      ? empty(
-          "runs",
-          "No run matches",
-          "The filters take whole names, such as a model as its caller wrote it.",
-        )
+    return Object.keys(form.filters()).length
+      ? empty("runs", "No run matches", "The filters take whole names and ids.")
       : empty(
           "runs",
           "No runs yet",
@@ -96,24 +66,25 @@ export function runsPage(element, { query, signal }) {
   function draw() {
     const pause = h("button.button", { onclick: togglePause }, isPaused ? "Resume" : "Pause");
     show(top, heading("Runs", "Every request, the latest first.", pause));
-    const next = page?.next_cursor;
+    const { page, problem } = answer.address === listAddress ? answer : {};
+    const hasMarks = page?.data.some((run) => /[~+]/.test(costOf(run)));
     show(
       list,
-      problem && notice("bad", "History cannot be read", problem),
+      problem && notice("bad", "The runs cannot be shown", problem),
+      !page && !problem && h("p.muted", "Reading history…"),
       page && h("section.card", page.data.length ? runTable(page.data) : nothing()),
-      Boolean(next || cursors.length) &&
-        h(
-          "div.actions",
-          pager("Newer", cursors.length > 0, () => cursors.pop()),
-          pager("Older", Boolean(next), () => cursors.at(-1) === next || cursors.push(next)),
-        ),
+      hasMarks && h("p.note.roomy", COST_MARKS),
+      pager(cursors, answer.page?.next_cursor, move, ["Newer", "Older"]),
     );
   }
 
   const follow = () => isPaused || load();
+  // No event tells of a replica's death, nor that a failed read would now work.
+  const mayBeStale = () => answer.problem || answer.page?.data.some((r) => r.outcome === "running");
   on("event", follow, signal);
   on("gap", follow, signal);
   every(1000, () => isPaused || draw(), signal);
+  every(3000, () => mayBeStale() && follow(), signal);
   draw();
   load();
 }

@@ -1,39 +1,123 @@
-// The runtime's state for the admin, and a key's limits for its holder.
+// What is wrong and what is well for the admin, and a key's limits for its holder.
 
+import { get, now } from "../api.js";
 import { h } from "../dom.js";
-import { count, joined, moment, money, plural } from "../format.js";
-import { badge, card, facts, notice, prose, target } from "./widgets.js";
+import { count, duration, joined, moment, money, plural } from "../format.js";
+import { every, paced } from "../pace.js";
+import { on, session } from "../session.js";
+import { causeOf, runnerOf, sentence } from "../words.js";
+import { when } from "./run-table.js";
+import { card, facts, notice, prose, target } from "./widgets.js";
 
-const TROUBLE = {
-  error: ["bad", "The last reload failed, so the previous setup keeps serving"],
-  "no-active-model": ["warn", "There is no default model"],
+const POLL_MS = 3000;
+const PATIENCE_MS = 8000;
+const TONES = { ready: "good", warning: "warn", error: "bad" };
+const LABELS = { warning: "needs attention", error: "failing" };
+const MCP_STATES = { ready: "ready", connecting: "connecting", signed_out: "needs a sign-in" };
+const PROVIDER_FAULTS = {
+  insufficient_quota: "is out of credit",
+  model_not_found: "does not know the model",
+  rate_limit_exceeded: "is over its rate limit",
+  turn_timeout: "takes too long",
+  upstream_auth_failed: "refuses our key",
+  upstream_forbidden: "refuses access",
+  upstream_unreachable: "cannot be reached",
+};
+const HEADLINES = {
+  provider: ({ name, code }) => `${name} ${PROVIDER_FAULTS[code] ?? "is failing"}`,
+  model: ({ name, level }) => `${name} ${level === "error" ? "cannot be used" : "needs a look"}`,
+  mcp_server: ({ name }) => `The MCP server ${name} is down`,
+  store: () => "The store is failing",
+  setup: () => "The last reload failed, so the previous setup keeps serving",
+  replica: () => "A replica does not answer",
 };
 
-export function standing({ runtime, balance }) {
-  if (runtime) return runtimeState(runtime);
-  return balance && ["Runs made with the key ", h("b", balance.key), "."];
+/** Returns a function that gives the admin's report, or null unless a fresh one is at hand. */
+export function watchHealth(onChange, signal) {
+  let report = null;
+  let askedFor;
+  const load = paced(
+    async () => {
+      if (!session.rights?.is_admin || document.hidden) return;
+      const until = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
+      report = await get("runtime/health", {}, until).catch(() => null);
+      onChange();
+    },
+    500,
+    signal,
+  );
+  const follow = () => askedFor !== (askedFor = session.rights?.builds) && load();
+  on("change", follow, signal);
+  on("gap", load, signal);
+  every(POLL_MS, load, signal);
+  follow();
+  return () => (session.connection === "live" ? report : null);
 }
 
-function runtimeState({ status, default: { runner_source, reason } }) {
-  const why = reason && ["Running on ", h("b", runner_source), ", because ", prose(reason), "."];
-  return [badge(status), " ", why ?? "Requests for the default model fail for now."];
-}
+const light = (state, text = LABELS[state] ?? state) =>
+  h("span.badge", { "data-tone": TONES[state] }, text);
 
-export function warnings(runtime) {
-  const { status, error, store } = runtime ?? {};
+export function standing({ runtime, balance, connection }, health) {
+  if (["lost", "silent"].includes(connection)) return light("error", "not answering");
+  if (!runtime) return balance && ["Runs made with the key ", h("b", balance.key), "."];
+  const { reason, runner, provider } = runtime.default;
+  const served = runner === "mock" ? runnerOf(runner).toLowerCase() : target(runtime.default);
+  const isUnchecked =
+    runtime.providers.some(({ name }) => name === provider) && !health?.answering.includes(provider);
+  let state = health?.status ?? "checking";
+  if (state === "ready" && (runtime.warnings || !reason)) state = "warning";
+  else if (state === "ready" && isUnchecked) state = "not checked";
   return [
-    status === "no-providers" && firstSteps(error),
-    status in TROUBLE && notice(...TROUBLE[status], error),
-    store?.problem && notice("bad", "The store is failing", store.problem),
-    runtime?.warnings?.length > 0 &&
-      notice("warn", "Some rules apply to nothing", runtime.warnings.join("\n")),
+    light(state),
+    " ",
+    reason ? ["The default model is ", h("b", served), "."] : "There is no default model.",
   ];
+}
+
+export function warnings(runtime, health) {
+  const { status, error } = runtime ?? {};
+  const problems = health?.problems.filter(({ code }) => code !== "no_providers") ?? [];
+  const isExplained = problems.some(({ kind, name }) => kind === "model" && name === "auto");
+  return [
+    problems.length > 0 &&
+      h("section.stack.problems", { "aria-label": "Problems" }, problems.map(problemNotice)),
+    status === "no-providers" && firstSteps(error),
+    status === "no-active-model" &&
+      !isExplained &&
+      notice("warn", "There is no default model", error),
+    runtime?.warnings?.length > 0 &&
+      notice("warn", "Check the configuration", runtime.warnings.join("\n")),
+  ];
+}
+
+function problemNotice(problem) {
+  const { kind, name, code, level, message, since, last, models, profiles, replicas } = problem;
+  const headline = HEADLINES[kind](problem);
+  const seconds = Math.max(Math.round(now() - since), 1);
+  const listed = (title, names) => names && `${title} ${names.join(", ")}`;
+  const details = joined(
+    listed("Calls to", models),
+    listed("Used by", profiles),
+    listed("Seen on", replicas),
+    last && `Last failed at ${when(last)}, and no call has been made since. It may be over`,
+  );
+  return h(
+    "div.notice",
+    { key: [kind, name, code].join(), "data-tone": TONES[level] },
+    h(
+      "div.spread",
+      h("strong", last ? `When last called: ${headline}` : headline),
+      h("time.muted", `since ${when(since)} (${duration(seconds * 1000)})`),
+    ),
+    h("p", prose(kind === "mcp_server" ? sentence(message) : message)),
+    details && h("p.muted", details),
+  );
 }
 
 /** The server's message lists the ways, one a line. */
 function firstSteps(message) {
   const [, ...lines] = message.split("\n");
-  const ways = lines.map((line) => line.replace(/^\s*- (.)/, (_, first) => first.toUpperCase()));
+  const ways = lines.map((line) => sentence(line.replace(/^\s*- /, "")));
   return card(
     "Add a provider to get started",
     "Any one of these will do",
@@ -44,37 +128,42 @@ function firstSteps(message) {
   );
 }
 
-export function healthCards({ runtime, balance }) {
+export function healthCards({ runtime, balance }, health) {
   if (!runtime) return balance && keyCard(balance);
-  const servers = ["None yet. Add them under ", h("code", "mcp_servers:"), " in the config."];
+  const providers = runtime.providers.map((each) => provider(each, health));
+  const servers = runtime.mcp_servers.map((each) => mcpServer(each, health));
+  const advice = ["None yet. Add them under ", h("code", "mcp_servers:"), " in the config."];
   return [
     card(
       "Providers",
-      runtime.default.model &&
-        h("span", { title: target(runtime.default) }, `auto is ${runtime.default.model}`),
-      list(runtime.providers.map(provider), "None yet."),
+      health?.replicas > 1 && `on ${health.replicas} replicas`,
+      list(providers, "None yet."),
     ),
-    card("MCP servers", null, list(runtime.mcp_servers.map(mcpServer), servers)),
+    card("MCP servers", null, list(servers, advice)),
   ];
 }
 
 const list = (items, none) => (items.length ? h("ul.list", items) : h("p.body.muted", none));
 
-const item = (name, note, state, problem) =>
-  h(
-    "li",
-    h("div.spread", h("b", name), h("span.muted", note), badge(state)),
-    problem && h("p.problem", prose(problem)),
-  );
+const item = (name, note, state) =>
+  h("li.spread", h("b", name), h("span.muted", { title: note || null }, note), state);
 
-function provider({ name, wire, endpoints }) {
-  const up = endpoints.filter(({ status }) => status === "ready").length;
-  const note = joined(`${wire} wire`, endpoints.length > 1 && `${up} of ${endpoints.length} up`);
-  return item(name, note, up ? "ready" : "down");
+const worstOf = (health, kind, name) =>
+  health?.problems.find((problem) => problem.kind === kind && problem.name === name);
+
+function provider({ name, endpoints }, health) {
+  const problem = worstOf(health, "provider", name);
+  if (problem) return item(name, causeOf(problem.code), light(problem.level));
+  const state = health?.answering.includes(name) ? "ready" : "not checked";
+  const note = endpoints.length > 1 && plural(endpoints.length, "endpoint");
+  return item(name, note, light(health ? state : "unknown"));
 }
 
-function mcpServer({ name, transport, tools, status, error }) {
-  return item(name, joined(transport, status === "ready" && plural(tools, "tool")), status, error);
+function mcpServer({ name, tools, status }, health) {
+  const problem = worstOf(health, "mcp_server", name);
+  if (problem) return item(name, null, light(problem.level, "down"));
+  const state = (health && MCP_STATES[status]) ?? "unknown";
+  return item(name, status === "ready" && plural(tools, "tool"), light(state));
 }
 
 function keyCard(balance) {

@@ -2,49 +2,66 @@
 
 import { now } from "../api.js";
 import { h } from "../dom.js";
-import { ABSENT, compact, duration, moment, money, second } from "../format.js";
-import { badge, table, target } from "./widgets.js";
+import { ABSENT, compact, cost, duration, moment, second } from "../format.js";
+import { session } from "../session.js";
+import { causeOf, kindsOf, nameOf } from "../words.js";
+import { badge, table, tag, target } from "./widgets.js";
 
 export const elapsed = (run) => run.duration_ms ?? Math.max(now() - run.started, 0) * 1000;
 
 const isToday = (seconds) => new Date(seconds * 1000).toDateString() === new Date().toDateString();
 
+export const when = (seconds) => (isToday(seconds) ? second : moment)(seconds);
+
+/** An interrupted run lacks the cost of the call that was under way. */
+export function costOf({ cost_usd, input_tokens, partial, unpriced, outcome }) {
+  const isUnpriced = unpriced || (cost_usd == null && input_tokens != null);
+  if (cost_usd === 0 && !isUnpriced) return "Free";
+  const isShort = outcome === "interrupted" && cost_usd > 0;
+  return cost(cost_usd, { isEstimated: partial, isUnpriced: isUnpriced || isShort });
+}
+
+export const COST_MARKS = "~ includes an estimate; + leaves out calls whose cost is not known";
+
+const isWaiting = (run) =>
+  run.outcome === "running" && session.approvals?.some(({ run_id }) => run_id === run.id);
+
+function tokens({ input_tokens, output_tokens, partial }) {
+  const sum = input_tokens + output_tokens;
+  return sum ? `${partial ? "~" : ""}${compact(sum)}` : ABSENT;
+}
+
 const COLUMNS = {
-  outcome: { title: "Outcome", cell: (run) => badge(run.outcome) },
+  outcome: { title: "Outcome", cell: (run) => badge(isWaiting(run) ? "waiting" : run.outcome) },
   model: {
     title: "Model",
     style: "wide",
     cell: (run) =>
       h(
         "div.named",
-        h("a.row-link", { href: `#/runs/${run.id}`, title: run.model }, run.model || "(not read)"),
-        run.outcome === "error"
-          ? h("span.cause", run.error_code)
+        h("a.row-link", { href: `#/runs/${run.id}`, title: run.model }, nameOf(run)),
+        kindsOf(run).map((kind) => tag(kind)),
+        run.error_code && run.outcome !== "cancelled"
+          ? h("span.cause", causeOf(run.error_code))
           : h("span.muted", target({ provider: run.provider, model: run.served_model })),
       ),
   },
-  source: { title: "Source", style: "roomy muted", cell: (run) => run.runner_source },
   key: { title: "Key", style: "roomy muted", cell: (run) => run.key },
-  tokens: {
-    title: "Tokens",
-    style: "number roomy",
-    cell: (run) =>
-      run.input_tokens == null ? ABSENT : compact(run.input_tokens + run.output_tokens),
-  },
-  cost: { title: "Cost", style: "number roomy", cell: (run) => money(run.cost_usd) },
+  user: { title: "User", style: "roomy muted", cell: (run) => run.user },
+  tokens: { title: "Tokens", style: "number roomy", cell: tokens },
+  cost: { title: "Cost", style: "number roomy", cell: costOf },
   duration: { title: "Duration", style: "number", cell: (run) => duration(elapsed(run)) },
-  started: {
-    title: "Started",
-    style: "number roomy muted",
-    cell: ({ started }) => (isToday(started) ? second : moment)(started),
-  },
+  started: { title: "Started", style: "number roomy muted", cell: (run) => when(run.started) },
 };
 
 export function runTable(runs, without = []) {
   const columns = Object.keys(COLUMNS).filter((name) => !without.includes(name));
-  return table(
-    columns.map((name) => COLUMNS[name]),
-    runs,
-    (run) => run.id,
+  return h(
+    "div.runs",
+    table(
+      columns.map((name) => COLUMNS[name]),
+      runs,
+      (run) => run.id,
+    ),
   );
 }
