@@ -35,7 +35,7 @@ async def test_figures_count_each_run_once_and_survive_a_reload(shop, upstream, 
     await gw.chat("shop")
     across = asyncio.create_task(gw.chat("shop"))
     await page.goto(gw.url)
-    await expect(page.get_by_text("Running on env-openai, because OPENAI_API_KEY")).to_be_visible()
+    await expect(page.get_by_text("The default model is openai / ")).to_be_visible()
     await expect(page.get_by_text("1 running now")).to_be_visible()
 
     await expect(page).to_have_title("(1) Overview · Agentpier")
@@ -64,7 +64,7 @@ async def test_with_no_provider_it_says_how_to_add_one(start, page):
 
     (gw.directory / ".env").write_text("AP_FALLBACK_TO_MOCK=true")
     await gw.engine.rebuild()
-    await expect(page.get_by_text("Running on mock-fallback")).to_be_visible()
+    await expect(page.get_by_text("The default model is the built-in mock")).to_be_visible()
     await expect(page.get_by_text("Nothing has run lately")).to_be_visible()
 
 

@@ -98,7 +98,7 @@ def _profile_model(name: str, profile: Profile, snapshot: Snapshot) -> Route:
         model = _without_tier(profile.provider, model, snapshot)
     if profile.base_url:
         return _route(Rung(key, "explicit-model", "it has its own base_url"), model)
-    return _route(Rung(key, "explicit-provider", f"it names {profile.provider}"), model)
+    return _route(Rung(key, "explicit-provider", f"its provider is {profile.provider}"), model)
 
 
 def _fallback(

@@ -34,8 +34,7 @@ export class Activity {
     const run = this.runs.get(id);
     if (run && run.outcome !== "running") return;
     if (type === "agent.conversation.start") {
-      const { model, runner_source } = event;
-      const started = { id, started: time, model, runner_source, outcome: "running" };
+      const started = { id, started: time, outcome: "running" };
       this.runs.set(id, started);
       this.#followed.add(started);
     } else if (this.#followed.has(run)) {
@@ -59,34 +58,34 @@ export class Activity {
 }
 
 function advance(run, event) {
-  const { type, model, input_tokens, output_tokens, cost_usd } = event;
+  const { type, input_tokens, output_tokens, cost_usd, partial } = event;
   if (type === "agent.llm.end") {
-    Object.assign(run, { provider: event.provider, served_model: model });
     // A run that fails announces no totals, yet its calls were paid for.
     if (input_tokens == null) return;
-    const isPriced = cost_usd != null && (run.input_tokens == null || run.cost_usd != null);
-    run.cost_usd = isPriced ? (run.cost_usd ?? 0) + cost_usd : null;
+    if (cost_usd == null) run.unpriced = true;
+    else run.cost_usd = (run.cost_usd ?? 0) + cost_usd;
+    run.partial ||= Boolean(event.error);
     run.input_tokens = (run.input_tokens ?? 0) + input_tokens;
     run.output_tokens = (run.output_tokens ?? 0) + output_tokens;
-  } else if (type === "agent.error") {
-    run.error_code = event.code;
   } else if (type === "agent.conversation.end") {
     Object.assign(run, { outcome: event.outcome, duration_ms: (event.time - run.started) * 1000 });
   } else if (type.startsWith("agent.message.")) {
-    Object.assign(run, { input_tokens, output_tokens, cost_usd });
+    Object.assign(run, { input_tokens, output_tokens, cost_usd, partial });
   }
 }
 
 /** Sums over some runs. Latency is that of the successful ones: a refusal is quick, but no answer. */
 export function totals(runs) {
-  const sums = { success: 0, error: 0, cancelled: 0, running: 0, input: 0, output: 0, unpriced: 0 };
+  const sums = { success: 0, error: 0, cancelled: 0, running: 0 };
+  Object.assign(sums, { input: 0, output: 0, unpriced: 0, estimated: 0 });
   const durations = [];
   for (const run of runs) {
     sums[run.outcome === "interrupted" ? "error" : run.outcome]++;
     sums.input += run.input_tokens ?? 0;
     sums.output += run.output_tokens ?? 0;
     if (run.cost_usd != null) sums.cost = (sums.cost ?? 0) + run.cost_usd;
-    else if (run.input_tokens != null) sums.unpriced++;
+    if (run.unpriced || (run.cost_usd == null && run.input_tokens != null)) sums.unpriced++;
+    if (run.partial && run.cost_usd) sums.estimated++;
     if (run.outcome === "success") durations.push(run.duration_ms);
   }
   const sorted = Float64Array.from(durations).sort();

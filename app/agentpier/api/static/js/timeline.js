@@ -27,25 +27,28 @@ export class Timeline {
     const steps = new Map();
     const spans = new Map();
     const roots = [];
+    let turn;
     for (const event of this.events) {
       const [kind, moment] = ROLES[event.type] ?? [];
       if (!kind) continue;
-      const { span_id, parent_span_id, tool_call_id, time } = event;
+      const { span_id, parent_span_id, approval_id, time } = event;
+      turn = event.iteration ?? turn;
       const isSpan = moment !== "once" && kind !== "approval";
-      const key = [kind, span_id, tool_call_id, moment === "once" && steps.size].join();
+      const key = [kind, moment === "once" ? steps.size : identity(kind, event, turn)].join();
       if (!steps.has(key)) {
-        const parent = (!isSpan && spans.get(span_id)) || spans.get(parent_span_id);
+        const resumed = kind === "tool" && steps.get(`turn,${turn}`);
+        const parent = (!isSpan && spans.get(span_id)) || spans.get(parent_span_id) || resumed;
         const depth = parent ? parent.depth + 1 : 0;
         steps.set(key, { key, kind, depth, start: time, children: [], decisions: [] });
-        (parent?.children ?? roots).push(steps.get(key));
-        if (isSpan) spans.set(span_id, steps.get(key));
+        (parent ? parent.children : roots).push(steps.get(key));
         if (kind === "model") Object.assign(steps.get(key), this.#said(event));
       }
       const step = steps.get(key);
+      if (isSpan && !spans.has(span_id)) spans.set(span_id, step);
       step.isSynthetic ||= event.meta?.synthetic;
       if (moment === "decision") {
         step.decisions.push(event);
-        const wait = event.approval_id && steps.get(key.replace("tool", "approval"));
+        const wait = steps.get(`approval,${approval_id}`);
         if (wait) Object.assign(wait, event, { end: time });
       } else {
         Object.assign(step, event);
@@ -63,6 +66,11 @@ export class Timeline {
   }
 }
 
+/** A detached run gives a turn and its calls new spans each time that it goes on. */
+function identity(kind, { span_id, tool_call_id, approval_id }, turn) {
+  return { turn, tool: [turn, tool_call_id], approval: approval_id }[kind] ?? span_id;
+}
+
 const ROLES = {
   "agent.iteration.start": ["turn", "during"],
   "agent.iteration.end": ["turn", "end"],
@@ -76,5 +84,7 @@ const ROLES = {
   "agent.tool.rejected": ["tool", "end"],
   "agent.gate.decision": ["tool", "decision"],
   "agent.input.request": ["approval", "during"],
+  "agent.context.compacted": ["compaction", "once"],
+  "agent.toolset.skipped": ["skip", "once"],
   "harness.native": ["native", "once"],
 };

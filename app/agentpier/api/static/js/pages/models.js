@@ -2,11 +2,12 @@
 
 import { get } from "../api.js";
 import { h, show } from "../dom.js";
-import { compact, count, plural } from "../format.js";
+import { compact, count, percent, plural } from "../format.js";
 import { paced } from "../pace.js";
-import { warnings } from "../parts/health.js";
+import { modelLight, warnings, watchHealth } from "../parts/health.js";
 import { badge, card, facts, heading, notice, prose, table, target } from "../parts/widgets.js";
 import { on, session } from "../session.js";
+import { runnerOf } from "../words.js";
 
 const SHOWN_MODELS = 15;
 
@@ -15,6 +16,7 @@ export function modelsPage(element, { signal }) {
   const routes = new Map();
   let models = [];
   let asked = null;
+  const health = watchHealth(draw, signal);
   let builds = session.runtime?.builds;
   const search = h("input", {
     type: "search",
@@ -70,11 +72,15 @@ export function modelsPage(element, { signal }) {
     const shown = session.runtime?.profiles.filter(({ requested }) => isMatch(requested)) ?? [];
     show(
       list,
-      warnings(session.runtime),
-      routes.has(asked) && routeCard({ requested: asked, ...routes.get(asked) }),
+      warnings(session.runtime, health()),
+      routes.has(asked) && routeCard({ requested: asked, ...routes.get(asked) }, health()),
       modelCard(matching(), routes),
     );
-    show(profiles, shown.length > 0 && h("h2.section", "Profiles"), shown.map(routeCard));
+    show(
+      profiles,
+      shown.length > 0 && h("h2.section", "Profiles"),
+      shown.map((route) => routeCard(route, health())),
+    );
   }
 
   on("gap", load, signal);
@@ -91,6 +97,9 @@ export function modelsPage(element, { signal }) {
 
 const playground = (model) => `#/playground?${new URLSearchParams({ model })}`;
 
+const destination = (route) =>
+  route.deployments?.length > 1 ? plural(route.deployments.length, "deployment") : target(route);
+
 function modelCard(models, routes) {
   const routeOf = ({ id }) => routes.get(id) ?? {};
   const columns = [
@@ -103,10 +112,13 @@ function modelCard(models, routes) {
     {
       title: "Resolves to",
       style: "whole",
-      cell: (model) => routeOf(model).error ?? target(routeOf(model)),
+      cell: (model) => routeOf(model).error ?? destination(routeOf(model)),
     },
-    { title: "Route", style: "roomy muted", cell: (model) => routeOf(model).route },
-    { title: "Source", style: "roomy muted", cell: (model) => routeOf(model).runner_source },
+    {
+      title: "Because",
+      style: "roomy whole muted",
+      cell: (model) => prose(routeOf(model).reason ?? ""),
+    },
     { title: "Context", style: "roomy number", cell: (model) => compact(model.context_length) },
   ];
   const isCut = models.length > SHOWN_MODELS;
@@ -121,8 +133,8 @@ function modelCard(models, routes) {
   );
 }
 
-function routeCard(route) {
-  const { requested, error, reason, deployments, fallbacks, tools } = route;
+function routeCard(route, health) {
+  const { requested, error, reason, deployments, fallbacks, tools, profile } = route;
   return card(
     requested,
     !error && h("a", { href: playground(requested) }, "Try it"),
@@ -131,16 +143,29 @@ function routeCard(route) {
       error && notice("bad", "It cannot be used", error),
       reason &&
         facts(
-          ["Resolves to", target(route)],
-          ["Deployments", deployments?.map((to) => `${target(to)} × ${to.weight}`).join(", ")],
+          ["Resolves to", destination(route)],
           ["Fallbacks", fallbacks.map(target).join(", ") || null],
-          ["Runner", route.runner],
-          ["Source", route.runner_source],
+          ["Run by", runnerOf(route.runner)],
+          ["MCP address", tools?.length && profile ? h("code", mcpAddress(profile)) : null],
           ["Because", prose(reason)],
         ),
     ),
+    deployments && deploymentTable(deployments, health),
     tools?.length > 0 && h("ul.list.tools", tools.map(toolItem)),
   );
+}
+
+const mcpAddress = (profile) => new URL(`mcp/${encodeURIComponent(profile)}`, location).href;
+
+function deploymentTable(deployments, health) {
+  const total = deployments.reduce((sum, { weight }) => sum + weight, 0);
+  const columns = [
+    { title: "Deployment", style: "whole", cell: target },
+    { title: "Weight", style: "number", cell: ({ weight }) => count(weight) },
+    { title: "Share", style: "number", cell: ({ weight }) => percent(weight / total) },
+    health && { title: "State", style: "number", cell: (to) => modelLight(to, health) },
+  ];
+  return table(columns.filter(Boolean), deployments, target);
 }
 
 function toolItem({ tool, description, denied, needs_approval }) {

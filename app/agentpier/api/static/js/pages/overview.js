@@ -1,17 +1,19 @@
 // The overview: how the runtime stands, and what it has been doing.
 
 import { Activity, buckets, totals } from "../activity.js";
-import { now } from "../api.js";
+import { get, now } from "../api.js";
 import { h, show } from "../dom.js";
-import { ABSENT, compact, count, duration, money, percent, plural, second } from "../format.js";
+import { compact, count, duration, joined, money, percent, plural, second } from "../format.js";
 import { every, paced } from "../pace.js";
 import { chart } from "../parts/chart.js";
-import { healthCards, standing, warnings } from "../parts/health.js";
-import { runTable } from "../parts/run-table.js";
+import { healthCards, standing, warnings, watchHealth } from "../parts/health.js";
+import { costOf, runTable } from "../parts/run-table.js";
 import { card, empty, heading, notice } from "../parts/widgets.js";
 import { on, session } from "../session.js";
 
-const RECENT_RUNS = 7;
+const LISTED_RUNS = 7;
+const MOST_RUNNING = 1000;
+const LEFT_OUT = ["key", "user", "started"];
 const WINDOWS = [
   { label: "15 min", name: "15 minutes", seconds: 900, step: 30 },
   { label: "1 h", name: "hour", seconds: 3600, step: 120 },
@@ -23,7 +25,7 @@ const CHARTS = [
     series: { success: "Succeeded", error: "Failed", cancelled: "Cancelled", running: "Running" },
     format: count,
     figure: (sums) => count(sums.runs),
-    note: (sums) => `${count(sums.running)} running now`,
+    note: ({ now }) => now && `${count(now.data.length)}${now.next_cursor ? "+" : ""} running now`,
   },
   {
     title: "Latency",
@@ -51,8 +53,13 @@ const CHARTS = [
     title: "Cost",
     series: { cost: "USD" },
     format: money,
-    figure: (sums) => (sums.unpriced && sums.cost == null ? ABSENT : money(sums.cost ?? 0)),
-    note: (sums) => sums.unpriced > 0 && `${plural(sums.unpriced, "run")} at an unknown price`,
+    figure: ({ cost, estimated, unpriced }) =>
+      costOf({ cost_usd: cost, partial: estimated, unpriced }),
+    note: ({ estimated, unpriced }) =>
+      joined(
+        estimated > 0 && `${plural(estimated, "run")} estimated`,
+        unpriced > 0 && `${plural(unpriced, "run")} at an unknown price`,
+      ),
   },
 ];
 
@@ -60,14 +67,17 @@ export function overviewPage(element, { query, signal }) {
   let period = WINDOWS.find(({ seconds }) => seconds === +query.get("seconds")) ?? WINDOWS[0];
   let activity = new Activity(period.seconds);
   let problem;
+  /** Pages of `/runs`. A run that is under way may be far older than the charts. */
+  let [running, newest] = [];
+  const health = watchHealth(() => draw(), signal);
   const charts = CHARTS.map(chart);
-  const [top, latest, health] = [h("div.stack"), h("div.stack"), h("div.stack")];
+  const [top, lists, side] = [h("div.stack"), h("div.stack"), h("div.stack")];
   const grid = h(
     "div.charts",
     { hidden: true },
     charts.map((each) => each.element),
   );
-  element.append(top, grid, h("div.columns", latest, health));
+  element.append(top, grid, h("div.columns", lists, side));
 
   const draw = paced(
     () => {
@@ -76,8 +86,8 @@ export function overviewPage(element, { query, signal }) {
       const isBare = session.runtime?.status === "no-providers" && !runs.length;
       show(
         top,
-        heading("Overview", standing(session)),
-        warnings(session.runtime),
+        heading("Overview", standing(session, health())),
+        warnings(session.runtime, health()),
         problem &&
           session.connection === "live" &&
           notice("bad", "History cannot be read", problem),
@@ -91,11 +101,11 @@ export function overviewPage(element, { query, signal }) {
       // While history is read again, the last figures stay.
       if (isKnown) {
         const [steps, sums] = [buckets(runs, period.seconds, period.step), totals(runs)];
-        for (const each of charts) each.update(steps, sums);
-        show(latest, !isBare && recent(runs));
+        for (const each of charts) each.update(steps, { ...sums, now: running });
         grid.hidden = isBare;
       }
-      show(health, !isBare && healthCards(session));
+      show(lists, !isBare && newest && [runningCard(running), latestCard(newest)]);
+      show(side, !isBare && healthCards(session, health()));
     },
     400,
     signal,
@@ -110,7 +120,19 @@ export function overviewPage(element, { query, signal }) {
     signal,
   );
 
+  const list = paced(
+    async () => {
+      const queries = [{ outcome: "running", limit: MOST_RUNNING }, { limit: LISTED_RUNS }];
+      const pages = queries.map((terms) => get("runs", terms, signal));
+      [running, newest] = await Promise.all(pages).catch(() => []);
+      draw();
+    },
+    1000,
+    signal,
+  );
+
   function reload() {
+    list();
     activity = new Activity(period.seconds);
     seed();
   }
@@ -134,21 +156,31 @@ export function overviewPage(element, { query, signal }) {
   }
 
   on("event", (event) => activity.add(event).then(draw, reload), signal);
+  on("event", list, signal);
   on("gap", reload, signal);
   on("change", draw, signal);
   every(1000, draw, signal);
-  every(5000, () => problem && reload(), signal);
+  every(5000, () => (problem ? reload() : document.hidden || list()), signal);
   if (session.connection === "live") reload();
   draw();
 }
 
-function recent(runs) {
+/** Those that have run longest come first, since the newest are in the other list. */
+const runningCard = ({ data }) =>
+  data.length > 0 &&
+  card(
+    "Running now",
+    h("a", { href: "#/runs?outcome=running" }, "All running"),
+    runTable(data.slice(-LISTED_RUNS).reverse(), LEFT_OUT),
+  );
+
+function latestCard({ data }) {
   const start = ["Point an OpenAI client at ", h("code", new URL("v1", location).href), ", or "];
   return card(
     "Latest runs",
     h("a", { href: "#/runs" }, "All runs"),
-    runs.length
-      ? runTable(runs.slice(0, RECENT_RUNS), ["source", "key", "started"])
+    data.length
+      ? runTable(data, LEFT_OUT)
       : empty(
           "runs",
           "Nothing has run lately",

@@ -3,25 +3,16 @@
 import { get, request } from "../api.js";
 import { h, show } from "../dom.js";
 import { followWhileVisible } from "../events.js";
-import { count, duration, joined, moment, money } from "../format.js";
+import { count, moment } from "../format.js";
 import { every, paced } from "../pace.js";
 import { approvalList } from "../parts/approval.js";
+import { answerCard, conversation, figures, notices, routing } from "../parts/run-facts.js";
 import { elapsed } from "../parts/run-table.js";
-import { stored } from "../parts/step.js";
 import { waterfall } from "../parts/waterfall.js";
-import {
-  badge,
-  card,
-  empty,
-  facts,
-  heading,
-  notice,
-  payload,
-  prose,
-  target,
-} from "../parts/widgets.js";
+import { badge, card, empty, heading, notice, tag } from "../parts/widgets.js";
 import { on } from "../session.js";
 import { Timeline } from "../timeline.js";
+import { kindsOf, nameOf } from "../words.js";
 import { listAddress } from "./runs.js";
 
 const REPLAY_MS = 5000;
@@ -35,6 +26,8 @@ export function runPage(element, { id, signal }) {
   const [top, bottom] = [h("div.stack"), h("div.stack")];
   let shownSteps = STEPS_AT_A_TIME;
   let run;
+  /** A detached run's, or null if it is not kept. */
+  let answer;
   let problem;
   element.append(
     top,
@@ -48,6 +41,7 @@ export function runPage(element, { id, signal }) {
         run = await get(`runs/${id}`, {}, signal);
         problem = null;
         for (const event of run.events) timeline.add(event, false);
+        if (run.detached) answer = await readAnswer(id, signal);
       } catch (error) {
         if (error.status === 404) run = null;
         problem = error.message;
@@ -68,27 +62,31 @@ export function runPage(element, { id, signal }) {
         show(top, back, problem && empty("runs", "This run cannot be shown", problem));
         return show(bottom);
       }
-      const { events, steps } = timeline;
-      const failure = events.find(({ type }) => type === "agent.error");
-      const stop =
-        run.outcome === "running" && h("button.button.danger", { onclick: cancel }, "Cancel run");
+      const isRunning = run.outcome === "running";
+      const { events } = timeline;
+      const steps = timeline.steps.map((step) => ({
+        ...step,
+        isCutOff: !isRunning && !step.end,
+        isEstimated: run.partial && run.iterations === 1,
+      }));
+      const stop = isRunning && h("button.button.danger", { onclick: cancel }, "Cancel run");
       const end = Math.max(run.started + elapsed(run) / 1000, events.at(-1)?.time ?? 0);
+      const kinds = kindsOf(run).map((kind) => [tag(kind), " "]);
       show(
         top,
         back,
         heading(
-          run.model || "(not read)",
-          [badge(run.outcome), " ", h("time", moment(run.started))],
+          nameOf(run),
+          [badge(run.outcome), " ", kinds, h("time", moment(run.started))],
           stop,
         ),
         problem && notice("warn", "That did not work", problem),
-        failure && notice("bad", failure.code, stored(failure.message)),
-        run.truncated &&
-          notice("warn", "Parts are missing", "The run was too large for history to keep whole."),
-        figures(run),
+        notices(run, { events, steps }),
+        figures(run, steps),
       );
       show(
         bottom,
+        answer !== undefined && answerCard(answer, isRunning),
         steps.length > 0 &&
           card(
             "Timeline",
@@ -137,56 +135,20 @@ export function runPage(element, { id, signal }) {
   followWhileVisible({ run_id: id, after: 0 }, { onEvent }, until);
   on("gap", load, signal);
   every(250, () => run?.outcome === "running" && draw(), signal);
+  // No event tells of a replica's death.
+  every(2000, () => (run ? run.outcome === "running" : run !== null) && load(), signal);
   load();
 }
 
-function figures(run) {
-  const estimated = (text) => (run.partial ? `≈ ${text}` : text);
-  return h(
-    "section.card.body.figures",
-    facts(
-      ["Duration", duration(elapsed(run))],
-      ["First token", duration(run.first_token_ms)],
-      ["Turns", count(run.iterations)],
-      ["Input tokens", estimated(count(run.input_tokens))],
-      ["Output tokens", estimated(count(run.output_tokens))],
-      ["Cost", estimated(money(run.cost_usd))],
-    ),
-  );
-}
+const readAnswer = (id, signal) =>
+  get(`runs/${id}/answer`, {}, signal).catch((error) => {
+    if (error.status !== 404) throw error;
+    return null;
+  });
 
 function legend() {
   const kinds = { model: "Model", tool: "Tool", approval: "Waiting" };
   return Object.entries(kinds).map(([kind, label]) =>
     h("span.legend", { "data-kind": kind }, label),
   );
-}
-
-function routing(run, start) {
-  const details = facts(
-    [
-      run.outcome === "error" ? "Last tried" : "Served by",
-      target({ provider: run.provider, model: run.served_model }) || null,
-    ],
-    ["Source", joined(run.runner_source, run.route)],
-    ["Because", start?.reason ? prose(start.reason) : null],
-    ["Finish reason", run.finish_reason],
-    ["Key", run.key],
-    ["User", run.user],
-    ["Conversation", run.conversation_id],
-    ["Run", h("code", run.id)],
-    ["Trace", h("code", run.trace_id)],
-  );
-  return card("Route", null, h("div.body", details));
-}
-
-function conversation(messages) {
-  const textOf = (block) =>
-    block.text ?? block.content?.map(textOf).join("\n") ?? block.arguments ?? `(${block.type})`;
-  const blocks = messages.flatMap(({ role, content }) =>
-    content.map((block) =>
-      payload(joined(role, block.type !== "text" && block.type, block.name), textOf(block)),
-    ),
-  );
-  return card("Conversation", null, h("div.body", blocks));
 }

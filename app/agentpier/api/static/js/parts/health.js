@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { count, duration, joined, moment, money, plural } from "../format.js";
 import { every, paced } from "../pace.js";
 import { on, session } from "../session.js";
-import { causeOf, runnerOf, sentence } from "../words.js";
+import { runnerOf, sentence } from "../words.js";
 import { when } from "./run-table.js";
 import { card, facts, notice, prose, target } from "./widgets.js";
 
@@ -25,7 +25,8 @@ const PROVIDER_FAULTS = {
 };
 const HEADLINES = {
   provider: ({ name, code }) => `${name} ${PROVIDER_FAULTS[code] ?? "is failing"}`,
-  model: ({ name, level }) => `${name} ${level === "error" ? "cannot be used" : "needs a look"}`,
+  model: ({ name, level }) =>
+    level === "error" ? `${name} cannot be used` : `Check the model ${name}`,
   mcp_server: ({ name }) => `The MCP server ${name} is down`,
   store: () => "The store is failing",
   setup: () => "The last reload failed, so the previous setup keeps serving",
@@ -60,17 +61,19 @@ const light = (state, text = LABELS[state] ?? state) =>
 export function standing({ runtime, balance, connection }, health) {
   if (["lost", "silent"].includes(connection)) return light("error", "not answering");
   if (!runtime) return balance && ["Runs made with the key ", h("b", balance.key), "."];
-  const { reason, runner, provider } = runtime.default;
+  const { reason, runner, provider, profile } = runtime.default;
   const served = runner === "mock" ? runnerOf(runner).toLowerCase() : target(runtime.default);
+  const why = profile ? `, through the profile ${profile}` : [", because ", prose(reason ?? "")];
   const isUnchecked =
-    runtime.providers.some(({ name }) => name === provider) && !health?.answering.includes(provider);
+    runtime.providers.some(({ name }) => name === provider) &&
+    !health?.answering.includes(provider);
   let state = health?.status ?? "checking";
   if (state === "ready" && (runtime.warnings || !reason)) state = "warning";
   else if (state === "ready" && isUnchecked) state = "not checked";
   return [
     light(state),
     " ",
-    reason ? ["The default model is ", h("b", served), "."] : "There is no default model.",
+    reason ? ["The default model is ", h("b", served), why, "."] : "There is no default model.",
   ];
 }
 
@@ -145,18 +148,23 @@ export function healthCards({ runtime, balance }, health) {
 
 const list = (items, none) => (items.length ? h("ul.list", items) : h("p.body.muted", none));
 
-const item = (name, note, state) =>
-  h("li.spread", h("b", name), h("span.muted", { title: note || null }, note), state);
+const item = (name, note, state) => h("li.spread", h("b", name), h("span.muted", note), state);
 
 const worstOf = (health, kind, name) =>
   health?.problems.find((problem) => problem.kind === kind && problem.name === name);
 
 function provider({ name, endpoints }, health) {
   const problem = worstOf(health, "provider", name);
-  if (problem) return item(name, causeOf(problem.code), light(problem.level));
-  const state = health?.answering.includes(name) ? "ready" : "not checked";
+  const state = problem?.level ?? (health?.answering.includes(name) ? "ready" : "not checked");
   const note = endpoints.length > 1 && plural(endpoints.length, "endpoint");
   return item(name, note, light(health ? state : "unknown"));
+}
+
+export function modelLight({ provider, model }, { problems, answering }) {
+  const problem = problems.find(({ kind, name, models = [model] }) =>
+    kind === "provider" ? name === provider && models.includes(model) : name === model,
+  );
+  return light(problem?.level ?? (answering.includes(provider) ? "ready" : "not checked"));
 }
 
 function mcpServer({ name, tools, status }, health) {

@@ -4,8 +4,7 @@ import { h } from "../dom.js";
 import { choice } from "./widgets.js";
 
 const OUTCOMES = ["running", "success", "error", "cancelled", "interrupted"];
-const NAMES = { model: "Model", served_model: "Served by", user: "User", key: "Key", source: "Source" };
-const EXAMPLES = { model: "as it was asked for", served_model: "the model that answered" };
+const NAMES = { served_model: "Served by", key: "Key", source: "Source" };
 const TIMES = { since: "From", until: "Before" };
 const WIDE = "(min-width: 761px)";
 
@@ -25,6 +24,8 @@ export function runFilters(query, onchange) {
       "div.fields",
       field("Id", text("id", "run_…, chatcmpl-… or resp_…")),
       field("Outcome", choice({ name: "outcome" }, outcomes, query.get("outcome"))),
+      field("Model", text("model")),
+      field("User", text("user")),
     ),
     h(
       "details",
@@ -32,7 +33,7 @@ export function runFilters(query, onchange) {
       h("summary", "More filters"),
       h(
         "div.fields",
-        Object.entries(NAMES).map(([name, label]) => field(label, text(name, EXAMPLES[name]))),
+        Object.entries(NAMES).map(([name, label]) => field(label, text(name))),
         Object.entries(TIMES).map(([name, label]) => field(label, time(name))),
       ),
     ),

@@ -30,7 +30,10 @@ function toolState(step) {
 /** Such as `3 seconds`, for a model that is not paid by the token. */
 export const unitsOf = ({ units = {} }) =>
   Object.entries(units)
-    .map(([unit, amount]) => `${count(amount)} ${amount === 1 ? unit.replace(/((?<=ch)e)?s$/, "") : unit}`)
+    .map(
+      ([unit, amount]) =>
+        `${count(amount)} ${amount === 1 ? unit.replace(/((?<=ch)e)?s$/, "") : unit}`,
+    )
     .join(", ");
 
 const tokens = ({ input_tokens, output_tokens }) =>
@@ -39,7 +42,8 @@ const tokens = ({ input_tokens, output_tokens }) =>
 const progress = ({ end, message, progress: done, total }) =>
   !end && joined(message, done != null && [done, total].filter((n) => n != null).join(" of "));
 
-const decision = (step) => joined(`${sentence(gateOf(step.gate))}: ${verdictOf(step)}`, step.reason);
+const decision = (step) =>
+  joined(`${sentence(gateOf(step.gate))}: ${verdictOf(step)}`, step.reason);
 
 /** What a waiting step waits for. */
 export function wantOf({ url, message, tool, tool_name }) {
@@ -49,7 +53,11 @@ export function wantOf({ url, message, tool, tool_name }) {
 
 function modelCall(step) {
   const { error, status } = step;
-  const used = joined(tokens(step), unitsOf(step), (step.reasoning || step.reasoning_tokens) && "reasoning");
+  const used = joined(
+    tokens(step),
+    unitsOf(step),
+    (step.reasoning || step.reasoning_tokens) && "reasoning",
+  );
   return {
     name: step.model,
     note: error ? causeOf(error) : step.isCutOff ? "cut off" : used,

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { duration } from "../format.js";
 import { icon } from "./icons.js";
 import { describe } from "./step.js";
-import { tag, toneOf } from "./widgets.js";
+import { prose, tag, toneOf } from "./widgets.js";
 
 const INFERRED =
   "Inferred from the harness's messages rather than observed, so its timing is approximate.";
@@ -14,7 +14,7 @@ export function waterfall(steps, { start, end, opened, toggle }) {
   const share = (seconds) => `${(100 * seconds) / (end - start || 1)}%`;
 
   function row(step) {
-    const { name, note, state, details } = describe(step);
+    const { name, note, why, state, isInstant, details } = describe(step);
     const seconds = Math.max((step.end ?? end) - step.start, 0);
     const isOpen = opened.has(step.key);
     const opener = details && { "aria-expanded": String(isOpen), onclick: () => toggle(step.key) };
@@ -29,7 +29,7 @@ export function waterfall(steps, { start, end, opened, toggle }) {
           details && icon("chevron"),
           h("b", { title: name }, name),
           step.isSynthetic && tag("synthetic", INFERRED),
-          h(toneOf(state) === "bad" ? "span.cause" : "span.muted", note),
+          h(toneOf(state) === "bad" ? "span.cause" : "span.muted", { title: note || null }, note),
         ),
         h(
           "span.track",
@@ -39,8 +39,9 @@ export function waterfall(steps, { start, end, opened, toggle }) {
             style: `left: ${share(step.start - start)}; width: ${share(seconds)}`,
           }),
         ),
-        h("span.step-time", step.kind !== "native" && duration(seconds * 1000)),
+        h("span.step-time", !isInstant && duration(seconds * 1000)),
       ),
+      why && h("p.step-why", prose(why)),
       isOpen && h("div.step-details", details()),
     );
   }
