@@ -138,4 +138,5 @@ async def test_replicas_share_what_they_know(valkey, start, upstream, monkeypatc
 
     monkeypatch.setattr(peers, "PATIENCE", 0.05)
     monkeypatch.setattr(one.engine.state.peers, "_receive", lambda message: None)
+    assert await problems(other) == []
     assert [problem["kind"] for problem in await problems(other)] == ["replica"]

@@ -60,15 +60,15 @@ class Health:
             engine.state.peers.answerers["health"] = self._own_findings
 
     async def report(self) -> HealthReport:
-        own, others = await asyncio.gather(self._own_findings({}), self._others_findings())
-        everyone, silent = [own, *others], self._engine.state.peers.silent
+        own, (others, silent) = await asyncio.gather(self._own_findings({}), self._ask_others())
+        everyone = [own, *others]
         for findings in everyone if others else ():
             for problem in findings.problems:
                 problem.replicas = [findings.replica]
         problems = [problem for findings in everyone for problem in findings.problems]
-        self._silent_since = (self._silent_since or time.time()) if silent else None
-        if self._silent_since:
+        if silent and self._silent_since:  # One late answer may only be a first, slow check.
             problems.append(_silence(silent, self._silent_since))
+        self._silent_since = (self._silent_since or time.time()) if silent else None
         answering = [name for findings in everyone for name in findings.answering]
         return report_of(problems, answering, len(everyone) + silent)
 
@@ -77,10 +77,12 @@ class Health:
         if tasks := [c.task for c in self._checks.values() if c.task and c.task.cancel()]:
             await asyncio.wait(tasks)
 
-    async def _others_findings(self) -> list[_Findings]:
+    async def _ask_others(self) -> tuple[list[_Findings], int]:
+        """Their findings, and how many gave none in time."""
+        peers = self._engine.state.peers
         with suppress(StateUnavailable):  # That is among this replica's own findings.
-            return convert(await self._engine.state.peers.ask("health", {}), list[_Findings])
-        return []
+            return convert(await peers.ask("health", {}), list[_Findings]), peers.silent
+        return [], 0
 
     async def _own_findings(self, question: Json) -> _Findings:
         snapshot, checks = await self._check()

@@ -52,10 +52,10 @@ async def test_a_run_says_why_calls_failed_and_marks_an_estimated_cost(shop, ups
     await expect(steps.nth(1)).to_contain_text("Too many requests.")
     await expect(steps.nth(2)).to_contain_text("Rate limit reached, so openai / gpt-4.1 is next")
     await expect(steps.nth(3)).to_contain_text("The answer broke off")
-    await expect(page.locator(".figures dd").last).to_have_text(re.compile(r"~\$0\.0+[1-9]"))
+    await expect(page.locator(".figures dd").last).to_have_text(re.compile(r"≈ \$0\.0+[1-9]"))
     await page.goto(gw.url)
     cost = page.get_by_role("region", name="Cost")
-    await expect(cost).to_contain_text(re.compile(r"~\$0\.0+[1-9].*1 run estimated"))
+    await expect(cost).to_contain_text(re.compile(r"≈ \$0\.0+[1-9].*1 run estimated"))
 
 
 async def test_a_detached_run_shows_what_it_waits_for_and_then_its_answer(shop, upstream, page):

@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { h, show } from "../dom.js";
 import { every, paced } from "../pace.js";
 import { runFilters } from "../parts/run-filters.js";
-import { COST_MARKS, costOf, runTable } from "../parts/run-table.js";
+import { costMarks, runTable } from "../parts/run-table.js";
 import { empty, heading, notice, pager } from "../parts/widgets.js";
 import { on } from "../session.js";
 
@@ -67,13 +67,13 @@ export function runsPage(element, { query, signal }) {
     const pause = h("button.button", { onclick: togglePause }, isPaused ? "Resume" : "Pause");
     show(top, heading("Runs", "Every request, the latest first.", pause));
     const { page, problem } = answer.address === listAddress ? answer : {};
-    const hasMarks = page?.data.some((run) => /[~+]/.test(costOf(run)));
+    const marks = page && costMarks(page.data);
     show(
       list,
       problem && notice("bad", "The runs cannot be shown", problem),
       !page && !problem && h("p.muted", "Reading history…"),
       page && h("section.card", page.data.length ? runTable(page.data) : nothing()),
-      hasMarks && h("p.note.roomy", COST_MARKS),
+      marks && h("p.note.roomy", marks),
       pager(cursors, answer.page?.next_cursor, move, ["Newer", "Older"]),
     );
   }

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { count, duration, joined } from "../format.js";
 import { causeOf, finishOf, sentence } from "../words.js";
-import { COST_MARKS, costOf, elapsed, when } from "./run-table.js";
+import { costMarks, costOf, elapsed, when } from "./run-table.js";
 import { stored, unitsOf, wantOf } from "./step.js";
 import { card, facts, notice, payload, prose, target } from "./widgets.js";
 
@@ -31,10 +31,10 @@ export function notices(run, { events, steps }) {
 }
 
 export function figures(run, steps) {
-  const tokens = (amount) => `${run.partial && amount ? "~" : ""}${count(amount)}`;
+  const tokens = (amount) => `${run.partial && amount ? "≈ " : ""}${count(amount)}`;
   const isChat = !run.operation;
   const hasTokens = isChat || run.input_tokens + run.output_tokens > 0;
-  const price = costOf(run);
+  const [price, marks] = [costOf(run), costMarks([run])];
   return h(
     "section.card.body.figures",
     facts(
@@ -46,7 +46,7 @@ export function figures(run, steps) {
       ["Output tokens", hasTokens ? tokens(run.output_tokens) : null],
       [run.outcome === "running" ? "Cost so far" : "Cost", run.operation === "mcp" ? null : price],
     ),
-    /[~+]/.test(price) && h("p.note", COST_MARKS),
+    marks && h("p.note", marks),
   );
 }
 

@@ -21,14 +21,17 @@ export function costOf({ cost_usd, input_tokens, partial, unpriced, outcome }) {
   return cost(cost_usd, { isEstimated: partial, isUnpriced: isUnpriced || isShort });
 }
 
-export const COST_MARKS = "~ includes an estimate; + leaves out calls whose cost is not known";
+/** What the marks mean, if one of these runs' costs has any. */
+export const costMarks = (runs) =>
+  runs.some((run) => /[~≈+]/.test(costOf(run))) &&
+  "≈ includes an estimate, and + leaves out calls whose cost is not known.";
 
 const isWaiting = (run) =>
   run.outcome === "running" && session.approvals?.some(({ run_id }) => run_id === run.id);
 
 function tokens({ input_tokens, output_tokens, partial }) {
   const sum = input_tokens + output_tokens;
-  return sum ? `${partial ? "~" : ""}${compact(sum)}` : ABSENT;
+  return sum ? `${partial ? "≈ " : ""}${compact(sum)}` : ABSENT;
 }
 
 const COLUMNS = {
