@@ -8,6 +8,11 @@ from jsonschema import Draft202012Validator
 
 from agentpier.api import gemini
 from agentpier.api.app import MODEL_ROUTES
+from agentpier.api.reference.entries import read_file
+from agentpier.config.schema import KeyConfig
+from agentpier.core.approvals import Approval
+from agentpier.core.run import RunSummary
+from agentpier.runs.problems import Problem
 from tests.support.reference_tour import TEAM, example_request, operations_in, touring
 
 EVENTS = "text/event-stream"
@@ -118,3 +123,16 @@ async def test_a_route_refuses_exactly_the_keys_that_lack_its_right(tour):
             async with client.stream(**request) as response:
                 is_refused = response.status_code == 403 and b"This needs" in await response.aread()
             assert is_refused == (right in ("admin", "approver", "scraper")), route
+
+
+@pytest.mark.parametrize(
+    ("shape", "fields"),
+    [
+        ("Run", set(RunSummary.__struct_fields__) - {"holder"}),
+        ("Approval", Approval.__struct_fields__),
+        ("Problem", Problem.__struct_fields__),
+        ("KeySettings", KeyConfig.model_fields.keys() - {"key", "sha256"}),
+    ],
+)
+def test_the_fields_that_few_answers_have_are_documented_too(shape, fields):
+    assert {name.removesuffix("?") for name in read_file("shapes.yaml")[shape]} == set(fields)

@@ -50,6 +50,7 @@ async def test_a_key_from_an_open_server_to_its_revocation(start, page, tolerate
     await button(page, "Rotate").click()
     await page.get_by_label("The old secret stops working").select_option("At once")
     await button(page, "Rotate key").click()
+    await button(page, "Done").dispatch_event("click", {"detail": 2})  # A double click.
     second = await take_secret(page)
     assert (await status_with(gw, first), await status_with(gw, second)) == (401, 200)
     await expect(page.locator(".changes")).to_contain_text("Requests a minute: 60")

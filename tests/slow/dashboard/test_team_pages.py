@@ -88,9 +88,11 @@ async def test_pages_follow_a_keys_rights_and_new_profiles(shop, page, tolerated
     gw.write_config({"keys": {"team": team}, "profiles": {"brand-new": {"model": "gpt-4o"}}})
     await gw.http.post("/runtime/rebuild")
     await expect(page.get_by_text("This key cannot approve")).to_be_hidden()
-    listed = "import('./static/js/session.js').then(({session}) => session.models[0].id)"
-    while await page.evaluate(listed) != "brand-new":
-        await asyncio.sleep(0.05)
+    await page.get_by_role("link", name="Playground").click()
+    await expect(page.locator("option[value='brand-new']")).to_be_attached()
+    gw.write_config({"keys": {"team": team}, "profiles": {"newer": {"model": "gpt-4o"}}})
+    await gw.http.post("/runtime/rebuild")
+    await expect(page.locator("option[value='newer']")).to_be_attached()
 
 
 async def test_a_server_that_does_not_answer_is_not_live(start, page):
@@ -118,9 +120,9 @@ async def test_usage_over_months_marks_its_costs_and_exports_them(start, page, t
     ):
         gw.engine.state.history.add(run)
     await visit(page, gw, "usage")
-    await expect(cells(page, 6)).to_have_text(["$2.00+", "~$1.00", "No price"])
+    await expect(cells(page, 6)).to_have_text(["$2.00+", "≈ $1.00", "No price"])
     await page.get_by_label("Period").select_option("Last 12 months")
-    await expect(page.locator(".figure")).to_have_text(["~$7.00+", "5"])
+    await expect(page.locator(".figure")).to_have_text(["≈ $7.00+", "5"])
 
     await page.get_by_label("Group by").select_option("User")
     await page.get_by_label("Then by").select_option("Month")

@@ -26,11 +26,11 @@ const cents = numbers({ style: "currency", currency: "USD", maximumSignificantDi
 
 export const money = (usd) => (usd > 0 && usd < 0.1 ? cents(usd) : dollars(usd));
 
-/** `~` marks a cost with an estimate in it, and `+` one that lacks calls of an unknown price. */
+/** `≈` marks a cost with an estimate in it, and `+` one that lacks calls of an unknown price. */
 export function cost(usd, { isEstimated, isUnpriced }) {
   if (!usd && isUnpriced) return "No price";
   if (usd == null) return ABSENT;
-  return `${isEstimated ? "~" : ""}${money(usd)}${isUnpriced ? "+" : ""}`;
+  return `${isEstimated ? "≈ " : ""}${money(usd)}${isUnpriced ? "+" : ""}`;
 }
 
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;

@@ -217,7 +217,7 @@ function breakdown({ group_by, data }, starts, draw) {
     ),
     h(
       "p.marks",
-      has("estimated_runs") && "~ includes an estimate, as for a stream that was left. ",
+      has("estimated_runs") && "≈ includes an estimate, as for a stream that was left. ",
       has("unpriced_runs") && "+ leaves out calls whose price is not known.",
     ),
     pager(starts, end < data.length && end, draw),

@@ -13,7 +13,8 @@ export function ask({ title, body, action, tone = "primary", submit = () => true
   const { promise, resolve } = Promise.withResolvers();
   const titleId = `dialog-${++opened}`;
   const problem = h("p.problem", { role: "alert" });
-  const button = h(`button.button.${tone}`, action);
+  // The second half of a double click would land on the next dialog, and dismiss its secret.
+  const button = h(`button.button.${tone}`, { onclick: ({ detail }) => detail < 2 }, action);
   let isBusy = false;
   let result = null;
 
