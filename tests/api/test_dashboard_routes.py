@@ -116,6 +116,11 @@ def test_markdown_gives_only_harmless_elements():
             nodes += node.children
 
 
+@pytest.mark.parametrize(("size", "tag"), [(3, "table"), (250, "p")])
+def test_a_table_of_very_many_empty_cells_stays_text(size, tag):
+    assert blocks_of("|a" * size + "\n" + "|-" * size + "\n" + "x\n" * size)[0].tag == tag
+
+
 async def test_markdown_has_a_limit(start):
     response = await (await start()).http.post("/markdown", json={"text": "x" * (MAX_CHARS + 1)})
     assert response.status_code == 400 and str(MAX_CHARS) in response.text

@@ -91,8 +91,13 @@ class _Carrier:
         return scope | {"path": path, "query_string": head.query.encode()}
 
     async def _read(self) -> None:
-        while (message := await self._websocket.receive())["type"] == "websocket.receive":
+        """Anything after the head and the body counts as leaving."""
+        for _ in range(2):
+            if (message := await self._websocket.receive())["type"] != "websocket.receive":
+                break
             self._messages.put_nowait(message.get("bytes") or (message.get("text") or "").encode())
+        else:
+            await self._websocket.receive()
         self._leave()
 
     def _leave(self) -> None:

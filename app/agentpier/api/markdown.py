@@ -22,6 +22,7 @@ router = APIRouter(tags=["dashboard"])
 
 MAX_CHARS = 100_000
 _MAX_DEPTH = 40
+_MAX_CELLS = 50_000
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
@@ -47,15 +48,19 @@ async def parse_markdown(call: AnyCall) -> Response:
 
 
 def blocks_of(text: str) -> list[MarkdownNode | str]:
-    return _tree(_parser().parse(text))
+    lines = text.splitlines()
+    columns = max((line.count("|") for line in lines if not line.strip(" \t>|:-")), default=0)
+    # Short rows are filled up with empty cells, so a small text could ask for millions.
+    return _tree(_parser(has_tables=columns * len(lines) <= _MAX_CELLS).parse(text))
 
 
 @cache
-def _parser() -> "MarkdownIt":
+def _parser(*, has_tables: bool) -> "MarkdownIt":
     from markdown_it import MarkdownIt  # Most servers never format an answer.
 
     options = {"html": False, "maxNesting": _MAX_DEPTH}
-    return MarkdownIt("commonmark", options).enable(["table", "strikethrough"])
+    parser = MarkdownIt("commonmark", options).enable("strikethrough")
+    return parser.enable("table") if has_tables else parser
 
 
 def _tree(tokens: "Iterable[Token]") -> list[MarkdownNode | str]:

@@ -18,6 +18,21 @@ PHONE = {"width": 390, "height": 800}
 SHOP = {"model": "gpt-4o", "tools": ["shop.*"], "approve": ["shop.refund"]}
 WRITER = {"model": "gpt-4o", "tools": ["files"], "approve": ["files.write_file", "files.edit_file"]}
 LINES = [f'line {number} says "hello"\r\n' for number in range(300)]
+ROUND_TRIPS = """async () => {
+    const { diff } = await import("./static/js/diff.js");
+    const { takeApart, putTogether } = await import("./static/js/parts/call-arguments.js");
+    let seed = 1;
+    const pick = (items) => items[(seed = (seed * 48271) % 2147483647) % items.length];
+    const scraps = ["a", "b", "\\n", "\\r\\n", "\\u202e", "\\u2039a, below\\u203a", ""];
+    const text = () => Array.from({ length: pick([1, 3, 30]) }, () => pick(scraps)).join("");
+    const side = (rows, other) => rows.map(([sign, line]) => (sign === other ? "" : line)).join("");
+    return Array.from({ length: 500 }, () => [text(), text()]).filter(([old, next]) => {
+        const values = { a: { b: old }, "a.b": next, list: [old, { [next]: old }, 1, null] };
+        const [rows, again] = [diff(old, next), putTogether(takeApart({ arguments: values }))];
+        const isSame = JSON.stringify(again) === JSON.stringify(values);
+        return !isSame || side(rows, "+") !== old || side(rows, "-") !== next;
+    });
+}"""
 
 
 async def waiting(gw, count):
@@ -160,6 +175,11 @@ async def test_a_long_write_is_a_diff_and_is_edited_as_text(start, upstream, pag
     assert written == content.replace("new\u202e", "mine")
     await button(page, "Deny").click()
     await answer
+
+
+async def test_a_diff_and_the_editor_lose_nothing(shop, page):
+    await page.goto((await shop()).url)
+    assert await page.evaluate(ROUND_TRIPS) == []
 
 
 async def test_ten_thousand_calls_come_a_page_at_a_time(shop, page):

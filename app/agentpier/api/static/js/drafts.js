@@ -14,14 +14,18 @@ export const draftOf = (call) => drafts.get(call.id)?.draft;
 
 export function keepDraft(call, draft) {
   for (const [id, { until }] of drafts) if (until < now()) drafts.delete(id);
-  const entry = { draft, until: call.expires_at + 3600 };
+  const version = (drafts.get(call.id)?.version ?? 0) + 1;
+  const entry = { draft, version, until: call.expires_at + 3600 };
   drafts.set(call.id, entry);
   windows.postMessage([[call.id, entry]]);
 }
 
 windows.onmessage = ({ data }) => {
   if (data === "hello") return windows.postMessage([...drafts]);
-  for (const [id, entry] of data) drafts.set(id, entry);
+  for (const [id, entry] of data) {
+    // Every window answers a new one, and the answers must not disturb an editor that is in use.
+    if (!drafts.has(id) || drafts.get(id).version < entry.version) drafts.set(id, entry);
+  }
   draftChanges.dispatchEvent(new Event("change"));
 };
 windows.postMessage("hello");

@@ -184,7 +184,8 @@ export class ApprovalCard {
   }
 
   async #readFile() {
-    this.#file = await get(`approvals/${this.call.id}/file`).catch(() => null);
+    const file = await get(`approvals/${this.call.id}/file`).catch(() => null);
+    this.#file = file && { ...file, readAt: now() };
     if (!this.#drawn && !this.ending) this.#drawContent();
   }
 

@@ -3,7 +3,7 @@
 import { parse } from "../api.js";
 import { diff, linesOf } from "../diff.js";
 import { h } from "../dom.js";
-import { json, plural } from "../format.js";
+import { json, plural, second } from "../format.js";
 import { payload } from "./widgets.js";
 
 const LONG_CHARS = 120;
@@ -75,7 +75,7 @@ export function argumentsView(call, { outline, texts }, file) {
     }
     if (name !== writtenText(call) || !file) return textView(name, text);
     if (typeof file.text === "string")
-      return changeView(`${name}, against the file as it is now`, file.text, text);
+      return changeView(`${name}, against the file at ${second(file.readAt)}`, file.text, text);
     return textView(name, text, file.problem ?? "This is a new file.");
   });
   return [payload("Arguments", outline), views.filter((_, at) => !shownAsOld.has(texts[at][0]))];

@@ -27,7 +27,8 @@ export function markdownView() {
     if (isOver && settledChars && text.length <= MAX_CHARS && LINK_DEFINITION.test(text))
       settledChars = 0;
     const piece = text.slice(settledChars, settledChars + MAX_CHARS).toWellFormed();
-    const blocks = await parse(piece);
+    const isNew = settledChars + piece.length !== formattedChars || isOver;
+    const blocks = isNew && (await parse(piece));
     if (blocks) draw(blocks, piece);
     show(plain, text.slice(formattedChars));
     await sleep(performance.now() - began);
