@@ -118,3 +118,14 @@ async def test_a_claude_runner_without_a_credential_is_an_error(cli, upstream):
     cli.write("agentpier.yaml", {"profiles": {"coder": {"runner": "claude-api"}}})
     code, found = await examined(cli)
     assert (code, "no key and no login" in found["model coder"]) == (1, True)
+
+
+async def test_a_search_model_that_cannot_be_served_is_a_warning(cli, upstream):
+    cli.env |= openai_env(upstream)
+    models = {"a": "openai/text-embeding-3-small", "b": "ollama/x", "c": "text-embedding-3-small"}
+    profiles = {name: {"tool_search_model": model} for name, model in models.items()}
+    cli.write("agentpier.yaml", {"profiles": profiles})
+    code, found = await examined(cli)
+    assert code == 0 and "profiles.c.tool_search_model" not in found
+    assert "does not list text-embeding" in found["profiles.a.tool_search_model"]
+    assert "OLLAMA_HOST" in found["profiles.b.tool_search_model"]

@@ -1,6 +1,7 @@
 """Search and code mode with real MCP servers, real lists of tools and the real Claude Code."""
 
 import json
+import subprocess
 import sys
 from itertools import islice
 
@@ -17,8 +18,21 @@ from tests.support.gateway import eventually, user
 from tests.support.kitchen import results
 from tests.support.many_tools import names, search, start_many
 from tests.support.mcp_server import ScriptedServer
+from tests.support.ollama import real_ollama  # noqa: F401
 from tests.support.outside import RECORDINGS, real_mcp_tools
 from tests.support.upstream import Call, Reply
+
+WEATHER = """
+from agentpier import tool
+
+@tool(description="Get the weather in a city.")
+def get_weather(city: str) -> str:
+    return "Sunny"
+
+@tool(description="Add two numbers.")
+def add(a: int, b: int) -> int:
+    return a + b
+"""
 
 TYPED_SERVER = """
 from typing_extensions import TypedDict
@@ -110,3 +124,26 @@ async def test_claude_code_searches_and_writes_a_program(serve, claude, runner):
     later = [*user("Hi"), {"role": "assistant", "content": "ok"}, *user("More")]
     await gateway.chat("c", messages=later)
     assert claude_code.tool_names(claude.last) == sorted([*first, "add"])
+
+
+async def test_a_real_model_searches_and_is_shown_a_handful_whole(start, real_ollama):
+    params = {"temperature": 0, "max_tokens": 60, "num_ctx": 512}
+    few = {"model": f"ollama/{real_ollama.model}", "tools": ["kit.*"], "params": params}
+    profiles = {"few": few, "searched": few | {"tool_search": "on"}}
+    config = {"python_tools": ["kit.py"], "profiles": profiles}
+    gateway = await start(config, {"OLLAMA_HOST": real_ollama.url}, {"kit.py": WEATHER})
+    gateway.http.timeout = 120
+    await gateway.post("few", "What is the weather in Paris?")
+    await gateway.post("searched", "Search for weather tools.")
+    weather, found, *_ = gateway.events_of("agent.tool.end")
+    assert weather["result"] == "Sunny" and "\n- get_weather" in found["result"]
+
+
+def test_a_process_that_ends_just_after_a_program_does_not_abort():
+    script = (
+        "import asyncio, datetime\n"
+        "from agentpier.tools.code.sandbox import run_program\n"
+        "asyncio.run(run_program('1', None, datetime.datetime.now(datetime.UTC), 5))"
+    )
+    for _ in range(3):
+        subprocess.run([sys.executable, "-c", script], check=True)

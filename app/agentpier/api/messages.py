@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from agentpier.api.call import Call
 from agentpier.api.model_route import ModelRoute
 from agentpier.api.viewer import Viewer, answer
+from agentpier.core.messages import Json
 from agentpier.formats.anthropic import client_request as dialect
 from agentpier.formats.anthropic.client_schema import MessagesRequest
 from agentpier.formats.codec import encode
@@ -21,15 +22,19 @@ async def count_message_tokens(call: Call) -> None:
     """Count a prompt's tokens: exactly where the upstream is Anthropic, else roughly."""
     viewer = Viewer(call)
     viewer.run.is_recorded = False
+    counting = CountTokens()
 
     async def read() -> CountTokens:
         request, _ = await call.translate(dialect.decode, await call.json(), call.headers)
         viewer.begin(request)
-        return CountTokens()
+        return counting
 
     with viewer:
         tokens = await perform(call.engine, viewer.run, read)
-    await call.respond(encode({"input_tokens": tokens}))
+    count: Json = {"input_tokens": tokens}
+    if counting.before_edits is not None:
+        count["context_management"] = {"original_input_tokens": counting.before_edits}
+    await call.respond(encode(count))
 
 
 model_routes = [

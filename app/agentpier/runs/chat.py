@@ -9,17 +9,20 @@ from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
-from agentpier.core.models import estimate_prompt
+from agentpier.core.models import estimate_prompt, estimate_tokens
 from agentpier.core.parts import Write
 from agentpier.core.request import Request
+from agentpier.formats.context import asking, edits, summary_items
+from agentpier.runners.compaction.window import Gauge
 from agentpier.runs import continuations
+from agentpier.runs.kept_summaries import SummaryKeeper, needs_keeping
 from agentpier.runs.operations import Job, provider_model
 from agentpier.runs.resends import ResendGuard
 from agentpier.runs.search_and_code import add_search_and_code
 from agentpier.runs.server_tools import ServerTools
 from agentpier.runs.side_runs import meaning_for
 from agentpier.runs.status_updates import status_updates
-from agentpier.runtime.plan import check_tools
+from agentpier.runtime.plan import Plan, check_tools
 
 
 class Chat(Struct):
@@ -34,7 +37,9 @@ class Chat(Struct):
         context = RunContext(run, plan.models, plan.limits, job.meter, self.write)
         shelf = context.shelf = tools.shelf if tools else None
         context.remember = partial(continuations.store, values, run, ttl, plan, shelf)
-        resends = None
+        runner, resends = plan.runner, None
+        if request.native and needs_keeping(request.native):
+            runner = SummaryKeeper(runner, values, ttl)
         if tools and tools.listed:
             if run.journal:  # Its resends join it, and never get here.
                 context.executor = tools.executor(run.journal.save_before_tool)
@@ -47,8 +52,8 @@ class Chat(Struct):
         try:
             if self.write and plan.profile.status_updates:
                 async with status_updates(run, self.write) as context.write:
-                    return await plan.runner.run(request, context)
-            return await plan.runner.run(request, context)
+                    return await runner.run(request, context)
+            return await runner.run(request, context)
         finally:
             if resends:
                 await resends.close(was_heard=not isinstance(sys.exception(), CancelledError))
@@ -64,13 +69,34 @@ class NoAnswer(Chat):
 class CountTokens:
     """The size of the first model call's prompt: the provider's count, or an estimate."""
 
+    before_edits: int | None = None
+    """Set if the request asks for its history to be shortened. No summary is made for a count."""
+
     async def do(self, job: Job) -> int:
         request, tools = await _prepare(job)
         if tools and tools.listed and tools.loop_tools:
             offered = tools.loop_tools.offer(tools.listed.tools, request)
             request = replace(request, tools=[*request.tools, *offered])
-        model = provider_model(job.plan)
-        return (model and await model.count_tokens(request)) or estimate_prompt(request)
+        if not (request.native and asking.is_asked(request.native.fields)):
+            return await _count(job.plan, request)
+        asked = asking.read(request.native.fields)
+        history = summary_items.since_last(request.messages)
+        request = replace(request, messages=history, native=asking.without_fields(request.native))
+        tokens = self.before_edits = await _count(job.plan, request)
+        history, _ = edits.cleared(history, asked, tokens)
+        if asked.truncates and job.plan.models:
+            gauge = Gauge(RunContext(job.run, job.plan.models, job.plan.limits))
+            beside = estimate_prompt(request) - estimate_tokens(request.messages)
+            room = gauge.capacity(request, edits.BEFORE_TRUNCATION) - beside
+            history = edits.truncated(history, room)
+        if history == request.messages:
+            return tokens
+        return await _count(job.plan, replace(request, messages=history))
+
+
+async def _count(plan: Plan, request: Request) -> int:
+    model = provider_model(plan)
+    return (model and await model.count_tokens(request)) or estimate_prompt(request)
 
 
 async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:

@@ -14,12 +14,13 @@ import msgspec
 from msgspec.structs import replace
 
 from agentpier.core.errors import StateUnavailable
-from agentpier.core.messages import Message, Refusal, Text, ToolCall
+from agentpier.core.messages import Message, Refusal, Text, ToolCall, fields_of
 from agentpier.core.models import estimate_tokens
 from agentpier.core.per_loop import per_loop
 from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.codec import encode
+from agentpier.formats.responses import FORMAT as RESPONSES
 from agentpier.runs import recognition
 from agentpier.runs.recognition import AnswerPlace, PastRun
 from agentpier.state.interface import Values
@@ -73,9 +74,8 @@ async def recall(values: Values, run: Run, messages: list[Message], room: int) -
     except StateUnavailable:
         return []
     is_whole = len(kept) == len(found) and all(stored)
-    setting = _setting(run) if is_whole else None
     is_large = sum(past.size for _, past in kept) > LARGE_BYTES
-    return await in_thread_if(is_large, _memories, kept, stored, messages, setting)
+    return await in_thread_if(is_large, _memories, kept, stored, messages, _setting(run), is_whole)
 
 
 def forget_older(memories: list[Memory], messages: list[Message]) -> list[Message] | None:
@@ -89,7 +89,7 @@ def forget_older(memories: list[Memory], messages: list[Message]) -> list[Messag
     fewer = [new for message in messages for new in instead.get(id(message), [message])]
     del memories[:count]
     for memory in memories:
-        _unsign(memory.turns)
+        _unsign_after_gap(memory.turns)
     return fewer
 
 
@@ -136,7 +136,8 @@ def _memories(
     kept: Sequence[Found],
     stored: Sequence[bytes | None],
     messages: list[Message],
-    setting: bytes | None,
+    setting: bytes,
+    is_whole: bool,
 ) -> list[Memory]:
     memories = []
     for (place, past), data in zip(kept, stored, strict=True):
@@ -150,6 +151,8 @@ def _memories(
             turns.append(last)
         if past.setting != setting or past.context != place.context:
             _unsign(turns)
+        elif not is_whole:
+            _unsign_after_gap(turns)
         memories.append(Memory(place, turns, copy))
     return memories
 
@@ -159,6 +162,11 @@ def _unsign(turns: list[Message]) -> None:
     for turn in turns:
         if turn.role == "assistant":
             turn.origin = ""
+
+
+def _unsign_after_gap(turns: list[Message]) -> None:
+    """OpenAI's reasoning holds whatever has gone before it, and belongs with its calls."""
+    _unsign([t for t in turns if not any(fields_of(b.native, RESPONSES) for b in t.content)])
 
 
 def _setting(run: Run) -> bytes:

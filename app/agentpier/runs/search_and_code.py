@@ -16,13 +16,14 @@ from agentpier.providers.balanced import Balanced
 from agentpier.runners.compaction.window import window_of
 from agentpier.runs.server_tools import ServerTools
 from agentpier.tools.code.tool import RunCode
-from agentpier.tools.search.catalog import catalog_of
-from agentpier.tools.search.found import Room
+from agentpier.tools.search.catalog import Catalog, catalog_of
+from agentpier.tools.search.found import MAX_RESULTS, Room
 from agentpier.tools.search.meaning import Meaning
 from agentpier.tools.search.tool import SearchTools
 
 _USUAL_WINDOW = 128_000
 _LISTED_SHARE = 0.1
+_HANDFUL_SHARE, _HANDFUL_TOKENS = 0.5, 2000
 _FOUND_SHARE = 0.25
 _MAX_FOUND = 128
 _ASKING_SECONDS = 2
@@ -55,7 +56,7 @@ async def _search(
     windows = (window_of(m, context, replace(request, options=plan.options)) for m in plan.models)
     window = min((window or _USUAL_WINDOW for window in windows), default=_USUAL_WINDOW)
     free = limit - len(request.tools) - len(catalog.shown) - plan.profile.code_mode
-    is_too_much = len(catalog.hidden) > free or catalog.tokens > window * _LISTED_SHARE
+    is_too_much = len(catalog.hidden) > free or catalog.tokens > _listed_tokens(catalog, window)
     if not (catalog.hidden and (is_too_much or plan.profile.tool_search == "on")):
         return None
     search = SearchTools(catalog, tools.is_denied, meaning)
@@ -64,6 +65,13 @@ async def _search(
     free -= len([search, *tools.loop_tools.items]) + bool(search.forced)
     search.room = Room(int(max(min(free, _MAX_FOUND), 1)), int(window * _FOUND_SHARE))
     return search
+
+
+def _listed_tokens(catalog: Catalog, window: int) -> float:
+    """One search could bring back all of a handful, and a small model is bad at searching."""
+    is_handful = len(catalog.hidden) <= MAX_RESULTS
+    handful = min(window * _HANDFUL_SHARE, _HANDFUL_TOKENS) if is_handful else 0
+    return max(window * _LISTED_SHARE, handful)
 
 
 def _max_tools(model: Model) -> float:

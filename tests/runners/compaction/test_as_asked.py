@@ -221,3 +221,37 @@ def test_truncation_keeps_instructions_the_last_words_and_each_calls_result(turn
     assert all(message in kept for message in must + history[-1:])
     results = [message.content[0].call_id for message in kept if message.role == "tool"]
     assert results == [call.id for message in kept for call in message.calls]
+
+
+async def test_a_chat_pays_once_for_the_summary_of_its_history(start):
+    keys = {name: {"key": name * 24} for name in "ab"}
+    history = talk(10)
+    later = [*history, {"role": "assistant", "content": "Done."}, *user("More.")]
+    async with serving(start, extra={"keys": keys}) as (reader, gateway):
+
+        async def pays(messages, key="a"):
+            paid = len(reader.summaries)
+            edits = [{"type": "compaction", "compact_threshold": 2000}]
+            body = {"model": "it", "messages": messages, "context_management": edits}
+            headers = {"authorization": f"Bearer {key * 24}"}
+            await gateway.http.post("/v1/chat/completions", json=body, headers=headers)
+            return len(reader.summaries) > paid
+
+        assert await pays(history)
+        assert not await pays([{"role": "system", "content": "Be exact."}, *later])
+        assert all(text in reader.prompt for text in ("Be exact.", SUMMARY, "More."))
+        assert "Question 0." not in reader.prompt
+        assert await pays(later, key="b")
+        assert await pays(user("Another start.") + later[1:])
+
+
+async def test_counts_are_of_the_history_as_it_would_be_sent(start):
+    async with serving(start) as (reader, gateway):
+        edit = {"type": CLEAR, "trigger": tokens(1000)}
+        body = {"model": "it", "messages": work(10), "context_management": {"edits": [edit]}}
+        count = (await gateway.http.post("/v1/messages/count_tokens", json=body)).json()
+        assert count["input_tokens"] < 1500 < count["context_management"]["original_input_tokens"]
+        counting = gateway.openai.responses.input_tokens.count
+        whole = await counting(model="it", input=talk(30))
+        cut = await counting(model="it", input=talk(30), truncation="auto")
+    assert cut.input_tokens < 4000 < whole.input_tokens and not reader.fake.requests

@@ -261,3 +261,14 @@ async def test_signatures_from_before_a_cut_result_are_not_sent_with_the_new_too
             await gateway.chat("it", messages=history)
             history += followed_up(f"And after {len(history)}?")[1:]
     assert not fake.refusals and len(ids_in(reader.turns[-1])) == 2
+
+
+async def test_openais_reasoning_stays_with_its_calls_when_older_turns_are_left_out(start):
+    async with WIRES["openai-responses"][0]() as fake:
+        reader = Reader(fake, "openai-responses", window=4000)
+        gateway, history = await reader.gateway(start), user("Hi")
+        for number in range(3):
+            reader.read(1, 1200, first=number, reasoning="Hm.")
+            await gateway.chat("it", messages=history)
+            history += [{"role": "assistant", "content": "Done."}, *user("More.")]
+    assert "Page 0." not in reader.prompt and "Page 1." in reader.prompt and not fake.refusals

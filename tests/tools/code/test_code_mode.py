@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 
 import psutil
 import pytest
@@ -33,7 +34,9 @@ def program(code):
 
 
 def sandboxes():
-    return [child for child in psutil.Process().children() if child.name() == "monty"]
+    """`process_iter` passes over one that ends while it is being looked at."""
+    ours = {"name": "monty", "ppid": os.getpid()}
+    return [process for process in psutil.process_iter(list(ours)) if process.info == ours]
 
 
 @pytest.fixture
@@ -80,6 +83,7 @@ async def test_programs_as_models_write_them(coder):
         "try:\n  await explode()\nexcept RuntimeError as e: print(e)": "explode: ValueError: boom",
         "import datetime\n{1}, b'a', datetime.date(2030, 1, 2)": '[[1], "a", "2030-01-02"]',
         "class A:\n  def __init__(self): self.x = 1\nA()": '{"x": 1}',
+        "```python\nawait add(1, 1)\n```\n": "2",
         "x = 1": "[It printed and returned nothing.]",
     }.items():
         assert await gateway.run(code) == expected
@@ -173,7 +177,22 @@ async def test_a_client_that_leaves_ends_the_program(coder, code):
     [process] = sandboxes()
     assert not process.environ() and process.nice() > psutil.Process().nice()
     running.cancel()
+    await asyncio.wait([running])
     await eventually(lambda: gateway.events_of("agent.conversation.end") and not sandboxes(), 5)
+
+
+async def test_a_sandbox_that_is_slow_to_die_is_still_reaped(monkeypatch):
+    process = psutil.Popen(["sleep", "60"])
+    refusals = [psutil.TimeoutExpired(0)] * 2
+
+    def wait(seconds, wait=process.wait):
+        if refusals:
+            raise refusals.pop()
+        wait(seconds)
+
+    monkeypatch.setattr(process, "wait", wait)
+    sandbox._reap(process)
+    await eventually(lambda: not process.is_running())
 
 
 async def test_a_sandbox_that_dies_costs_only_its_program(coder):

@@ -35,6 +35,17 @@ def test_the_best_match_comes_first(query, best):
     assert next(index_of(TOOLS).search(query)) == best
 
 
+def test_small_words_count_for_less_but_tell_tools_apart():
+    tools = [Tool("turn_on"), Tool("turn_off"), Tool("about", "What is mine."), Tool("lamp_state")]
+    assert next(index_of(tools).search("turn it off")) == "turn_off"
+    assert next(index_of(tools).search("what is the lamp state")) == "lamp_state"
+
+
+def test_of_equal_matches_the_basic_tool_comes_first():
+    tools = [Tool("add_slide_transition_effect"), Tool("add_slide", "Transition effect.")]
+    assert next(index_of(tools).search("slides")) == "add_slide"
+
+
 @given(st.lists(st.tuples(st.text(max_size=9), st.text()), min_size=1, max_size=4), st.text())
 def test_any_text_can_be_indexed_and_searched(tools, query):
     found = list(index_of(Tool(*tool) for tool in tools).search(query))

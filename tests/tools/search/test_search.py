@@ -179,6 +179,19 @@ async def test_a_small_window_at_ollama_brings_search_from_the_first_prompt(star
         assert list(pair.offered()) == ["search_tools"]
 
 
+async def test_a_handful_is_shown_to_a_small_window_unless_it_takes_half(start, upstream):
+    windows = {"small": 2048, "tiny": 256}
+    extra = {
+        "profiles": {name: {"model": f"openai/{name}", "tools": ["many"]} for name in windows},
+        "capabilities": {f"openai/{n}": {"max_input_tokens": w} for n, w in windows.items()},
+    }
+    gateway = await start_many(start, upstream, 8, extra=extra)
+    upstream.default = Reply("ok")
+    for name in windows:
+        await gateway.chat(name)
+    assert [len(names(body)) for body in upstream.requests] == [8, 1]
+
+
 async def test_found_tools_outlast_compaction_with_valid_signatures(start):
     async with FakeAnthropic() as fake:
         reader = Reader(fake, "anthropic", window=8000)

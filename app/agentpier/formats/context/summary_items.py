@@ -7,6 +7,9 @@ from agentpier.formats.anthropic.names import FORMAT as ANTHROPIC
 from agentpier.formats.responses import FORMAT as RESPONSES
 from agentpier.formats.responses.compaction import OPENING, WHOLE_LABEL
 
+FORMATS = (ANTHROPIC, RESPONSES)
+"""The dialects that have such an item."""
+
 
 def item_of(summary: str, format: str, run_id: str) -> Json | None:
     """None for a dialect that has no such item."""

@@ -31,7 +31,6 @@ from agentpier.runners.compaction.window import Gauge
 _MOST_CALLS = 16
 """For one summary, of a history that is larger than the window."""
 _SUMMARY_TOKENS = range(100, 3000)
-_BEFORE_TRUNCATION = 0.95
 
 
 class Shortening:
@@ -134,7 +133,9 @@ class Shortening:
         if asked.truncates:
             has_tools = self._context.executor is not None
             limit = (
-                gauge.usable(request) if has_tools else gauge.capacity(request, _BEFORE_TRUNCATION)
+                gauge.usable(request)
+                if has_tools
+                else gauge.capacity(request, edits.BEFORE_TRUNCATION)
             )
             room = min(limit - beside, estimate_tokens(history) - 1 if is_refused else math.inf)
             count, history = len(history), edits.truncated(history, room)
@@ -154,7 +155,7 @@ class Shortening:
     ) -> None:
         """It covers even the latest messages, since the client may go on with nothing else."""
         assert self._asked.summary
-        turns = [message for message in history if message.role not in ("system", "developer")]
+        turns = [message for message in history if message.role not in edits.INSTRUCTIONS]
         room = min(self._gauge.capacity(request), self._asked.summary.threshold) / 10
         try:
             event.summary = await Summariser(self._context, self._gauge).write(

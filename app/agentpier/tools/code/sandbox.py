@@ -10,9 +10,11 @@ This module is slow to import. `tool.py` loads it in a thread.
 """
 
 import asyncio
+import atexit
 import io
 import logging
 import re
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,6 +28,11 @@ from agentpier.tools.code.calls import InnerCalls
 from agentpier.tools.errors import ToolError
 
 log = logging.getLogger(__name__)
+
+# A thread of Monty's that has just woken the event loop still has to leave Python. If the
+# interpreter ends first, the process aborts, and nothing can wait for that thread:
+# https://github.com/PyO3/pyo3-async-runtimes/issues/40
+atexit.register(time.sleep, 0.1)
 
 COMPUTING_SECONDS = 10
 MAX_MEMORY_BYTES = 128 << 20
@@ -90,14 +97,15 @@ async def run_program(code: str, calls: InnerCalls, now: datetime, seconds: floa
 
 
 def _reap(worker: psutil.Process, delay: float = 0.01) -> None:
-    """Monty kills a process that is stopped halfway, but waits for it only at the next start."""
-    with suppress(psutil.Error):
-        if not worker.is_running():
-            return
-        if worker.status() == psutil.STATUS_ZOMBIE:
-            worker.wait(0)
-        elif delay < _LONGEST_REAP_SECONDS:
+    """Monty may not wait for a process that is stopped halfway until it starts the next."""
+    try:
+        worker.kill()  # This raises if it has gone, even if another has its id by now.
+        worker.wait(0)
+    except psutil.TimeoutExpired:  # Even a zombie cannot be reaped until its threads have ended.
+        if delay < _LONGEST_REAP_SECONDS:
             asyncio.get_running_loop().call_later(delay, _reap, worker, delay * 2)
+    except psutil.Error:
+        pass
 
 
 class _Printed:

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -35,6 +36,8 @@ _MAX_INNER_RESULT_CHARS = 4_000_000
 """`max_result_chars` guards the context, which an inner result does not enter."""
 _MAX_VALUE_CHARS = 1_000_000
 _MAX_SIGNATURES = 40
+_FENCED = re.compile(r"```\w*\r?\n(.*)```", re.DOTALL)
+"""Small models put a program in Markdown, as they would in an answer."""
 
 _ABOUT = f"""\
 Run a Python program that calls your tools. You see only what it prints and the value of its last \
@@ -82,6 +85,8 @@ class RunCode(LoopTool):
         code, outer = call.arguments["code"], call.executor
         if len(code) > MAX_CODE_CHARS:
             raise ToolError(f"A program can have at most {MAX_CODE_CHARS} characters.")
+        if fenced := _FENCED.fullmatch(code.strip()):
+            code = fenced[1]
         await asyncio.to_thread(importlib.import_module, "agentpier.tools.code.sandbox")
         from agentpier.tools.code.sandbox import run_program
 

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import bm25s
 import numpy as np
+from bm25s.stopwords import STOPWORDS_EN_PLUS
 from numpy.typing import NDArray
 from Stemmer import Stemmer
 
@@ -22,7 +23,10 @@ logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
 Floats = NDArray[np.float32]
 
 _TOOLSET_WEIGHT = 0.5
-_MEANING_WEIGHT = 2.0
+_MEANING_WEIGHT = 3.0
+_FILLER_WEIGHT = 0.5
+"""`my` and `what` are rare in descriptions, yet say little. `off` must still count a little."""
+_BASIC_WEIGHT = 0.1
 _BEST_OF_TOOLSET = 3
 _CANDIDATES = 100
 _MAX_INDEXED_CHARS = 8000
@@ -48,6 +52,8 @@ class Index:
             for spelling in {name, item.name, item.tool.name}:
                 self._places[spelling.lower()].append(place)
         stemmer = Stemmer("english")
+        self._fillers = set(_words(" ".join(STOPWORDS_EN_PLUS), stemmer))
+        self._priors = np.fromiter(_priors(items.values()), np.float32)
         # BM25 counts a word for less in a long text, so a tool's gist is also ranked alone.
         self._by_gist = _bm25(_words(_gist(item), stemmer) for item in items.values())
         self._by_text = _bm25(_words(_text_of(item), stemmer) for item in items.values())
@@ -62,15 +68,21 @@ class Index:
         `passages` is the `matrix` of `self.passages`, and `vector` is the query's embedding.
         """
         # A stemmer may serve only one thread, and is cheap to make.
-        words = _words(query, Stemmer("english")) or ["?"]
-        scores = self._by_gist.get_scores(words) + self._by_text.get_scores(words)
+        words = _words(query, Stemmer("english"))
+        scores = self._by_words([word for word in words if word not in self._fillers])
+        scores += _FILLER_WEIGHT * self._by_words([word for word in words if word in self._fillers])
         if passages is not None:
             # Unlike `@`, this wakes no pool of threads.
             likeness = np.einsum("ij,j->i", passages, matrix([vector])[0])
             meaning = likeness.reshape(-1, 2).max(axis=1)
             scores = _spread(scores) + _MEANING_WEIGHT * _spread(meaning)
-        ranked = [*self._named_in(query), *self._with_toolsets(scores)]
+        ranked = [*self._named_in(query), *self._with_toolsets(scores * self._priors)]
         return (self._names[place] for place in dict.fromkeys(ranked))
+
+    def _by_words(self, words: list[str]) -> Floats:
+        words = words or ["?"]
+        scores: Floats = self._by_gist.get_scores(words) + self._by_text.get_scores(words)
+        return scores
 
     def _named_in(self, query: str) -> list[int]:
         """A plain word such as `search` names a tool only when it is the whole query."""
@@ -106,6 +118,16 @@ def _spread(scores: Floats) -> Floats:
     return spread
 
 
+def _priors(items: Iterable[ServerTool]) -> Iterator[float]:
+    """A vague query mostly wants a basic tool. Those have short names, and are listed first."""
+    listed: Counter[str] = Counter()
+    for item in items:
+        early = 1 / (1 + listed[item.toolset_name] / 5)
+        short = 2 / max(len(_spaced(item.tool.name).split()), 2)
+        listed[item.toolset_name] += 1
+        yield 1 + _BASIC_WEIGHT * (early + short)
+
+
 def _bm25(documents: Iterable[list[str]]) -> bm25s.BM25:
     ranker = bm25s.BM25()
     ranker.index([words or ["!"] for words in documents], show_progress=False)
@@ -136,17 +158,23 @@ def _gist(item: ServerTool) -> str:
 def _text_of(item: ServerTool) -> str:
     tool = item.tool
     texts = [item.name, tool.annotations.title or "", tool.description or ""]
-    properties = (tool.parameters or {}).get("properties")
-    for name, schema in properties.items() if isinstance(properties, dict) else ():
+    for name, schema in _parameters(item).items():
         texts += name, str(schema.get("description", "")) if isinstance(schema, dict) else ""
     return " ".join(texts)[:_MAX_INDEXED_CHARS]
 
 
 def _passages(item: ServerTool) -> tuple[str, str]:
-    """The name stands alone too, since a long or foreign description can drown it."""
-    toolset, name = (
-        re.sub(r"[_.-]+", " ", _HUMP.sub(" ", text)) for text in (item.toolset_name, item.tool.name)
-    )
-    title = f"{toolset}: {name}"
+    """The signature stands alone too, since a long or foreign description can drown it."""
+    title = _spaced(f"{item.toolset_name}: {item.tool.name}")
+    signature = f"{title} ({_spaced(', '.join(_parameters(item)))})"
     whole = f"{title}. {item.tool.description}" if item.tool.description else title
-    return title[:_MAX_EMBEDDED_CHARS], whole[:_MAX_EMBEDDED_CHARS]
+    return signature[:_MAX_EMBEDDED_CHARS], whole[:_MAX_EMBEDDED_CHARS]
+
+
+def _parameters(item: ServerTool) -> dict[str, object]:
+    properties = (item.tool.parameters or {}).get("properties")
+    return properties if isinstance(properties, dict) else {}
+
+
+def _spaced(names: str) -> str:
+    return re.sub(r"[_.-]+", " ", _HUMP.sub(" ", names))
