@@ -124,7 +124,7 @@ async def _models(snapshot: Snapshot) -> list[Finding]:
     snapshot = await look_for_login(snapshot, declared(snapshot))
     for name in declared(snapshot):
         findings += _route(name, snapshot, offered)
-    return [*findings, *_tiers(snapshot, offered)]
+    return [*findings, *_search_models(snapshot, offered), *_tiers(snapshot, offered)]
 
 
 async def _ask(
@@ -175,6 +175,21 @@ def _route(name: str, snapshot: Snapshot, offered: Mapping[str, list[str]]) -> l
         findings.append(Finding("warning", subject, f"{route.reason}.", fix))
     served = ", ".join(f"{target.model} at {target.provider}" for target in route.deployments)
     return findings or [Finding("ok", subject, f"{served}.")]
+
+
+def _search_models(snapshot: Snapshot, offered: Mapping[str, list[str]]) -> Iterator[Finding]:
+    """Without its model a search still goes by words, so a fault is only a warning."""
+    for name, profile in snapshot.setup.config.profiles.items():
+        if not profile.tool_search_model:
+            continue
+        where = f"profiles.{name}.tool_search_model"
+        try:
+            targets = resolve(profile.tool_search_model, snapshot).deployments
+        except AgentpierError as error:
+            yield Finding("warning", where, error.message, "Correct that, or name another model.")
+            continue
+        faults = (_fault(target, where, snapshot, offered) for target in targets)
+        yield from (Finding("warning", where, *fault[1:]) for fault in faults if fault)
 
 
 def _tiers(snapshot: Snapshot, offered: Mapping[str, list[str]]) -> Iterator[Finding]:
