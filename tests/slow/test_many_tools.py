@@ -126,7 +126,7 @@ async def test_claude_code_searches_and_writes_a_program(serve, claude, runner):
     assert claude_code.tool_names(claude.last) == sorted([*first, "add"])
 
 
-async def test_a_real_model_searches_and_is_shown_a_handful_whole(start, real_ollama):
+async def test_a_real_model_searches_but_sees_a_handful(start, real_ollama):  # noqa: F811
     params = {"temperature": 0, "max_tokens": 60, "num_ctx": 512}
     few = {"model": f"ollama/{real_ollama.model}", "tools": ["kit.*"], "params": params}
     profiles = {"few": few, "searched": few | {"tool_search": "on"}}
