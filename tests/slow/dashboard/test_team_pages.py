@@ -134,6 +134,12 @@ async def test_usage_over_months_marks_its_costs_and_exports_them(start, page, t
     assert head[:2] == ["user", "month"]
     assert first[:2] == [MARKUP, f"{datetime.fromtimestamp(old, UTC):%Y-%m}"]
 
+    await page.get_by_label("To", exact=True).fill("2020-01-01")
+    await expect(page.get_by_text("These dates make no period")).to_be_visible()
+    await expect(page.locator("table")).to_be_hidden()
+    await page.get_by_label("Period").select_option("This month")
+    await expect(cells(page, 1)).to_have_text(["None"])
+
     await page.route("**/usage?*", lambda route: route.fulfill(status=503))
     await page.get_by_label("Group by").select_option("Model")
     await expect(page.get_by_text("Usage cannot be read")).to_be_visible()

@@ -140,11 +140,11 @@ function showKey(element, name, signal) {
 
   function draw() {
     const { answer: key, error, load } = found;
-    const back = h("a", { href: "#/keys" }, "All keys");
+    const back = h("a.back", { href: "#/keys" }, "Keys");
     if (error?.status === 403) return show(view, notAdmin());
     if (error?.status === 404) {
       const gone = empty("key", "There is no such key", "It may have been revoked.");
-      return show(view, heading(name, back), h("section.card", gone));
+      return show(view, back, heading(name), h("section.card", gone));
     }
     const actions = key?.source === "api" && [
       button("", "Edit", () => editKey(key).then(load)),
@@ -153,7 +153,8 @@ function showKey(element, name, signal) {
     ];
     show(
       view,
-      heading(name, [key && [badge(key.status), " "], back], actions),
+      back,
+      heading(name, key && badge(key.status), actions),
       error && notice("bad", "The key cannot be read", error.message),
       key && [spendCard(key), settingsCard(key)],
     );

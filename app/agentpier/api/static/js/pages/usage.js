@@ -66,9 +66,9 @@ export function usagePage(element, { query, signal }) {
   element.append(top, form, problems, plots, list);
 
   function filter({ target }) {
+    if (signal.aborted) return; // A field reports its change as the page goes.
     if (target === since || target === until) period.value = "custom";
-    // A date is valid only once its year has been typed in full.
-    if (!(since.validity.valid && until.validity.valid) && period.value === "custom") return;
+    if (!hasDates(form.elements) && period.value === "custom") return draw();
     settleDates(form.elements);
     const isKept = ([name, value]) =>
       value && (period.value === "custom" || !["since", "until"].includes(name));
@@ -90,6 +90,11 @@ export function usagePage(element, { query, signal }) {
     const csv = h("button.button", { onclick: exportCsv }, "Download CSV");
     show(top, heading("Usage", `${whose} used and spent, in whole UTC days.`, csv));
     key.parentElement.hidden = !session.rights?.is_admin;
+    plots.hidden = list.hidden = !hasDates(form.elements);
+    if (list.hidden) {
+      const text = "Give both in full, from 2020 on, the earlier one first.";
+      return show(problems, notice("warn", "These dates make no period", text));
+    }
     const error = rows.error ?? series.error;
     show(
       problems,
@@ -138,9 +143,12 @@ function filterForm(query, onchange) {
   );
 }
 
+const hasDates = ({ since, until }) =>
+  since.validity.valid && until.validity.valid && since.value <= until.value;
+
 /** Gives the date fields the dates of the chosen period. */
 function settleDates({ period, since, until }) {
-  if (period.value === "custom" && since.validity.valid && until.validity.valid) return;
+  if (period.value === "custom" && hasDates({ since, until })) return;
   const [, first = 0, last = 0] = PERIODS[period.value];
   const today = new Date(now() * 1000);
   const startOf = (back) => Date.UTC(today.getUTCFullYear(), today.getUTCMonth() - back) / 1000;
