@@ -2,13 +2,17 @@
 
 import json
 import statistics
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx
+
+from benchmarks import other_tool_servers
 from benchmarks.gateways import KEY, LOOP_PROFILE, TOOL_PROFILE, Site, agentpier
 from benchmarks.load import Call, Pool, http_message
-from benchmarks.processes import Process
+from benchmarks.processes import LOAD_CORE, ROOT, Process, free_port
 from benchmarks.results import markdown, number
 from benchmarks.tool_server import ARGUMENTS, RESULT, tool_server
 
@@ -16,10 +20,10 @@ _VERSIONS = ("2025-11-25", "2026-07-28")
 _WARM_UPS, _CALLS = 200, 2000
 
 
-def tool_call(server: Process, path: str, version: str) -> Call:
+def tool_call(server: Process, path: str, version: str, key: str = KEY) -> Call:
     params: dict[str, object] = {"name": "add", "arguments": ARGUMENTS}
     headers = {
-        "authorization": f"Bearer {KEY}",
+        "authorization": f"Bearer {key}",
         "accept": "application/json, text/event-stream",
         "content-type": "application/json",
         "mcp-protocol-version": version,
@@ -47,16 +51,43 @@ def measure(gateway: Process, call: Call, direct: Call | None) -> list[float]:
     return [(through - sum(bare)) * 1e6, cpu * 1e6]
 
 
+def guarded_server(directory: Path) -> Process:
+    port = free_port()
+    command = [sys.executable, "-m", other_tool_servers.__name__, port]
+    return Process(command, directory, port, core=LOAD_CORE, variables={"PYTHONPATH": str(ROOT)})
+
+
+def other_settings(guarded: Process) -> dict[str, object]:
+    servers = {
+        "oauth": {"url": f"{guarded.url}/mcp", "oauth": {"client_id": "benchmark"}},
+        "stdio": {"command": sys.executable, "args": ["-P", other_tool_servers.__file__]},
+    }
+    return {"mcp_servers": servers, "profiles": {name: {"tools": [name]} for name in servers}}
+
+
+def sign_in(gateway: Process) -> None:
+    with httpx.Client(follow_redirects=True, trust_env=False, timeout=60) as http:
+        asked, key = {"server": "oauth"}, {"authorization": f"Bearer {KEY}"}
+        link = http.post(f"{gateway.url}/sign-ins", json=asked, headers=key).json()["url"]
+        http.get(link).raise_for_status()
+
+
 def main(directory: Path) -> None:
     with (
         tool_server(directory / "tools") as tools,
         tool_server(directory / "stateless", is_stateless=True) as stateless,
         agentpier(Site(directory / "gateway", tools.url, f"{tools.url}/mcp")) as gateway,
+        guarded_server(directory / "guarded") as guarded,
+        agentpier(Site(directory / "second", tools.url), other_settings(guarded)) as second,
     ):
+        sign_in(second)
+        with_token = tool_call(guarded, "/mcp", _VERSIONS[-1], other_tool_servers.TOKEN)
         direct = tool_call(tools, "/mcp", _VERSIONS[-1])
         kinds = [
             ("A Python tool", gateway, f"/mcp/{LOOP_PROFILE}", None),
             ("An HTTP server's tool", gateway, f"/mcp/{TOOL_PROFILE}", direct),
+            ("The same, with a sign-in", second, "/mcp/oauth", with_token),
+            ("A stdio server's tool, its own time included", second, "/mcp/stdio", None),
             ("The `mcp` package's server, by itself", stateless, "/mcp", None),
         ]
         rows = [

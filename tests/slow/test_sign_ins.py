@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.gateway import eventually, openai_env
 from tests.support.hosted_mcp import follow, hosted, link_in, obliging, say
+from tests.support.mcp_caller import McpCaller
 from tests.support.outside import clean_environment
 from tests.support.process import serving
 from tests.support.team import server
@@ -141,7 +142,45 @@ async def test_replicas_need_a_secret_that_they_share(host, valkey, start, upstr
     assert "AP_ENCRYPTION_KEY" in await say(gateway, "whoami", "key-a")
 
 
-async def test_a_sign_in_outlasts_a_restart_but_not_its_key(host, start, upstream, tmp_path):
+async def test_sign_ins_outlast_new_secrets(host, server, start, upstream, tmp_path):
+    upstream.default = obliging
+    store = {"AP_VALKEY_URL": server.url} if server else {}
+
+    async def whoami(admin, secret="", folder="data", person=None):
+        env = {"AP_API_KEY": admin, "AP_DATA_DIR": str(tmp_path / folder)}
+        env |= {"AP_ENCRYPTION_KEY": secret} if secret else {}
+        gateway = await start(config(host), openai_env(upstream) | store | env)
+        if person:
+            await sign_in([gateway], admin, person)
+        answer = await say(gateway, "whoami", admin)
+        await gateway.engine.aclose()
+        return answer
+
+    one, two = "1" * 32, "2" * 32
+    assert await whoami("first-admin-key", person="ada") == "ada"
+    assert await whoami("second-admin-key") == "ada"
+    if server:
+        assert await whoami("second-admin-key", folder="of a new replica") == "ada"
+        assert "needs a sign-in" in await whoami("first-admin-key", folder="of an old one")
+    assert await whoami("second-admin-key", one) == "ada"
+    assert "needs a sign-in" in await whoami("second-admin-key", two)
+    assert await whoami("third-admin-key", f"{two},{one}") == "ada"
+    assert await whoami("third-admin-key", two) == "ada"
+    assert "needs a sign-in" in await whoami("third-admin-key", one)
+
+
+async def test_a_sign_in_can_start_while_the_sdk_still_loads(host, tmp_path):
+    async with serving(tmp_path, config(host), {"AP_API_KEY": "admin-key"}) as gateway:
+        headers = {"authorization": "Bearer admin-key"}
+        started = await gateway.http.post("/sign-ins", json={"server": "hosted"}, headers=headers)
+        await follow(started.json()["url"], "ada")
+        assert await McpCaller(gateway, key="admin-key").text("whoami") == "ada"
+
+
+async def test_a_sign_in_outlasts_a_restart_but_not_its_key(
+    host, start, upstream, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("agentpier.tools.mcp.oauth.ended_keys.GRACE_SECONDS", 0)
     upstream.default = obliging
     env = openai_env(upstream) | {"AP_DATA_DIR": str(tmp_path / "data")}
     first = await start(config(host), env)

@@ -50,7 +50,8 @@ class Provider:
         return self.clients.get(client_id)
 
     async def register_client(self, client_info):
-        self.clients[client_info.client_id] = client_info.model_copy(update={"scope": "read write"})
+        client_info.scope = "read write more"  # The answer says so too, so one client serves.
+        self.clients[client_info.client_id] = client_info
 
     async def authorize(self, client, params):
         self._asked[ticket := secrets.token_hex(8)] = (client, params)
@@ -115,6 +116,8 @@ class HostedServer:
         """The headers of each."""
         self.documents = {}
         """By path, JSON that is served in place of the SDK's."""
+        self.scope_for_all_calls = None
+        """Only calls need it, in either protocol."""
         self._is_legacy = transport == "legacy"
         auth = AuthSettings(
             issuer_url=url,
@@ -155,7 +158,22 @@ class HostedServer:
         elif headers.get("mcp-name") == "write" and token and "write" not in token.scopes:
             challenge = 'Bearer error="insufficient_scope", scope="write"'
             answer = Response(status_code=403, headers={"www-authenticate": challenge})
+        elif token and (need := self.scope_for_all_calls) and need not in token.scopes:
+            first = await receive()
+            if b'"tools/call"' in first.get("body", b""):
+                challenge = f'Bearer error="insufficient_scope", scope="{need}"'
+                answer = Response(status_code=403, headers={"www-authenticate": challenge})
+            receive = _starting_with(first, receive)
         await answer(scope, receive, send)
+
+
+def _starting_with(message, receive):
+    unread = [message]
+
+    async def again():
+        return unread.pop() if unread else await receive()
+
+    return again
 
 
 async def whoami(note: str = "") -> str:

@@ -1,11 +1,13 @@
 """Keeps the translation of a very large request or answer from stalling all the others."""
 
 import asyncio
+import pkgutil
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from agentpier.core.per_loop import per_loop
 
@@ -17,9 +19,24 @@ LARGE_COUNT = 2000
 
 # More threads would finish no sooner, and the loop would wait for the interpreter behind each.
 _TRANSLATOR = ThreadPoolExecutor(1, "agentpier-translate")
+_IMPORTING = threading.Lock()
 
 working_for = ContextVar("working_for", default="")
 """The name of the key whose run this task carries."""
+
+
+async def imported(path: str) -> Any:
+    """A module, or `module:name`, that is slow to load.
+
+    One loads at a time: two threads that enter the `mcp` package at different modules each wait
+    for the other, and Python then fails one of them.
+    """
+
+    def load() -> Any:
+        with _IMPORTING:
+            return pkgutil.resolve_name(path if ":" in path else f"{path}:")
+
+    return await asyncio.to_thread(load)
 
 
 async def in_thread_if(

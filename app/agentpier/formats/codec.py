@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from agentpier.formats.broken_text import ends_in_half, mend
 from agentpier.formats.limits import MAX_ANSWER_VALUES, MAX_VALUES, TooMuchJson, check_values
 
 T = TypeVar("T")
+Decode = Callable[[bytes], Any]
 
 encode = msgspec.json.Encoder().encode
 
@@ -42,17 +43,23 @@ def _read_float(text: str) -> float:
 
 
 _decode_object = msgspec.json.Decoder(Json, float_hook=_read_float).decode
+_decode_objects: Decode = msgspec.json.Decoder(Json | list[Any], float_hook=_read_float).decode
 
 
-def read_object(body: bytes) -> Json:
+def read_object_or_array(body: bytes) -> Any:
+    return read_object(body, _decode_objects)
+
+
+def read_object(body: bytes, decode: Decode = _decode_object) -> Json:
     """A client's body."""
     try:
         if len(body) > LARGE_BYTES:
             check_values([body], MAX_VALUES)
         try:
-            return _decode_object(body)
+            document: Json = decode(body)
         except _MALFORMED:
-            return _decode_object(mend(body))
+            document = decode(mend(body))
+        return document
     except TooMuchJson as excess:
         raise too_large(f"The body holds {excess}, which is the limit.") from None
     except RecursionError:

@@ -4,17 +4,15 @@ import base64
 import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from msgspec.structs import replace
 
 from agentpier.config.environment import Environment
 from agentpier.config.schema import EndpointConfig, Profile, ProviderConfig, check_url
 from agentpier.config.setup import Setup
-from agentpier.core.addresses import is_loopback
 from agentpier.core.errors import ConfigError
 from agentpier.providers.http.dialer import tls_context
-from agentpier.providers.http.target import HEADER_NAME
+from agentpier.providers.http.target import HEADER_NAME, proxy_for
 from agentpier.providers.ollama_host import ollama_url
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.vendors import COMPATIBLE, GATEWAY, VENDORS, Vendor
@@ -125,7 +123,7 @@ def _endpoint(
         headers=headers,
         key_origin=key_origin,
         url_origin=url_origin if url else None,
-        proxy=_proxy_for(url or vendor.base_url or "https://", environment),
+        proxy=proxy_for(url or vendor.base_url or "https://", environment),
         ca_file=shared.ca_file,
     )
 
@@ -137,18 +135,6 @@ def _url_in(variable: str, environment: Environment) -> str:
         return check_url(environment[variable])
     except ValueError as error:
         raise ConfigError(f"{variable}: {error}.") from None
-
-
-def _proxy_for(address: str, environment: Environment) -> str | None:
-    url = urlsplit(address)
-    proxy = environment.get(f"{url.scheme}_proxy") or environment.get("all_proxy")
-    exempt = {"no": environment.get("no_proxy", "")}
-    if not proxy or proxy_bypass_environment(url.netloc.rpartition("@")[2], exempt):
-        return None
-    # A proxy cannot reach our loopback, and would see a local model's prompts in the clear.
-    if url.scheme == "http" and is_loopback(url.hostname or ""):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _profile_spec(name: str, profile: Profile, setup: Setup) -> ProviderSpec:

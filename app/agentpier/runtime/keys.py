@@ -142,10 +142,16 @@ class Keyring:
     def fingerprint_of(self, id: str) -> str | None:
         """What tells a working key from an earlier one with its id: in the config, its secret."""
         if id == ADMIN.name:
-            return self._admin_digest if self._has_admin or self.is_open else None
+            # The operator stays the same person when AP_API_KEY is replaced.
+            return ADMIN.name if self._has_admin or self.is_open else None
         if id not in self.limits:
             return None
         return self._digests.get(_ID_ENDING.sub("", id), "")
+
+    def was_revoked(self, id: str) -> bool:
+        """Whether the stored key of this id can never work again."""
+        stored = self._stored(_ID_ENDING.sub("", id))
+        return stored is not None and (stored.is_revoked or stored.id != id)
 
     def working_ids(self) -> list[str]:
         self.check_loaded()

@@ -5,14 +5,15 @@ import re
 import socket
 import ssl
 import stat
+from functools import partial
 
 import httpx
 import pytest
 from mcp.client.oauth import OAuthError
 
 from agentpier.config.schema import McpServerConfig
-from agentpier.tools.mcp.oauth import network
-from agentpier.tools.mcp.oauth.vault import Vault
+from agentpier.tools.mcp.oauth import ended_keys, network
+from agentpier.tools.mcp.oauth.vault import seal, unseal
 from tests.support.gateway import eventually, openai_env
 from tests.support.hosted_mcp import follow, hosted, link_in, obliging, say
 
@@ -122,12 +123,50 @@ async def test_tokens_follow_neither_a_new_address_nor_a_new_key(gateway_with, h
     gateway.write_config(config(host, KEYS | {"a": {"key": "key-new"}}))
     await gateway.engine.rebuild()
     assert "needs a sign-in" in await say(gateway, "whoami", "key-new")
+    assert (await gateway.http.delete("/sign-ins/hosted?key=a")).json()["deleted"]
+    assert not host.provider.refresh and not await gateway.engine.state.records.all("sign_ins")
+
+
+async def test_a_key_that_leaves_the_config_keeps_its_sign_ins_for_a_while(
+    gateway_with, host, monkeypatch
+):
+    monkeypatch.setattr(ended_keys, "CHECK_SECONDS", 0.01)
+    gateway = await gateway_with()
+    await follow(link_in(await say(gateway, "whoami", "key-a")), "ada")
+
+    async def save(keys, is_noted):
+        async def has_noticed():
+            return bool(await gateway.engine.state.records.all("sign_ins_ended")) == is_noted
+
+        gateway.write_config(config(host, keys))
+        await gateway.engine.rebuild()
+        await eventually(has_noticed)
+
+    await save({"b": KEYS["b"]}, is_noted=True)
+    await save(KEYS, is_noted=False)
+    assert await say(gateway, "whoami", "key-a") == "ada"
+    await save({"b": KEYS["b"]}, is_noted=True)
+    monkeypatch.setattr(ended_keys, "GRACE_SECONDS", 0)
     await eventually(lambda: not host.provider.refresh)
 
-    async def is_gone():
-        return not await gateway.engine.state.records.all("sign_ins")
 
-    await eventually(is_gone)
+async def test_more_scopes_keep_the_session_and_another_sign_in_ends_it(start, upstream):
+    upstream.default = obliging
+    async with hosted(transport="legacy") as host:
+        gateway = await start(config(host), openai_env(upstream) | {"AP_API_KEY": "admin-key"})
+        await follow(link_in(await say(gateway, "whoami", "key-a")), "ada")
+        session = partial(say, gateway, 'header {"name": "mcp-session-id"}', "key-a")
+        first = await session()
+        host.scope_for_all_calls = "write"
+        await follow(link_in(await session()), "ada")
+        assert await session() == first
+        host.scope_for_all_calls = "more"
+        await follow(link_in(await session()), "eve")  # The server refuses her Ada's session.
+        host.scope_for_all_calls = None
+        assert (second := await session()) != first and len(second) == len(first)
+        link = (await gateway.http.post("/sign-ins", json={"server": "hosted"}, headers=A)).json()
+        await follow(link["url"], "eve")
+        assert await session() not in (first, second)
 
 
 @pytest.mark.parametrize("seems_public", [False, True], ids=["at once", "at the second look"])
@@ -151,11 +190,11 @@ async def test_a_name_in_metadata_cannot_lead_into_the_network(seems_public, mon
                 inside.accept()
 
 
-def test_a_value_opens_only_under_its_name_and_with_one_of_the_keys():
-    old, both = Vault(["old"]), Vault(["new", "old"])
-    assert both.open("a", old.seal("a", b"token")) == b"token"
-    assert both.open("b", old.seal("a", b"token")) is None
-    assert old.open("a", both.seal("a", b"token")) is None
+def test_a_value_opens_only_under_its_name_and_with_its_key():
+    old, new = b"o" * 32, b"n" * 32
+    assert unseal([new, old], "a", seal(old, "a", b"token")) == b"token"
+    assert unseal([new, old], "b", seal(old, "a", b"token")) is None
+    assert unseal([new], "a", seal(old, "a", b"token")) is None
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,20 @@ only a name that the client repeats: it tells one client's calls and conversatio
 import secrets
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import msgspec
-from starlette.responses import Response
 
 from agentpier.api.call import Call, Headers
+from agentpier.api.mcp import questions
+from agentpier.api.mcp.batch import Batch, acknowledge, check_batch
 from agentpier.api.mcp.changes import Changes, fingerprint
 from agentpier.api.mcp.tool_viewer import SESSION_HEADER, ToolViewer, cancel_id
 from agentpier.core.errors import AgentpierError, InvalidRequest
 from agentpier.core.messages import Json
 from agentpier.core.request import Request
 from agentpier.core.run import Run
-from agentpier.formats.codec import encode, present
+from agentpier.formats.codec import encode, present, read_object_or_array
 from agentpier.formats.mcp import messages
 from agentpier.formats.mcp.messages import RpcError, RpcRequest
 from agentpier.formats.mcp.tools import definition
@@ -40,31 +42,45 @@ async def serve(call: Call, profile: str) -> None:
     """A profile's tools, over MCP's streamable HTTP."""
     if session := call.headers.get(SESSION_HEADER):
         call.headers.setdefault(_CONVERSATION_HEADER, session.partition(".")[0])
-    request_id = None
     try:
-        if call.scope["method"] == "POST":
-            body = await _read_body(call)
-            request_id = messages.id_of(body)
-            await _answer(call, profile, messages.read_request(body, call.headers))
-        else:
+        if call.scope["method"] != "POST":
             await _open_stream(call, profile)
+        elif type(body := await _read_body(call)) is list:
+            check_batch(body, messages.version_in(call.headers))
+            await allowed_plan(call.engine.runtime, _asker(call, profile))
+            await Batch(call).answer(body, partial(_serve_message, profile))
+        else:
+            await _serve_message(profile, call, body)
     except AgentpierError as error:
-        await call.fail(error, partial(messages.envelope, id=request_id))
+        await call.fail(error, messages.envelope)
 
 
-async def _read_body(call: Call) -> Json:
+async def _read_body(call: Call) -> Any:
     try:
-        return await call.json()
+        return await call.json(read_object_or_array)
     except InvalidRequest as error:
-        if isinstance(error.__cause__, msgspec.ValidationError):
-            raise InvalidRequest("The body must be one JSON-RPC message, not a batch.") from None
-        if isinstance(error.__cause__, msgspec.DecodeError):
+        if type(error.__cause__) is msgspec.DecodeError:
             raise RpcError(messages.PARSE_ERROR, error.message) from None
         raise
 
 
+async def _serve_message(profile: str, call: Call, body: object) -> None:
+    request_id = None
+    try:
+        if type(body) is not dict:
+            raise InvalidRequest("A JSON-RPC message must be an object.")
+        request_id = messages.id_of(body)
+        call.engine.runtime.keys.identify(call.key_digest)  # A slow body may outlast its key.
+        if questions.is_reply(body):
+            await questions.take_reply(call, body)
+            await acknowledge(call)
+        else:
+            await _answer(call, profile, messages.read_request(body, call.headers))
+    except AgentpierError as error:
+        await call.fail(error, partial(messages.envelope, id=request_id))
+
+
 async def _answer(call: Call, profile: str, request: RpcRequest) -> None:
-    call.engine.runtime.keys.identify(call.key_digest)  # A slow body may have outlasted its key.
     _check_no_loop(call)
     if request.method == "tools/call" and request.id is not None:
         return await ToolViewer(call, request, profile).call_tool()
@@ -113,13 +129,12 @@ async def _initialize(call: Call, profile: str, request: RpcRequest) -> tuple[Js
     The id ends in a fingerprint of the tools, so that a stream can tell of a change that came
     before it was opened, as when a replica was replaced.
     """
-    name = secrets.token_hex(16)
+    name = secrets.token_hex(16) + questions.modes_mark(request.params)
     call.headers.setdefault(_CONVERSATION_HEADER, name)
     offered = await _offered_now(call, _asker(call, profile))
     result = {"protocolVersion": request.version, "serverInfo": messages.server_info()}
-    return result | _introduction(
-        offered
-    ), f"{name}.{fingerprint(offered.tools if offered else None)}"
+    session = f"{name}.{fingerprint(offered.tools if offered else None)}"
+    return result | _introduction(offered), session
 
 
 async def _offered_now(call: Call, asker: Run) -> Offered | None:
@@ -138,7 +153,7 @@ async def _take_notice(call: Call, request: RpcRequest) -> None:
     own_id = cancel_id(call, request.params.get("requestId"))
     if request.method == "notifications/cancelled" and own_id:
         await call.engine.state.cancels.request(own_id, call.caller.name)
-    await Response(status_code=202)(call.scope, call.receive, call.send)
+    await acknowledge(call)
 
 
 async def _open_stream(call: Call, profile: str) -> None:

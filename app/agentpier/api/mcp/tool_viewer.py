@@ -9,6 +9,7 @@ from typing import TypeGuard
 from msgspec import Raw, Struct
 
 from agentpier.api.call import Call
+from agentpier.api.mcp.questions import request_for
 from agentpier.api.viewer import Viewer
 from agentpier.core.errors import InvalidRequest, RunAborted, as_error
 from agentpier.core.events import Event, GateDecision, InputRequest, ToolProgress
@@ -56,6 +57,9 @@ class ToolViewer(Viewer):
         self._progress: float | None = None
         self._reminder: str | None = None
         """What to say now and then, for as long as the call waits for a person."""
+        self._to_ask: list[str] = []
+        self._asked: set[str | None] = set()
+        """The ids of the questions that the client has been asked."""
         self._has_news = asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
 
@@ -122,8 +126,13 @@ class ToolViewer(Viewer):
             what = "an approver to answer" if event.message else "approval to run"
             self._reminder = f"Waiting for {what} {event.tool_name} ({event.approval_id})"
             self._report(self._reminder)
+            if event.message is not None and SESSION_HEADER in self._call.headers:
+                self._to_ask.append(event.approval_id)
+                self._wake_sender()
         elif type(event) is GateDecision:
             self._reminder = None
+            if event.approval_id in self._asked and event.settled_by != self._call.caller.name:
+                self._say(notification("cancelled", {"requestId": event.approval_id}))
         elif type(event) is ToolProgress:
             self._report(event.message, event.progress, event.total)
 
@@ -139,7 +148,13 @@ class ToolViewer(Viewer):
         self._progress = max(done, least) if _is_number(done) else least
         params = present(progressToken=token, progress=self._progress, message=message)
         params |= {"total": total} if _is_number(total) else {}
-        self._unsent.append(sse(notification("progress", params), "message"))
+        self._say(notification("progress", params))
+
+    def _say(self, message: Json) -> None:
+        self._unsent.append(sse(message, "message"))
+        self._wake_sender()
+
+    def _wake_sender(self) -> None:
         self._has_news.set()
         self._sender = self._sender or asyncio.create_task(self._send_reports())
 
@@ -149,6 +164,11 @@ class ToolViewer(Viewer):
             with suppress(TimeoutError):
                 async with asyncio.timeout(interval):
                     await self._has_news.wait()
+            while self._to_ask:
+                id, session = self._to_ask.pop(0), self._call.headers[SESSION_HEADER]
+                if question := await request_for(self._call, session, id):
+                    self._asked.add(id)
+                    self._say(question)
             if self._reminder and not self._unsent:
                 self._report(self._reminder)
             self._has_news.clear()

@@ -25,7 +25,8 @@ class Connection(asyncio.Protocol):
         self.status = 0
         """Zero until the head of the final answer is here."""
         self.headers: dict[bytes, bytes] = {}
-        """By lower-case name."""
+        """By lower-case name. Of several with one name, it has the last."""
+        self.earlier_headers: list[tuple[bytes, bytes]] = []
         self.pieces: list[bytes] = []
         """The part of the body that has arrived and has not been taken."""
         self.is_complete = False
@@ -156,10 +157,12 @@ class Connection(asyncio.Protocol):
     def on_message_begin(self) -> None:
         if self.is_complete:
             raise httptools.HttpParserError("This answer is to no request.")
-        self.headers = {}
+        self.headers, self.earlier_headers = {}, []
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers[name.lower()] = value
+        if (name := name.lower()) in self.headers:
+            self.earlier_headers.append((name, self.headers[name]))
+        self.headers[name] = value
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:

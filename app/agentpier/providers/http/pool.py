@@ -23,8 +23,26 @@ _BOUNCE_SECONDS = 0.4
 """Beyond a round trip, how soon a connection that was already dead gives itself away."""
 
 
+class NoAnswer(UpstreamError):
+    def __init__(self, route: Route, cause: str | None) -> None:
+        through = f" through the proxy {route.proxy}" if route.proxy else ""
+        self.cause = f"{cause}{through}"
+        super().__init__(
+            f"No answer from {route.server}{through}: {cause}. Check that it is running and that "
+            "the address is right.",
+            code="upstream_unreachable",
+        )
+
+
+class NotConnected(NoAnswer):
+    """Nothing of the request has been sent."""
+
+
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, idle_seconds: float | None = None, *, may_resend: bool = True) -> None:
+        """With `may_resend`, a request goes out again if its connection seems to have been dead."""
+        self._idle_seconds = idle_seconds or IDLE_SECONDS
+        self._may_resend = may_resend
         self._dialer = Dialer()
         self._open: WeakSet[Connection] = WeakSet()
         self._idle: defaultdict[Route, list[Connection]] = defaultdict(list)
@@ -66,8 +84,8 @@ class Pool:
                 return Response(connection, partial(self._give_back, route, connection))
             if kept:
                 self._drop_idle(route)  # Whatever ended this one has probably ended them too.
-            if self._is_closed or not (kept and _was_dead(connection)):
-                raise _unreachable(route, connection.failure)
+            if self._is_closed or not (kept and self._may_resend and _was_dead(connection)):
+                raise NoAnswer(route, connection.failure)
             kept = None
 
     def _take(self, route: Route) -> Connection | None:
@@ -81,7 +99,7 @@ class Pool:
         try:
             connection = await self._dialer.open(route)
         except OSError as error:
-            raise _unreachable(route, str(error) or "connecting took too long") from None
+            raise NotConnected(route, str(error) or "connecting took too long") from None
         self._open.add(connection)
         return connection
 
@@ -108,12 +126,14 @@ class Pool:
                 self._idle[route].append(connection)
 
     def _sweep_later(self) -> None:
-        self._sweep = asyncio.get_running_loop().call_later(IDLE_SECONDS / 10, self._look_over)
+        self._sweep = asyncio.get_running_loop().call_later(
+            self._idle_seconds / 10, self._look_over
+        )
 
     def _look_over(self) -> None:
         self._sweep, now = None, monotonic()
         for route in list(self._idle):
-            self._drop_idle(route, before=now - IDLE_SECONDS)
+            self._drop_idle(route, before=now - self._idle_seconds)
         for connection in list(self._impatient):
             # While a model thinks, one lost probe must not end the connection.
             if connection.failure or connection.since < now - QUIET_SECONDS:
@@ -149,12 +169,3 @@ def _was_dead(connection: Connection) -> bool:
     if connection.has_timed_out:  # Before the first probe, only unacknowledged bytes time out.
         return seconds < QUIET_SECONDS
     return seconds < _BOUNCE_SECONDS + connection.seconds_to_open
-
-
-def _unreachable(route: Route, cause: str | None) -> UpstreamError:
-    through = f" through the proxy {route.proxy}" if route.proxy else ""
-    return UpstreamError(
-        f"No answer from {route.server}{through}: {cause}. Check that it is running and that the "
-        "address is right.",
-        code="upstream_unreachable",
-    )

@@ -34,6 +34,10 @@ class Response:
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1").strip()
 
+    def all_headers(self) -> list[tuple[bytes, bytes]]:
+        """With those that share a name, as cookies do. Ask before the response is released."""
+        return [*self._connection.earlier_headers, *self.headers.items()]
+
     def is_ready(self) -> bool:
         """Whether `take` has something to give or to report."""
         connection = self._connection

@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
+from agentpier.core.addresses import is_loopback
 from agentpier.core.errors import InvalidRequest, UpstreamError
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -63,6 +65,8 @@ def target(
     headers: Mapping[str, str],
     proxy: str | None = None,
     ca_file: Path | None = None,
+    *,
+    takes_gzip: bool = True,
 ) -> Target:
     """Escapes in `url` are kept as they are spelled, since AWS signs the spelling."""
     address, server = _parse(url, "provider")
@@ -71,6 +75,8 @@ def target(
     path = quote((address.path or "/") + query, _KEPT_IN_A_PATH)
     fields = {"host": server.name} | _USUAL | _login("authorization", address)
     fields |= {name.lower(): v for name, v in headers.items() if name.lower() not in _OURS}
+    if not takes_gzip:
+        fields["accept-encoding"] = "identity"
     if proxy:
         proxy_address, proxy_server = _parse(proxy, "proxy")
         route = Route(server, ca_file, proxy_server)
@@ -81,6 +87,18 @@ def target(
         else:
             path, fields = f"{server}{path}", fields | login
     return Target(route, _head(method, path, fields))
+
+
+def proxy_for(address: str, environment: Mapping[str, str]) -> str | None:
+    url = urlsplit(address)
+    proxy = environment.get(f"{url.scheme}_proxy") or environment.get("all_proxy")
+    exempt = {"no": environment.get("no_proxy", "")}
+    if not proxy or proxy_bypass_environment(url.netloc.rpartition("@")[2], exempt):
+        return None
+    # A proxy cannot reach our loopback, and would see a local model's prompts in the clear.
+    if url.scheme == "http" and is_loopback(url.hostname or ""):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _parse(address: str, whose: str) -> tuple[SplitResult, Server]:

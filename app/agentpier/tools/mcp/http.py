@@ -1,6 +1,5 @@
 """A server behind streamable HTTP: the SDK's transport, with limits and clearer failures."""
 
-import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -17,8 +16,8 @@ from mcp.types import JSONRPCRequest
 
 from agentpier.config.schema import McpServerConfig
 from agentpier.formats.broken_text import mend
-from agentpier.tools.mcp.libraries import trusted_authorities
 from agentpier.tools.mcp.oauth.access import ServerAccess
+from agentpier.tools.mcp.pooled_http import PooledHttp
 from agentpier.tools.mcp.transport import (
     MAX_MESSAGE_BYTES,
     SERVER_REQUEST_SECONDS,
@@ -27,11 +26,7 @@ from agentpier.tools.mcp.transport import (
     Pace,
 )
 
-_CONNECT_SECONDS = 10
-_GOODBYE_SECONDS = 1.5
 _LAST_BYTES_SECONDS = 0.1
-_KEEPALIVE_SECONDS = 4
-"""Under the 5 s of uvicorn and Node: a call on a socket that they are closing cannot be resent."""
 _TOKENS_HIDDEN, _SHORTEST_TOKEN = 4, 8
 _ADVICE = {
     401: "it wants a valid credential in `headers`, or `auth: oauth`",
@@ -56,7 +51,7 @@ class HttpTransport:
 
     def never_arrived(self, error: Exception) -> bool:
         return isinstance(error, SessionNotFoundError) or (
-            isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+            isinstance(error.__cause__, httpx2.ConnectError)
             # The SDK also connects to resume the stream of a call that is running, with a GET.
             and error.__cause__.request.method == "POST"
         )
@@ -78,17 +73,13 @@ class HttpTransport:
                 await client.aclose()
 
     async def _client(self, make: Callable[..., httpx2.AsyncClient]) -> httpx2.AsyncClient:
-        headers = httpx2.Headers(self._config.headers)
-        headers["accept-encoding"] = "identity"  # So that the size limit counts what is kept.
-        return await asyncio.to_thread(  # It reads the environment, and imports lazily.
-            make,
-            headers=headers,
+        assert self._config.url is not None
+        return make(
+            headers=self._config.headers,
             auth=self._access and await self._access.auth(),
-            verify=await asyncio.to_thread(trusted_authorities),
-            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=_KEEPALIVE_SECONDS),
+            transport=PooledHttp(self._config.url),
             event_hooks={
-                "request": [_hurry_goodbye, self._note_token],
+                "request": [self._note_token],
                 "response": [self._check_status, self._limit],
             },
         )
@@ -191,11 +182,6 @@ class Inbound(ObjectReceiveStream[SessionMessage | Exception]):
 
     async def aclose(self) -> None:
         await self._received.aclose()
-
-
-async def _hurry_goodbye(request: httpx2.Request) -> None:
-    if request.method == "DELETE":
-        request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
 
 
 def refusal(response: httpx2.Response) -> httpx2.RequestError:

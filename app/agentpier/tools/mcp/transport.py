@@ -23,6 +23,10 @@ class NotRun(Exception):
     """The connection was gone before the server accepted the call, so it is safe to send again."""
 
 
+class NeedsHandshake(Exception):
+    """A tool stopped at a question, which it can ask only on the protocol of 2025."""
+
+
 class McpTransport(Protocol):
     """One child process, or one HTTP session."""
 

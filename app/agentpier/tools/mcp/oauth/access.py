@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from agentpier.config.schema import McpServerConfig, OAuthConfig
 from agentpier.core.errors import AgentpierError, SignInRequired, ToolsetUnavailable
 from agentpier.core.request import Caller
-from agentpier.tools.mcp.oauth.accounts import Account
+from agentpier.tools.mcp.oauth.accounts import Account, missing_scopes
 from agentpier.tools.mcp.oauth.links import LINK_SECONDS, SignInLinks
-from agentpier.tools.mcp.oauth.sign_ins import SignIns
+from agentpier.tools.mcp.oauth.sign_ins import SignIn, SignIns
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
@@ -24,7 +24,7 @@ class SignedOut(ToolsetUnavailable):
     def __init__(
         self, account: Account, challenge: dict[str, str] | None, signed_in_at: float | None
     ) -> None:
-        need = "a sign-in" if _missing_scopes(challenge) is None else "more access"
+        need = "a sign-in" if missing_scopes(challenge) is None else "more access"
         super().__init__(f"The MCP server `{account.server}` needs {need} for {account.who}.")
         self.account, self.challenge, self.signed_in_at = account, challenge, signed_in_at
 
@@ -66,17 +66,19 @@ class ServerAccess:
     async def auth(self) -> "UserAuth":
         return await self.sign_ins.auth(self.account, self.settings)
 
+    async def sign_in(self) -> SignIn | None:
+        return await self.sign_ins.current(self.account) if self.settings.needs_person else None
+
     async def signed_in_at(self) -> float | None:
-        if not self.settings.needs_person:
-            return None
-        return await self.sign_ins.signed_in_at(self.account)
+        sign_in = await self.sign_in()
+        return sign_in.signed_in_at if sign_in else None
 
     async def refusal(self, cause: SignedOut, caller: Caller) -> AgentpierError:
-        if await self._has_just_asked_for(_missing_scopes(cause.challenge)):
+        if await self._has_just_asked_for(missing_scopes(cause.challenge)):
             return ToolsetUnavailable(
                 f"{cause} The last sign-in asked for that, and the server still refuses."
             )
-        if cause.challenge and _missing_scopes(cause.challenge):
+        if cause.challenge and missing_scopes(cause.challenge):
             await SignInLinks(self.sign_ins).note_wanted(self.account, cause.challenge)
         # With a link to a shared sign-in, any key could choose the account that all act as.
         may_sign_in = self.account.key is not None or caller.is_admin
@@ -92,9 +94,3 @@ class ServerAccess:
             return False
         tokens = await (await self.auth()).get_tokens()
         return tokens is not None and scopes <= {*tokens.requested_scopes}
-
-
-def _missing_scopes(challenge: dict[str, str] | None) -> set[str] | None:
-    if challenge and challenge.get("error") == "insufficient_scope":
-        return {*challenge.get("scope", "").split()}
-    return None

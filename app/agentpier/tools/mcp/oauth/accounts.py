@@ -29,6 +29,13 @@ class Account(Struct, frozen=True, omit_defaults=True):
         return f"{user}the key `{self.key}`"
 
 
+def missing_scopes(challenge: dict[str, str] | None) -> set[str] | None:
+    """None unless the server's challenge says that a valid token lacks some."""
+    if challenge and challenge.get("error") == "insufficient_scope":
+        return {*challenge.get("scope", "").split()}
+    return None
+
+
 def key_prefix(key: str | None, fingerprint: str | None = None) -> str:
     """What the ids of one key's accounts start with, or those of all keys of that name."""
     return f"{short_digest(key)}/" + (

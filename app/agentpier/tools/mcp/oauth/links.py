@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from agentpier.core.errors import InvalidRequest, NotFound, RateLimited, ToolsetUnavailable
 from agentpier.core.request import ADMIN
-from agentpier.tools.mcp.oauth.accounts import Account, short_digest
+from agentpier.tools.mcp.oauth.accounts import Account, missing_scopes, short_digest
 from agentpier.tools.mcp.oauth.paths import START
 from agentpier.tools.mcp.oauth.sign_ins import SignIns
 
@@ -94,7 +94,8 @@ class SignInLinks:
         except OAuthError as error:
             raise InvalidRequest(_failure(account, error), code="sign_in_failed") from None
         if not result.repeated:
-            await self._sign_ins.add(account)
+            adds_scopes = missing_scopes(invitation.challenge) is not None
+            await self._sign_ins.add(account, adds_scopes=adds_scopes)
         for name in (invitation.secret_digest, short_digest("state", state)):
             await self._values.delete(f"sign_in:{name}")
         if self._sign_ins.settings_of(account) is None:  # Its key was revoked meanwhile.

@@ -1,7 +1,6 @@
 """Who is signed in to which server. The SDK is slow to import, so it is loaded at first use."""
 
 import asyncio
-import importlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
@@ -14,31 +13,37 @@ from msgspec import Struct
 
 from agentpier.config.schema import McpServerConfig, OAuthConfig
 from agentpier.config.setup import Setup
-from agentpier.core.errors import Conflict, InvalidRequest, StateUnavailable, ToolsetUnavailable
+from agentpier.core.errors import Conflict, InvalidRequest, ToolsetUnavailable
+from agentpier.core.threads import imported
 from agentpier.state.interface import State, StoredRecord
 from agentpier.tools.mcp.oauth.accounts import Account, key_prefix
+from agentpier.tools.mcp.oauth.recent_records import RecentRecords
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
 
+    from agentpier.tools.mcp.oauth.data_keys import DataKeys
     from agentpier.tools.mcp.oauth.token_store import TokenStore
     from agentpier.tools.mcp.oauth.vault import Vault
 
 log = logging.getLogger(__name__)
 
-SIGN_INS, TOKENS = "sign_ins", "oauth"
+SIGN_INS, TOKENS, DATA_KEYS = "sign_ins", "oauth", "sign_in_keys"
 MAX_PER_KEY = 10_000
-_RETRY_SECONDS = 5
 
 
 class SignIn(Struct, frozen=True):
     account: Account
     signed_in_at: float
     """It also tells one sign-in of an account from the next."""
+    began_at: float
+    """Of the sign-in that this one adds scopes to, or else the same as `signed_in_at`."""
 
 
 class KnownKeys(Protocol):
     def fingerprint_of(self, id: str) -> str | None: ...
+
+    def was_revoked(self, id: str) -> bool: ...
 
     def working_ids(self) -> Collection[str]: ...
 
@@ -54,12 +59,19 @@ class Surroundings:
 
 
 class SignIns:
-    def __init__(self, state: State, surroundings: Callable[[], Surroundings]) -> None:
+    def __init__(
+        self, state: State, surroundings: Callable[[], Surroundings], *, is_server: bool
+    ) -> None:
         self.state = state
         self.surroundings = surroundings
-        self._vault: tuple[object, Vault] | None = None
+        self._is_server = is_server
+        self._recent = RecentRecords(state.records, SIGN_INS)
+        self._recent_tokens = RecentRecords(state.records, TOKENS)
+        self._data_keys: DataKeys | None = None
+        self._secrets: object = None
+        """Those that the data keys were last loaded with."""
+        self._has_new_keys = False
         self._opening = asyncio.Lock()
-        self._chores: set[asyncio.Task[None]] = set()
 
     def account(self, server: str, config: McpServerConfig, key: str, user: str | None) -> Account:
         """The account that a request of this key and user acts under."""
@@ -84,15 +96,36 @@ class SignIns:
         setup = self.surroundings().setup
         secrets = (setup.settings.encryption_key, setup.settings.api_key)
         async with self._opening:
-            if self._vault is None or self._vault[0] != secrets:
-                self._vault = secrets, await asyncio.to_thread(_load, setup)
-            return self._vault[1]
+            if self._data_keys is None:
+                await imported("agentpier.tools.mcp.oauth.client")
+                make: type[DataKeys] = await imported(
+                    "agentpier.tools.mcp.oauth.data_keys:DataKeys"
+                )
+                await self.state.records.watch(DATA_KEYS, self._note_new_keys)
+                self._data_keys = make(self.state.records)
+            is_changed, has_new_keys = secrets != self._secrets, self._has_new_keys
+            if is_changed or has_new_keys:
+                self._has_new_keys = False
+                # Never in answer to another replica's write, or the two would take turns for ever.
+                replaces_copies = is_changed and self._is_server
+                try:
+                    await self._data_keys.load(setup, replaces_copies=replaces_copies)
+                except BaseException:
+                    self._has_new_keys |= has_new_keys
+                    raise
+                self._secrets = secrets
+            return self._data_keys.vault
+
+    async def follow_secrets(self) -> None:
+        """Put what is stored under a new secret now, even if nobody uses a sign-in for days."""
+        if self._data_keys or await self.state.records.page(DATA_KEYS, limit=1):
+            await self.vault()
 
     async def tokens(self) -> "TokenStore":
         vault = await self.vault()
         from agentpier.tools.mcp.oauth.token_store import TokenStore
 
-        return TokenStore(self.state.records, vault)
+        return TokenStore(self.state.records, self._recent_tokens, vault)
 
     async def auth(self, account: Account, settings: OAuthConfig) -> "UserAuth":
         tokens, public_url = await self.tokens(), self.surroundings().public_url
@@ -102,11 +135,16 @@ class SignIns:
 
     async def find(self, account: Account) -> SignIn | None:
         """The account's sign-in, which may be for an address that the server had before."""
-        return await self._read(account.id, await self.state.records.get(SIGN_INS, account.id))
+        name = account.id
+        return await self._read(name, await self._recent.get(name))
+
+    async def current(self, account: Account) -> SignIn | None:
+        found = await self.find(account)
+        return found if found and found.account == account else None
 
     async def signed_in_at(self, account: Account) -> float | None:
-        found = await self.find(account)
-        return found.signed_in_at if found and found.account == account else None
+        found = await self.current(account)
+        return found.signed_in_at if found else None
 
     async def each(self, prefix: str = "", after: str = "") -> AsyncIterator[SignIn]:
         async for record in self._records(SIGN_INS, prefix, after):
@@ -123,12 +161,14 @@ class SignIns:
                 "Revoke some that are not used any more."
             )
 
-    async def add(self, account: Account) -> None:
+    async def add(self, account: Account, *, adds_scopes: bool) -> None:
         """Note that the SDK has stored new tokens for this account."""
         records, name = self.state.records, account.id
         if (earlier := await self.find(account)) and earlier.account != account:
             await self._revoke_tokens(earlier.account)
-        value = (await self.vault()).seal(name, msgspec.json.encode(SignIn(account, time.time())))
+        now = time.time()
+        began_at = earlier.began_at if adds_scopes and earlier else now
+        value = (await self.vault()).seal(name, msgspec.json.encode(SignIn(account, now, began_at)))
         while not await records.put(
             SIGN_INS, name, value, expected=await records.get(SIGN_INS, name)
         ):
@@ -141,43 +181,19 @@ class SignIns:
         await self._delete(account.id)
         return was_revoked
 
-    def forget(self, keys: Collection[str] | None = None) -> None:
-        """In the background, revoke what belonged to keys of these names that have ended.
+    async def revoke_all(self, prefix: str) -> None:
+        with suppress(ToolsetUnavailable):  # What cannot be read is deleted unread.
+            async for sign_in in self.each(prefix):
+                await self.revoke(sign_in.account)
+        await self._delete(prefix)
 
-        Without names it looks at all, for the keys that were revoked while no server ran.
-        """
-        if keys is None or keys:
-            chore = asyncio.create_task(self._forget([*map(key_prefix, keys)] if keys else [""]))
-            self._chores.add(chore)
-            chore.add_done_callback(self._chores.discard)
+    async def owners(self, prefix: str) -> set[str]:
+        """The `key_prefix` of each key that has sign-ins under `prefix`."""
+        records = self._records(SIGN_INS, prefix)
+        return {record.name[: record.name.rindex("/") + 1] async for record in records}
 
-    async def aclose(self) -> None:
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
-
-    async def _forget(self, prefixes: list[str]) -> None:
-        while True:
-            with suppress(StateUnavailable):
-                for prefix in await self._orphaned(prefixes):
-                    with suppress(ToolsetUnavailable):  # What cannot be read is deleted unread.
-                        async for sign_in in self.each(prefix):
-                            await self.revoke(sign_in.account)
-                    await self._delete(prefix)
-                return
-            await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _orphaned(self, prefixes: list[str]) -> set[str]:
-        found = {
-            record.name[: record.name.rindex("/") + 1]
-            for prefix in prefixes
-            async for record in self._records(SIGN_INS, prefix)
-        }
-        if not found:
-            return found
-        keys = self.surroundings().keys
-        live = {key_prefix(name, keys.fingerprint_of(name) or "") for name in keys.working_ids()}
-        return found - live - {key_prefix(None, "")}
+    async def _note_new_keys(self, names: object) -> None:
+        self._has_new_keys = True
 
     async def _revoke_tokens(self, account: Account) -> bool:
         config = self.surroundings().servers.get(account.server)
@@ -222,10 +238,3 @@ def check_user(server: str, config: McpServerConfig, user: str | None) -> None:
             code="user_required",
             param="user",
         )
-
-
-def _load(setup: Setup) -> "Vault":
-    importlib.import_module("agentpier.tools.mcp.oauth.client")
-    from agentpier.tools.mcp.oauth.vault import open_vault
-
-    return open_vault(setup)

@@ -6,24 +6,30 @@ from mcp.client.oauth import AuthContext, AuthStatus, StoredTokens, StoreKey
 
 from agentpier.state.interface import RecordChange, Records
 from agentpier.tools.mcp.oauth.accounts import Account, short_digest
+from agentpier.tools.mcp.oauth.recent_records import RecentRecords
 from agentpier.tools.mcp.oauth.sign_ins import TOKENS
 from agentpier.tools.mcp.oauth.vault import Vault
 
 
 class TokenStore:
-    def __init__(self, records: Records, vault: Vault) -> None:
+    def __init__(self, records: Records, recent: RecentRecords, vault: Vault) -> None:
+        self._recent = recent
         self._records = records
         self._vault = vault
 
     async def get(self, key: StoreKey, /) -> str | None:
-        return (await self._read(_name(key)))[1]
+        name = _name(key)
+        if key.kind == "tokens":  # Each call reads these. The others expire, which nobody is told.
+            return self._open(name, await self._recent.get(name))
+        return self._open(name, await self._records.get(TOKENS, name))
 
     async def compare_and_set(
         self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None, /
     ) -> bool:
         name = _name(key)
-        sealed, current = await self._read(name)
-        if current != expected:
+        await self._recent.drop([name])  # After losing, the SDK must read what won.
+        sealed = await self._records.get(TOKENS, name)
+        if self._open(name, sealed) != expected:
             return False
         new = None if value is None else self._vault.seal(name, value.encode())
         expires_at = None if ttl is None else time.time() + ttl
@@ -35,10 +41,9 @@ class TokenStore:
             return StoredTokens.model_validate_json(stored).status
         return AuthStatus(state="not_authorized")
 
-    async def _read(self, name: str) -> tuple[bytes | None, str | None]:
-        sealed = await self._records.get(TOKENS, name)
+    def _open(self, name: str, sealed: bytes | None) -> str | None:
         value = self._vault.open(name, sealed)
-        return sealed, None if value is None else value.decode()
+        return None if value is None else value.decode()
 
 
 def _name(key: StoreKey) -> str:
