@@ -46,7 +46,7 @@ async def list_approvals(call: AnyCall, filters: Annotated[ApprovalFilters, Quer
 @router.get("/approvals/{id}")
 async def get_approval(call: AnyCall, id: str) -> Response:
     """One call that is waiting."""
-    return json_response(await _find(call, id))
+    return json_response(await find_waiting(call, id))
 
 
 @router.get("/approvals/{id}/file")
@@ -60,7 +60,11 @@ async def decide(call: AnyCall, id: str) -> Response:
     """Approve, edit or deny a call. Of several decisions, exactly one wins."""
     decidable_by(call)  # A key with no such right is refused before its body is read.
     answer = validate(await call.json(), ApprovalDecision)
-    approval = await _find(call, id)
+    await settle(call, await find_waiting(call, id), answer)
+    return json_response({"id": id, "decision": answer.decision})
+
+
+async def settle(call: Call, approval: Approval, answer: ApprovalDecision) -> None:
     if approval.kind == "question":  # Its defaults fill in what the answer leaves out.
         answer.arguments = approval.arguments | (answer.arguments or {})
     if answer.decision == "approve" and answer.arguments is not None:
@@ -74,12 +78,11 @@ async def decide(call: AnyCall, id: str) -> Response:
         arguments=answer.arguments,
         settled_by=call.caller.name,
     )
-    if not await call.engine.state.approvals.decide(id, decision):
+    if not await call.engine.state.approvals.decide(approval.id, decision):
         raise Conflict("That call has just been settled otherwise.", code="approval_settled")
-    return json_response({"id": id, "decision": answer.decision})
 
 
-async def _find(call: Call, id: str) -> Approval:
+async def find_waiting(call: Call, id: str) -> Approval:
     allowed = decidable_by(call)
     approval = await call.engine.state.approvals.get(id)
     if approval is None or not allowed.matches(approval):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
@@ -85,7 +85,7 @@ class Call:
             idempotency_key=get("idempotency-key") or None,
         )
 
-    async def json(self) -> Json:
+    async def json(self, read: Callable[[bytes], Any] = read_object) -> Json:
         """The body as an object. One that is too large or too slow is refused unread."""
         encoding = "content-encoding" in self.headers and encoding_of(
             self.headers["content-encoding"]
@@ -96,7 +96,7 @@ class Call:
         self._small_body = body if is_wanted else b""
         if encoding:
             body = await self._unpacked(body, encoding)
-        document = await self.translate(read_object, body)
+        document: Json = await self.translate(read, body)
         if self.size > _WEIGHED_BYTES:
             self.hold(memory_for(body, document))
         return document

@@ -88,7 +88,9 @@ def _servers(call: Call) -> dict[str, McpServerConfig]:
 
 def _account(call: Call, server: str, key: str | None, user: str | None) -> Account:
     sign_ins, config = call.engine.sign_ins, _servers(call)[server]
-    account = sign_ins.account(server, config, _key(call, key), user)
+    if call.engine.runtime.keys.fingerprint_of(own := _key(call, key)) is None:
+        raise _no_key(own)
+    account = sign_ins.account(server, config, own, user)
     if account.key is None and not call.caller.is_admin:
         raise Forbidden(f"All keys share the sign-in to `{server}`, so this needs the admin key.")
     if (user and not account.user) or (key and not account.key):
@@ -104,8 +106,6 @@ def _key(call: Call, named: str | None) -> str:
     key = keys.id_of(named) if named else call.caller.name
     if key != call.caller.name and not call.caller.is_admin:
         raise Forbidden("Only the admin key may act for another key.")
-    if keys.fingerprint_of(key) is None:
-        raise NotFound(f"There is no key named `{key[:100]}`.", code="key_not_found")
     return key
 
 
@@ -119,8 +119,18 @@ async def _find(call: Call, server: str, key: str | None, user: str | None) -> S
     for account in accounts:
         if sign_in := await call.engine.sign_ins.find(account):
             return sign_in
+    if call.caller.is_admin:  # Those of a key that has left the config are kept for a while.
+        async for sign_in in call.engine.sign_ins.each(key_prefix(own)):
+            if (sign_in.account.server, sign_in.account.user) == (server, user or None):
+                return sign_in
+    if call.engine.runtime.keys.fingerprint_of(own) is None:
+        raise _no_key(own)
     message = f"There is no sign-in to `{server[:100]}` for {accounts[-1].who}."
     raise NotFound(message, code="sign_in_not_found")
+
+
+def _no_key(name: str) -> NotFound:
+    return NotFound(f"There is no key named `{name[:100]}`.", code="key_not_found")
 
 
 def _is_callers(call: Call, account: Account) -> bool:

@@ -29,6 +29,7 @@ from agentpier.telemetry.metrics import Metrics
 from agentpier.telemetry.traces import tracing
 from agentpier.telemetry.webhooks import Webhooks
 from agentpier.tools.contributions import Contributions
+from agentpier.tools.mcp.oauth.ended_keys import EndedKeys
 from agentpier.tools.mcp.oauth.sign_ins import SignIns, Surroundings
 from agentpier.tools.mcp.pool import McpPool
 from agentpier.tools.search.meaning import VectorCache
@@ -143,8 +144,9 @@ class Engine:
         self.webhooks = Webhooks(state)
         stack.push_async_callback(self.webhooks.aclose)
         stack.push_async_callback(self.transport.aclose)
-        self.sign_ins = SignIns(state, self._surroundings)
-        stack.push_async_callback(self.sign_ins.aclose)
+        self.sign_ins = SignIns(state, self._surroundings, is_server=bool(self.inputs.listening))
+        ended_keys = EndedKeys(self.sign_ins)
+        stack.push_async_callback(ended_keys.aclose)
         self._mcp = McpPool(self.active, self.sign_ins)
         services = Services(state, self.transport, self._mcp, LoginProbe())
         stack.push_async_callback(services.mcp.aclose)
@@ -161,15 +163,15 @@ class Engine:
         await self.runtimes.start(loaded, stamps)
         self.webhooks.configure(self.runtime.setup.config.all_webhooks, self.public_url)
         self.keys = LiveKeys(state.records, self.runtime, self.active, self.key_limits)
-        self.keys.on_end += [self._mcp.forget, self.sign_ins.forget]
+        self.keys.on_end += [self._mcp.forget, ended_keys.note]
         stack.push_async_callback(self.keys.aclose)
         await self.keys.start()
         self.health = Health(self)
         stack.push_async_callback(self.health.aclose)
         if self.detached:
             self.detached.start()
-        if self.inputs.listening:  # A command or a library may have been given fewer keys.
-            self.sign_ins.forget()
+        if self.inputs.listening:
+            ended_keys.start()
 
     def _surroundings(self) -> Surroundings:
         runtime = self.runtime

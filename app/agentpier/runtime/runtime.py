@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import logging
 import math
-import pkgutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +21,7 @@ from agentpier.core.errors import (
 )
 from agentpier.core.models import Model
 from agentpier.core.request import PARAMS, Tool
+from agentpier.core.threads import imported
 from agentpier.formats.chat.client_request import params_of
 from agentpier.providers import catalogue
 from agentpier.providers.balanced import Balanced
@@ -211,8 +211,7 @@ class Runtime:
                 "CLAUDE_CODE_OAUTH_TOKEN, counts only on loopback, without `keys:` or stored keys."
             )
         provider = keyed or Provider(login_provider(self.setup), services.transport)
-        path = "agentpier.runners.claude.runner:ClaudeRunner"
-        kind = await asyncio.to_thread(pkgutil.resolve_name, path)
+        kind = await imported("agentpier.runners.claude.runner:ClaudeRunner")
         runner: Runner = kind(
             uses_login=not keyed,
             workspace_of=self.toolkit.workspace_of if route.runner == CLAUDE_CODE else None,

@@ -30,7 +30,7 @@ from agentpier.tools.mcp.resources import has_resources, resource_tools, use_res
 from agentpier.tools.mcp.secrets import Mask
 from agentpier.tools.mcp.sse import SseTransport
 from agentpier.tools.mcp.stdio import StdioTransport
-from agentpier.tools.mcp.transport import McpTransport, NotRun
+from agentpier.tools.mcp.transport import McpTransport, NeedsHandshake, NotRun
 from agentpier.tools.toolset import ToolContext, ToolError
 
 CHECK_EVERY_SECONDS = 60.0
@@ -162,6 +162,19 @@ class McpConnection:
         blocks = blocks_of(result)
         return for_program(blocks, result.structured_content) if context.is_for_program else blocks
 
+    async def takes_new_token(self) -> bool:
+        """Whether the session goes on. With more scopes it may have more tools, too."""
+        if self._client and not self._ended.is_set():
+            with suppress(Exception):
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    self._show(self._client, await self._list(self._client))
+                    return True
+        return False
+
+    def _show(self, client: Client, tools: list[Tool]) -> None:
+        if not self._ended.is_set():
+            self._on_tools(tools, (client.instructions or "")[:_MAX_INSTRUCTIONS_CHARS])
+
     async def _after_visits(
         self, send: Callable[[], Awaitable[types.CallToolResult]]
     ) -> types.CallToolResult:
@@ -193,6 +206,8 @@ class McpConnection:
         if signed_out := self._as_signed_out(error):
             self._stale.set()  # If listing is refused too, later runs fail before a model is paid.
             return signed_out
+        if self._discover and _could_not_ask(error):
+            return NeedsHandshake()
         if self._transport.never_arrived(error):
             self.end(_describe(error))
             return NotRun()
@@ -235,7 +250,7 @@ class McpConnection:
                 tools = await self._list(client)
                 self.ready_at = time.monotonic()
                 while not self._ended.is_set():
-                    self._on_tools(tools, (client.instructions or "")[:_MAX_INSTRUCTIONS_CHARS])
+                    self._show(client, tools)
                     await asyncio.sleep(_RELIST_GAP_SECONDS)
                     with anyio.move_on_after(CHECK_EVERY_SECONDS):
                         await self._stale.wait()
@@ -313,6 +328,12 @@ def _check_sendable(arguments: Json) -> None:
         from_json(to_json(arguments))  # The parser has the lowest limit on nesting.
     except ValueError:
         raise ToolError("The arguments are nested too deeply, or are not valid Unicode.") from None
+
+
+def _could_not_ask(error: Exception) -> bool:
+    """The protocol has no number for this. The Python SDK names the request that it cannot send."""
+    is_invalid = isinstance(error, MCPError) and error.code == types.INVALID_REQUEST
+    return is_invalid and "elicitation/create" in str(error)
 
 
 def _first_of(error: BaseException) -> BaseException:

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextvars
-import importlib
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from agentpier.config.caller import names_caller
@@ -14,10 +14,11 @@ from agentpier.config.schema import McpServerConfig
 from agentpier.core.errors import AgentpierError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
+from agentpier.core.threads import imported
 from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
-from agentpier.tools.mcp.transport import NotRun
+from agentpier.tools.mcp.transport import NeedsHandshake, NotRun
 from agentpier.tools.tool_list import InstructedTools
-from agentpier.tools.toolset import ToolContext
+from agentpier.tools.toolset import ToolContext, ToolError
 
 if TYPE_CHECKING:
     from agentpier.tools.mcp.connection import McpConnection
@@ -32,10 +33,18 @@ _SHORT_WAIT_SECONDS = 2.0
 _OPTIONAL_WAIT_SECONDS = 10.0
 _SIGN_IN_POLL_SECONDS = 3.0
 _SIGN_IN_CHANGED = "the sign-in changed"
+_ASKS_THE_OLD_WAY = "its questions need the protocol of 2025"
 _CLOSED = "the gateway closed the connection"
 _IDLE = ("down", "signed_out")
 
 Status = Literal["connecting", "ready", "down", "signed_out"]
+
+
+@dataclass
+class Habits:
+    """What one instance has found out about the server, for all of them."""
+
+    needs_handshake: bool = False
 
 
 class Instance:
@@ -47,6 +56,7 @@ class Instance:
         *,
         key_name: str,
         access: ServerAccess | None,
+        habits: Habits,
         reuse: Callable[[Sequence[Tool]], Sequence[Tool]],
         after: Collection["Instance"] = (),
     ) -> None:
@@ -63,6 +73,7 @@ class Instance:
         self.down_since: float | None = None
         """It stays while the instance tries again."""
         self._inherited = inherited
+        self._habits = habits
         self._reuse = reuse
         self._for_whom = f" for the key `{key_name}`" if config.differs_by_key else ""
         self._has_own_cwd = names_caller(str(config.cwd))
@@ -92,16 +103,35 @@ class Instance:
         for _ in range(2):
             with suppress(NotRun):
                 connection = await self._connected()
-                return await connection.call(name, arguments, context)
+                try:
+                    return await connection.call(name, arguments, context)
+                except NeedsHandshake:
+                    self._go_back_to_handshake(connection, name)
         raise self._unavailable(self.error)
+
+    def _go_back_to_handshake(self, connection: "McpConnection", name: str) -> None:
+        """Returns only if the tool may be run again from its start."""
+        self._habits.needs_handshake = True
+        connection.end(_ASKS_THE_OLD_WAY)
+        if not any(tool.name == name and tool.annotations.is_repeatable for tool in self.tools):
+            raise ToolError(
+                "The tool stopped at a question for the user, which its server could not send. "
+                "The server has been connected anew, so that it can. Call the tool again, unless "
+                "what it does before it asks must not be done twice."
+            ) from None
 
     async def follow_sign_in(self) -> None:
         """A session must not outlive its sign-in, which any replica may have ended or replaced."""
         connection, was_settled = self._connection, self.status != "connecting"
         if not (self.access and connection and was_settled):
             return
-        signed_in_at = await self.access.signed_in_at()
-        if signed_in_at != connection.signed_in_at and connection is self._connection:
+        sign_in, earlier = await self.access.sign_in(), connection.signed_in_at
+        if (sign_in and sign_in.signed_in_at) == earlier:
+            return
+        only_adds_scopes = sign_in and earlier and sign_in.began_at <= earlier
+        if sign_in and only_adds_scopes and await connection.takes_new_token():
+            connection.signed_in_at = sign_in.signed_in_at
+        elif connection is self._connection:
             connection.end(_SIGN_IN_CHANGED)
             self._retry_at, self._failed_to_start = 0, False
 
@@ -170,7 +200,7 @@ class Instance:
         if earlier:
             await asyncio.wait(earlier)
         try:
-            await asyncio.to_thread(importlib.import_module, "agentpier.tools.mcp.connection")
+            await imported("agentpier.tools.mcp.connection")
         except ImportError as error:
             self._closed = True
             self._settle("down", f"the `mcp` package could not be loaded ({error})")
@@ -209,11 +239,12 @@ class Instance:
         """`type` only says which transport over HTTP comes first, since it is often wrong."""
         uses_sse = self.config.type == "sse"
         self._first_failure = ""
-        connection = await self._connect(discover=True, uses_sse=uses_sse)
+        discover = not self._habits.needs_handshake
+        connection = await self._connect(discover=discover, uses_sse=uses_sse)
         if self._has_second_way(connection) and not self._closed:
             self._first_failure = connection.failure
             uses_sse = connection.may_be_other_kind and not uses_sse
-            discover = not connection.quit_on_discovery
+            discover &= not connection.quit_on_discovery
             connection = await self._connect(discover=discover, uses_sse=uses_sse)
         return connection
 
@@ -252,7 +283,8 @@ class Instance:
         # If neither transport fits, the one that was expected says best what is wrong.
         failure = (connection.may_be_other_kind and self._first_failure) or connection.failure
         self._signed_out = connection.signed_out
-        if failure not in (self.error, _SIGN_IN_CHANGED) and not self._signed_out:
+        is_news = failure not in (self.error, _SIGN_IN_CHANGED, _ASKS_THE_OLD_WAY)
+        if is_news and not self._signed_out:
             logger.warning("MCP server %s is down: %s", self.name, failure)
         self._hung_at_start = connection.timed_out
         self._failed_to_start = not (connection.ready_at or self._signed_out)

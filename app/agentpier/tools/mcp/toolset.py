@@ -11,7 +11,7 @@ from agentpier.config.schema import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import ADMIN, Tool
-from agentpier.tools.mcp.instance import Instance
+from agentpier.tools.mcp.instance import Habits, Instance
 from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
 from agentpier.tools.mcp.oauth.sign_ins import SignIns, check_user
 from agentpier.tools.mcp.sharing import EVERYONE, InstanceLease, Owner, make_room, owner_of
@@ -48,6 +48,7 @@ class McpToolset:
         """Instances whose processes have yet to exit, each with the name of its key."""
         self._last_tools: Sequence[Tool] = ()
         """What reports show while no instance runs."""
+        self._habits = Habits()
         self._is_closed = False
         self._checked_at = time.monotonic()
         self._spare: InstanceLease | None = self._start(ADMIN.name)
@@ -184,6 +185,7 @@ class McpToolset:
             self.inherited,
             key_name=key,
             access=self._access(key, user),
+            habits=self._habits,
             reuse=self._reuse,
             after=after,
         )
