@@ -188,7 +188,7 @@ def _search_models(snapshot: Snapshot, offered: Mapping[str, list[str]]) -> Iter
         except AgentpierError as error:
             yield Finding("warning", where, error.message, "Correct that, or name another model.")
             continue
-        faults = (_fault(target, where, snapshot, offered) for target in targets)
+        faults = (mismatch(target, where, snapshot, offered) for target in targets)
         yield from (Finding("warning", where, *fault[1:]) for fault in faults if fault)
 
 
