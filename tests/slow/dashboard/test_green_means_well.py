@@ -8,7 +8,9 @@ from playwright.async_api import expect
 
 from agentpier.core.request import ADMIN, Request
 from agentpier.core.run import Run
+from agentpier.tools.mcp import toolset
 from tests.support.gateway import eventually, openai_env
+from tests.support.mcp_server import ScriptedServer
 from tests.support.process import serving
 from tests.support.upstream import KEY, Failure, Reply
 from tests.support.valkey import ValkeyServer
@@ -56,6 +58,22 @@ async def test_what_is_wrong_comes_first_with_its_reason_and_goes_once_mended(
         await gw.chat(name)
     await expect(light(page)).to_have_text("ready")
     await expect(problems).to_have_count(0)
+
+
+async def test_an_mcp_server_goes_and_comes_back_without_traffic(shop, page, tmp_path, monkeypatch):
+    monkeypatch.setattr(toolset, "CHECK_SECONDS", 0)
+    server = ScriptedServer(tmp_path)
+    try:
+        gw = await shop(mcp_servers={"docs": await server.http()})
+        await page.goto(gw.url)
+        state = page.locator(".list li", has_text="docs").locator(".badge")
+        await expect(state).to_have_text("ready")
+        await server.stop()
+        await expect(state).to_have_text("down")
+        await server.http()
+        await expect(state).to_have_text("ready")
+    finally:
+        await server.stop()
 
 
 async def test_running_now_has_runs_that_are_older_than_the_charts(shop, page):

@@ -71,6 +71,7 @@ async def test_a_detached_run_shows_what_it_waits_for_and_then_its_answer(shop, 
     await expect(page.locator(".answer")).to_contain_text("I will refund it.")
     await page.get_by_role("button", name="Approve").click()
     await expect(page.locator(".heading .badge")).to_have_text("success")
+    await expect(page.locator(".heading .tag")).to_have_text(["background"])
     for _ in range(2):
         await expect(page.locator(".answer")).to_contain_text("It is <i>done</i>.")
         names = ["Turn 1", "gpt-4o", "shop.refund", "Approval", "Turn 2", "gpt-4o"]
