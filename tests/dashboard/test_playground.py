@@ -71,7 +71,7 @@ async def test_markup_from_models_tools_and_callers_stays_text(shop, upstream, p
     await gw.post(MARKUP)
     await page.get_by_role("navigation").get_by_role("link", name="Runs").click()
     await page.get_by_role("link", name=MARKUP).click()
-    await expect(page.locator(".notice")).to_contain_text("model_not_found")
+    await expect(page.locator(".notice")).to_contain_text("No such model")
     await expect(injected).to_have_count(0)
 
 
@@ -126,7 +126,7 @@ async def test_the_thread_stays_at_its_end_until_the_reader_goes_up(shop, upstre
 
     await scroller.evaluate(GROW_BEFORE_A_SCROLL_EVENT)
     await expect(approve).to_be_in_viewport()
-    await page.get_by_role("link", name="Models").click()
+    await page.get_by_role("link", name="Overview").click()
     await page.get_by_role("link", name="Playground").click()
     await expect(approve).to_be_in_viewport()
 
