@@ -81,6 +81,17 @@ async def test_a_detached_run_shows_what_it_waits_for_and_then_its_answer(shop, 
         await page.reload()
 
 
+async def test_every_run_that_waits_is_marked(shop, upstream, page):
+    gw = await shop()
+    upstream.default = Reply(calls=[Call("refund", {"order": 1, "amount": 5})])
+    await page.goto(gw.url)
+    for order in range(3):
+        body = {"model": "shop", "input": f"Refund {order}.", "background": True}
+        await gw.http.post("/v1/responses", json=body)
+    running = page.locator(".card", has_text="All running")
+    await expect(running.locator(".badge")).to_have_text(["waiting"] * 3)
+
+
 async def test_searches_programs_and_compaction_are_steps(start, upstream, page):
     reader = Reader(upstream, window=8000)
     gw = await reader.gateway(start, code_mode=True, tool_search="on")

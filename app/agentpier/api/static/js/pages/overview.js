@@ -7,7 +7,7 @@ import { compact, count, duration, joined, money, percent, plural, second } from
 import { every, paced } from "../pace.js";
 import { chart } from "../parts/chart.js";
 import { healthCards, standing, warnings, watchHealth } from "../parts/health.js";
-import { costOf, runTable } from "../parts/run-table.js";
+import { costOf, runTable, watchWaits } from "../parts/run-table.js";
 import { card, empty, heading, notice } from "../parts/widgets.js";
 import { on, session } from "../session.js";
 
@@ -70,6 +70,7 @@ export function overviewPage(element, { query, signal }) {
   /** Pages of `/runs`. A run that is under way may be far older than the charts. */
   let [running, newest] = [];
   const health = watchHealth(() => draw(), signal);
+  const withWaits = watchWaits(() => draw(), signal);
   const charts = CHARTS.map(chart);
   const [top, lists, side] = [h("div.stack"), h("div.stack"), h("div.stack")];
   const grid = h(
@@ -104,7 +105,11 @@ export function overviewPage(element, { query, signal }) {
         for (const each of charts) each.update(steps, { ...sums, now: running });
         grid.hidden = isBare;
       }
-      show(lists, !isBare && newest && [runningCard(running), latestCard(newest)]);
+      show(
+        lists,
+        !isBare &&
+          newest && [runningCard(withWaits(running.data)), latestCard(withWaits(newest.data))],
+      );
       show(side, !isBare && healthCards(session, health()));
     },
     400,
@@ -166,21 +171,21 @@ export function overviewPage(element, { query, signal }) {
 }
 
 /** Those that have run longest come first, since the newest are in the other list. */
-const runningCard = ({ data }) =>
-  data.length > 0 &&
+const runningCard = (runs) =>
+  runs.length > 0 &&
   card(
     "Running now",
     h("a", { href: "#/runs?outcome=running" }, "All running"),
-    runTable(data.slice(-LISTED_RUNS).reverse(), LEFT_OUT),
+    runTable(runs.slice(-LISTED_RUNS).reverse(), LEFT_OUT),
   );
 
-function latestCard({ data }) {
+function latestCard(runs) {
   const start = ["Point an OpenAI client at ", h("code", new URL("v1", location).href), ", or "];
   return card(
     "Latest runs",
     h("a", { href: "#/runs" }, "All runs"),
-    data.length
-      ? runTable(data, LEFT_OUT)
+    runs.length
+      ? runTable(runs, LEFT_OUT)
       : empty(
           "runs",
           "Nothing has run lately",

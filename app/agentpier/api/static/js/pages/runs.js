@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { h, show } from "../dom.js";
 import { every, paced } from "../pace.js";
 import { runFilters } from "../parts/run-filters.js";
-import { costMarks, runTable } from "../parts/run-table.js";
+import { costMarks, runTable, watchWaits } from "../parts/run-table.js";
 import { empty, heading, notice, pager } from "../parts/widgets.js";
 import { on } from "../session.js";
 
@@ -20,6 +20,7 @@ export function runsPage(element, { query, signal }) {
   let answer = {};
   let isPaused = false;
   const [top, list] = [h("div"), h("div.stack")];
+  const withWaits = watchWaits(draw, signal);
   const form = runFilters(query, () => ((cursors.length = 0), move()));
   element.append(top, form.element, list);
 
@@ -72,7 +73,7 @@ export function runsPage(element, { query, signal }) {
       list,
       problem && notice("bad", "The runs cannot be shown", problem),
       !page && !problem && h("p.muted", "Reading history…"),
-      page && h("section.card", page.data.length ? runTable(page.data) : nothing()),
+      page && h("section.card", page.data.length ? runTable(withWaits(page.data)) : nothing()),
       marks && h("p.note.roomy", marks),
       pager(cursors, answer.page?.next_cursor, move, ["Newer", "Older"]),
     );

@@ -1,9 +1,10 @@
 // A list of runs, each a link to its waterfall.
 
-import { now } from "../api.js";
+import { get, now } from "../api.js";
 import { h } from "../dom.js";
 import { ABSENT, compact, cost, duration, moment, second } from "../format.js";
-import { session } from "../session.js";
+import { paced } from "../pace.js";
+import { on, session } from "../session.js";
 import { causeOf, kindsOf, nameOf } from "../words.js";
 import { badge, table, tag, target } from "./widgets.js";
 
@@ -26,8 +27,27 @@ export const costMarks = (runs) =>
   runs.some((run) => /[~≈+]/.test(costOf(run))) &&
   "≈ includes an estimate, and + leaves out calls whose cost is not known.";
 
-const isWaiting = (run) =>
-  run.outcome === "running" && session.approvals?.some(({ run_id }) => run_id === run.id);
+/** Returns a function that marks those of some runs that wait for a person. */
+export function watchWaits(onChange, signal) {
+  let ids = new Set();
+  let known = 0;
+  const load = paced(
+    async () => {
+      known = session.waiting;
+      const calls = known > 0 && (await get("approvals", {}, signal).catch(() => null));
+      ids = new Set(calls?.data?.map(({ run_id }) => run_id));
+      onChange();
+    },
+    2000,
+    signal,
+  );
+  const follow = () => known !== session.waiting && load();
+  on("change", follow, signal);
+  on("event", ({ approval_id }) => approval_id && known > 0 && load(), signal);
+  follow();
+  const isWaiting = ({ id, outcome }) => outcome === "running" && ids.has(id);
+  return (runs) => runs.map((run) => (isWaiting(run) ? { ...run, outcome: "waiting" } : run));
+}
 
 function tokens({ input_tokens, output_tokens, partial }) {
   const sum = input_tokens + output_tokens;
@@ -35,7 +55,7 @@ function tokens({ input_tokens, output_tokens, partial }) {
 }
 
 const COLUMNS = {
-  outcome: { title: "Outcome", cell: (run) => badge(isWaiting(run) ? "waiting" : run.outcome) },
+  outcome: { title: "Outcome", cell: (run) => badge(run.outcome) },
   model: {
     title: "Model",
     style: "wide",
