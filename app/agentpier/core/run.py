@@ -63,7 +63,8 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     holder: str | None = None
     """Only in the store, while it is unfinished: the process that has it."""
     compactions: int | None = None
-    operation: str = "chat"
+    operation: str | None = None
+    """None for a chat."""
     detached: bool = False
 
 
@@ -228,7 +229,7 @@ class Run(_RunFields):
             finish_reason=self.finish_reason,
             error_code=self.error.code if self.error else None,
             compactions=self.compaction.count or None,
-            operation=self.operation,
+            operation=None if self.operation == "chat" else self.operation,
             detached=self.is_detached,
         )
         return self._summary
