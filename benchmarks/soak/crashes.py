@@ -205,6 +205,7 @@ async def _judge_charges(clients: Clients, model: Model, report: Report) -> None
     report.at_most("charges beyond three a run", max(charged - 3 * len(clients.seen), 0), 0)
     report.at_most("calls by which the balance and /runs differ", abs(charged - in_runs), 0)
     report.at_most("calls by which /usage and /runs differ", abs(summed - in_runs), 0)
-    report.at_most("runs too many or too few in /runs", abs(len(runs) - len(clients.seen)), 0)
+    accepted = [run for run in runs if run.get("error_code") != "rate_limit_exceeded"]
+    report.at_most("runs too many or too few in /runs", abs(len(accepted) - len(clients.seen)), 0)
     report.at_most("runs too many or too few in /usage", abs(usage["runs"] - len(runs)), 0)
     report.at_most("runs left `running`", sum(run["outcome"] == "running" for run in runs), 0)

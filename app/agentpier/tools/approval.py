@@ -17,10 +17,12 @@ class ApprovalGate:
 
     async def check(self, call: GatedCall) -> Verdict | None:
         approver = self.approver
+        is_covered = any(covers(rule, call.tool, call.annotations) for rule in self.rules)
+        if not (is_covered or approver.run.journal):
+            return None
         names = (call.id, call.name, call.tool)
         approval = approver.draft(*names, call.arguments, parameters=call.parameters)
         # A call that waits keeps waiting, even if its rule has been taken out since.
-        is_covered = any(covers(rule, call.tool, call.annotations) for rule in self.rules)
         if not (is_covered or approver.has_asked(approval)):
             return None
         decision = await approver.ask(approval, call.emit)

@@ -52,7 +52,7 @@ class Holding:
         self.before_write: Callable[[], None] = lambda: None
         self.charges: list[tuple[Spend, Afterwards]] = []
         """They go with the next checkpoint."""
-        self.is_over = False
+        self._is_over = self._is_lost = False
         self._afterwards: list[Afterwards] = []
         self._store = store
         self._writer: BatchWriter | None = None
@@ -60,7 +60,7 @@ class Holding:
     @property
     def is_held(self) -> bool:
         silence = time.monotonic() - self.confirmed_at
-        return not self.is_over and silence < self._store.tenure_seconds * _TRUSTED_SHARE
+        return not self._is_over and silence < self._store.tenure_seconds * _TRUSTED_SHARE
 
     def append(self, log: Log, entry: bytes) -> None:
         self.change.entries.append((log, self.lengths[log], entry))
@@ -77,6 +77,8 @@ class Holding:
     async def write(self) -> None:
         """Returns only if the change was stored, and by the run's holder."""
         await self._started_writer().flush()
+        if self._is_lost:  # A tool may have swallowed the cancellation.
+            raise asyncio.CancelledError
 
     async def confirm(self) -> None:
         """After a pause or an outage, find out whether the run is still this process's."""
@@ -84,12 +86,12 @@ class Holding:
             await self.write()
 
     def lose(self) -> None:
-        if not self.is_over:
-            self.is_over = True
+        if not self._is_over:
+            self._is_over = self._is_lost = True
             self.task.cancel()
 
     async def aclose(self) -> None:
-        self.is_over = True
+        self._is_over = True
         if self._writer:
             await self._writer.aclose()
             self._writer = None
@@ -116,12 +118,12 @@ class Holding:
                 await then()
 
     async def _attempt(self, change: Change) -> None:
-        if self.is_over:
+        if self._is_over:
             return
         sent_at = time.monotonic()
         is_stored = await self._store.write(change)
         if change.is_last or change.wake_at is not None:
-            self.is_over = True
+            self._is_over = True
         elif is_stored:
             self.confirmed_at = sent_at
         else:

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -20,6 +19,7 @@ from agentpier.runs.detached.checkpoints import Start, WrittenByNewerVersion
 from agentpier.runs.detached.ending import publish, publish_loss
 from agentpier.runs.detached.holding import Holding, patiently
 from agentpier.runs.detached.journal import MAX_TRIES, RunJournal
+from agentpier.runs.detached.last_tries import LastTries
 from agentpier.runs.detached.output import PAGE
 from agentpier.runs.engine import Engine
 from agentpier.runs.lifecycle import perform
@@ -30,7 +30,6 @@ from agentpier.tools.approver import GATE
 
 log = logging.getLogger(__name__)
 
-_SUSPECT_SECONDS = 60.0
 _NEWER_VERSION_SECONDS = 10.0
 
 
@@ -39,7 +38,7 @@ class Stint:
     _journal: RunJournal
 
     def __init__(
-        self, engine: Engine, holding: Holding, slot: Hold | None, last_tries: asyncio.Lock
+        self, engine: Engine, holding: Holding, slot: Hold | None, last_tries: LastTries
     ) -> None:
         self.holding = holding
         self.has_begun = False
@@ -59,10 +58,8 @@ class Stint:
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._free_slot)
-                on_progress = await self._take_turn(stack)
-                if not await self._load():
+                if not await self._prepare(stack):
                     return await holding.write()
-                self._journal.on_progress, self._journal.on_idle = on_progress, self._free_slot
                 with suppress(Suspended, AgentpierError):  # The run itself says how it went.
                     await self._perform()
             await (self._put_aside() if self._journal.run.outcome == "running" else self._finish())
@@ -75,22 +72,38 @@ class Stint:
                 self._journal.close()
             await holding.aclose()
 
-    async def _take_turn(self, stack: AsyncExitStack) -> Callable[[], None]:
-        """Wait for the key's slot. Returns what to call once the run has shown itself harmless."""
-        name, crashes = self._tenure.key, self._tenure.crashes
+    async def _prepare(self, stack: AsyncExitStack) -> bool:
+        """False if the run is not for this process, and the next write lets go of it."""
+        is_last_try = self._tenure.crashes == MAX_TRIES - 1 and not self._is_doomed
+        if not is_last_try:  # A run that waits in line for a slot should hold little memory.
+            await self._take_slot()
+        if not (self._is_wanted() and await self._load()):
+            return False
+        if is_last_try:
+            turn = self._last_tries.turn(has_tool=bool(self._journal.run.pending))
+            self._journal.on_progress = await stack.enter_async_context(turn)
+            await self._take_slot()
+        self._journal.on_idle = self._free_slot
+        self.holding.change.crashes = self._tenure.crashes + 1
+        if self._tenure.is_resumed:
+            await patiently(lambda: self._engine.state.history.resume(self._journal.run))
+            self._journal.begin()
+            await self.holding.write()
+        self.has_begun = True
+        return self._is_wanted()
+
+    def _is_wanted(self) -> bool:
+        if self._engine.is_draining:
+            change = self.holding.change
+            change.wake_at, change.crashes = time.time(), self._tenure.crashes
+        return not self._engine.is_draining
+
+    async def _take_slot(self) -> None:
         if not (self._slot or self._is_doomed):
             # The slot of a process that has died may take longer to lapse than its tenure did.
-            limits = self._engine.key_limits
-            wait = partial(limits.wait_for_slot, name, self._slot_limit, is_owed=crashes > 0)
-            self._slot = await patiently(wait)
-        alone = stack.enter_context(ExitStack())
-        if crashes == MAX_TRIES - 1 and not self._is_doomed:
-            # Runs have their last try one at a time, so that only the one to blame is failed.
-            await self._last_tries.acquire()
-            alone.callback(self._last_tries.release)
-            timer = asyncio.get_running_loop().call_later(_SUSPECT_SECONDS, alone.close)
-            alone.callback(timer.cancel)
-        return alone.close
+            name, is_owed = self._tenure.key, self._tenure.crashes > 0
+            wait = self._engine.key_limits.wait_for_slot
+            self._slot = await patiently(partial(wait, name, self._slot_limit, is_owed=is_owed))
 
     def _slot_limit(self) -> int | None:
         key = self._engine.runtime.keys.limits.get(self._tenure.key)
@@ -102,11 +115,7 @@ class Stint:
             await self._engine.state.ledger.release(slot)
 
     async def _load(self) -> bool:
-        """False if the run is not for this process, and the next write lets go of it."""
         engine, holding, id = self._engine, self.holding, self._tenure.run_id
-        if engine.is_draining:
-            holding.change.wake_at = time.time()
-            return False
         entries, output = await self._read("checkpoints"), await self._read("output")
         try:
             is_large = sum(map(len, entries)) > LARGE_BYTES
@@ -117,18 +126,10 @@ class Stint:
             holding.change.wake_at = time.time() + _NEWER_VERSION_SECONDS
             return False
         approvals = []
-        if is_resumed := self._tenure.is_resumed:
+        if self._tenure.is_resumed:
             approvals = await patiently(lambda: self._store.approvals_of(id))
         self._journal = RunJournal(run, holding, output, approvals, lambda: engine.is_draining)
-        holding.change.crashes = self._tenure.crashes + 1
-        if is_resumed:
-            await patiently(lambda: engine.state.history.resume(run))
-            self._journal.begin()
-            await holding.write()
-        self.has_begun = True
-        if engine.is_draining:
-            holding.change.wake_at, holding.change.crashes = time.time(), self._tenure.crashes
-        return not engine.is_draining
+        return True
 
     async def _read(self, name: Log) -> list[bytes]:
         entries: list[bytes] = []

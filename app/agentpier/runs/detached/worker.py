@@ -11,6 +11,7 @@ from agentpier.core.errors import StateUnavailable
 from agentpier.core.run import Run
 from agentpier.runs.detached.cancelling import note_canceller
 from agentpier.runs.detached.holding import Holding
+from agentpier.runs.detached.last_tries import LastTries
 from agentpier.runs.detached.output import LogReader, News
 from agentpier.runs.detached.stint import Stint
 from agentpier.runs.engine import Engine
@@ -40,7 +41,7 @@ class Worker:
 
     def start(self) -> None:
         self.is_closed = False
-        self._is_due, self._last_tries = asyncio.Event(), asyncio.Lock()
+        self._is_due, self._last_tries = asyncio.Event(), LastTries()
         self._engine.state.detached.listen(self._news.tell, self._is_due.set)
         self._engine.keys.on_end.append(self._on_keys_end)
         self._looking = asyncio.create_task(self._look_for_work(), name="agentpier-detached")

@@ -30,10 +30,13 @@ _DUE = "SELECT id FROM detached WHERE holder IS NULL AND due <= ?1 ORDER BY due 
 _TAKE = f"""UPDATE detached SET holder = ?3, fence = fence + 1, due = NULL WHERE id IN ({_DUE})
     RETURNING id, key, fence, crashes, is_cancelled"""
 # While a run is held, `due` is set only by a decision or a cancel, which letting go must not undo.
-_ADVANCE = """UPDATE detached SET crashes = column2, bytes = bytes + column3,
-        holder = iif(column4 IS NULL, holder, NULL),
-        due = coalesce(min(due, column4), due, column4)
-    FROM (VALUES {rows}) WHERE id = column1"""
+# Most checkpoints leave the row alone, and so write two pages and not five.
+_ADVANCE = """UPDATE detached SET crashes = column2,
+        bytes = (SELECT total(length(entry)) FROM detached_entries WHERE run_id = column1),
+        holder = iif(column3 IS NULL, holder, NULL),
+        due = coalesce(min(due, column3), due, column3)
+    FROM (VALUES {rows})
+    WHERE id = column1 AND (column3 IS NOT NULL OR crashes != column2 OR bytes = 0)"""
 _CANCEL = """UPDATE detached SET is_cancelled = true, due = 0, holder = iif(?3, NULL, holder)
     WHERE id = ?1 AND key = coalesce(?2, key)"""
 _ENTRIES = """SELECT CAST(group_concat(entry, char(10)) AS BLOB), count(*) FROM (
@@ -230,6 +233,6 @@ def store_changes(db: Connection, changes: list[Change]) -> None:
     insert(db, "INSERT OR IGNORE INTO approvals VALUES {rows}", asked)
     withdrawn = [(id,) for change in changes for id in change.withdrawn]
     insert(db, "DELETE FROM approvals WHERE id IN (VALUES {rows})", withdrawn)
-    insert(db, _ADVANCE, [(c.tenure.run_id, c.crashes, c.size, c.wake_at) for c in changes])
+    insert(db, _ADVANCE, [(c.tenure.run_id, c.crashes, c.wake_at) for c in changes])
     ended = [(change.tenure.run_id,) for change in changes if change.is_last]
     insert(db, "DELETE FROM detached WHERE id IN (VALUES {rows})", ended)
