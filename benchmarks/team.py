@@ -82,7 +82,8 @@ def write_year(directory: Path) -> None:
 
 def measure_usage(store: str, site: Site, variables: dict[str, str]) -> None:
     with agentpier(site, {}, variables) as gateway, admin_of(gateway) as http:
-        http.get("/healthz")  # It answers once the sums have been carried over.
+        while variables and "has been carried over" not in gateway.log.read_text():
+            time.sleep(1)
         for group_by, rows in GROUPINGS.items():
             seconds, stalls = [], [0.0]
             for form in ("csv", "json"):

@@ -116,8 +116,9 @@ def test_no_name_starts_a_formula_and_none_loses_a_character(name):
 
 
 @only_local
-async def test_claude_code_is_one_user_across_conversations(start, env):
-    gateway, device = await start({}, env), "ab" * 32
+@pytest.mark.parametrize("device", ["ab" * 32, "dev-1"])
+async def test_claude_code_is_one_user_across_conversations(start, env, device):
+    gateway = await start({}, env)
     for session in ("1" * 36, "2" * 36):
         fields = {"device_id": device, "account_uuid": "", "session_id": session}
         for id in (json.dumps(fields), f"user_{device}_account__session_{session}"):

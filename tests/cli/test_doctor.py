@@ -129,3 +129,11 @@ async def test_a_search_model_that_cannot_be_served_is_a_warning(cli, upstream):
     assert code == 0 and "profiles.c.tool_search_model" not in found
     assert "does not list text-embeding" in found["profiles.a.tool_search_model"]
     assert "OLLAMA_HOST" in found["profiles.b.tool_search_model"]
+
+
+async def test_stored_keys_that_nobody_can_manage_are_a_finding(cli, upstream):
+    cli.env |= openai_env(upstream) | {"AP_HOST": "0.0.0.0"}
+    (cli.directory / ".agentpier").mkdir()
+    (cli.directory / ".agentpier" / "has-keys").touch()
+    code, found = await examined(cli)
+    assert code == 0 and "AP_API_KEY" in found["keys"]

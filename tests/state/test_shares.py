@@ -11,6 +11,7 @@ from agentpier.config.schema import HistoryConfig
 from agentpier.core.errors import StateUnavailable
 from agentpier.state import shares
 from agentpier.state.interface import Demand, Frame, RunQuery
+from agentpier.state.shared.client import PREFIX
 from tests.support.gateway import eventually
 from tests.support.state import Deployment, finished_run, refused_run, usage_in
 from tests.support.valkey import ValkeyServer
@@ -175,3 +176,14 @@ def test_a_key_gives_way_only_while_no_other_holds_more(held, excess):
     assert all(0 < cut <= held[share] for share, cut in cuts.items())
     left = {key: sum(n - cuts[s] for s, n in held.items() if s[0] == key) for key in "abc"}
     assert all(left[key] + excess / 32 + 1 >= max(left.values()) for key, _ in cuts)
+
+
+async def test_the_sweep_of_valkey_goes_on_from_page_to_page_of_keys(tmp_path):
+    async with Deployment(tmp_path, ValkeyServer(tmp_path / "server")) as deployment:
+        state, owners = await deployment.open(), [f"key{n}" for n in range(1000)]
+        lives = zip(owners, [0.001, 60] * 500, strict=True)
+        await asyncio.gather(*(state.values.put(key, b"1", ttl, key) for key, ttl in lives))
+        state.history.configure(HistoryConfig(max_age_days=1))  # It makes a sweep due.
+        for _ in range(10):
+            await state.history.writer.flush()
+        assert await deployment.server.call("HLEN", f"{PREFIX}shares") == 500

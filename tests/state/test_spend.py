@@ -6,11 +6,14 @@ import time
 import pytest
 
 from agentpier.core import events
+from agentpier.core.errors import StateUnavailable
 from agentpier.core.events import LlmStart
 from agentpier.core.messages import Message, Text
 from agentpier.core.parts import Usage
 from agentpier.state import history
 from agentpier.state.interface import Demand, RunQuery, Standing
+from agentpier.state.local import origins
+from agentpier.state.shared import carry_over
 from tests.support.gateway import eventually
 from tests.support.state import Deployment, finished_run, new_run, usage_in
 from tests.support.valkey import ValkeyServer
@@ -187,3 +190,30 @@ async def test_spend_is_carried_over_when_valkey_comes_up_late(shared):
     await shared.server.start()
     await eventually(lambda: not state.problem)
     assert not (await state.ledger.hold("usd:team", Demand(QUARTER, period="total"))).amount
+
+
+async def test_budgets_do_not_wait_for_the_past_to_be_carried_over(shared, monkeypatch):
+    async with Deployment(shared.directory) as alone:
+        await serve(await alone.open())
+    may_go_on, carry_usage = asyncio.Event(), origins.carry_usage
+    failures = [StateUnavailable("Valkey is busy.")]
+
+    async def slowly(*arguments):
+        await may_go_on.wait()
+        if failures:
+            raise failures.pop()
+        await carry_usage(*arguments)
+
+    monkeypatch.setattr(origins, "carry_usage", slowly)
+    monkeypatch.setattr(carry_over, "PAST_SECONDS", 0)
+    monkeypatch.setattr(carry_over, "RETRY_SECONDS", 0)
+    await (await shared.open()).aclose()  # A stop halfway loses nothing.
+    state = await shared.open()
+    assert (await state.ledger.standing("usd:team", "total")).spent == QUARTER
+    await serve(state)
+    may_go_on.set()
+    async with asyncio.timeout(5):
+        while sum(row.runs for row in await usage_in(state)) < 2:
+            await asyncio.sleep(0.01)
+    assert [(row.runs, row.cost_usd) for row in await usage_in(state)] == [(2, 0.5)]
+    assert await quarters(state) == 2

@@ -22,7 +22,8 @@ AnyCall = Annotated[Call, Depends(_call)]
 def _needs(right: str, holder: str) -> Callable[[Call], Coroutine[Any, Any, Call]]:
     async def check(call: AnyCall) -> Call:
         if not getattr(call.caller, right):
-            raise Forbidden(f"This needs {holder}, and `{call.caller.name}` is not one.")
+            hint = "" if call.settings.api_key else " There is no admin key: set AP_API_KEY."
+            raise Forbidden(f"This needs {holder}, and `{call.caller.name}` is not one.{hint}")
         return call
 
     return check

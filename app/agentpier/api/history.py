@@ -42,14 +42,15 @@ class HistoryFilters(Filters):
     since: Time = None
     until: Time = None
 
-    def within(self, scope: str | None) -> Json | None:
-        """The store's query for a caller with this scope, or None if it can match nothing."""
+    def within(self, call: Call) -> Json | None:
+        """The store's query for this caller, or None if it can match nothing."""
         since, until = _seconds(self.since), _seconds(self.until)
         if since is not None and until is not None and until < since:
             raise InvalidRequest("`until` is before `since`.", param="until")
-        if scope and self.key not in (None, scope, scope.rpartition("~")[0]):
+        scope, key = call.caller.scope, self.key and call.engine.runtime.keys.id_of(self.key)
+        if scope and key not in (None, scope):
             return None
-        return self.model_dump() | {"since": since, "until": until, "key": scope or self.key}
+        return self.model_dump() | {"since": since, "until": until, "key": scope or key}
 
 
 class RunFilters(HistoryFilters):
@@ -66,7 +67,7 @@ class RunFilters(HistoryFilters):
 @router.get("/runs")
 async def list_runs(call: AnyCall, filters: Annotated[RunFilters, Query()]) -> Response:
     """Running and finished runs, the latest first. Pass `next_cursor` back as `cursor`."""
-    if (terms := filters.within(call.caller.scope)) is None:
+    if (terms := filters.within(call)) is None:
         return json_response(RunPage([], None))
     id, query = terms.pop("id"), RunQuery(**terms)
     if id is None:

@@ -51,7 +51,7 @@ async def get_usage(call: AnyCall, filters: Annotated[UsageFilters, Query()]) ->
     """Runs, tokens and cost summed over whole UTC days."""
     working_for.set(call.caller.name)
     by: Any = tuple(filters.group_by.split(","))
-    query = filters.within(call.caller.scope)
+    query = filters.within(call)
 
     async def batches() -> AsyncIterator[list[UsageRow]]:
         if query:

@@ -14,6 +14,7 @@ from agentpier.config.schema import Profile
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import AgentpierError, ConfigError, ModelNotFound
 from agentpier.routing.resolver import AUTO, default_name, resolve
+from agentpier.runtime.key_store import has_stored_keys
 from agentpier.runtime.model_list import common_facts
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -87,7 +88,8 @@ def _address(setup: Setup, url: str | None) -> str:
 
 def _needs_key(setup: Setup, url: str | None) -> bool:
     """Another address may be another gateway, whose keys we cannot see."""
-    return bool(url or setup.settings.api_key or setup.config.keys)
+    is_in_setup = bool(setup.settings.api_key or setup.config.keys)
+    return bool(url) or is_in_setup or has_stored_keys(setup.data_dir)
 
 
 def _with_model(to: GatewaySettings, setup: Setup) -> GatewaySettings:

@@ -25,6 +25,7 @@ from agentpier.routing.model_check import mismatch
 from agentpier.routing.preflight import absent_provider, check, declared
 from agentpier.routing.resolver import AUTO, resolve
 from agentpier.routing.route import Snapshot
+from agentpier.runtime.key_store import has_stored_keys
 from agentpier.runtime.loading import LoadedSetup, load_setup
 from agentpier.state.stores import open_state
 from agentpier.tools.mcp.pool import McpPool
@@ -76,6 +77,9 @@ def _all_findings(sources: Sources) -> Iterator[Finding]:
     for path in () if setup.config_path else DEFAULT_PATHS:
         if (stray := setup.directory / path.with_suffix(".yml")).is_file():
             yield Finding("warning", "config", f"{stray} is not read.", f"Rename it to {path}.")
+    if has_stored_keys(setup.data_dir) and not setup.settings.api_key:
+        problem = "There are stored keys, and no admin key with which to change or revoke them."
+        yield Finding("warning", "keys", problem, "Run `agentpier config set AP_API_KEY`.")
     dotenv = setup.directory / ".env"
     if os.name == "posix" and dotenv.is_file() and dotenv.stat().st_mode & 0o077:
         yield Finding("warning", ".env", "Other users can read it.", f"Run `chmod 600 {dotenv}`.")

@@ -230,7 +230,7 @@ def _row(key: Json) -> tuple[object, ...]:
 def _changes(change: Json) -> str | None:
     fields = change["before"] | change["after"] if change["action"] != "revoked" else ()
     values = ((field, _value(field, change["after"].get(field, "default"))) for field in fields)
-    return " ".join(f"{field}={value}" for field, value in values) or None
+    return " ".join(f"{field}={'-' if value is None else value}" for field, value in values) or None
 
 
 def _value(field: str, value: object) -> object:

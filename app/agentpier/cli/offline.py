@@ -7,6 +7,7 @@ from agentpier.config.setup import Setup, Sources
 from agentpier.routing import preflight
 from agentpier.routing.route import Snapshot
 from agentpier.runtime.discovery import LoginProbe, look_for_ollama_once
+from agentpier.runtime.key_store import has_stored_keys
 from agentpier.runtime.loading import BuildInputs, first_snapshot
 from agentpier.tools.contributions import Contributions
 
@@ -29,5 +30,7 @@ def discover(snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
 
 
 async def look_for_login(snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
+    if has_stored_keys(snapshot.setup.data_dir):
+        return snapshot  # The server would not use a login either.
     is_wanted = "anthropic" in preflight.check(snapshot, names).needs
     return await LoginProbe().look(snapshot, is_asked_for=is_wanted)

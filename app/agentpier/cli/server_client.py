@@ -86,6 +86,8 @@ class ServerClient:
             had_key = "authorization" in self._http.headers
             message = message if had_key else "This server needs a key."
             message += f" The key is taken from --key, {KEY_VARIABLE} or AP_API_KEY, in that order."
+            if not had_key:
+                message += " `agentpier config set AP_API_KEY` gives a server an admin key."
         return AgentpierError(message, code=code, status=status)
 
 

@@ -227,7 +227,8 @@ def _checked(settings: Json) -> Json:
     except ValidationError as error:
         problem = error.errors()[0]
         param = str(problem["loc"][0]) if problem["loc"] else None
-        raise InvalidRequest(f"{describe('Invalid key', problem)[:500]}.", param=param) from None
+        message = describe("Invalid key", problem)[:500]
+        raise InvalidRequest(message + "." * (message[-1] != "?"), param=param) from None
     if len(json.encode(checked)) > _MAX_SETTINGS_BYTES:
         raise InvalidRequest("A key's settings may take 16 KB. Use patterns, such as `gpt-*`.")
     return checked

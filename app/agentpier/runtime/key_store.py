@@ -27,6 +27,13 @@ _AT_ONCE = 200
 _decode = json.Decoder(StoredKey).decode
 
 
+def has_stored_keys(data_dir: Path) -> bool:
+    """As far as can be told without the store, from the mark that a server leaves."""
+    with suppress(OSError):
+        return (data_dir / MARK_NAME).exists()
+    return False
+
+
 class KeyStore:
     def __init__(self, records: Records, data_dir: Path, on_change: Callable[[str], None]) -> None:
         self.keys: dict[str, StoredKey] = {}
@@ -44,8 +51,7 @@ class KeyStore:
         self._writer = BatchWriter("Keys", self._write, delay=0)
 
     async def start(self) -> None:
-        with suppress(OSError):
-            self._is_marked = await asyncio.to_thread(self._mark.exists)
+        self._is_marked = await asyncio.to_thread(has_stored_keys, self._mark.parent)
         await self._records.watch(KEYS, self._read)
         # Only a store that shows its keys to be revoked can overrule the mark.
         self.has_had_keys |= self._is_marked and not (self.is_loaded and self.keys)

@@ -19,6 +19,7 @@ from agentpier.providers.vendors import VENDORS
 from agentpier.routing import ladder
 from agentpier.routing.route import CUSTOM, DEMO, MOCK, Snapshot
 from agentpier.runners.mock import MockRunner
+from agentpier.runtime.key_store import has_stored_keys
 from agentpier.runtime.keys import Keyring
 from agentpier.tools.contributions import Contributions
 from agentpier.tools.toolkit import Toolkit, source_files
@@ -57,12 +58,21 @@ def load_setup(
     setup = inputs.sources.read(watch)
     watch(source_files(setup.config))
     snapshot = first_snapshot(setup, inputs)
-    keys = Keyring(snapshot.setup, may_be_open=not (previous and previous.keys.has_stored))
+    # The store is not open yet. Beyond loopback, a server stays closed whatever it then shows.
+    is_closed = bool(previous and previous.keys.has_stored) or (
+        _is_exposed(inputs, setup) and has_stored_keys(setup.data_dir)
+    )
+    keys = Keyring(snapshot.setup, may_be_open=not is_closed)
     if previous:
         _refuse_loss(previous, setup, keys)
     if inputs.listening:
         refuse_own_address(snapshot.providers, *inputs.listening)
-        _refuse_open_server(inputs.listening[0], setup, keys)
+        if keys.is_open and _is_exposed(inputs, setup):
+            raise ConfigError(
+                f"Listening on {inputs.listening[0]} without a key would let anyone use your "
+                "providers and tools. Set AP_API_KEY, add `keys:` to the config, or say "
+                "AP_ALLOW_ANONYMOUS=true."
+            )
     for name, profile in setup.config.profiles.items():
         _check_profile(f"{setup.config_path}: profiles.{name}", profile, snapshot)
     catalogue.entries()
@@ -108,12 +118,11 @@ def _refuse_loss(previous: LoadedSetup, after: Setup, keys: Keyring) -> None:
         )
 
 
-def _refuse_open_server(host: str, setup: Setup, keys: Keyring) -> None:
-    if keys.is_open and not (is_loopback(host) or setup.settings.allow_anonymous):
-        raise ConfigError(
-            f"Listening on {host} without a key would let anyone use your providers and tools. "
-            "Set AP_API_KEY, add `keys:` to the config, or say AP_ALLOW_ANONYMOUS=true."
-        )
+def _is_exposed(inputs: BuildInputs, setup: Setup) -> bool:
+    """Whether strangers could reach the server, and the operator has not said that they may."""
+    if inputs.listening is None or setup.settings.allow_anonymous:
+        return False
+    return not is_loopback(inputs.listening[0])
 
 
 def _check_profile(at: str, profile: Profile, snapshot: Snapshot) -> None:

@@ -5,6 +5,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from agentpier.config.schema import KeyConfig
+from agentpier.core.key_ids import stored_id
 from agentpier.core.messages import Json
 
 
@@ -35,7 +36,7 @@ class StoredKey(Struct, kw_only=True, frozen=True, omit_defaults=True, dict=True
     @property
     def id(self) -> str:
         """What the key's runs, spend, files and sign-ins belong to."""
-        return self.name if self.generation == 1 else f"{self.name}~{self.generation}"
+        return stored_id(self.name, self.generation)
 
     @cached_property
     def config(self) -> KeyConfig:

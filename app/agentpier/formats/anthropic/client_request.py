@@ -27,7 +27,9 @@ from agentpier.formats.context.summary_items import since_last
 
 _KNOWN = frozenset({*schema.MessagesRequest.__struct_fields__, BETA, BILLING})
 _VERBATIM = ("thinking", "output_config", "metadata")
-_CLAUDE_CODE_DEVICE = re.compile(r'(?:"device_id": ?"|^user_)([0-9a-f]{64})(?:"|_account_)')
+_CLAUDE_CODE_DEVICE = re.compile(
+    r'(?:"device_id": ?"|^user_)([\w-]{1,64}?)(?:"|_account_[\w-]{0,64}?_session_)'
+)
 """Its ids name the conversation too: in JSON, or in older versions between underscores."""
 _MAX_USER_CHARS = 64
 _MAX_REPORTED = 32
@@ -121,7 +123,7 @@ def _params(asked: schema.MessagesRequest) -> Json:
 def _user(metadata: schema.Metadata | None) -> str | None:
     """An id may be longer than other providers allow."""
     id = metadata.user_id if metadata else None
-    if id and len(id) > _MAX_USER_CHARS and (device := _CLAUDE_CODE_DEVICE.search(id)):
+    if id and "session_" in id and (device := _CLAUDE_CODE_DEVICE.search(id)):
         return device[1]
     return sha256(id.encode()).hexdigest() if id and len(id) > _MAX_USER_CHARS else id
 

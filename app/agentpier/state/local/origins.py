@@ -10,6 +10,8 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, Protocol
 
+from msgspec import json
+
 from agentpier.state.local.database import Connection
 from agentpier.state.local.space import SUMS
 from agentpier.state.usage import OTHER
@@ -17,12 +19,14 @@ from agentpier.state.usage import OTHER
 Row = tuple[Any, ...]
 Read = Callable[[Callable[[Connection], Any]], Awaitable[Any]]
 
-_ROWS = 1000
+_ROWS = 250
+"""At a time. Valkey serves nobody else while it adds them."""
 _ACCOUNTS = 50
 OWN_SPEND = """SELECT account, period, amount - (
     SELECT coalesce(sum(amount), 0) FROM carried_spend AS carried
     WHERE (carried.account, carried.period) = (spend.account, spend.period)) AS amount FROM spend"""
-_OF_ACCOUNTS = "WHERE account BETWEEN ?1 AND ?2"
+_OF_ACCOUNTS = """WHERE account BETWEEN ?1 AND ?2
+    AND (?3 = '[]' OR period IN (SELECT value FROM json_each(?3)))"""
 _SPEND = f"""SELECT (SELECT id FROM file), * FROM ({OWN_SPEND}) {_OF_ACCOUNTS} AND amount > 0
     UNION ALL SELECT origin, account, period, amount FROM carried_spend {_OF_ACCOUNTS}"""
 _OF_DAY = "WHERE (dimension, day) = (?1, ?2)"
@@ -47,13 +51,19 @@ class SumTaker(Protocol):
         """Take from `(other)` the cost that it held for runs whose own sums have now arrived."""
 
 
-async def carry_spend(read: Read, taker: SumTaker, own: Collection[str]) -> None:
-    """`own` are the taker's origins. What it counted itself, it lacks only after losing writes."""
+async def carry_spend(
+    read: Read, taker: SumTaker, own: Collection[str], periods: Collection[str] = ()
+) -> None:
+    """`own` are the taker's origins. What it counted itself, it lacks only after losing writes.
+
+    Given any `periods`, it carries only those.
+    """
+    only = json.encode(periods).decode()
     accounts = await read(partial(_all, "SELECT DISTINCT account FROM spend ORDER BY 1", ()))
     for start in range(0, len(accounts), _ACCOUNTS):
         some = accounts[start : start + _ACCOUNTS]
         queries = (_SPEND, f"SELECT * FROM spend {_OF_ACCOUNTS}")
-        await _carry(read, taker.add_spend, own, *queries, (*some[0], *some[-1]))
+        await _carry(read, taker.add_spend, own, *queries, (*some[0], *some[-1], only))
 
 
 async def carry_usage(read: Read, taker: SumTaker, own: Collection[str]) -> None:

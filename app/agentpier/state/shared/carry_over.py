@@ -14,6 +14,7 @@ from agentpier.core.errors import ConfigError, StateUnavailable
 from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.local import origins
 from agentpier.state.local.database import Connection, Database, insert, scalar
+from agentpier.state.periods import period_names, today
 from agentpier.state.shared.client import PREFIX, Client
 from agentpier.state.shared.sums import SharedSums
 
@@ -22,6 +23,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Cell = tuple[str, str]
 
+PAST_SECONDS = 2.0
+"""How long a start waits for the past, which is enough for all but a large one."""
+RETRY_SECONDS = 30.0
 _ROWS = 1000
 _WRITE_DELAY = 0.5
 
@@ -38,6 +42,7 @@ class CarryOver:
         self._database = database
         self._id = id
         self._runs = runs
+        self._sending: asyncio.Task[None] | None = None
         self._unsaved: dict[Cell, int] = {}
         self._writer = BatchWriter("The local copy of spend", self._write, _WRITE_DELAY)
 
@@ -61,13 +66,37 @@ class CarryOver:
             return None
 
     async def send(self, client: Client, own: list[str]) -> None:
-        """Safe to repeat, and to run on several replicas at once. `own` are Valkey's origins."""
+        """Safe to repeat, and to run on several replicas at once. `own` are Valkey's origins.
+
+        Budgets need only the periods under way. A long past follows while the replica serves.
+        """
+        await self._stop_sending()
         sums, (account, period) = SharedSums(client), _RUNS
-        await origins.carry_spend(self._database.read, sums, own)
+        await origins.carry_spend(self._database.read, sums, own, period_names(today()))
         taken = await client.call("HGET", f"{PREFIX}spend:carried:{self._id}:{account}", period)
-        if int(taken or 0) != self._runs:
-            await origins.carry_usage(self._database.read, sums, own)
-            await sums.add_spend(self._id, [(*_RUNS, self._runs)])
+        has_new_usage = int(taken or 0) != self._runs
+        self._sending = asyncio.create_task(self._send_past(sums, own, has_new_usage))
+        if has_new_usage:
+            log.info("Carrying earlier usage over to Valkey. /usage lacks some until that is done.")
+            await asyncio.wait([self._sending], timeout=PAST_SECONDS)
+
+    async def _send_past(self, sums: SharedSums, own: list[str], has_new_usage: bool) -> None:
+        while True:
+            try:
+                await origins.carry_spend(self._database.read, sums, own)
+                if has_new_usage:
+                    await origins.carry_usage(self._database.read, sums, own)
+                    await sums.add_spend(self._id, [(*_RUNS, self._runs)])
+                    log.info("Earlier usage has been carried over to Valkey.")
+                return
+            except StateUnavailable as error:
+                log.warning("Earlier usage cannot be carried over to Valkey yet. %s", error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _stop_sending(self) -> None:
+        if self._sending:
+            self._sending.cancel()
+            await asyncio.wait([self._sending])
 
     def keep(self, sums: Mapping[Cell, int]) -> None:
         if sums:
@@ -75,6 +104,7 @@ class CarryOver:
             self._writer.nudge()
 
     async def aclose(self) -> None:
+        await self._stop_sending()
         await self._writer.aclose()
         await self._database.aclose()
 

@@ -16,6 +16,8 @@ from agentpier.state.usage import OTHER
 
 MAX_EVENT_BYTES = 32 << 20
 _SWEEP_SECONDS = 5.0
+SHARES_AT_ONCE = 250
+_START = b"0"
 _MEASURE_SECONDS = 0.5
 _MEMORY = re.compile(rb"^(used_memory|maxmemory|mem_not_counted_for_evict):(\d+)", re.MULTILINE)
 
@@ -61,11 +63,14 @@ for _ = 1, 500 do
 end
 """
 )
+# It looks at a page of shares, and gives the next page's cursor, or nothing if this one has more.
 _SWEEP = (
     _DROP
     + """
 local before, first_day, left = ARGV[1], ARGV[2], 500
-for _, share in ipairs(call('HKEYS', prefix .. 'shares')) do
+local cursor, page = unpack(call('HSCAN', prefix .. 'shares', ARGV[3], 'COUNT', ARGV[4]))
+for i = 1, #page, 2 do
+  local share = page[i]
   local kind, key = string.match(share, '^%a+'), prefix .. 'share:' .. share
   local function drop_range(command, low, high)
     for _, item in ipairs(call(command, key, low, high, 'LIMIT', 0, left)) do
@@ -85,13 +90,13 @@ for _, share in ipairs(call('HKEYS', prefix .. 'shares')) do
   else
     drop_range('ZRANGEBYSCORE', 0, int(micros() / 1000))
   end
-  if left == 0 then return 1 end
+  if left == 0 then return end
 end
 for _, key in ipairs(call('ZRANGEBYSCORE', prefix .. 'usage', '-inf', '(' .. first_day)) do
   call('UNLINK', key)
   call('ZREM', prefix .. 'usage', key)
 end
-return 0
+return cursor
 """
 )
 
@@ -107,6 +112,7 @@ class Space:
         self._crowded_limit = 2**62
         """What the shares may take while something else fills the server."""
         self._sweep_at = self._measure_at = 0.0
+        self._cursor = _START
         self._evicting = asyncio.Lock()
 
     def limit(self, max_bytes: int) -> None:
@@ -140,8 +146,10 @@ class Space:
         await self.measure()
         is_more = await self._upgrade.step()
         if is_more or time.monotonic() >= self._sweep_at:
-            is_more |= bool(await self._client.run(_SWEEP, records.position(before), first_day))
-            self._sweep_at = 0 if is_more else time.monotonic() + _SWEEP_SECONDS
+            cursor = await self._sweep(before, first_day, self._cursor)
+            is_more, self._cursor = is_more or cursor is None, cursor or self._cursor
+            is_done = cursor == _START and not is_more
+            self._sweep_at = time.monotonic() + _SWEEP_SECONDS if is_done else 0
         return await self.evict() or is_more
 
     async def measure(self) -> None:
@@ -161,7 +169,10 @@ class Space:
         async with self._evicting:
             if await self._held() <= self.share_bytes:
                 return False
-            if await self._client.run(_SWEEP, records.position(0), 0):
+            cursor = await self._sweep(0, 0, _START)
+            while cursor and cursor != _START:
+                cursor = await self._sweep(0, 0, cursor)
+            if cursor is None:
                 return True
             flat = await self._client.run("return call('HGETALL', prefix .. 'shares')")
             sizes = zip(flat[::2], flat[1::2], strict=True)
@@ -170,6 +181,11 @@ class Space:
             for (owner, kind), cut in cuts.items():
                 await self._client.run(_EVICT, f"{kind}:{owner}", held[owner, kind] - cut)
             return bool(cuts)
+
+    async def _sweep(self, before: float, first_day: int, cursor: bytes) -> bytes | None:
+        terms = (records.position(before), first_day, cursor, SHARES_AT_ONCE)
+        following: bytes | None = await self._client.run(_SWEEP, *terms)
+        return following
 
     async def _held(self) -> int:
         return int(await self._client.call("GET", f"{PREFIX}shares-size") or 0)
