@@ -149,5 +149,5 @@ async def _no_route(request: Request, _: HTTPException) -> NoReturn:
 
 async def _bad_parameter(_: Request, error: RequestValidationError) -> NoReturn:
     problem = error.errors()[0]
-    name = str(problem["loc"][-1])
-    raise InvalidRequest(f"Invalid `{name}`: {problem['msg']}.", param=name)
+    name, why = str(problem["loc"][-1]), problem["msg"].removeprefix("Value error, ")
+    raise InvalidRequest(f"Invalid `{name}`: {why}.", param=name)

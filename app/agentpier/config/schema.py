@@ -24,6 +24,7 @@ from pydantic import (
 from agentpier.config.caller import for_caller, names_caller
 from agentpier.config.moment import unix_seconds
 from agentpier.config.webhook_secret import check_secret
+from agentpier.core.key_ids import id_in_config
 
 
 def _lower(value: object) -> object:
@@ -254,7 +255,7 @@ class McpServerConfig(Section):
     def for_key(self, name: str) -> Self:
         """These settings, with a key's name in place of `${caller}`."""
         headers = {key.lower(): value for key, value in self.headers.items()}
-        own = self.headers_by_key.get(name.removesuffix("~config"), {})
+        own = self.headers_by_key.get(id_in_config(name), {})
         headers |= {key.lower(): value for key, value in own.items()}
         filled = {
             "command": self.command and for_caller(self.command, name),

@@ -1,8 +1,6 @@
 """One key's money: what a call sets aside before it starts, and how calls wait for it."""
 
 import asyncio
-import datetime
-import functools
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -20,6 +18,7 @@ from agentpier.runs.claim import Claim
 from agentpier.runs.cost_bound import to_nanos, to_usd, unpriced_extra
 from agentpier.runs.known_prompts import KnownPrompts
 from agentpier.state.interface import Demand, Hold, Standing, State
+from agentpier.state.periods import period_names, periods_of, today
 
 STALL_SECONDS = 10.0
 """A new run gives up its wait when none of its key's calls has ended for this long."""
@@ -28,7 +27,6 @@ UNDER_WAY_WAIT_SECONDS = 300.0
 """A run that is under way cannot simply be sent again, so it waits much longer."""
 
 _POLL_SECONDS = 0.025
-_DAY = 86_400
 
 
 class Budget:
@@ -105,11 +103,11 @@ class Budget:
             self._waiting -= 1
 
     def spend(self, usd: float) -> None:
-        self._state.ledger.spend(self._account, _period_names(_today()), to_nanos(usd))
+        self._state.ledger.spend(self._account, period_names(today()), to_nanos(usd))
 
     def spending(self, usd: float) -> Spend:
         """The same, for a detached run to store by itself."""
-        return Spend(self._account, _period_names(_today()), to_nanos(usd))
+        return Spend(self._account, period_names(today()), to_nanos(usd))
 
     async def release(self, claim: Claim) -> None:
         hold, claim.hold = claim.hold, None
@@ -159,7 +157,7 @@ class Budget:
             await ledger.release(hold)
 
     def _hold(self, key: KeyConfig, least: int, most: int) -> Awaitable[Hold]:
-        period, _ = _periods(_today())[key.budget_period]
+        period, _ = periods_of(today())[key.budget_period]
         demand = Demand(to_nanos(key.budget_usd or 0), least, most, period)
         return self._state.ledger.hold(self._account, demand)
 
@@ -180,27 +178,4 @@ class Budget:
 
 def period_of(key: KeyConfig) -> tuple[str, int | None]:
     """The name of the period that the key's budget is in now, and when that ends."""
-    return _periods(_today())[key.budget_period]
-
-
-def _today() -> int:
-    return int(time.time() // _DAY)
-
-
-@functools.lru_cache(1)
-def _periods(day: int) -> dict[str, tuple[str, int | None]]:
-    """Each kind of period that a UTC day is in: its name, and when it ends."""
-    date = datetime.datetime.fromtimestamp(day * _DAY, datetime.UTC)
-    next_month = (date.replace(day=28) + datetime.timedelta(4)).replace(day=1)
-    return {
-        "day": (f"{date:%Y-%m-%d}", (day + 1) * _DAY),
-        "week": (f"{date:%G-W%V}", (day + 7 - date.weekday()) * _DAY),
-        "month": (f"{date:%Y-%m}", int(next_month.timestamp())),
-        "total": ("total", None),
-    }
-
-
-@functools.lru_cache(1)
-def _period_names(day: int) -> tuple[str, ...]:
-    """Spend counts in all of them, so a key's `budget_period` can change without forgetting any."""
-    return tuple(name for name, _ in _periods(day).values())
+    return periods_of(today())[key.budget_period]

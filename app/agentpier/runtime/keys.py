@@ -2,7 +2,6 @@
 
 import hashlib
 import heapq
-import re
 import time
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -17,6 +16,7 @@ from agentpier.core.errors import (
     StateUnavailable,
     Unauthorized,
 )
+from agentpier.core.key_ids import config_id, exact_id, id_in_config, name_of
 from agentpier.core.request import ADMIN, Caller
 from agentpier.providers.vendors import TIERS
 from agentpier.routing.ladder import tier_model
@@ -24,8 +24,6 @@ from agentpier.routing.resolver import AUTO
 from agentpier.routing.route import Route, Snapshot
 from agentpier.runtime.key_store import KeyStore
 from agentpier.runtime.stored_key import StoredKey
-
-_ID_ENDING = re.compile(r"~(\d+|config)$")
 
 
 def digest(key: str) -> str:
@@ -82,7 +80,7 @@ class Keyring:
         for name, key in self.configured.items():
             if name == ADMIN.name:
                 raise ConfigError(f"keys.{name}: that name is AP_API_KEY's. Choose another.")
-            if _ID_ENDING.search(name):
+            if name_of(name) != name:
                 raise ConfigError(f"keys.{name}: that ending is kept for ids. Leave out the `~`.")
             hashed = key.sha256 or _configured(key.key or "", f"keys.{name}.key")
             if other := self._names.get(hashed):
@@ -120,7 +118,7 @@ class Keyring:
         """Whether the key that started a run works now. A stored key outlives its rotation."""
         with suppress(Unauthorized):
             return self.identify(hashed).name == caller.name
-        is_stored = caller.name.removesuffix("~config") not in self.configured
+        is_stored = id_in_config(caller.name) not in self.configured
         return is_stored and caller.name in self.limits
 
     def check_loaded(self) -> None:
@@ -132,12 +130,14 @@ class Keyring:
             )
 
     def id_of(self, name: str) -> str:
-        """What the key that has this name now is known as. An earlier one keeps what was its."""
+        """The id of the latest key of this name, unless `name` spells out an id itself."""
+        if id := exact_id(name):
+            return id
         if (stored := self._stored(name)) is None:
             return name
         if name not in self.configured or self._digests[name] == stored.sha256:
             return stored.id
-        return name if stored.follows_config else f"{name}~config"
+        return name if stored.follows_config else config_id(name)
 
     def fingerprint_of(self, id: str) -> str | None:
         """What tells a working key from an earlier one with its id: in the config, its secret."""
@@ -146,7 +146,7 @@ class Keyring:
             return ADMIN.name if self._has_admin or self.is_open else None
         if id not in self.limits:
             return None
-        return self._digests.get(_ID_ENDING.sub("", id), "")
+        return self._digests.get(name_of(id), "")
 
     def was_revoked(self, id: str) -> bool:
         """Whether the stored key of this id can never work again."""
@@ -158,7 +158,18 @@ class Keyring:
         return [ADMIN.name, *self.limits]
 
     def clashes(self) -> list[str]:
-        return [
+        """Where a name in the config is not the key that the operator may take it for."""
+        servers = self._snapshot.setup.config.mcp_servers
+        passed_over = [
+            f"mcp_servers.{server}.headers_by_key.{name} was for an earlier key of that name. "
+            f"For today's, write `{id}`."
+            for server, config in servers.items()
+            for name in config.headers_by_key
+            if (id := self.id_of(name)) in self.limits
+            and name_of(name) == name
+            and id_in_config(id) not in config.headers_by_key
+        ]
+        return passed_over + [
             f"The config's key `{name}` displaces the stored key of that name, which works again "
             f"if it leaves the config. `agentpier keys revoke {name}` ends the stored one."
             for name in self.configured

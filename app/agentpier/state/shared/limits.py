@@ -11,6 +11,8 @@ from contextlib import suppress
 from datetime import date
 from typing import Any
 
+from msgspec import json
+
 from agentpier.core.errors import StateUnavailable
 from agentpier.core.messages import Json
 from agentpier.formats.codec import encode
@@ -27,7 +29,7 @@ from agentpier.state.usage import OTHER
 HOLD_SECONDS = 20.0
 """How long a hold outlives its replica. A live one renews it four times as often."""
 _WRITE_DELAY = 0.1
-_CHANGES = 2000
+_CHANGES = 500
 _REGROUP_SECONDS = 1.0
 """How long, once Valkey is back, the other replicas get to tell it what they hold and spent."""
 
@@ -98,10 +100,11 @@ local totals, changes = {}, call('ZRANGEBYSCORE', prefix .. 'spend-changes',
   '(' .. (ARGV[5] == epoch and ARGV[6] or 0), '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[7])
 for i = 1, #changes, 2 do
   local period, account = string.match(changes[i], '(%S*) (.*)')
-  local total = call('HGET', prefix .. 'spend:' .. account, period) or 0
-  totals[#totals + 1] = {account, period, total, changes[i + 1]}
+  local total = call('HGET', prefix .. 'spend:' .. account, period) or '0'
+  totals[#totals + 1] = cjson.encode({account, period, total, changes[i + 1]})
 end
-return totals
+-- As one text, because the client's parser takes long over each value.
+return '[' .. table.concat(totals, ',') .. ']'
 """
 )
 # What a key spent on a day that Valkey forgot goes back into the usage sums too, under no name.
@@ -276,13 +279,13 @@ class SharedLedger:
     async def _send(self, batch: bytes, released: list[str]) -> None:
         """A batch whose answer is lost goes again; its serial stops it from counting twice."""
         terms = (self._id, self._serial, HOLD_SECONDS, *self._followed, _CHANGES)
-        totals = await self._run(_SETTLE, batch, *terms)
+        totals = json.decode(await self._run(_SETTLE, batch, *terms))
         self._batch = None
         for id in released:
             self._holds.pop(id, None)
-        self._see({(account.decode(), period.decode()): int(n) for account, period, n, _ in totals})
+        self._see({(account, period): int(n) for account, period, n, _ in totals})
         if totals:
-            self._followed = (self._epoch, totals[-1][3])
+            self._followed = (self._epoch, totals[-1][3].encode())
         if len(totals) == _CHANGES:
             self.writer.hurry()
 
