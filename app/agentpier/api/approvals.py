@@ -52,7 +52,7 @@ async def get_approval(call: AnyCall, id: str) -> Response:
 @router.get("/approvals/{id}/file")
 async def get_approval_file(call: AnyCall, id: str) -> Response:
     """The `text` that a waiting write would replace, or the `problem` with showing it."""
-    return json_response(await file_of(call, await _find(call, id)))
+    return json_response(await file_of(call, await find_waiting(call, id)))
 
 
 @router.post("/approvals/{id}", openapi_extra=documented_body(ApprovalDecision))

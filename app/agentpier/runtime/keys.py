@@ -150,7 +150,7 @@ class Keyring:
 
     def was_revoked(self, id: str) -> bool:
         """Whether the stored key of this id can never work again."""
-        stored = self._stored(_ID_ENDING.sub("", id))
+        stored = self._stored(name_of(id))
         return stored is not None and (stored.is_revoked or stored.id != id)
 
     def working_ids(self) -> list[str]:
