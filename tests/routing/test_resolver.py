@@ -21,6 +21,7 @@ from agentpier.providers.configured import configured_providers
 from agentpier.providers.vendors import VENDORS
 from agentpier.routing.resolver import resolve
 from agentpier.routing.route import Snapshot
+from agentpier.runners.mock import MockRunner
 
 RUNGS = [
     ("AP_RUNNER", "mock", "explicit-runner"),
@@ -70,7 +71,11 @@ def test_what_is_discovered_comes_after_keys_and_before_the_mock():
 
 
 def test_a_model_object_beats_a_gateway():
-    assert where("auto", GATEWAY, model_object="mine")[:3] == ("custom", "mine", "explicit-model")
+    assert where("auto", GATEWAY, model=MockRunner(model="mine"))[:3] == (
+        "custom",
+        "mine",
+        "explicit-model",
+    )
 
 
 def test_with_nothing_the_error_lists_every_fix_and_notes_empty_variables():

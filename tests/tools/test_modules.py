@@ -9,9 +9,10 @@ import threading
 import pytest
 
 from agentpier.core.errors import ConfigError
-from agentpier.tools.modules import call_for, call_user, load_module
+from agentpier.tools.modules import call_for, call_user
 from agentpier.tools.threads import MAX_ABANDONED
 from agentpier.tools.toolset import ToolError
+from agentpier.tools.user_code import load_module
 from tests.support.toolsets import put
 
 

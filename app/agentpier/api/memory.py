@@ -5,6 +5,8 @@ import gc
 from collections.abc import Sized
 from contextlib import suppress
 
+from agentpier.providers.wire import after_loading
+
 _YOUNG, _MIDDLE = 20_000, 20
 """Our requests leave no cycles, so passes can be rare. Libraries do leave some."""
 _YOUNG_WITHOUT_GARBAGE = 100_000
@@ -42,5 +44,7 @@ def tune_collector(runs: Sized) -> None:
 
     # What start-up made lives forever, so the collector need not walk it again.
     gc.freeze()
+    # Walking litellm's objects would hold the loop for a quarter of a second each time.
+    after_loading["litellm"] = [gc.freeze]
     gc.set_threshold(_YOUNG, _MIDDLE, 1)
     gc.callbacks.append(after_pass)

@@ -117,9 +117,9 @@ def restore(
 
 
 def _setup(config: Path | None) -> "Setup":
-    from agentpier.config.setup import Sources
+    from agentpier.cli.project import project_sources
 
-    return Sources(overrides={"config": config}).read()
+    return project_sources(config=config).read()
 
 
 def _run(job: Coroutine[Any, Any, T]) -> T:

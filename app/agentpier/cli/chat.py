@@ -105,7 +105,8 @@ class Chat:
             self._end_line()
         result = running.result()
         if self.as_json:
-            terminal.show_json(vars(result) | {"tool_calls": calls})
+            shown = {name: value for name, value in vars(result).items() if name != "_output"}
+            terminal.show_json(shown | {"tool_calls": calls})
         else:
             terminal.note(_summary(result, time.monotonic() - started))
 

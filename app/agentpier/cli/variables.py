@@ -53,17 +53,22 @@ def misspelt(sources: Sources) -> dict[str, str]:
     """Each `AP_*` variable that means nothing, with the nearest that does."""
     environment = _environment(sources)
     ours = {name for name in environment if name.startswith(PREFIX)}
-    unknown = ours.difference(_KNOWN, _in_config(sources))
+    unknown = ours.difference(_KNOWN, in_config(sources))
     return {name: _nearest(name) for name in sorted(unknown)}
+
+
+def rows_of(sources: Sources) -> list[Json]:
+    """Each variable that matters, with its source and a value that is safe to show."""
+    environment, unknown = _environment(sources), misspelt(sources)
+    in_file = [name for name in environment if environment.origin(name) == ".env"]
+    others = [name for name in environment if name in _WHEN_SET or name.startswith("OTEL_")]
+    names = [*_DEFAULTS, *_PROVIDER_VARIABLES, *others, *in_config(sources), *in_file, *unknown]
+    return [_row(name, environment) for name in dict.fromkeys(names)]
 
 
 def show_variables(sources: Sources, *, as_json: bool) -> None:
     """Lists first and checks afterwards: a broken setup is when the list is most wanted."""
-    environment, unknown = _environment(sources), misspelt(sources)
-    in_file = [name for name in environment if environment.origin(name) == ".env"]
-    others = [name for name in environment if name in _WHEN_SET or name.startswith("OTEL_")]
-    names = [*_DEFAULTS, *_PROVIDER_VARIABLES, *others, *_in_config(sources), *in_file, *unknown]
-    rows = [_row(name, environment) for name in dict.fromkeys(names)]
+    rows, unknown = rows_of(sources), misspelt(sources)
     if as_json:
         terminal.show_json({"variables": rows, "unknown": unknown})
     else:
@@ -76,6 +81,8 @@ def show_variables(sources: Sources, *, as_json: bool) -> None:
         terminal.warn(f"{name} is not a setting. Did you mean {nearest}?")
     setup = sources.read()
     configured_providers(setup)
+    dotenv = sources.directory / ".env"
+    terminal.note(f"Variables file: {dotenv if dotenv.is_file() else 'none'}")
     terminal.note(f"Config file: {setup.config_path or 'none'}")
 
 
@@ -83,18 +90,22 @@ def set_variable(sources: Sources, name: str, value: str | None) -> None:
     if value is None and "=" in name:
         name, _, value = name.partition("=")
     name = name.strip().upper()
-    if name not in _KNOWN and name not in _in_config(sources):
+    if name not in _KNOWN and name not in in_config(sources):
         if name.startswith(PREFIX):
             raise ConfigError(f"{name} is not a setting. Did you mean {_nearest(name)}?")
         if near := difflib.get_close_matches(name, _PROVIDER_VARIABLES, 1, 0.85):
             terminal.warn(f"Agentpier does not read {name}. Did you mean {near[0]}?")
     if value is None and terminal.is_terminal():
-        value = terminal.ask(name, hidden=_is_secret(name) or name.endswith(("_URL", "_PROXY")))
+        value = ask_value(name)
     value = (sys.stdin.read() if value is None and sys.stdin else value or "").strip()
     if not value:
         raise ConfigError(f"No value was given. `agentpier config unset {name}` removes one.")
     save(sources, {name: value})
     _warn_if_broken(sources)
+
+
+def ask_value(name: str) -> str:
+    return terminal.ask(name, hidden=_is_secret(name) or name.endswith(("_URL", "_PROXY")))
 
 
 def unset_variable(sources: Sources, name: str) -> None:
@@ -139,7 +150,7 @@ def _environment(sources: Sources) -> Environment:
     return Environment(sources.variables, sources.directory / ".env")
 
 
-def _in_config(sources: Sources) -> list[str]:
+def in_config(sources: Sources) -> list[str]:
     """The variables that the YAML file expands, if it can be read."""
     named = sources.overrides.get("config") or _environment(sources).get("AP_CONFIG")
     with suppress(ConfigError):

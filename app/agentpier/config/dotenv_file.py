@@ -3,12 +3,12 @@
 import io
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
+from agentpier.config.atomic import replace_file
 from agentpier.config.environment import Environment
 from agentpier.core.errors import ConfigError
 
@@ -36,7 +36,7 @@ def write_variables(path: Path, changes: Mapping[str, str | None]) -> None:
     Environment({}, path)  # Editing a file that cannot be parsed could lose some of it.
     try:
         text = path.read_bytes().decode() if path.exists() else ""
-        _replace(path.resolve(), _edited(text, {n.upper(): v for n, v in changes.items()}))
+        replace_file(path.resolve(), _edited(text, {n.upper(): v for n, v in changes.items()}))
     except OSError as error:
         raise ConfigError(f"{path} cannot be written: {error.strerror}.") from error
 
@@ -65,16 +65,3 @@ def _line(name: str, value: str) -> str:
     """Single quotes, because shells and Compose expand `$` inside double ones."""
     escaped = value.replace("\\", "\\\\").replace("'", "\\'")
     return f"{name}={value}" if _NEEDS_NO_QUOTES.fullmatch(value) else f"{name}='{escaped}'"
-
-
-def _replace(path: Path, text: str) -> None:
-    """A running server watches this file, and must never read half of it."""
-    descriptor, name = tempfile.mkstemp(prefix=".env.", dir=path.parent)  # Made with mode 0600.
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(descriptor)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from agentpier.config.environment import Environment
 from agentpier.config.file import DEFAULT_PATHS, find_config, read_config
 from agentpier.config.schema import Config
-from agentpier.config.settings import Settings
+from agentpier.config.settings import PREFIX, Settings
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,14 @@ class Setup:
     config_path: Path | None = None
     is_blank: bool = False
     """The config file is missing, or holds nothing."""
+    arguments: frozenset[str] = frozenset()
+    """The settings that came from flags or arguments."""
+
+    def origin(self, setting: str) -> str:
+        """What a message should call a setting."""
+        return (
+            f"the argument `{setting}`" if setting in self.arguments else PREFIX + setting.upper()
+        )
 
     @property
     def data_dir(self) -> Path:
@@ -48,7 +56,10 @@ class Sources:
         path = find_config(settings.config, self.directory)
         watch([path] if path else [])
         config = read_config(path, environment) if path else None
-        return Setup(environment, settings, config or Config(), self.directory, path, not config)
+        given = frozenset(name for name, value in self.overrides.items() if value is not None)
+        return Setup(
+            environment, settings, config or Config(), self.directory, path, not config, given
+        )
 
 
 def _usual_files(directory: Path) -> list[Path]:

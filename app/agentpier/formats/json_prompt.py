@@ -8,6 +8,8 @@ from agentpier.core.models import ModelInfo
 from agentpier.core.request import JsonFormat, Request
 from agentpier.formats.codec import encode
 
+CORRECTION = "Your answer cannot be used."
+
 
 def with_described_schema(request: Request, format: JsonFormat) -> Request:
     """Only OpenAI's formats have a description beside the schema."""
@@ -30,13 +32,17 @@ def with_json_prompt(
             return request
         enforced = JsonFormat() if is_object else None
         dropped.add("response_format")
-    instruction = remembered(request.memo, _instruction, format)
-    return replace(request, messages=[instruction, *request.messages], response_format=enforced)
+    asking = remembered(request.memo, instruction, format)
+    return replace(request, messages=[asking, *request.messages], response_format=enforced)
 
 
-def _instruction(format: JsonFormat) -> Message:
+def instruction(format: JsonFormat) -> Message:
     """`json_object` is refused unless the prompt has the word."""
     shape = (
         f" It must follow this schema: {encode(format.schema).decode()}" if format.schema else ""
     )
     return Message("system", [Text(f"Answer with JSON and nothing else.{shape}")])
+
+
+def correction(format: JsonFormat, problems: str) -> str:
+    return f"{CORRECTION} {problems} {instruction(format).text}"

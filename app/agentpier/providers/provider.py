@@ -36,7 +36,8 @@ class Provider:
 
     async def wire(self, name: str) -> Wire:
         if name not in self.wires:
-            kind = await load_wire(name)
+            is_apart = name == "litellm" and self._transport.helper
+            kind = await load_wire("litellm-helper" if is_apart else name)
             self.wires.setdefault(name, kind(self.spec, self._transport))
         return self.wires[name]
 

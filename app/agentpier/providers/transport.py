@@ -14,6 +14,7 @@ from agentpier.formats.codec import SplitCharacter
 from agentpier.formats.decoder import Decoder
 from agentpier.formats.failures import upstream_error
 from agentpier.providers.answer_size import SMALL_BYTES, AnswerSizes, check_weight, width
+from agentpier.providers.helper_process import HelperProcess
 from agentpier.providers.http.body import Form
 from agentpier.providers.http.pool import Pool
 from agentpier.providers.http.relay import StreamRelay
@@ -40,6 +41,8 @@ class Transport:
         self.sizes = AnswerSizes()
         self.borrow: Callable[[int], AbstractContextManager[object]] = nullcontext
         """Counts bytes that a wire needs for a while, or refuses them. A server sets it."""
+        self.helper: HelperProcess | None = None
+        """Where litellm runs, if this process is someone else's."""
         self._pool: Pool | None = None
         self._targets: dict[Hashable, Target] = {}
 

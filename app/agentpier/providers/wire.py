@@ -23,6 +23,7 @@ _WIRES = {
     "google": "google:GoogleWire",
     "ollama": "ollama:OllamaWire",
     "litellm": "litellm:LitellmWire",
+    "litellm-helper": "litellm_helper:HelperWire",
 }
 
 
@@ -108,8 +109,14 @@ async def joined(request: EmbeddingRequest, batches: Iterator[Awaitable[Embeddin
     return Embeddings(vectors, tokens or None)
 
 
+after_loading: dict[str, list[Callable[[], None]]] = {}
+"""By a wire's name, what to do once it has first been imported."""
+
+
 async def load_wire(name: str) -> type[Wire]:
     """Wires are imported on first use and off the loop: litellm alone takes seconds."""
     path = f"agentpier.providers.wires.{_WIRES[name]}"
     wire: type[Wire] = await asyncio.to_thread(pkgutil.resolve_name, path)
+    for callback in after_loading.pop(name, ()):
+        callback()
     return wire

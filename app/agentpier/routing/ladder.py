@@ -8,6 +8,8 @@ from agentpier.providers.configured import GATEWAY_NAME
 from agentpier.providers.vendors import TIERS, VENDORS
 from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Snapshot
 
+MODEL_OBJECT = "a model object was passed in as the argument `model`"
+
 
 class Rung(Struct, frozen=True):
     provider: str
@@ -18,7 +20,7 @@ class Rung(Struct, frozen=True):
 
 def climb(snapshot: Snapshot) -> Rung:
     runner = snapshot.runner
-    named = "a runner was passed in" if snapshot.runner_object else f"the runner is `{runner}`"
+    named = why_runner(snapshot)
     if runner in (MOCK, CUSTOM):
         return Rung(runner, "explicit-runner", named, runner)
     if runner in CLAUDE_RUNNERS:
@@ -32,21 +34,29 @@ def climb(snapshot: Snapshot) -> Rung:
         return login_rung()
     settings = snapshot.setup.settings
     if (settings.demo or settings.fallback_to_mock) and not runner:
-        allowed = "this is a demo" if settings.demo else "AP_FALLBACK_TO_MOCK is set"
+        origin = snapshot.setup.origin("fallback_to_mock")
+        allowed = "this is a demo" if settings.demo else f"{origin} is set"
         return Rung(MOCK, "mock-fallback", f"no provider is set up, and {allowed}", MOCK)
     raise no_providers(snapshot)
+
+
+def why_runner(snapshot: Snapshot) -> str:
+    if snapshot.runner_object:
+        return "a runner was passed in as the argument `runner`"
+    return f"{snapshot.setup.origin('runner')} is `{snapshot.runner}`"
 
 
 def provider_rung(snapshot: Snapshot) -> Rung | None:
     settings = snapshot.setup.settings
     if snapshot.model_object:
-        return Rung(CUSTOM, "explicit-model", "a model object was passed in")
+        return Rung(CUSTOM, "explicit-model", MODEL_OBJECT)
     if settings.gateway_base_url:
         return Rung(GATEWAY_NAME, "gateway", "AP_GATEWAY_BASE_URL is set")
     if name := (settings.provider or "").lower():
+        named = f"{snapshot.setup.origin('provider')} is `{name}`"
         if name not in snapshot.providers:
-            raise ConfigError(f"AP_PROVIDER is `{name}`, but {why_absent(name, snapshot)}")
-        return Rung(name, "explicit-provider", f"the provider is `{name}`")
+            raise ConfigError(f"{named[0].upper()}{named[1:]}, but {why_absent(name, snapshot)}")
+        return Rung(name, "explicit-provider", named)
     for name, vendor in VENDORS.items():
         if name in snapshot.providers and vendor.key_variables:
             return credential_rung(name, snapshot)

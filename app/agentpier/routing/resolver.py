@@ -85,7 +85,8 @@ def _profile_model(name: str, profile: Profile, snapshot: Snapshot) -> Route:
     runner = profile.runner or (snapshot.runner if snapshot.runner in (MOCK, CUSTOM) else None)
     if runner and runner != "agent":
         provider = "anthropic" if runner in CLAUDE_RUNNERS else runner
-        rung = Rung(provider, "explicit-runner", f"the runner is `{runner}`", runner)
+        why = f"the runner is `{runner}`" if profile.runner else ladder.why_runner(snapshot)
+        rung = Rung(provider, "explicit-runner", why, runner)
         return _on(rung, profile.model or "sonnet", snapshot)
     if not (profile.provider or profile.base_url):
         return _model(profile.model or AUTO, snapshot, runner)
@@ -104,6 +105,8 @@ def _profile_model(name: str, profile: Profile, snapshot: Snapshot) -> Route:
 def _fallback(
     name: str, profile: Profile, runner: str, first: Target, snapshot: Snapshot
 ) -> Target:
+    if name in snapshot.fallback_objects:
+        return Target(CUSTOM, name)
     if runner in CLAUDE_RUNNERS:
         if name.lower() in TIERS or _is_claude(name):
             model = _without_tier("anthropic", name.removeprefix("anthropic/"), snapshot)
@@ -150,7 +153,7 @@ def _rung_for(
 ) -> tuple[Rung, str]:
     settings = snapshot.setup.settings
     if name == snapshot.model_object:
-        return Rung(CUSTOM, "explicit-model", "a model object was passed in"), name
+        return Rung(CUSTOM, "explicit-model", ladder.MODEL_OBJECT), name
     if settings.gateway_base_url:
         return Rung(GATEWAY_NAME, "gateway", "AP_GATEWAY_BASE_URL is set"), name
     explicit = ladder.provider_rung(snapshot) if is_default and settings.provider else None

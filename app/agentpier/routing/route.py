@@ -1,11 +1,12 @@
 """What routing knows, and what it decides."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from msgspec import Struct
 
 from agentpier.config.setup import Setup
+from agentpier.core.models import Model
 from agentpier.providers.spec import ProviderSpec
 
 MOCK = "mock"
@@ -26,8 +27,14 @@ class Snapshot:
     """The model behind `auto`, if it was changed while running."""
     runner_object: str | None = None
     """`mock` or `custom`, if a runner was passed in."""
-    model_object: str | None = None
-    """The name of a model that was passed in."""
+    model: Model | None = None
+    """A model that was passed in."""
+    fallback_objects: Mapping[str, Model] = field(default_factory=dict)
+    """Fallbacks that were passed in, by the names that stand for them in a profile."""
+
+    @property
+    def model_object(self) -> str | None:
+        return self.model.info.name if self.model else None
 
     def with_ollama(self, models: frozenset[str] | None) -> "Snapshot":
         return replace(self, ollama_models=models)

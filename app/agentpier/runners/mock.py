@@ -4,20 +4,23 @@ import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
-from agentpier.core.errors import InvalidRequest
+from agentpier.core.errors import InvalidArgument, InvalidRequest
 from agentpier.core.messages import Message, Text, ToolCall, ToolResult, text_of
 from agentpier.core.models import ModelCall, ModelInfo, estimate_prompt, estimate_tokens
 from agentpier.core.parts import Part, ReasoningDelta, TextDelta, Usage, Write
 from agentpier.core.request import Request
 from agentpier.formats.codec import encode
 from agentpier.formats.decoder import CallNumbering
+from agentpier.formats.json_prompt import CORRECTION
 from agentpier.runners.agent import AgentRunner
+from agentpier.runners.scripted_results import ScriptedResults
 
 ANYTHING = "*"
 _DEMO_IS = "I am Agentpier's demo: a script, not a model."
@@ -65,14 +68,26 @@ class MockRunner:
 
         The first trigger that matches wins, and `*` matches when no other does. `tool_calls`,
         each a `name` with `arguments`, come first; `content` follows once they have results,
-        with `{results}` standing for those.
+        with `{results}` standing for those. A call may have a `result` of its own, which it gets
+        if the run has no tool of that name.
         """
+        for call in tool_calls:
+            if "name" not in call or call.keys() - {"name", "arguments", "result", "id"}:
+                message = (
+                    "Each of `tool_calls` has a `name`, and may have `arguments` and `result`."
+                )
+                raise InvalidArgument(message, param="tool_calls")
         self._responses[trigger.lower()] = _Response(content, tool_calls, reasoning, delay, error)
         return self
 
     async def run(self, request: Request, context: RunContext) -> Answer:
         if self._keeps_history:
             self.call_history.append(MockCall(_prompt(request), request))
+        scripts = (response.tool_calls for response in self._responses.values())
+        has_results = any("result" in call for calls in scripts for call in calls)
+        scripted = self._match(request).tool_calls if has_results else ()
+        if results := [(c["name"], _arguments(c), c["result"]) for c in scripted if "result" in c]:
+            context = replace(context, executor=ScriptedResults(context, results))
         return await AgentRunner().run(request, replace(context, models=[self]))
 
     async def complete(self, call: ModelCall, write: Write) -> None:
@@ -99,14 +114,15 @@ class MockRunner:
 
 def _play(response: _Response, request: Request, choice: int, said: Message) -> list[Part]:
     """One choice's parts. What they say is added to `said`, to be counted."""
-    results = [b for b in request.messages[-1].content if type(b) is ToolResult]
+    since = takewhile(lambda message: not _is_prompt(message), reversed(request.messages))
+    latest = next((message.content for message in since if message.role == "tool"), [])
+    results = [block for block in latest if type(block) is ToolResult]
     parts: list[Part] = []
     if response.reasoning and not results:
         parts.append(ReasoningDelta(response.reasoning, choice))
     calls, may_call = CallNumbering(choice), not results and request.tool_choice != "none"
     for key, scripted in enumerate(response.tool_calls if may_call else ()):
-        arguments = scripted.get("arguments", {})
-        text = arguments if isinstance(arguments, str) else encode(arguments).decode()
+        text = _arguments(scripted)
         parts += [calls.start(key, None, scripted["name"]), calls.extend(key, text)]
         said.content.append(ToolCall("", scripted["name"], text))
     if not calls:
@@ -137,5 +153,14 @@ def demo_mock() -> MockRunner:
     return _Demo(model="demo", keep_history=False)
 
 
+def _arguments(call: Mapping[str, Any]) -> str:
+    arguments = call.get("arguments", {})
+    return arguments if isinstance(arguments, str) else encode(arguments).decode()
+
+
 def _prompt(request: Request) -> str:
-    return next((m.text for m in reversed(request.messages) if m.role == "user"), "")
+    return next((m.text for m in reversed(request.messages) if _is_prompt(m)), "")
+
+
+def _is_prompt(message: Message) -> bool:
+    return message.role == "user" and not message.text.startswith(CORRECTION)

@@ -36,7 +36,8 @@ class Chat(Struct):
         ttl = job.runtime.setup.settings.continuation_ttl
         context = RunContext(run, plan.models, plan.limits, job.meter, self.write)
         shelf = context.shelf = tools.shelf if tools else None
-        context.remember = partial(continuations.store, values, run, ttl, plan, shelf)
+        if plan.remembers:
+            context.remember = partial(continuations.store, values, run, ttl, plan, shelf)
         runner, resends = plan.runner, None
         if request.native and needs_keeping(request.native):
             runner = SummaryKeeper(runner, values, ttl)

@@ -69,7 +69,7 @@ async def restore(
     places = _places(messages)
     stored = await _read(values, run, messages, places) if places else {}
     memories: list[Memory] = []
-    if has_server_tools:
+    if has_server_tools and plan.remembers:
         memories = await remembered_turns.recall(values, run, messages, _room(plan))
         if run.request.returns_server_calls:
             memories = [m for m in memories if not server_calls.were_edited(m.copy, m.turns)]

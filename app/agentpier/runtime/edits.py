@@ -128,7 +128,9 @@ class Edits:
             )
         for path in stamps.versions:
             wait = doubt.WAITS[reading.doubts.get(path) or self._doubt(path)]
-            is_gate = path in old.config.python_gates
+            # Any Python file that is not a tool file may be one that a gate imports.
+            is_imported = path.suffix == ".py" and path not in old.config.python_tools
+            is_gate = path in (gates := old.config.python_gates) or bool(gates and is_imported)
             may_loosen = is_gate or (is_looser and path in reading.doubts)
             if self._seen[path].age < (wait.to_loosen if may_loosen else wait.to_apply):
                 return False

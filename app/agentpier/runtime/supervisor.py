@@ -9,7 +9,6 @@ from typing import TypeVar, TypeVarTuple
 
 from agentpier.core.errors import AgentpierError, ConfigError, NoProviders
 from agentpier.core.events import RuntimeState
-from agentpier.routing.resolver import AUTO, resolve
 from agentpier.runtime.edits import Edits
 from agentpier.runtime.loading import BuildInputs, LoadedSetup, load_setup
 from agentpier.runtime.runtime import Runtime, Services
@@ -234,7 +233,7 @@ class Supervisor:
     def _report(self) -> None:
         snapshot, problems = self.current.snapshot, self.current.toolkit.problems
         try:
-            route = resolve(AUTO, snapshot)
+            route = self._inputs.default_route(snapshot)
         except AgentpierError as error:
             config = snapshot.setup.config
             own = [p for p in config.profiles.values() if p.base_url or p.runner]

@@ -3,21 +3,18 @@
 import asyncio
 import base64
 import hmac
-import logging
 import time
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from agentpier.config.schema import Webhook
 from agentpier.config.webhook_secret import secret_bytes
+from agentpier.telemetry.hushing import hushed
 
 if TYPE_CHECKING:
     import httpx2
 
 TIMEOUT_SECONDS = 10
-
-_is_posting = ContextVar("is_posting", default=False)
 
 
 class FailedPost(NamedTuple):
@@ -36,7 +33,6 @@ class WebhookClient:
         self, webhook: Webhook, secrets: Sequence[str], id: str, body: bytes
     ) -> FailedPost | None:
         """The answer's body is never read, and a redirect is not followed."""
-        token = _is_posting.set(True)
         try:
             async with self._loading:
                 http = self._http = self._http or await asyncio.to_thread(_load)
@@ -45,15 +41,14 @@ class WebhookClient:
                 **{name.lower(): value for name, value in webhook.headers.items()},
                 **_signed(secrets, id, body),
             }
-            async with (
-                asyncio.timeout(TIMEOUT_SECONDS),
-                http.stream("POST", webhook.url, content=body, headers=headers) as response,
-            ):
-                status, wait = response.status_code, response.headers.get("retry-after", "")
+            with hushed():
+                async with (
+                    asyncio.timeout(TIMEOUT_SECONDS),
+                    http.stream("POST", webhook.url, content=body, headers=headers) as response,
+                ):
+                    status, wait = response.status_code, response.headers.get("retry-after", "")
         except Exception as error:
             return FailedPost(type(error).__name__)
-        finally:
-            _is_posting.reset(token)
         if 200 <= status < 300:
             return None
         return FailedPost(f"HTTP {status}", status == 410, float(wait) if wait.isdecimal() else 0)
@@ -75,10 +70,4 @@ def _load() -> "httpx2.AsyncClient":
     """Does all that reads from disk: the client's imports, and the certificate authorities."""
     import httpx2
 
-    # The library logs each request's address, where a program has turned its `info` lines on.
-    logging.getLogger("httpx2").addFilter(_is_not_ours)
     return httpx2.AsyncClient(timeout=None, limits=httpx2.Limits(max_connections=None))
-
-
-def _is_not_ours(_: logging.LogRecord) -> bool:
-    return not _is_posting.get()

@@ -10,8 +10,9 @@ from agentpier.config.environment import read_text
 from agentpier.config.schema import PromptBlock
 from agentpier.core.errors import AgentpierError, ConfigError
 from agentpier.tools.last_good import LastGood
-from agentpier.tools.modules import Load, call_for, load_module
+from agentpier.tools.modules import call_for
 from agentpier.tools.toolset import ToolContext
+from agentpier.tools.user_code import Load, load_module
 
 PromptFunction = Callable[[ToolContext], str | Awaitable[str]]
 PromptSource = str | PromptFunction

@@ -62,6 +62,12 @@ def _shape(fields: Fields, module: str) -> _Shape:
     return _Shape(fields, module)
 
 
+def _is_context(hint: Any) -> bool:
+    """`ToolContext`, with or without the type of the caller's object, and perhaps optional."""
+    kinds = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    return [get_origin(kind) or kind for kind in kinds if kind is not NoneType] == [ToolContext]
+
+
 def _is_plain(hint: Any) -> bool:
     if (origin := get_origin(hint)) is Literal:
         return all(map(_is_constant, get_args(hint)))
@@ -94,7 +100,7 @@ class Signature:
             if isinstance(function, partial) and name in function.keywords:
                 continue  # What the author bound, such as a key, is not the model's to see.
             hint = Any if parameter.annotation is Parameter.empty else parameter.annotation
-            if hint in (ToolContext, ToolContext | None):
+            if _is_context(hint):
                 self._context_names.append(name)
                 continue
             default = ... if parameter.default is Parameter.empty else parameter.default

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agentpier.config.caller import for_caller, names_caller
 from agentpier.config.schema import McpServerConfig
+from agentpier.config.settings import DATA_DIR
 from agentpier.config.setup import Setup
 from agentpier.core.errors import ConfigError, ToolsetUnavailable
 from agentpier.core.request import ADMIN, Caller
@@ -27,8 +28,15 @@ class Workspaces:
         self._servers = list(servers)
         # Whoever wrote a certificate authority could choose whom the gateway gives its keys to.
         authorities = filter(None, (provider.ca_file for provider in config.providers.values()))
-        self._hidden = [*setup.files, setup.data_dir, *sources, *authorities]
-        self._caches = [Tree(p.parent / "__pycache__") for p in sources if p.suffix == ".py"]
+        # The usual data folder is hidden even while another is used: a later start may read it.
+        self._hidden = [
+            *setup.files,
+            setup.data_dir,
+            setup.directory / DATA_DIR,
+            *sources,
+            *authorities,
+        ]
+        self._caches = {Tree(p.parent / "__pycache__") for p in sources if p.suffix == ".py"}
         self._own: dict[str, Workspace] = {}
         self.are_separate = names_caller(self._path)
         self.common: Workspace | None = None

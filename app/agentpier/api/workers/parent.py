@@ -40,14 +40,14 @@ def serve(sources: Sources, settings: Settings, on_ready: Callable[[str], None])
     start_log(settings)
     with closing(SharedPort(settings.host, settings.port)) as port:
         overrides = {**sources.overrides, "host": settings.host}
-        parent = Parent(port, overrides, settings)
+        parent = Parent(port, Sources(sources.directory, overrides=overrides), settings)
         asyncio.run(parent.run(lambda: on_ready(local_url(settings.host, port.number))))
 
 
 class Parent:
-    def __init__(self, port: SharedPort, overrides: Json, settings: Settings) -> None:
+    def __init__(self, port: SharedPort, sources: Sources, settings: Settings) -> None:
         self._port = port
-        self._overrides = overrides
+        self._sources = sources
         self._settings = settings
         self._processes: set[asyncio.subprocess.Process] = set()
         self._serving: dict[int, Link] = {}
@@ -108,7 +108,8 @@ class Parent:
         own_end, other_end = socket.socketpair()
         with other_end, self._port.for_worker() as listener:
             files = (listener.fileno(), other_end.fileno())
-            orders = json.encode(Orders(self._overrides, *files), enc_hook=str)
+            directory, overrides = str(self._sources.directory), dict(self._sources.overrides)
+            orders = json.encode(Orders(directory, overrides, *files), enc_hook=str)
             # `-P` keeps the files of the working folder from being taken for modules.
             command = (sys.executable, "-P", "-m", Orders.__module__, orders)
             process = await asyncio.create_subprocess_exec(*command, pass_fds=files)

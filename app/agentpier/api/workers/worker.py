@@ -4,6 +4,7 @@ import logging
 import signal
 import socket
 import sys
+from pathlib import Path
 
 from msgspec import Struct, json
 
@@ -17,6 +18,7 @@ from agentpier.core.messages import Json
 
 
 class Orders(Struct):
+    directory: str
     overrides: Json
     listener: int
     link: int
@@ -36,7 +38,7 @@ def work(orders: Orders) -> None:
     listener, end = socket.socket(fileno=orders.listener), socket.socket(fileno=orders.link)
     for inherited in (listener, end):
         inherited.set_inheritable(False)  # A tool's process must not keep the port open.
-    sources = Sources(overrides=orders.overrides)
+    sources = Sources(Path(orders.directory), overrides=orders.overrides)
     settings = sources.read().settings
     log = start_log(settings)
     check_store(settings)  # `.env` may have been edited since the parent read it.

@@ -113,7 +113,7 @@ class _Body(httpx.AsyncByteStream):
 
 
 class Bridge(httpx.AsyncBaseTransport):
-    """A program that embeds us may call litellm too: its requests keep to litellm's transport."""
+    """A tool file may call litellm too: its requests keep to litellm's transport."""
 
     def __init__(self, usual: httpx.AsyncBaseTransport) -> None:
         self._usual = usual

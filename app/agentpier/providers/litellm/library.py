@@ -1,6 +1,8 @@
-"""The litellm package, made offline and quiet. Importing this takes seconds: do it off the loop."""
+"""The litellm package, made offline and quiet. Importing this takes seconds: do it off the loop.
 
-import gc
+It changes the whole process, so the library imports it only in `providers/helper_process.py`'s.
+"""
+
 import importlib
 import logging
 import os
@@ -57,7 +59,3 @@ anyio.get_available_backends()
 for _module in _IMPORTED_LATE:
     with suppress(ImportError):
         importlib.import_module(_module)
-# Each full collection would walk litellm's objects, and hold the loop for a quarter of a second.
-# Whether anything is frozen at all is for the program to say, as `agentpier serve` does.
-if gc.get_freeze_count():
-    gc.freeze()

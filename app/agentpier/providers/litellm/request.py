@@ -25,6 +25,7 @@ from agentpier.formats.chat.quirks import FORMAT, Quirks
 from agentpier.formats.json_prompt import with_json_prompt
 from agentpier.formats.media import data_url, split_data_url
 from agentpier.formats.ollama.schemas import PromptSchemas
+from agentpier.providers.spec import ProviderSpec
 
 # litellm's arguments can name an address, a credential or a canned answer, and it keeps gaining
 # new ones. So of the fields that we do not model, only these get through.
@@ -52,6 +53,11 @@ _FETCH_ADDRESSES = frozenset(
     {"anthropic", "azure", "groq", "mistral", "openai", "openrouter", "xai"}
 )
 """For others litellm would download what a caller's address names, from this machine."""
+
+
+def litellm_name(provider: ProviderSpec) -> str:
+    vendor = provider.vendor
+    return "ollama_chat" if vendor.wire == "ollama" else vendor.catalogue or provider.name
 
 
 def encode_body(

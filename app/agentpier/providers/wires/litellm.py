@@ -23,7 +23,7 @@ from agentpier.providers.litellm.answer import batches, translate
 from agentpier.providers.litellm.bridge import BridgedCall
 from agentpier.providers.litellm.library import litellm
 from agentpier.providers.litellm.params import fit
-from agentpier.providers.litellm.request import encode_body
+from agentpier.providers.litellm.request import encode_body, litellm_name
 from agentpier.providers.litellm.tasks import arguments_for, task_batches, weigh_files
 from agentpier.providers.litellm.weight import weigh
 from agentpier.providers.spec import Endpoint
@@ -114,10 +114,7 @@ class LitellmWire(Wire):
                         yield parts
 
     def _name(self) -> str:
-        """litellm's name for this provider."""
-        vendor = self.provider.vendor
-        name = "ollama_chat" if vendor.wire == "ollama" else vendor.catalogue or self.provider.name
-        if name not in _PROVIDERS:
+        if (name := litellm_name(self.provider)) not in _PROVIDERS:
             near = "`, `".join(difflib.get_close_matches(name, _PROVIDERS, cutoff=0))
             raise ConfigError(
                 f"litellm has no provider `{name}`; the nearest are `{near}`. Name one in "

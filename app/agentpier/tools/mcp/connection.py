@@ -18,11 +18,11 @@ from pydantic_core import from_json, to_json
 from agentpier.config.schema import McpServerConfig
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
+from agentpier.telemetry.hushing import hushed
 from agentpier.tools.code.values import for_program
 from agentpier.tools.mcp.content import blocks_of
 from agentpier.tools.mcp.elicitation import OpenCalls
 from agentpier.tools.mcp.http import HttpTransport
-from agentpier.tools.mcp.libraries import quieten_libraries
 from agentpier.tools.mcp.listing import list_tools, mend_listing
 from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
 from agentpier.tools.mcp.oauth.client import explain
@@ -95,11 +95,10 @@ class McpConnection:
 
     async def run(self) -> None:
         """Returns once the connection has ended and everything that it held is released."""
-        quieten_libraries()
         loop = asyncio.get_running_loop()
         deadline = loop.call_later(self._config.startup_timeout, self._give_up)
         try:
-            with self._scope:
+            with hushed(), self._scope:
                 self.signed_in_at = await self._access.signed_in_at() if self._access else None
                 async with Client(
                     self._transport.open(),

@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-import bm25s
 import numpy as np
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 from numpy.typing import NDArray
@@ -18,7 +17,10 @@ from Stemmer import Stemmer
 
 from agentpier.tools.tool_list import ServerTool
 
-logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
+_level = logging.getLogger("bm25s").level
+import bm25s  # noqa: E402
+
+logging.getLogger("bm25s").setLevel(_level)  # It sets itself to DEBUG as it loads.
 
 Floats = NDArray[np.float32]
 

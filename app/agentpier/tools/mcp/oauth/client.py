@@ -28,7 +28,8 @@ from mcp.client.oauth import (
 from agentpier.config.caller import for_caller
 from agentpier.config.schema import IdentityProvider, OAuthConfig
 from agentpier.state.interface import Records
-from agentpier.tools.mcp.libraries import quieten_libraries, trusted_authorities
+from agentpier.telemetry.hushing import hushed
+from agentpier.tools.mcp.libraries import trusted_authorities
 from agentpier.tools.mcp.oauth.accounts import Account, short_digest
 from agentpier.tools.mcp.oauth.network import AddressGuard, origin_of
 from agentpier.tools.mcp.oauth.paths import CALLBACK, CLIENT_DOCUMENT
@@ -49,7 +50,6 @@ async def auth_for(
     account: Account, config: OAuthConfig, records: Records, store: TokenStore, public_url: str
 ) -> UserAuth:
     """The SDK keeps tokens under the server's exact address, and sends them to no other."""
-    quieten_libraries()
     configured = filter(None, [account.url, config.issuer])
     guard = AddressGuard(configured, await asyncio.to_thread(trusted_authorities))
     own_document = f"{public_url}{CLIENT_DOCUMENT}" if public_url.startswith("https:") else None
@@ -129,7 +129,8 @@ class _Steps(OAuthSteps):
 async def _first_issuer(records: Records, pin: str, auth: UserAuth) -> str:
     """A server that later names another issuer must not get the client's secret sent there."""
     while (known := await records.get(_ISSUERS, pin)) is None:
-        issuer = (await auth.discover()).authorization_server.issuer
+        with hushed():
+            issuer = (await auth.discover()).authorization_server.issuer
         await records.put(_ISSUERS, pin, issuer.encode(), expected=None)
     return known.decode()
 
