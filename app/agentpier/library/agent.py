@@ -154,11 +154,13 @@ class Agent(Asking):
         self._arguments = arguments
         self.engine.inputs.default_route = lambda snapshot: destination(arguments, snapshot).route()
 
-    def _begin(self, question: Question, history: list[Message] | None = None) -> LibraryRun:
+    async def _begin(self, question: Question, history: list[Message] | None) -> LibraryRun:
+        await require_built(self.engine)
         return LibraryRun(self.engine, question, self._arguments, history)
 
     async def _answer(self, question: Question) -> RunResult[Any]:
-        return await self._begin(question).result(self._planner)
+        running = await self._begin(question, None)
+        return await running.result(self._planner)
 
     async def _decide(self, approval_id: str, decision: Decision) -> bool:
         await self.engine.start()

@@ -21,7 +21,10 @@ from agentpier.tools.prompts import PromptFunction
 Function = Callable[..., Any]
 Block = PromptBlock | PromptFunction
 
-_PASSED_ON = {*OPENAI_FIELDS, "audio", "modalities", "moderation", "prediction"}
+_PASSED_ON = {
+    *OPENAI_FIELDS, "audio", "context_management", "modalities", "moderation", "prediction",
+    "truncation",
+}  # fmt: skip
 REQUEST_FIELDS = frozenset({*ChatRequest.__struct_fields__, *_PASSED_ON}) - {"messages"}
 _ADDRESS = ("provider", "base_url", "api_key", "wire")
 _MODEL_PARTS = ("provider", "info", "retries", "complete")

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -23,7 +23,7 @@ from agentpier.library.planning import Planner
 from agentpier.library.results import RunResult
 from agentpier.library.running import LibraryRun
 
-Begin = Callable[[Question, list[Message]], LibraryRun]
+Begin = Callable[[Question, list[Message]], Awaitable[LibraryRun]]
 
 
 class _Saved(Struct):
@@ -85,7 +85,7 @@ class Conversation(Asking):
                 context=self._context if question.context is None else question.context,
                 conversation_id=question.conversation_id or self.id,
             )
-            running = self._begin(question, self._messages)
+            running = await self._begin(question, self._messages)
             try:
                 result = await running.result(self._planner)
             except BaseException:

@@ -48,7 +48,6 @@ class LibraryRun:
 
     async def result(self, planner: Planner) -> RunResult[Any]:
         engine, run = self._engine, self.run
-        await require_built(engine)
         answer = await perform(engine, run, _chat, planner=partial(self._plan, planner))
         message, usage = answer.first.message(), answer.usage
         if self._has_history and not run.transcript:  # A runner of the caller's own keeps none.
