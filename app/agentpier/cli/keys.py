@@ -188,10 +188,11 @@ def _create(url: str | None, key: str | None, body: Json) -> Any:
 
 def _close_server(url: str | None) -> str | None:
     """Give an open server an admin key, and return that, if it reads this folder's `.env`."""
+    from agentpier.cli.project import project_folder
     from agentpier.cli.variables import save
     from agentpier.config.setup import Sources
 
-    sources = Sources()
+    sources = Sources(project_folder())
     if _ask(url, None, "GET", "/runtime").get("directory") != str(sources.directory):
         return None
     terminal.note("This server was open. It now gets an admin key, and every request needs a key.")

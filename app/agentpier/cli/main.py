@@ -75,9 +75,9 @@ Approved = Annotated[
 
 
 def _sources(config: Path | None, demo: bool = False, **settings: object) -> "Sources":
-    from agentpier.config.setup import Sources
+    from agentpier.cli.project import project_sources
 
-    return Sources(overrides={"config": config, "demo": demo or None, **settings})
+    return project_sources(config=config, demo=demo or None, **settings)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -307,17 +307,20 @@ def show_config(context: typer.Context, config: ConfigFile = None, as_json: AsJs
 @config_app.command("set")
 def set_variable(
     context: typer.Context,
-    name: Annotated[str, Argument(help="The variable, or NAME=VALUE.")],
+    name: Annotated[str | None, Argument(help="The variable, or NAME=VALUE.")] = None,
     value: Annotated[str | None, Argument(help="Its value.")] = None,
 ) -> None:
     """Check a value and save it in .env.
 
     Leave the value out to type it at a hidden prompt or pipe it in, which keeps a secret out of
-    your shell's history.
+    your shell's history. Leave the name out too to pick it from a list.
     """
-    from agentpier.cli import variables
+    from agentpier.cli import picker, variables
 
-    variables.set_variable(context.obj, name, value)
+    if name is None:
+        picker.pick_and_set(context.obj)
+    else:
+        variables.set_variable(context.obj, name, value)
 
 
 @config_app.command("unset")

@@ -1,7 +1,6 @@
 """How a command talks to a running server."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
@@ -9,6 +8,7 @@ import httpx2
 import msgspec
 
 from agentpier.cli.options import KEY_VARIABLE, URL_VARIABLE
+from agentpier.cli.project import project_sources
 from agentpier.config.address import checked_address, own_address
 from agentpier.config.environment import Environment
 from agentpier.config.settings import Settings
@@ -23,7 +23,7 @@ class ServerClient:
 
     def __init__(self, url: str | None = None, key: str | None = None) -> None:
         # The YAML file is not read, so a mistake in it does not keep anyone from the server.
-        environment = Environment(dotenv=Path.cwd() / ".env")
+        environment = Environment(dotenv=project_sources().directory / ".env")
         settings = Settings.read(environment)
         url = url or environment.get(URL_VARIABLE)
         self.url = checked_address(url) if url else own_address(settings)

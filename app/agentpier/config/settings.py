@@ -11,6 +11,7 @@ from agentpier.config.schema import AnyCase, HttpUrl, RunnerName, Tier
 from agentpier.core.errors import ConfigError
 
 PREFIX = "AP_"
+DATA_DIR = Path(".agentpier")
 
 
 def _split_commas(value: object) -> object:
@@ -30,7 +31,7 @@ class Settings(BaseSettings):
     workers: int = Field(1, ge=1, le=256)
     public_url: HttpUrl | None = None
     config: Path | None = None
-    data_dir: Path = Path(".agentpier")
+    data_dir: Path = DATA_DIR
     valkey_url: str | None = None
 
     api_key: str | None = None

@@ -38,6 +38,21 @@ class InvalidRequest(AgentpierError):
     status, code = 400, "invalid_request"
 
 
+class InvalidArgument(InvalidRequest, TypeError):
+    """A program gave the library an argument that it does not have, or a wrong value for one."""
+
+
+class InvalidOutput(AgentpierError):
+    """The model's answer is not what `output=` asked for."""
+
+    status, code = 502, "invalid_output"
+
+    def __init__(self, message: str, text: str) -> None:
+        super().__init__(message)
+        self.text = text
+        """What the model said."""
+
+
 class Unsupported(InvalidRequest):
     """The request needs a feature that the model or the wire lacks."""
 

@@ -96,6 +96,8 @@ class Engine:
         if self._life is not None:
             self._life.cancel()
             await asyncio.wait([self._life])
+        if self.transport.helper:
+            await self.transport.helper.aclose()
 
     async def drain(self, seconds: float, is_hurried: Callable[[], bool] = lambda: False) -> None:
         """Take no more runs, give those under way some time, and abort the rest."""
@@ -138,6 +140,7 @@ class Engine:
     async def _open(self, stack: AsyncExitStack) -> None:
         stamps = Stamps()
         self.is_draining = False
+        stack.callback(self.inputs.module_names.remove_all)
         loaded = await asyncio.to_thread(load_setup, self.inputs, stamps.add)
         self.state = state = await open_state(loaded.snapshot.setup)
         stack.push_async_callback(state.aclose)

@@ -32,6 +32,8 @@ from agentpier.runs.deployments import do_on_deployments
 from agentpier.runs.engine import Engine
 from agentpier.runs.operations import Job, Operation
 from agentpier.runs.resends import forbid_resend
+from agentpier.runtime.plan import Plan
+from agentpier.runtime.runtime import Runtime
 from agentpier.state.interface import Hold
 
 T = TypeVar("T")
@@ -47,13 +49,18 @@ class Detaching(Suspended):
 
 
 async def perform(
-    engine: Engine, run: Run, read: Callable[[], Awaitable[Operation[T]]], may_detach: bool = False
+    engine: Engine,
+    run: Run,
+    read: Callable[[], Awaitable[Operation[T]]],
+    may_detach: bool = False,
+    planner: Callable[[Runtime], Awaitable[Plan]] | None = None,
 ) -> T:
     """Carry one run from its key to its end. Cancelling the task aborts it.
 
     `read` gives what is asked for. It is called only once the key has been admitted, so that a
     refusal costs no upload, parsing or lookup. A detached run comes through here once as a request,
-    and then each time that it goes on, until it ends or raises `Suspended`.
+    and then each time that it goes on, until it ends or raises `Suspended`. The library has a
+    `planner`, because its runs have arguments besides a model's name.
     """
     if not engine.is_started or engine.runtimes.tried is not engine.contributions.version:
         await engine.catch_up()
@@ -74,7 +81,7 @@ async def perform(
             # Resolve.
             runtime = engine.runtimes.lease()
             plan_for = runtime.tool_plan if run.operation == "mcp" else runtime.plan
-            plan = await plan_for(run.request.model)
+            plan = await (planner(runtime) if planner else plan_for(run.request.model))
             route = plan.route
             run.route, run.source, run.reason = route.route, route.source, route.reason
             if may_detach and (run.is_detached or plan.profile.on_disconnect == "continue"):

@@ -8,6 +8,7 @@ from agentpier.formats.codec import present
 from agentpier.routing.resolver import AUTO, default_name
 from agentpier.routing.route import Route, Snapshot
 from agentpier.runs.engine import Engine
+from agentpier.runtime.plan import Plan
 from agentpier.runtime.runtime import Runtime
 
 _TOOLS_SECONDS = 0.2
@@ -64,10 +65,15 @@ async def report(engine: Engine) -> Json:
 
 
 async def _model(name: str, runtime: Runtime) -> Json:
-    described: Json = {"requested": name}
     try:
-        plan = await runtime.plan(name)
-        described = explain(name, plan.route, runtime.snapshot) | {"tools": []}
+        return await describe_plan(name, await runtime.plan(name), runtime.snapshot)
+    except AgentpierError as error:
+        return {"requested": name, "error": error.message}
+
+
+async def describe_plan(name: str, plan: Plan, snapshot: Snapshot) -> Json:
+    described: Json = explain(name, plan.route, snapshot) | {"tools": []}
+    try:
         if plan.tools:
             tool_list = await asyncio.wait_for(plan.tools.tool_list(), _TOOLS_SECONDS)
             described["tools"] = [

@@ -77,7 +77,7 @@ class ServerTools:
     def executor(self, before_start: Callable[[], Awaitable[None]]) -> ToolExecutor:
         assert self.listed and self.loop_tools and self._context
         profile, state = self.plan.profile, self.state
-        gates: list[Gate] = [*self.runtime.toolkit.gates]
+        gates: list[Gate] = [*self.runtime.toolkit.gates, *self.plan.gates]
         if profile.rate_limits:
             gates.insert(
                 0, RateGate(state.rates, self.plan.route.profile or "", profile.rate_limits)
@@ -124,5 +124,7 @@ class ServerTools:
             files,
             user=user,
             on_skipped=absences.add,
+            callers_object=self.plan.context,
+            read_messages=lambda: (*run.request.messages, *run.transcript),
         )
         return self._context

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from agentpier.config.schema import Profile
@@ -17,12 +18,14 @@ from agentpier.providers import catalogue
 from agentpier.providers.configured import configured_providers, refuse_own_address
 from agentpier.providers.vendors import VENDORS
 from agentpier.routing import ladder
-from agentpier.routing.route import CUSTOM, DEMO, MOCK, Snapshot
+from agentpier.routing.resolver import AUTO, resolve
+from agentpier.routing.route import CUSTOM, DEMO, MOCK, Route, Snapshot
 from agentpier.runners.mock import MockRunner
 from agentpier.runtime.key_store import has_stored_keys
 from agentpier.runtime.keys import Keyring
 from agentpier.tools.contributions import Contributions
 from agentpier.tools.toolkit import Toolkit, source_files
+from agentpier.tools.user_code import ModuleNames, UserCode
 
 _DEMO_PROFILE = Profile(
     runner="mock", model=DEMO, tools=("clock.*",), description="A script, not a model."
@@ -40,6 +43,11 @@ class BuildInputs:
     listening: tuple[str, int] | None = None
     """Where the server listens, if there is one of our own."""
     active_model: str | None = None
+    workspace: Path | None = None
+    """In place of the config's."""
+    default_route: Callable[[Snapshot], Route] = field(default=partial(resolve, AUTO))
+    """Where a run goes that names no model. A library's arguments can change that."""
+    module_names: ModuleNames = field(default_factory=ModuleNames)
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,11 @@ def load_setup(
     for name, profile in setup.config.profiles.items():
         _check_profile(f"{setup.config_path}: profiles.{name}", profile, snapshot)
     catalogue.entries()
-    toolkit = Toolkit(snapshot.setup, inputs.contributions, previous.toolkit if previous else None)
+    setup, code = snapshot.setup, UserCode(inputs.module_names, watch)
+    if inputs.workspace:
+        config = setup.config.model_copy(update={"workspace": inputs.workspace})
+        setup = dataclasses.replace(setup, config=config)
+    toolkit = Toolkit(setup, inputs.contributions, previous.toolkit if previous else None, code)
     return LoadedSetup(snapshot, toolkit, keys)
 
 
@@ -96,7 +108,7 @@ def first_snapshot(setup: Setup, inputs: BuildInputs) -> Snapshot:
         configured_providers(setup),
         active_model=inputs.active_model,
         runner_object=MOCK if isinstance(runner, MockRunner) else CUSTOM if runner else None,
-        model_object=model.info.name if model else None,
+        model=model,
     )
     if not snapshot.runner:
         ladder.provider_rung(snapshot)  # An AP_PROVIDER that cannot be used is an error now.

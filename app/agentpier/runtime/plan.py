@@ -1,6 +1,7 @@
 """How one model name is run: its route, with the live objects that the route names."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from agentpier.core.messages import Json, Message, Text
 from agentpier.core.models import Model
 from agentpier.core.request import ForcedTool, Request
 from agentpier.routing.route import Route
+from agentpier.tools.gates import Gate
 from agentpier.tools.loop_tools import LoopTools
 from agentpier.tools.prompts import PromptSource
 from agentpier.tools.tool_list import ToolList
@@ -31,6 +33,12 @@ class Plan:
     tools: ProfileTools | None
     beginnings: Counter[tuple[bytes, int]] = field(default_factory=Counter)
     """Recent requests by their first words and length, where there are deployments."""
+    # Only a run of the library has the rest.
+    gates: Sequence[Gate] = ()
+    context: object = field(default=None, repr=False)
+    """The caller's own object, for its tools, gates and prompt functions."""
+    remembers: bool = True
+    """False where the caller keeps the server's turns, so that the store need not."""
 
     @cached_property
     def limits(self) -> Limits:

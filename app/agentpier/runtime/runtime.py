@@ -1,11 +1,12 @@
 """One immutable build of the gateway. A run keeps the runtime that it began with."""
 
 import asyncio
+import copy
 import dataclasses
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -29,7 +30,7 @@ from agentpier.providers.configured import own_endpoint
 from agentpier.providers.provider import Provider, ProviderModel
 from agentpier.providers.transport import Transport
 from agentpier.routing import ladder
-from agentpier.routing.resolver import resolve
+from agentpier.routing.resolver import NO_TOOLS, resolve
 from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Route, Snapshot, Target
 from agentpier.routing.tool_route import tool_route
 from agentpier.runners.agent import AgentRunner
@@ -87,14 +88,8 @@ class Runtime:
         self._reviewing = asyncio.Lock()
         self._warnings: list[str] = []
 
-        # An unchanged provider is kept, and with it what is known of its health.
         earlier = previous.providers if previous else {}
-        self.providers: dict[str, Provider] = {
-            key: earlier[key]
-            if key in earlier and earlier[key].spec == spec
-            else Provider(spec, services.transport)
-            for key, spec in self.snapshot.providers.items()
-        }
+        self.providers: dict[str, Provider] = self._providers(earlier)
         if previous and earlier.get("ollama") is self.providers.get("ollama"):
             self.snapshot = self.snapshot.with_ollama(previous.snapshot.ollama_models)
             self._discovered = time.monotonic()
@@ -103,6 +98,23 @@ class Runtime:
             for name, config in self.toolkit.mcp_servers.items()
         }
         self.toolkit.toolsets |= self.mcp_servers
+
+    def view(self, snapshot: Snapshot, runner: Runner | None) -> "Runtime":
+        """For planning a library's run, whose arguments may bring a model, address or runner."""
+        view = copy.copy(self)
+        view.snapshot, view.setup, view._plans = snapshot, snapshot.setup, {}
+        view.providers = view._providers(self.providers)
+        view._inputs = dataclasses.replace(self._inputs, runner=runner or self._inputs.runner)
+        return view
+
+    def _providers(self, earlier: Mapping[str, Provider]) -> dict[str, Provider]:
+        """An unchanged provider is kept, and with it what is known of its health."""
+        return {
+            key: earlier[key]
+            if key in earlier and earlier[key].spec == spec
+            else Provider(spec, self._services.transport)
+            for key, spec in self.snapshot.providers.items()
+        }
 
     async def aclose(self) -> None:
         await asyncio.gather(*map(self._services.mcp.release, self.mcp_servers.values()))
@@ -153,7 +165,7 @@ class Runtime:
 
     async def plan(self, name: str) -> Plan:
         if (plan := self._plans.get(name)) is None:
-            plan = await self._make_plan(await self.route(name))
+            plan = await self.make_plan(await self.route(name))
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             self._plans[name] = plan
@@ -162,15 +174,21 @@ class Runtime:
     async def tool_plan(self, name: str) -> Plan:
         """A profile's plan for a caller that only uses its tools, and so needs no provider."""
         if (plan := self._tool_plans.get(name)) is None:
-            plan = await self._make_plan(tool_route(name, self.snapshot))
+            plan = await self.make_plan(tool_route(name, self.snapshot))
             plan = self._tool_plans[name] = dataclasses.replace(plan, prompt=[])
         return plan
 
-    async def _make_plan(self, route: Route) -> Plan:
-        toolkit = self.toolkit
+    def is_profile(self, name: str) -> bool:
+        return not self.setup.config.profiles.keys().isdisjoint({name, name.removesuffix(NO_TOOLS)})
+
+    def profile_of(self, route: Route) -> Profile:
+        if route.profile:
+            return self.setup.config.profiles[route.profile]
+        return self.toolkit.default_profile if route.route == "default" else _NO_PROFILE
+
+    async def make_plan(self, route: Route, profile: Profile | None = None) -> Plan:
+        toolkit, profile = self.toolkit, profile or self.profile_of(route)
         is_agent = route.profile is not None or route.route == "default"
-        profile = toolkit.default_profile if is_agent else _NO_PROFILE
-        profile = self.setup.config.profiles[route.profile] if route.profile else profile
         if route.runner == CLAUDE_CODE and not (route.profile and profile.tools):
             profile = profile.model_copy(update={"tools": (*profile.tools, *READING)})
         has_tools = profile.tools and route.server_tools
@@ -194,7 +212,7 @@ class Runtime:
         if route.runner == MOCK and route.targets[0].model == DEMO and self.setup.settings.demo:
             return demo_mock(), []
         if self._inputs.runner and route.runner == self.snapshot.runner_object:
-            return self._inputs.runner, []
+            return self._inputs.runner, [self.snapshot.model] if self.snapshot.model else []
         if route.runner == MOCK:
             return stock_mock(), []
         return AgentRunner(), [self._model(target) for target in route.targets]
@@ -228,8 +246,9 @@ class Runtime:
         ]
 
     def _model(self, target: Target, provider: Provider | None = None) -> Model:
-        if target.provider == CUSTOM and self._inputs.model:
-            return self._inputs.model
+        own = self.snapshot.fallback_objects.get(target.model, self.snapshot.model)
+        if target.provider == CUSTOM and own:
+            return own
         provider = provider or self.providers[target.provider]
         info = catalogue.describe(provider.spec, target.model, self.setup.config)
         return Balanced(ProviderModel(provider, info, target.wire))

@@ -19,9 +19,10 @@ from agentpier.core.per_loop import per_loop
 from agentpier.core.request import Tool
 from agentpier.tools.code.values import for_program
 from agentpier.tools.files.workspace import Workspace
-from agentpier.tools.modules import Load, call_for, load_module
+from agentpier.tools.modules import call_for
 from agentpier.tools.signature import Signature
 from agentpier.tools.toolset import ToolContext, ToolError
+from agentpier.tools.user_code import Load, load_module
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -76,6 +77,12 @@ def tool(
     return mark if function is None else mark(function)
 
 
+def tool_name(function: Callable[..., Any]) -> str:
+    mark: _Mark = getattr(function, _MARK, _Mark())
+    named = function.func if isinstance(function, partial) else function
+    return mark.name or str(getattr(named, "__name__", type(named).__name__))
+
+
 class FunctionToolset:
     """A toolset of functions, marked with `tool` or not."""
 
@@ -84,8 +91,7 @@ class FunctionToolset:
         self._functions: dict[str, Callable[[Json, ToolContext], Any]] = {}
         for function in functions:
             mark: _Mark = getattr(function, _MARK, _Mark())
-            named = function.func if isinstance(function, partial) else function
-            name = mark.name or str(getattr(named, "__name__", type(named).__name__))
+            name = tool_name(function)
             if name in self._functions:
                 raise ConfigError(f'Two tools are named `{name}`. Use @tool(name="...") on one.')
             signature = _signature(name, function)

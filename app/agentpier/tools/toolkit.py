@@ -4,8 +4,8 @@ import asyncio
 import difflib
 import glob
 import importlib
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 from agentpier.config.schema import Config, Profile
@@ -20,7 +20,6 @@ from agentpier.tools.files.toolset import files_toolset
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.gates import BrokenGate, FunctionGate, Gate, is_gate
 from agentpier.tools.last_good import LastGood
-from agentpier.tools.modules import Load, load_module
 from agentpier.tools.optional import OptionalToolset
 from agentpier.tools.prompts import PromptSource, load_prompt, prompt_files
 from agentpier.tools.python import BrokenToolset, FunctionToolset, KeyedToolset, load_tools
@@ -28,6 +27,7 @@ from agentpier.tools.rules import idle_rules, named_toolsets, rules_of
 from agentpier.tools.skills import Skill, load_skills, skill_files, skills_prompt, skills_toolset
 from agentpier.tools.tool_list import InstructedTools, ServerTool, ToolList, matches
 from agentpier.tools.toolset import ToolContext, Toolset
+from agentpier.tools.user_code import Load, UserCode
 from agentpier.tools.workspaces import Workspaces
 
 _MAX_TOOL_LISTS = 64
@@ -49,11 +49,20 @@ def _code_and_prompts(config: Config) -> list[Path]:
     return [*config.python_tools, *config.python_gates, *prompts]
 
 
+def _code(config: Config) -> list[Path]:
+    blocks = [b for profile in config.profiles.values() for b in profile.system_prompt if b.python]
+    return [*config.python_tools, *config.python_gates, *prompt_files(blocks)]
+
+
 class Toolkit:
     """Raises `ConfigError` for a mistake in the config. A broken file is only a `problem`."""
 
     def __init__(
-        self, setup: Setup, contributions: Contributions, previous: "Toolkit | None" = None
+        self,
+        setup: Setup,
+        contributions: Contributions,
+        previous: "Toolkit | None" = None,
+        code: UserCode | None = None,
     ) -> None:
         config = setup.config
         if previous is None:
@@ -62,12 +71,13 @@ class Toolkit:
         self.problems = self._last_good.problems
         """Each file that did not load, with the cause and with what that costs."""
         self.contributed = contributions.version
-        # A file that holds tools, gates and prompts runs once, so that they share its globals.
-        load = cache(load_module)
+        self.code = code or UserCode()
+        load = self.code.load
         private = [*setup.files, setup.data_dir]
         skill_paths = [entry for entry in config.skills if isinstance(entry, Path)]
         servers = config.mcp_servers | {s.id: s.config for s in contributions.of_kind(McpServer)}
-        sources = [*source_files(config), *skill_paths]
+        imported = self.code.read(_code(config), previous.code if previous else None)
+        sources = [*source_files(config), *skill_paths, *imported]
         self.workspaces = Workspaces(setup, servers.values(), sources)
         self.workspace = self.workspaces.common
         """The one that all keys share, if they do."""
@@ -94,8 +104,9 @@ class Toolkit:
         if "clock" not in self.names:
             self._add("clock", CLOCK)
         self._default_runner = setup.settings.runner
-        if CLAUDE_CODE in (self._default_runner, *(p.runner for p in config.profiles.values())):
-            self._add("claude", ClaudeToolset(has_workspace=bool(config.workspace)))
+        self._has_workspace = bool(config.workspace)
+        for runner in (self._default_runner, *(p.runner for p in config.profiles.values())):
+            self.add_tools_of(runner)
 
         added_names = [*functions, *(server.id for server in contributions.of_kind(McpServer))]
         added_names += ["skills"] if contributions.of_kind(Skill) else []
@@ -109,11 +120,23 @@ class Toolkit:
         stale = [
             path.stem for path in config.python_tools if (path, Tool) in self._last_good.broken
         ]
-        self._check_rules(setup, {*contributions.toolset_names, *stale})
+        self._unsettled = {*contributions.toolset_names, *stale}
+        for name, profile in config.profiles.items():
+            if found := self.wrong_rule(profile, profile.runner or self._default_runner):
+                at = setup.config_path or "config"
+                raise ConfigError(f"{at}: profiles.{name}.{found[0]}: {found[1]}")
         if added_names or any(profile.tools for profile in config.profiles.values()):
-            importlib.import_module("agentpier.tools.arguments")
-            for rule in (rule for profile in config.profiles.values() for rule in profile.deny):
-                expression_of(rule.matches or "")
+            self.prepare_for(config.profiles.values())
+
+    def prepare_for(self, profiles: Collection[Profile]) -> None:
+        """Do what a first tool call would otherwise do on the event loop."""
+        importlib.import_module("agentpier.tools.arguments")
+        for rule in (rule for profile in profiles for rule in profile.deny):
+            expression_of(rule.matches or "")
+
+    def add_tools_of(self, runner: str | None) -> None:
+        if runner == CLAUDE_CODE and type(self.toolsets.get("claude")) is not ClaudeToolset:
+            self._add("claude", ClaudeToolset(has_workspace=self._has_workspace))
 
     @property
     def names(self) -> list[str]:
@@ -152,30 +175,33 @@ class Toolkit:
             raise ConfigError(f"Two toolsets are named `{name}`. Rename one of them.")
         self.toolsets[name] = toolset
 
-    def _check_rules(self, setup: Setup, unsettled: set[str]) -> None:
-        """A server's tools can change, as can code's and a broken file's: those only warn."""
-        at, profiles = setup.config_path or "config", setup.config.profiles
-        for profile_name, profile in profiles.items():
-            names = self.names_for(profile.runner or self._default_runner)
-            for key, pattern, _ in rules_of(profile):
-                if not named_toolsets([*names, *unsettled], [pattern]):
-                    name = pattern.partition(".")[0]
-                    near = difflib.get_close_matches(name, names, 1)
-                    hint = f" Did you mean `{near[0]}`?" if near else ""
-                    raise ConfigError(
-                        f"{at}: profiles.{profile_name}.{key}: `{pattern}` names no toolset."
-                        f"{_NEEDS.get(name, hint)} "
-                        f"Patterns are `toolset.tool`; the toolsets are {', '.join(names)}."
-                    )
+    def wrong_rule(self, profile: Profile, runner: str | None) -> tuple[str, str] | None:
+        """The key of a pattern that reaches nothing, and why.
+
+        A server's tools can change, as can code's and a broken file's: those only warn.
+        """
+        names = self.names_for(runner)
+        for key, pattern, _ in rules_of(profile):
+            if not named_toolsets([*names, *self._unsettled], [pattern]):
+                name = pattern.partition(".")[0]
+                near = difflib.get_close_matches(name, names, 1)
+                hint = f" Did you mean `{near[0]}`?" if near else ""
+                return key, (
+                    f"`{pattern}` names no toolset.{_NEEDS.get(name, hint)} "
+                    f"Patterns are `toolset.tool`; the toolsets are {', '.join(names)}."
+                )
         fixed = {
             name: toolset.tools
             for name, toolset in self.toolsets.items()
-            if isinstance(toolset, FunctionToolset) and toolset.tools and name not in unsettled
+            if isinstance(toolset, FunctionToolset)
+            and toolset.tools
+            and name not in self._unsettled
         }
-        for rule, problem in idle_rules(profiles, dict.fromkeys(self.names) | fixed):
+        for rule, problem in idle_rules({"": profile}, dict.fromkeys(self.names) | fixed):
             # A pattern such as `*.delete_*` may be a precaution against tools to come.
             if not rule.pattern.startswith("*"):
-                raise ConfigError(f"{at}: {problem}")
+                return rule.key, problem.partition(": ")[2]
+        return None
 
 
 class ProfileTools:

@@ -1,11 +1,11 @@
 """A toolset is a named group of tools with two methods: list and call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Protocol, cast, runtime_checkable
 
 from agentpier.core.errors import AgentpierError
-from agentpier.core.messages import Image, Json, Text
+from agentpier.core.messages import Image, Json, Message, Text
 from agentpier.core.request import Caller, Tool
 from agentpier.tools.errors import ToolError
 from agentpier.tools.files.places import Place
@@ -14,9 +14,18 @@ from agentpier.tools.questions import Ask
 
 __all__ = ["FileToolset", "Locate", "ToolContext", "ToolError", "Toolset"]
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    T_co = TypeVar("T_co", covariant=True, default=Any)
+else:  # Python's own has a default only from 3.13.
+    from typing import TypeVar
+
+    T_co = TypeVar("T_co", covariant=True)
+
 
 @dataclass(frozen=True)
-class ToolContext:
+class ToolContext(Generic[T_co]):
     """What a tool, a gate or a prompt function can know about the run that uses it."""
 
     run_id: str
@@ -37,6 +46,18 @@ class ToolContext:
     """Hears of an optional toolset that the run goes on without."""
     is_for_program: bool = False
     """A program of `run_code` gets the result, so a toolset gives it as one block of JSON."""
+    callers_object: object = field(default=None, repr=False)
+    read_messages: Callable[[], Sequence[Message]] = tuple
+
+    @property
+    def context(self) -> T_co:
+        """What a program passed as `run(context=…)`, or None."""
+        return cast(T_co, self.callers_object)
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """The conversation so far: what the caller sent, and then this run's turns."""
+        return self.read_messages()
 
     def progress(
         self, message: str | None = None, done: float | None = None, total: float | None = None

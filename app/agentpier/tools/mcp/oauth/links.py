@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from agentpier.core.errors import InvalidRequest, NotFound, RateLimited, ToolsetUnavailable
 from agentpier.core.request import ADMIN
+from agentpier.telemetry.hushing import hushed
 from agentpier.tools.mcp.oauth.accounts import Account, missing_scopes, short_digest
 from agentpier.tools.mcp.oauth.paths import START
 from agentpier.tools.mcp.oauth.sign_ins import SignIns
@@ -77,7 +78,8 @@ class SignInLinks:
         challenge = None if asked is None else Challenge(server_url=account.url, params=asked)
         try:
             auth = await self._auth(account)
-            request = await auth.start_authorization(challenge, session_id=session)
+            with hushed():
+                request = await auth.start_authorization(challenge, session_id=session)
         except OAuthError as error:
             raise ToolsetUnavailable(_failure(account, error), status=502) from None
         await self._keep(short_digest("state", request.state), invitation, LINK_SECONDS)
@@ -90,7 +92,8 @@ class SignInLinks:
         account = invitation.account
         try:
             auth = await self._auth(account)
-            result = await auth.finish_authorization(callback_url, session_id=session)
+            with hushed():
+                result = await auth.finish_authorization(callback_url, session_id=session)
         except OAuthError as error:
             raise InvalidRequest(_failure(account, error), code="sign_in_failed") from None
         if not result.repeated:

@@ -16,6 +16,7 @@ from agentpier.config.setup import Setup
 from agentpier.core.errors import Conflict, InvalidRequest, ToolsetUnavailable
 from agentpier.core.threads import imported
 from agentpier.state.interface import State, StoredRecord
+from agentpier.telemetry.hushing import hushed
 from agentpier.tools.mcp.oauth.accounts import Account, key_prefix
 from agentpier.tools.mcp.oauth.recent_records import RecentRecords
 
@@ -202,7 +203,8 @@ class SignIns:
 
         try:
             auth = await self.auth(account, (config and config.oauth) or OAuthConfig())
-            return await auth.delete_tokens()
+            with hushed():
+                return await auth.delete_tokens()
         except OAuthError:
             return False
 
