@@ -19,7 +19,7 @@ from agentpier.state.backup import merge
 from agentpier.state.interface import RunQuery
 from agentpier.state.local.database import Database
 from agentpier.state.local.migrations import MIGRATIONS
-from agentpier.tools.mcp.oauth.vault import open_vault
+from agentpier.tools.mcp.oauth.data_keys import DataKeys
 from tests.state.test_upgrade import VALUES, write_file, write_keys
 from tests.support.detached import (
     ADMIN,
@@ -71,6 +71,14 @@ class Store:
             deployment = Deployment(self.directory, self.server)
             stack.push_async_callback(deployment.closing.aclose)
             return await work(await deployment.open())
+
+    async def vault(self, **variables):
+        async def load(state):
+            keys = DataKeys(state.records)
+            await keys.load(self.setup(**variables), replaces_copies=True)
+            return keys.vault
+
+        return await self.use(load)
 
     async def spend(self, dollars):
         await self.use(lambda state: spend(state, dollars))
@@ -270,14 +278,21 @@ async def test_a_revoked_key_stays_so_and_a_namesake_needs_a_choice(store, upstr
 async def test_sign_ins_move_to_another_key_only_with_the_admin_key(store):
     old, new, thief = await store("sqlite"), await store("valkey"), await store("sqlite")
     await old.spend(1)
-    sealed = open_vault(old.setup()).seal("ann", b"token")
+    sealed = (await old.vault()).seal("ann", b"token")
+    own = (await new.vault()).seal("bob", b"other")
     await old.use(lambda state: state.records.put("sign_ins", "ann", sealed, expected=None))
     path = await old.backup()
     assert (old.setup().data_dir / "encryption.key").read_bytes() not in path.read_bytes()
     assert (await thief.restore(path, AP_API_KEY="another")).records.locked == 1
     assert (await new.restore(path)).records.locked == 0
     moved = await new.use(lambda state: state.records.get("sign_ins", "ann"))
-    assert open_vault(new.setup()).open("ann", moved) == b"token"
+    await new.restore(path)
+    vault = await new.vault()
+    assert (vault.open("ann", moved), vault.open("bob", own)) == (b"token", b"other")
+    assert len(vault.keys) == 2
+    assert (await thief.vault(AP_API_KEY="another")).open("ann", moved) is None
+    folders = (old.setup().data_dir / "encryption.key").read_text()
+    assert (await thief.vault(AP_ENCRYPTION_KEY=folders)).open("ann", moved) == b"token"
 
 
 async def test_a_damaged_backup_changes_nothing(store):

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from agentpier.config.setup import Setup
 from agentpier.core.errors import AgentpierError, StateUnavailable
 from agentpier.runtime.backup.records import RecordMerge, Side
-from agentpier.runtime.backup.sealing import Resealer, sealed_key
+from agentpier.runtime.backup.sealing import KeyMover, sealed_key
 from agentpier.state.backup import file
 from agentpier.state.backup.contents import Target
 from agentpier.state.backup.from_valkey import ValkeyCopy
@@ -67,7 +67,7 @@ async def restore(setup: Setup, path: Path, prefer: Side | None) -> Restored:
             await file.migrate(path)
         backup = stack.enter_context(closing(file.read_only(path)))
         target = await stack.enter_async_context(_target(setup, size))
-        records = RecordMerge(backup, target.records, Resealer(setup, manifest.sealed_key), prefer)
+        records = RecordMerge(backup, target.records, KeyMover(setup, manifest.sealed_key), prefer)
         if prefer is None and (clashes := await records.clashes()):
             more = f" and {len(clashes) - 10} more" if len(clashes) > 10 else ""
             raise AgentpierError(
@@ -79,6 +79,7 @@ async def restore(setup: Setup, path: Path, prefer: Side | None) -> Restored:
         try:
             # No key may work before its spend is there, and no notice go out before its approval.
             await merge.add_sums()
+            await records.add_data_keys()
             await records.add(name for name in records.collections if name != outbox.COLLECTION)
             await merge.add_runs()
             await records.add([outbox.COLLECTION])

@@ -10,14 +10,14 @@ from typing import Literal
 from msgspec import json
 from msgspec.structs import replace
 
-from agentpier.runtime.backup.sealing import Resealer
+from agentpier.runtime.backup.sealing import KeyMover
 from agentpier.runtime.key_store import KEYS
 from agentpier.runtime.stored_key import StoredKey
 from agentpier.state.durable import RecordTable
 from agentpier.state.interface import RecordChange
 from agentpier.state.local.database import Connection
 from agentpier.telemetry.webhooks import SECRETS
-from agentpier.tools.mcp.oauth.sign_ins import SIGN_INS, TOKENS
+from agentpier.tools.mcp.oauth.sign_ins import DATA_KEYS, SIGN_INS, TOKENS
 
 Side = Literal["store", "backup"]
 
@@ -29,7 +29,7 @@ _key = json.Decoder(StoredKey).decode
 
 class RecordMerge:
     def __init__(
-        self, backup: Connection, table: RecordTable, resealer: Resealer, prefer: Side | None
+        self, backup: Connection, table: RecordTable, key_mover: KeyMover, prefer: Side | None
     ) -> None:
         self.written: Counter[str] = Counter()
         self.new_keys: list[str] = []
@@ -42,12 +42,18 @@ class RecordMerge:
         """Sign-ins of which the store has other tokens."""
         self._backup = backup
         self._table = table
-        self._resealer = resealer
+        self._key_mover = key_mover
         self._prefer = prefer
 
     @property
     def collections(self) -> list[str]:
-        return [name for (name,) in self._backup.execute("SELECT DISTINCT collection FROM records")]
+        """Those that `add` takes."""
+        rows = self._backup.execute("SELECT DISTINCT collection FROM records")
+        return [name for (name,) in rows if name != DATA_KEYS]
+
+    async def add_data_keys(self) -> None:
+        rows = self._backup.execute(_LIVE, (DATA_KEYS, time.time())).fetchall()
+        await self._key_mover.move([value for _, value, _ in rows], self._table)
 
     async def clashes(self) -> list[str]:
         """What both sides have made by themselves under one name, so that only one can stay."""
@@ -95,10 +101,8 @@ class RecordMerge:
 
     def _decide(self, offer: RecordChange) -> RecordChange | None:
         stored, value = offer.expected, offer.value or b""
-        if offer.collection in (SIGN_INS, TOKENS):
-            resealed = self._resealer.reseal(offer.name, value, stored)
-            self.locked += resealed is None and offer.collection == SIGN_INS
-            value = resealed or value
+        if offer.collection == SIGN_INS:
+            self.locked += not self._key_mover.opens(offer.name, value)
         if stored == value:
             return None
         if stored is not None and offer.collection == KEYS:

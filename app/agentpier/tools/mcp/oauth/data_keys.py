@@ -29,32 +29,38 @@ log = logging.getLogger(__name__)
 KEY_FILE = "encryption.key"
 _FOLDER = "folder "
 _MOST_OTHER_FOLDERS = 32
+_NAME = "data key"
 
-Copies = dict[str, bytes]
-"""A data key, sealed under several secrets, by the secrets' labels."""
+_read_copies = msgspec.json.Decoder(dict[str, bytes]).decode
+"""A record is one data key, sealed under several secrets, by the secrets' labels."""
 
 
 @dataclass(frozen=True)
-class _Secrets:
+class Secrets:
     """Each is stretched into a key."""
 
     chosen: dict[str, bytes]
     """Those of `AP_ENCRYPTION_KEY`."""
     defaults: dict[str, bytes]
 
-    def open(self, name: str, copies: Copies) -> bytes | None:
-        keys = [*self.chosen.values(), *self.defaults.values()]
-        return next(filter(None, (unseal(keys, name, copy) for copy in copies.values())), None)
+    @property
+    def keys(self) -> list[bytes]:
+        return [*self.chosen.values(), *self.defaults.values()]
 
-    def copies_of(self, name: str, data_key: bytes, earlier: Copies) -> Copies:
+    def record_of(self, data_key: bytes, earlier_record: bytes = b"{}") -> bytes:
         """The earlier copies that are still right stay as they are, so most starts write none."""
-        own = self.chosen or self.defaults
+        own, earlier = self.chosen or self.defaults, _read_copies(earlier_record)
         others = [] if self.chosen else [n for n in earlier if n.startswith(_FOLDER)]
         copies = {n: earlier[n] for n in others[-_MOST_OTHER_FOLDERS:] if n not in own}
         for label, key in own.items():
-            is_right = label in earlier and unseal([key], name, earlier[label])
-            copies[label] = earlier[label] if is_right else seal(key, name, data_key)
-        return copies
+            is_right = label in earlier and unseal([key], _NAME, earlier[label])
+            copies[label] = earlier[label] if is_right else seal(key, _NAME, data_key)
+        return earlier_record if copies == earlier else msgspec.json.encode(copies)
+
+
+def data_key_in(record: bytes, keys: list[bytes]) -> bytes | None:
+    opened = (unseal(keys, _NAME, copy) for copy in _read_copies(record).values())
+    return next(filter(None, opened), None)
 
 
 class DataKeys:
@@ -65,40 +71,39 @@ class DataKeys:
 
     async def load(self, setup: Setup, *, replaces_copies: bool) -> None:
         """With `replaces_copies`, a secret that is not set any more ceases to open the keys."""
-        ours = await asyncio.to_thread(_secrets_in, setup)
+        ours = await asyncio.to_thread(secrets_in, setup)
         while not await self._try_load(ours, replaces_copies):
             pass
         self.vault.keys = [self._opened[name] for name in sorted(self._opened)]
 
-    async def _try_load(self, ours: _Secrets, replaces_copies: bool) -> bool:
+    async def _try_load(self, ours: Secrets, replaces_copies: bool) -> bool:
         """False if another replica wrote first."""
         stored = await self._records.all(DATA_KEYS)
         for record in stored:
-            name, copies = record.name, msgspec.json.decode(record.value, type=Copies)
-            if key := ours.open(name, copies) or self._opened.get(name):
+            name, value = record.name, record.value
+            if key := data_key_in(value, ours.keys) or self._opened.get(name):
                 self._opened[name] = key
-                due = ours.copies_of(name, key, copies) if replaces_copies else copies
-                if due != copies and not await self._put(name, due, record.value):
+                due = ours.record_of(key, value) if replaces_copies else value
+                if due != value and not await self._put(name, due, value):
                     return False
         if self._opened.keys() & {record.name for record in stored}:
             return True
         name, key = f"{len(stored) + 1:06}", secrets.token_bytes(32)
-        if is_first := await self._put(name, ours.copies_of(name, key, {}), None):
+        if is_first := await self._put(name, ours.record_of(key), None):
             self._opened[name] = key
         return is_first
 
-    async def _put(self, name: str, copies: Copies, earlier: bytes | None) -> bool:
-        value = msgspec.json.encode(copies)
+    async def _put(self, name: str, value: bytes, earlier: bytes | None) -> bool:
         return await self._records.put(DATA_KEYS, name, value, expected=earlier)
 
 
-def _secrets_in(setup: Setup) -> _Secrets:
+def secrets_in(setup: Setup) -> Secrets:
     """Replicas need a secret that they all have. Each one's own file outlasts a change of that."""
     settings, path = setup.settings, setup.data_dir / KEY_FILE
-    chosen = {f"key {at}": _stretched(each) for at, each in enumerate(settings.encryption_key)}
+    chosen = {f"key {at}": stretched(each) for at, each in enumerate(settings.encryption_key)}
     defaults = {}
     if settings.valkey_url and settings.api_key:
-        defaults["admin"] = _stretched(settings.api_key)
+        defaults["admin"] = stretched(settings.api_key)
     if settings.valkey_url and not (chosen or defaults):
         raise ToolsetUnavailable(
             "Sign-ins are stored encrypted, and with AP_VALKEY_URL that needs AP_ENCRYPTION_KEY. "
@@ -108,7 +113,7 @@ def _secrets_in(setup: Setup) -> _Secrets:
         if not chosen and not path.exists():
             _create(path)
         if path.exists() and (own := path.read_text(errors="replace").strip()):
-            key = _stretched(own)
+            key = stretched(own)
             defaults[_FOLDER + short_digest(key.hex())] = key
     except OSError as error:
         log.warning("%s cannot be used: %s.", path, error.strerror)
@@ -117,7 +122,7 @@ def _secrets_in(setup: Setup) -> _Secrets:
             f"Sign-ins are stored encrypted, but `{KEY_FILE}` in the data folder is empty or out "
             "of reach. Correct that, or set AP_ENCRYPTION_KEY."
         )
-    return _Secrets(chosen, defaults)
+    return Secrets(chosen, defaults)
 
 
 def _create(path: Path) -> None:
@@ -131,6 +136,6 @@ def _create(path: Path) -> None:
 
 
 @lru_cache(maxsize=8)
-def _stretched(passphrase: str) -> bytes:
+def stretched(passphrase: str) -> bytes:
     """A person may have chosen it, so guessing is made slow."""
     return Scrypt(b"agentpier sign-ins", 32, n=2**14, r=8, p=1).derive(passphrase.encode())
