@@ -1,158 +1,236 @@
-"""One client's connection: uvicorn's protocol, with the limits and shortcuts that it lacks."""
+"""One client's connection: HTTP/1.1 on httptools' parser, as a protocol for uvicorn's server."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any, cast
+from urllib.parse import unquote
 
 import httptools
-from uvicorn.protocols.http.flow_control import FlowControl
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn import Config
+from uvicorn.server import ServerState
 
-from agentpier.api.call import HAS_ARRIVED, TRY_WRITE
-from agentpier.api.joined_writes import JoinedWrites
+from agentpier.api.call import TRY_WRITE, Headers
+from agentpier.api.client_socket import ClientSocket, expect_reading
+from agentpier.api.exchange import HttpExchange, last_words, response_head
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 100
 _SOCKETS = (b"/v1/responses", b"/dashboard/stream")
 
 
-async def expect_reading(transport: asyncio.Transport, patience: Callable[[], float]) -> None:
-    """Drop a client as soon as it has read nothing for a while."""
-    before = None
-    while (unsent := transport.get_write_buffer_size()) != before:
-        before = unsent
-        await asyncio.sleep(patience())
-    transport.abort()
-
-
-def _chunk_writer(transport: asyncio.Transport, flow: FlowControl) -> Callable[[bytes], bool]:
-    def try_write(chunk: bytes) -> bool:
-        if flow.write_paused or transport.is_closing():
-            return False
-        transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-        return True
-
-    return try_write
-
-
-class Connection(HttpToolsProtocol):
+class Connection(asyncio.Protocol):
     """A client that neither sends what it owes nor reads is dropped after `patience()` seconds."""
 
-    _is_socket = False
-
-    def __init__(self, *args: Any, patience: Callable[[], float], **options: Any) -> None:
-        super().__init__(*args, **options)
+    def __init__(
+        self,
+        config: Config,
+        server_state: ServerState,
+        patience: Callable[[], float],
+        open_socket: Callable[..., asyncio.Protocol],
+        **_: object,
+    ) -> None:
+        self._config = config
+        self._server = server_state
         self._patience = patience
-        self._serving = self.cycle
+        self._open_socket = open_socket
+        self._loop = asyncio.get_running_loop()
+        self._url = b""
+        self._headers: Headers = []
         self._head_bytes = 0
+        self._unanswered: list[HttpExchange] = []
+        """The first is being served, and the others were sent without waiting for it."""
+        self._arriving: HttpExchange | None = None
+        """The one whose body has not ended. It may have been refused already."""
+        self._idle_since = self._loop.time()
+        self._idle_timer = self._loop.call_later(config.timeout_keep_alive, self._close_if_idle)
         self._head_timer: asyncio.TimerHandle | None = None
         self._send_timer: asyncio.Task[None] | None = None
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, JoinedWrites(transport)))
-        self._try_write = _chunk_writer(transport, self.flow)
-        # A proxy or a browser may connect well before it has a request.
-        self.timeout_keep_alive_task = self.loop.call_later(
-            self.timeout_keep_alive, self.timeout_keep_alive_handler
-        )
+    def shutdown(self) -> None:
+        """The server is stopping."""
+        if self._unanswered:
+            self._unanswered[0].keeps_alive = False
+        else:
+            self._socket.close()
+
+    # asyncio calls these.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._socket = ClientSocket(self.transport)
+        self._parser = self._new_parser()
+        self._scope: dict[str, Any] = {
+            "type": "http",
+            "asgi": {"version": "3.0", "spec_version": "2.3"},
+            "scheme": "http",
+            "root_path": "",
+            "server": _address(transport, "sockname"),
+            "client": _address(transport, "peername"),
+            TRY_WRITE: self._socket.try_write,
+        }
+        self._server.connections.add(cast(Any, self))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        # Uvicorn tells the newest request, which under pipelining is not the one being served.
-        self.cycle = self._serving
-        super().connection_lost(exc)
-        for timer in (self._head_timer, self._send_timer, self.timeout_keep_alive_task):
-            if timer is not None:
-                timer.cancel()
-
-    def data_received(self, data: bytes) -> None:
-        if self.timeout_keep_alive_task is not None:
-            self.timeout_keep_alive_task.cancel()
-            self.timeout_keep_alive_task = None
-        self._head_bytes += len(data)
-        try:
-            self._parse(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self.send_400_response("This is not an HTTP/1.1 request that can be served.")
-            return
-        if self._head_bytes > MAX_HEAD_BYTES:
-            self.send_400_response(f"The headers are over {MAX_HEAD_BYTES >> 10} KB.")
-        elif len(self.pipeline) > MAX_PIPELINED:
-            self.transport.abort()
-        elif self._head_timer is None and (self.cycle is None or self.cycle.response_complete):
-            if self._is_socket:
-                return
-            # These bytes are part of a head, or the rest of a body that was refused.
-            self._head_timer = self.loop.call_later(self._patience(), self.transport.close)
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = 0
+        self._server.connections.discard(cast(Any, self))
+        for exchange in self._unanswered:
+            exchange.end()
+        self._unanswered, self._arriving = [], None
+        self.resume_writing()
+        self._idle_timer.cancel()
         if self._head_timer is not None:
             self._head_timer.cancel()
-            self._head_timer = None
-        if not self.parser.should_upgrade():  # Otherwise `_parse` is about to read it again.
-            self.scope[TRY_WRITE] = self._try_write  # type: ignore[literal-required]
-            super().on_headers_complete()
-            if not self.pipeline:
-                self._serving = self.cycle
+        del self._parser  # It refers back to this object.
 
-    def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        cycle = self.cycle
-        if cycle.response_complete:
-            # Left alone, the loop would discard megabytes of each refused body in every turn.
-            self.flow.pause_reading()
-            self.loop.call_soon(self._discard_more)
-        elif cycle.body:
-            if type(cycle.body) is not bytearray:
-                cycle.body = bytearray(cycle.body)
-            super().on_body(body)
-        else:  # One read often holds a whole body, which uvicorn would copy twice.
-            cycle.body = body  # type: ignore[assignment]
-            cycle.message_event.set()
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        try:
+            try:
+                self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                if self._opens_socket():
+                    self._hand_over()
+                    return
+                self._decline_upgrade(data[offer.args[0] :])
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._refuse(b"This is not an HTTP/1.1 request that can be served.")
+            return
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self._refuse(b"The headers are over %d KB." % (MAX_HEAD_BYTES >> 10))
+        elif len(self._unanswered) > 1 + MAX_PIPELINED:
+            self.transport.abort()
+        elif self._head_timer is None and not self._unanswered:
+            # These bytes are part of a head, or the rest of a body that was refused.
+            self._head_timer = self._loop.call_later(self._patience(), self.transport.close)
 
-    def _discard_more(self) -> None:
-        if not self.transport.is_closing():
-            self.flow.resume_reading()
-
-    def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            self.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
-            super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        if self.pipeline:
-            self._serving = self.pipeline[-1][0]
-        super().on_response_complete()
+    def eof_received(self) -> None:
+        self._socket.flush()
 
     def pause_writing(self) -> None:
-        super().pause_writing()
+        self._socket.drained = asyncio.Event()
         self._send_timer = asyncio.create_task(expect_reading(self.transport, self._patience))
 
     def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._send_timer is not None:
+        drained, self._socket.drained = self._socket.drained, None
+        if drained and self._send_timer:
+            drained.set()
             self._send_timer.cancel()
 
+    # The parser calls these.
+
+    def on_message_begin(self) -> None:
+        self._url, self._headers = b"", []
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._arriving is None:  # Otherwise it is a trailer.
+            self._headers.append((name.lower(), value.rstrip(b" \t")))
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes, parser = 0, self._parser
+        if self._head_timer is not None:
+            self._head_timer.cancel()
+            self._head_timer = None
+        if parser.should_upgrade():  # `data_received` is about to deal with it.
+            return
+        url, version = httptools.parse_url(self._url), parser.get_http_version()
+        path = url.path.decode("ascii")
+        scope = self._scope.copy()
+        scope["http_version"] = version
+        scope["method"] = parser.get_method().decode()
+        scope["path"] = unquote(path) if "%" in path else path
+        scope["raw_path"] = url.path
+        scope["query_string"] = url.query or b""
+        scope["headers"] = self._headers
+        keeps_alive = version != "1.0" and parser.should_keep_alive()
+        self._arriving = HttpExchange(
+            scope, self._socket, keeps_alive, self._common_headers, self._after_response
+        )
+        self._unanswered.append(self._arriving)
+        if len(self._unanswered) == 1:
+            self._serve(self._arriving)
+        else:
+            self._socket.pause_reading()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if self._arriving and not self._arriving.is_over:
+            self._arriving.add_to_body(body)
+        else:
+            # Left alone, the loop would discard megabytes of each refused body in every turn.
+            self._socket.pause_reading()
+            self._loop.call_soon(self._socket.resume_reading)
+
+    def on_message_complete(self) -> None:
+        if self._arriving is not None:
+            self._arriving.end_body()
+            self._arriving = None
+
+    def _new_parser(self) -> httptools.HttpRequestParser:
+        parser = httptools.HttpRequestParser(self)
+        # A request with `Connection: close` is answered, whatever follows it.
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        return parser
+
+    def _common_headers(self) -> Headers:
+        return self._server.default_headers
+
+    def _serve(self, exchange: HttpExchange) -> None:
+        tasks = self._server.tasks
+        tasks.add(self._loop.create_task(exchange.serve(self._config.loaded_app, tasks)))
+
+    def _after_response(self) -> None:
+        self._socket.flush()
+        if self.transport.is_closing():
+            return
+        if not self._unanswered.pop(0).keeps_alive:
+            self.transport.close()
+            return
+        self._idle_since = self._loop.time()
+        self._socket.resume_reading()
+        if self._unanswered:
+            self._serve(self._unanswered[0])
+
+    def _close_if_idle(self) -> None:
+        """One timer lasts for many requests, since setting one for each would cost them more."""
+        seconds: float = self._config.timeout_keep_alive
+        if not (self._unanswered or self._head_timer):
+            seconds -= self._loop.time() - self._idle_since
+        if seconds > 0:
+            self._idle_timer = self._loop.call_later(seconds, self._close_if_idle)
+        else:
+            self.transport.close()
+
+    def _refuse(self, text: bytes) -> None:
+        head = response_head(400, [*self._common_headers(), *last_words(text)])
+        self._socket.unsent += (head, text)
+        self._socket.close()
+
     def _opens_socket(self) -> bool:
-        offers = [value.lower() for name, value in self.headers if name == b"upgrade"]
-        is_idle = self.cycle is None or self.cycle.response_complete
-        is_served = self.parser.get_method() == b"GET" and self.url.partition(b"?")[0] in _SOCKETS
-        return offers == [b"websocket"] and is_served and is_idle
+        offers = [value.lower() for name, value in self._headers if name == b"upgrade"]
+        is_served = self._parser.get_method() == b"GET" and self._url.partition(b"?")[0] in _SOCKETS
+        return offers == [b"websocket"] and is_served and not self._unanswered
 
     def _hand_over(self) -> None:
-        self.scope["method"], self._is_socket = "GET", True
-        self.handle_websocket_upgrade()
+        head = self._head_with(self._headers)
+        self.connection_lost(None)
+        protocol = self._open_socket(config=self._config, server_state=self._server, app_state={})
+        protocol.connection_made(self.transport)
+        self.transport.set_protocol(protocol)
+        protocol.data_received(head)
 
-    def _parse(self, data: bytes) -> None:
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as offer:
-            if self._opens_socket():
-                self._hand_over()
-                return
-            # Java's HTTP client offers `Upgrade: h2c` by default, and the parser then skips the
-            # body. Parsing the request again without the offer declines it.
-            fields = [b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade"]
-            head = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
-            self.parser = httptools.HttpRequestParser(self)
-            self.parser.feed_data(b"".join([head, *fields, b"\r\n", data[offer.args[0] :]]))
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers `Upgrade: h2c` by default, and the parser then skips the body."""
+        head = self._head_with([field for field in self._headers if field[0] != b"upgrade"])
+        self._parser = self._new_parser()
+        self._parser.feed_data(head + rest)
+
+    def _head_with(self, headers: Headers) -> bytes:
+        line = b"%b %b HTTP/1.1" % (self._parser.get_method(), self._url)
+        return b"\r\n".join([line, *map(b": ".join, headers), b"\r\n"])
+
+
+def _address(transport: asyncio.BaseTransport, side: str) -> tuple[str, int] | None:
+    address = transport.get_extra_info(side)
+    return address[:2] if isinstance(address, tuple) else None

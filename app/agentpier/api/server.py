@@ -37,13 +37,15 @@ class Server(uvicorn.Server):
         def patience() -> float:
             return engine.runtime.setup.settings.body_timeout
 
+        open_socket = partial(_socket_connection, patience=patience)
+        connection = partial(Connection, patience=patience, open_socket=open_socket)
         super().__init__(
             uvicorn.Config(
                 without_outer_layers(create_app(engine)),
                 interface="asgi3",
-                http=cast(type[Connection], partial(Connection, patience=patience)),
+                http=cast(type[Connection], connection),
                 lifespan="off",
-                ws=cast(type[asyncio.Protocol], partial(_socket_connection, patience=patience)),
+                ws="none",  # `Connection` opens them.
                 ws_max_size=sys.maxsize,  # The socket itself knows the limit of the moment.
                 ws_per_message_deflate=False,
                 ws_ping_timeout=None,  # A client may read nothing while it runs a tool.

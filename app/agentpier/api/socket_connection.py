@@ -6,7 +6,8 @@ from typing import Any, Protocol, cast
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
-from agentpier.api.connection import MAX_HEAD_BYTES, expect_reading
+from agentpier.api.client_socket import expect_reading
+from agentpier.api.connection import MAX_HEAD_BYTES
 from agentpier.api.responses_socket import LISTENER
 
 

@@ -1,0 +1,173 @@
+"""One request and its response, as an ASGI app receives and sends them."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+
+from starlette.types import ASGIApp, Message, Scope
+
+from agentpier.api.call import HAS_ARRIVED, Headers
+from agentpier.api.client_socket import ClientSocket
+
+_MOST_UNREAD_BYTES = 64 * 1024
+_STATUS_LINES = {
+    status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus
+}
+_CONTROLS = bytes([*range(0x09), *range(0x0A, 0x20), 0x7F])
+_CLOSE = (b"connection", b"close")
+
+
+def response_head(status: int, headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    status_line = _STATUS_LINES.get(status) or b"HTTP/1.1 %d " % status
+    lines = [status_line, *map(b": ".join, headers), b""]
+    head = b"\r\n".join(lines) + b"\r\n"
+    if len(head) - len(head.translate(None, _CONTROLS)) != 2 * len(lines):
+        raise RuntimeError("A response's header holds a control character.")
+    return head
+
+
+def last_words(text: bytes) -> Headers:
+    """The headers of a plain answer after which the connection is closed."""
+    length = b"%d" % len(text)
+    return [(b"content-type", b"text/plain; charset=utf-8"), (b"content-length", length), _CLOSE]
+
+
+class HttpExchange:
+    """The connection gives it the body, and hears through `on_end` that the response is whole."""
+
+    __slots__ = (
+        "_change", "_common_headers", "_has_begun", "_has_news", "_on_end", "_owed_bytes",
+        "_pieces", "_socket", "_unread_bytes", "is_over", "keeps_alive", "scope",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        scope: Scope,
+        socket: ClientSocket,
+        keeps_alive: bool,
+        common_headers: Callable[[], Headers],
+        on_end: Callable[[], None],
+    ) -> None:
+        self.scope = scope
+        self.keeps_alive = keeps_alive
+        self.is_over = False
+        """The response is whole, or the client has left."""
+        self._socket = socket
+        self._common_headers = common_headers
+        self._on_end = on_end
+        self._pieces: list[bytes] = []
+        self._unread_bytes = 0
+        self._has_news = self._has_begun = False
+        self._change: asyncio.Event | None = None
+        """Most requests have arrived before they are read, and never need one."""
+        self._owed_bytes: int | None = None
+        """What is left of the response's declared length. Without one, it goes in chunks."""
+
+    # The connection calls these.
+
+    def add_to_body(self, piece: bytes) -> None:
+        self._unread_bytes += len(piece)
+        if self._pieces and self._unread_bytes > _MOST_UNREAD_BYTES:
+            self._socket.pause_reading()
+        self._pieces.append(piece)
+        self._tell()
+
+    def end_body(self) -> None:
+        self.scope[HAS_ARRIVED] = True
+        self._tell()
+
+    def end(self) -> None:
+        self.is_over = True
+        self._pieces.clear()
+        self._tell()
+
+    async def serve(self, app: ASGIApp, tasks: set[asyncio.Task[None]]) -> None:
+        """Its task leaves `tasks` by itself, which costs less than a callback."""
+        try:
+            await app(self.scope, self.receive, self.send)
+            if not self.is_over:
+                raise RuntimeError("The app returned before the end of its response.")
+        except BaseException:
+            logging.getLogger(__name__).exception("A request failed.")
+            if not self._has_begun:
+                text = b"Internal Server Error"
+                self._socket.unsent += (response_head(500, last_words(text)), text)
+            self._socket.close()
+        finally:
+            tasks.discard(asyncio.current_task())
+
+    # The app calls these.
+
+    async def receive(self) -> Message:
+        while not (self._has_news or self.is_over):
+            if self._change is None:
+                self._change = asyncio.Event()
+                self._invite_body()
+            self._socket.resume_reading()
+            self._change.clear()
+            await self._change.wait()
+        if self.is_over:
+            return {"type": "http.disconnect"}
+        body = b"".join(self._pieces)
+        self._pieces.clear()
+        self._unread_bytes, self._has_news = 0, False
+        return {"type": "http.request", "body": body, "more_body": HAS_ARRIVED not in self.scope}
+
+    async def send(self, message: Message) -> None:
+        socket = self._socket
+        if socket.drained and not self.is_over:
+            await socket.drained.wait()
+        if self.is_over:
+            return
+        if message["type"] != ("http.response.body" if self._has_begun else "http.response.start"):
+            raise RuntimeError(f"The app sent `{message['type']}` out of turn.")
+        if not self._has_begun:
+            self._begin(message["status"], [*self._common_headers(), *message.get("headers", ())])
+            return
+        body, has_more = message.get("body", b""), message.get("more_body", False)
+        if self.scope["method"] != "HEAD":
+            socket.unsent.append(self._framed(body, has_more))
+        if has_more:
+            socket.flush()
+        else:
+            self.end()
+            # A busy server then writes many answers in a row, and so keeps its code in the cache.
+            asyncio.get_running_loop().call_soon(self._on_end)
+
+    def _tell(self) -> None:
+        self._has_news = True
+        if self._change is not None:
+            self._change.set()
+
+    def _invite_body(self) -> None:
+        expected = (value.lower() for name, value in self.scope["headers"] if name == b"expect")
+        if not (self._has_begun or HAS_ARRIVED in self.scope) and b"100-continue" in expected:
+            self._socket.unsent.append(response_head(100, ()))
+            self._socket.flush()
+
+    def _begin(self, status: int, headers: Headers) -> None:
+        fields = dict(headers)
+        if fields.get(b"connection") == b"close":
+            self.keeps_alive = False
+        elif not self.keeps_alive:
+            headers.append(_CLOSE)
+        if b"content-length" in fields:
+            self._owed_bytes = int(fields[b"content-length"])
+        elif status in (204, 304) or self.scope["method"] == "HEAD":
+            self._owed_bytes = 0
+        else:
+            headers.append((b"transfer-encoding", b"chunked"))
+            # The first chunk of a stream may be long in coming.
+            asyncio.get_running_loop().call_soon(self._socket.flush)
+        self._socket.unsent.append(response_head(status, headers))
+        self._has_begun = True
+
+    def _framed(self, body: bytes, has_more: bool) -> bytes:
+        if self._owed_bytes is None:
+            ending = b"" if has_more else b"0\r\n\r\n"
+            return b"%x\r\n%b\r\n%b" % (len(body), body, ending) if body else ending
+        self._owed_bytes -= len(body)
+        if self._owed_bytes < 0 or (self._owed_bytes and not has_more):
+            raise RuntimeError("The response's body is not of the length that it declared.")
+        return body
