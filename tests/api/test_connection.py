@@ -19,7 +19,7 @@ async def test_pipelined_requests_are_answered_in_order(start, upstream):
     upstream.script(Reply("First.", wait=0.02), Reply("Second."))
     requests = chat_request() + chat_request(stream=True) + LAST_PROBE + b"ignored"
     async with connect(gateway.url, requests) as client:
-        _, first, second, third = (await client.read()).split(b"HTTP/1.1 200 OK\r\ndate: ")
+        _, first, second, third = (await client.read()).split(b"HTTP/1.1 200 OK\r\n")
     assert b"First." in first
     assert b"Second." in second
     assert second.endswith(b"[DONE]\n\n\r\n0\r\n\r\n")
