@@ -14,6 +14,7 @@ import sys
 import threading
 import weakref
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
@@ -82,8 +83,8 @@ class HelperProcess:
         if self._stop:
             self._stop()
         self._control, other = socket.socketpair()
-        # It finds its modules where we do, but never in the working folder.
-        path = os.pathsep.join(filter(None, sys.path[1:]))
+        # It finds its modules where we do, less the folder that Python was started in.
+        path = os.pathsep.join([*filter(None, sys.path[1:]), str(Path(__file__).parents[2])])
         with other:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", _MAIN, str(other.fileno())],

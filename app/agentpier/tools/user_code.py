@@ -118,7 +118,7 @@ class _Folder:
             self.sources[path] = source = path.read_bytes()
             tree = ast.parse(source)
         except OSError as error:
-            self.sources[path] = error
+            self.sources[path] = error.with_traceback(None)  # Its frames hold the last build.
         except (SyntaxError, ValueError, RecursionError):  # Running it will report the cause.
             self.has_broken_file = True
         else:

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
-from bm25s.stopwords import STOPWORDS_EN_PLUS
 from numpy.typing import NDArray
 from Stemmer import Stemmer
 
@@ -19,6 +18,7 @@ from agentpier.tools.tool_list import ServerTool
 
 _level = logging.getLogger("bm25s").level
 import bm25s  # noqa: E402
+from bm25s.stopwords import STOPWORDS_EN_PLUS  # noqa: E402
 
 logging.getLogger("bm25s").setLevel(_level)  # It sets itself to DEBUG as it loads.
 
