@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -10,11 +11,16 @@ from agentpier.config.schema import Config, KeyConfig, McpServerConfig, Profile,
 from agentpier.config.settings import Settings
 from agentpier.config.setup import Sources
 from tests.support.gateway import openai_env
+from tests.support.guide_reader import GUIDES
 from tests.support.kitchen import results
 from tests.support.outside import ROOT, clean_environment
 from tests.support.upstream import Call, Reply
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, CHANGELOG = ROOT / "README.md", ROOT / "CHANGELOG.md"
+PERFORMANCE, ARCHITECTURE = ROOT / "docs/performance.md", ROOT / "docs/architecture.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+"""The reference. The guides have tests of their own."""
+EVERY_PAGE = [*PAGES, *sorted(GUIDES.glob("*.md")), CHANGELOG]
 
 
 def blocks(page, language):
@@ -81,7 +87,7 @@ def test_every_error_code_and_header_is_documented():
     assert names and {name for name in names if name not in reference} == set()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", EVERY_PAGE, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -89,3 +95,45 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page_and_the_guides_first():
+    index = README.read_text().partition("## Guides")[2]
+    listed = [ROOT / path for path in re.findall(r"\]\(([\w/-]+\.md)\)", index)]
+    assert sorted(listed) == sorted(set(EVERY_PAGE) - {README})
+    guides = set(GUIDES.glob("*.md"))
+    assert set(listed[: len(guides)]) == guides
+
+
+# A limit is a number too, so a measurement is known by the company that it keeps.
+MEASURED = re.compile(
+    r"µs|EPYC|Xeon|\bGHz|\b[Mm]edians? (of|for)|\bp(50|99)\b|\btook (about )?\d"
+    r"|\d m?s of CPU|\d\.\d+ ms|\d times (less|more|faster)|\d% (less|more|faster|fewer)"
+)
+
+
+def test_measured_figures_stand_only_on_their_page():
+    assert MEASURED.search(PERFORMANCE.read_text())
+    others = set(EVERY_PAGE) - {PERFORMANCE, README}
+    assert {page.name: m[0] for page in others if (m := MEASURED.search(page.read_text()))} == {}
+
+
+def test_no_page_states_a_goal():
+    assert [p.name for p in EVERY_PAGE if re.search(r"\bgoals?\b", p.read_text(), re.I)] == []
+
+
+def test_the_architecture_page_has_the_real_layers_and_files():
+    text = ARCHITECTURE.read_text()
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    layers = text.partition("## Layers")[2].partition("##")[0]
+    assert re.findall(r"^\| `(\w+)`", layers, re.MULTILINE) == contracts["contracts"][0]["layers"]
+    package = ROOT / "app/agentpier"
+    folders = (package, package / "runs/detached", ROOT)
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", text)
+    assert named and [n for n in named if not any((f / n).exists() for f in folders)] == []
+
+
+def test_the_changelog_says_nothing_twice():
+    """Its lines are merged by union, which keeps both versions of one that two people changed."""
+    lines = re.findall(r"^(?:- |\| (?!Change))(.{45})", CHANGELOG.read_text(), re.MULTILINE)
+    assert lines and {line for line in lines if lines.count(line) > 1} == set()
