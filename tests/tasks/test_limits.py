@@ -79,6 +79,23 @@ async def test_a_key_is_held_to_its_models_and_to_known_prices(start_with_key, u
     assert stranger.status_code == 401
 
 
+async def test_a_completion_gets_only_as_many_stop_sequences_as_openai_takes(start, upstream):
+    gateway = await start(env=openai_env(upstream))
+    body = {"model": "gpt-3.5-turbo-instruct", "prompt": "a", "stop": list("123456")}
+    response = await gateway.http.post("/v1/completions", json=body)
+    assert upstream.last["stop"] == list("1234")
+    assert response.headers["x-agentpier-dropped-params"] == "stop"
+
+
+async def test_a_key_with_a_budget_can_use_dall_e_at_an_estimated_price(start_with_key):
+    gateway = await start_with_key(prices={}, budget_usd=1)
+    body = {"model": "dall-e-3", "prompt": "A pier"}
+    assert (await gateway.http.post("/v1/images/generations", json=body, headers=ANN)).is_success
+    [run] = (await gateway.http.get("/runs", headers=ANN)).json()["data"]
+    assert run["cost_usd"] == pytest.approx(0.044, rel=1e-3)
+    assert run["partial"]
+
+
 async def test_an_upload_is_sent_again_and_then_to_a_fallback(start, upstream, monkeypatch):
     monkeypatch.setattr(failover, "FIRST_DELAY", 0)
     async with FakeTasks() as other:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.memo import translated
-from agentpier.core.messages import Message, Text, ToolCall
+from agentpier.core.messages import Json, Message, Text, ToolCall
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import Request
 from agentpier.core.threads import LARGE_BYTES
@@ -48,6 +48,8 @@ def fit(request: Request, model: ModelInfo, provider: str, wire: str, dropped: s
         if effort != params["reasoning_effort"]:
             params = set_fields(params | {"reasoning_effort": effort})
             dropped.add("reasoning_effort")
+    if "stop" in params and wire != "openai-responses":  # There we apply them ourselves.
+        params = within_stop_limit(params, model, dropped)
     if format := request.response_format:
         if wire not in _OPENAI_WIRES:
             request = with_described_schema(request, format)
@@ -60,6 +62,15 @@ def fit(request: Request, model: ModelInfo, provider: str, wire: str, dropped: s
     # litellm changes the body that it is given, so no part of that can be sent twice.
     memo = None if wire == "litellm" else request.memo
     return replace(request, messages=history.messages.copy(), params=params, memo=memo)
+
+
+def within_stop_limit(fields: Json, model: ModelInfo, dropped: set[str]) -> Json:
+    """`fields` with only as many stop sequences as the model takes. The first ones are kept."""
+    stop, most = fields.get("stop"), model.facts.get("max_stop_sequences")
+    if not (most and isinstance(stop, list) and len(stop) > most):
+        return fields
+    dropped.add("stop")
+    return fields | {"stop": stop[:most]}
 
 
 class _History(Struct):

@@ -38,6 +38,8 @@ _OPENAI = re.compile(r"gpt-(?!oss)|(^|/)o[1-9]\b", re.IGNORECASE)
 _CLAUDE = re.compile(r"claude|opus|sonnet|haiku", re.IGNORECASE)
 _LOSE_AUDIO = ("bedrock", "cohere", "cohere_chat")
 """For these, litellm leaves it out without a word."""
+_MAX_STOP_SEQUENCES = {"openai": 4, "azure": 4, "groq": 4, "gemini": 5, "deepseek": 16}
+"""These vendors refuse a request with more, and the catalogue does not say so."""
 _CLAUDE_LINE = re.compile(r"claude-[a-z]+-(?=\d)")
 
 
@@ -119,7 +121,12 @@ def describe(provider: ProviderSpec, model: str, config: Config) -> ModelInfo:
     is_sold_here = vendor.catalogue == "anthropic" or vendor.resells
     if not prices and is_sold_here and (prices := _dearest_of_line(model.rpartition("/")[2])):
         facts = facts | {"is_price_estimated": True}
-    units = listed_unit_rates(prices, _variants(vendor.catalogue, model))
+    variants = _variants(vendor.catalogue, model)
+    # The catalogue has DALL-E only at Azure, whose price stands in for OpenAI's.
+    is_unpriced = vendor.catalogue == "openai" and not (prices or variants)
+    if is_unpriced and (variants := _variants("azure", model)):
+        facts = facts | {"is_price_estimated": True}
+    units = listed_unit_rates(prices, variants)
     return msgspec.structs.replace(priced(model, facts, prices), unit_rates=units)
 
 
@@ -146,6 +153,10 @@ def _presumed(provider: ProviderSpec, model: str) -> Json:
         facts["supports_json_schema"] = provider.vendor.quirks.supports_json_schema
     if provider.vendor.catalogue in _LOSE_AUDIO:
         facts["supports_audio_input"] = False
+    most_stops = _MAX_STOP_SEQUENCES.get(provider.vendor.catalogue or "")
+    # OPENAI_BASE_URL may lead to a local server, whose models have no such limit.
+    if most_stops and (provider.vendor.catalogue != "openai" or _OPENAI.search(model)):
+        facts["max_stop_sequences"] = most_stops
     if wire not in ("anthropic", "litellm"):
         is_proxy = wire == "openai" and not (provider.vendor.catalogue or provider.is_local)
         facts["supports_cache_control"] = provider.vendor.quirks.supports_cache_control or bool(

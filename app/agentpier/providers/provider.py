@@ -2,6 +2,8 @@
 
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from agentpier.core.errors import AgentpierError, UpstreamAuthError, UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelCall, ModelInfo
@@ -10,7 +12,7 @@ from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.tasks import TaskRequest
 from agentpier.core.threads import in_thread_if
 from agentpier.formats.concessions import concede
-from agentpier.formats.fitting import fit
+from agentpier.formats.fitting import fit, within_stop_limit
 from agentpier.formats.responses.choosing import needs_responses
 from agentpier.formats.tools.fitting import Undo, fit_tools
 from agentpier.formats.tools.rules import rules_for
@@ -128,6 +130,9 @@ class ProviderModel:
         return result
 
     async def do_task(self, endpoint: Endpoint, request: TaskRequest, write: Write) -> None:
+        if request.native and "stop" in request.fields:
+            fields = within_stop_limit(request.fields, self.info, request.dropped)
+            request = replace(request, native=replace(request.native, fields=fields))
         # Azure has OpenAI's routes for these, and litellm would hold each upload whole.
         is_on_azure = azure.has_task(self.host.spec, endpoint, request.task, self.info.name)
         wire = await self.host.wire("openai" if is_on_azure else self.wire)

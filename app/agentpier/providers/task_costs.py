@@ -26,7 +26,8 @@ def charge(model: ModelInfo, extent: Extent, reported: Usage | None) -> tuple[Us
         return usage, False
     if by_units is not None:
         counted = extent.exact.union(reported.units or ())
-        return replace(usage, cost_usd=by_units), not counted.issuperset(usage.units or ())
+        is_exact = counted.issuperset(usage.units or ()) and "is_price_estimated" not in model.facts
+        return replace(usage, cost_usd=by_units), not is_exact
     if usage.units and not model.cost(likely):  # Tokens that cost nothing need not be guessed.
         return usage, False
     written = reported.output_tokens or likely.output_tokens

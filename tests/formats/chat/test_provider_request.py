@@ -69,6 +69,16 @@ def test_other_models_keep_their_parameters():
     assert not dropped
 
 
+@pytest.mark.parametrize(
+    ("vendor", "model", "kept"),
+    [("openai", "gpt-4o", 4), ("groq", None, 4), ("deepseek", None, 16), ("openai", "qwen3", 20)],
+)
+def test_stop_sequences_past_a_vendors_limit_are_left_out_and_reported(vendor, model, kept):
+    stop = [f"end{number}" for number in range(20)]
+    body, dropped = encoded(vendor, model, params={"stop": stop})
+    assert (body["stop"], "stop" in dropped) == (stop[:kept], kept < 20)
+
+
 def test_a_forced_tool_and_empty_arguments_in_history():
     body, _ = encoded("openai", messages=tool_turn(), tools=TOOLS, tool_choice=ForcedTool("look"))
     assert body["tool_choice"] == {"type": "function", "function": {"name": "look"}}

@@ -125,6 +125,12 @@ def test_a_malformed_call_is_a_retryable_error_with_googles_reason():
     assert raised.value.retryable
 
 
+def test_a_reason_that_google_adds_later_keeps_the_answer():
+    first = answer(chunk({"text": "Hi"}, finish="NEW_REASON")).first
+    assert (first.message().text, first.finish.reason) == ("Hi", "stop")
+    assert fields_of(first.finish.native, "gemini") == {"finishReason": "NEW_REASON"}
+
+
 def test_a_blocked_prompt_is_filtered():
     assert (
         answer({"promptFeedback": {"blockReason": "OTHER"}}).first.finish.reason == "content_filter"

@@ -31,9 +31,12 @@ _FILTERED = (
     "SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY",
     "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "ESCALATION", "MODEL_ARMOR",
 )  # fmt: skip
-# Any other reason, such as MALFORMED_FUNCTION_CALL, means that there is no answer to trust.
+_FAILED = (
+    "OTHER", "IMAGE_OTHER", "NO_IMAGE", "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE",
+    "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "MISSING_THOUGHT_SIGNATURE",
+)  # fmt: skip
+"""After these there is no answer to trust. A reason that we do not know is an ordinary stop."""
 _FINISH_REASONS: dict[str, FinishReason] = {
-    "STOP": "stop",
     "MAX_TOKENS": "length",
     "CONTINUATION": "length",
 }
@@ -231,10 +234,10 @@ class _CandidateDecoder(Struct):
         if (values := astuple(candidate)[_OURS:]) != _NOTHING:
             self._own |= set_fields(dict(zip(_FOR_CLIENTS, values, strict=True)))
         if (reason := candidate.finish_reason) and reason != "FINISH_REASON_UNSPECIFIED":
-            if reason not in _FINISH_REASONS:
+            if reason in _FAILED:
                 message = f"Generation stopped with `{reason}`. {candidate.finish_message}"
                 raise UpstreamError(message.strip(), code="upstream_bad_response")
-            self._reason = _FINISH_REASONS[reason]
+            self._reason = _FINISH_REASONS.get(reason, "stop")
             if reason not in ("STOP", "MAX_TOKENS", "SAFETY"):
                 self._own["finishReason"] = reason
 
