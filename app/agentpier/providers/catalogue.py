@@ -142,7 +142,8 @@ def _all_variants() -> dict[str, list[Variant]]:
 
 def _presumed(provider: ProviderSpec, model: str) -> Json:
     """What is safe to assume of a server from the model's name alone."""
-    wire, facts = provider.wire, {}
+    wire = provider.wire
+    facts: Json = {}
     if wire in ("openai", "ollama", "litellm") or (
         wire == "openai-responses" and provider.is_local
     ):
