@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from agentpier.cli.importing.draft import Draft
+from agentpier.cli.importing.draft import ConfigDraft
 from agentpier.cli.importing.editors import import_editor
 from agentpier.cli.importing.litellm_config import LitellmImport
 from agentpier.cli.main import app
@@ -330,7 +330,7 @@ DOCUMENT = some(
 @given(DOCUMENT)
 def test_whatever_comes_in_what_comes_out_loads(tmp_path_factory, document):
     folder = tmp_path_factory.getbasetemp()
-    for_litellm, for_editor = (Draft(Environment({}), folder) for _ in range(2))
+    for_litellm, for_editor = (ConfigDraft(Environment({}), folder) for _ in range(2))
     LitellmImport(for_litellm, document).run()
     import_editor(for_editor, document, folder / "mcp.json")
     for draft in (for_litellm, for_editor):

@@ -42,7 +42,7 @@ def run(
     preflight(sources, [model])
     with EngineThread(sources, approved) as session:
         opening = [{"role": "system", "content": system}] if system else []
-        chat = Chat(session, model, opening, as_json)
+        chat = TerminalChat(session, model, opening, as_json)
         try:
             if prompt is None:
                 chat.converse()
@@ -53,7 +53,7 @@ def run(
 
 
 @dataclass
-class Chat:
+class TerminalChat:
     session: EngineThread
     model: str
     opening: list[Json]

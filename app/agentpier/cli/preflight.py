@@ -35,7 +35,7 @@ def preflight(sources: Sources, names: Sequence[str] = ()) -> None:
     if setup.settings.log_format == "json" and not may_prompt:
         return  # A program reads stderr, and the log tells it what is missing.
     while found.is_blocked:
-        _frame(found, snapshot)
+        _show_missing(found, snapshot)
         has_saved = may_prompt and _offer(sources)
         if may_prompt:
             snapshot, found = _look(sources, names)
@@ -79,7 +79,7 @@ def _gaps(found: Preflight, snapshot: Snapshot) -> list[str]:
     return gaps
 
 
-def _frame(found: Preflight, snapshot: Snapshot) -> None:
+def _show_missing(found: Preflight, snapshot: Snapshot) -> None:
     from rich.panel import Panel
 
     screen, paragraphs = terminal.console(stderr=True), _gaps(found, snapshot)

@@ -64,9 +64,9 @@ async def _updates(endpoint: Endpoint, model: str) -> AsyncGenerator[_Update, No
     """There is no limit on waiting: Ollama is silent while it verifies a large file."""
     body, lines = {"model": model, "stream": True}, Lines()
     async with aclosing(Transport()) as transport:
-        target = transport.target(endpoint, "/api/pull", bearer(endpoint), body)
+        prepared = transport.prepare(endpoint, "/api/pull", bearer(endpoint), body)
         try:
-            response = await transport.request(target, body, upstream_error)
+            response = await transport.request(prepared, body, upstream_error)
             while not response.is_drained:
                 data = await response.read_some()
                 for line in filter(None, lines.feed(data + b"\n" * response.is_drained)):

@@ -34,7 +34,7 @@ _DISPENSABLE = OPENAI_FIELDS | {"reasoning", "reasoning_content", "stream_option
 _MOST_READ = 4000
 
 
-def concede(model: ModelInfo, refusal: AgentpierError) -> ModelInfo | None:
+def learn_from_refusal(model: ModelInfo, refusal: AgentpierError) -> ModelInfo | None:
     """The model as `refusal` shows it to be, or None if that says nothing new."""
     if refusal.status not in (400, 404, 422):
         return None

@@ -17,7 +17,7 @@ from agentpier.formats.effort import nearest_effort
 from agentpier.formats.history import repair
 from agentpier.formats.json_prompt import with_described_schema, with_json_prompt
 from agentpier.formats.limits import MAX_VALUES, TooMuchJson, check_values
-from agentpier.formats.readable import Reader
+from agentpier.formats.readable import ContentFitter
 from agentpier.formats.turn_order import add_in_order
 
 _OPENAI_WIRES = ("openai", "openai-responses")
@@ -57,7 +57,7 @@ def fit(request: Request, model: ModelInfo, provider: str, wire: str, dropped: s
             request = with_json_prompt(request, format, model, dropped)
     history = translated(request.memo, request.messages, _History, model, provider, wire)
     if history.dropped:
-        _require_question(request, Reader(model, wire, dropped))
+        _require_question(request, ContentFitter(model, wire, dropped))
         dropped |= history.dropped
     # litellm changes the body that it is given, so no part of that can be sent twice.
     memo = None if wire == "litellm" else request.memo
@@ -101,7 +101,7 @@ class _History(Struct):
 
     def _fit(self, messages: list[Message]) -> None:
         messages = repair(messages, self.provider, self.call_ids)
-        messages = Reader(self.model, self.wire, self.dropped).readable(messages)
+        messages = ContentFitter(self.model, self.wire, self.dropped).readable(messages)
         if self.call_ids and self.wire not in _OPENAI_WIRES:
             _check_arguments(messages)
         if self.call_ids and self.wire in (*_OPENAI_WIRES, "litellm"):
@@ -112,7 +112,7 @@ class _History(Struct):
             self.messages += messages
 
 
-def _require_question(request: Request, reader: Reader) -> None:
+def _require_question(request: Request, fitter: ContentFitter) -> None:
     """Refuse media that cannot be read only where the user has just sent it, and can try again."""
     if request.tools and request.keeps_format == ANTHROPIC:
         return  # Claude Code joins a refused message to the next, so the refusals would never end.
@@ -120,7 +120,7 @@ def _require_question(request: Request, reader: Reader) -> None:
     last, before = next(turns, None), next(turns, None)
     # Chat's tool results hold only text, so agents send a tool's image as the user's.
     if last and last.role == "user" and not (before and before.role == "tool"):
-        reader.require_media(last)
+        fitter.require_media(last)
 
 
 def _mend_arguments(messages: list[Message]) -> None:

@@ -33,7 +33,7 @@ _FEATURES = {"image": "vision", "audio": "audio_input", "video": "video_input", 
 _MEDIA_PARTS = {"input_audio": "audio", "audio_url": "audio", "video_url": "video"}
 
 
-class Intake(Struct, frozen=True):
+class WireSupport(Struct, frozen=True):
     """What a wire can carry."""
 
     format: str
@@ -47,26 +47,26 @@ class Intake(Struct, frozen=True):
 
 
 _OPENAI_FIELDS = ("detail", "filename", BREAKPOINT)
-_CLAUDE = Intake("anthropic", ("application/pdf", "text/"), ("filename",), ("file_",))
-_INTAKES = {
-    "openai": Intake(CHAT, ("application/", "audio/"), ("name", *_OPENAI_FIELDS), ("",)),
-    "openai-responses": Intake("responses", ("application/", "text/"), _OPENAI_FIELDS, ("",)),
-    "google": Intake("gemini", ("",)),
-    "ollama": Intake("ollama", (), takes_addresses=False),
-    "litellm": Intake(CHAT, ("",), ("filename",), ("",)),
+_CLAUDE = WireSupport("anthropic", ("application/pdf", "text/"), ("filename",), ("file_",))
+_SUPPORT = {
+    "openai": WireSupport(CHAT, ("application/", "audio/"), ("name", *_OPENAI_FIELDS), ("",)),
+    "openai-responses": WireSupport("responses", ("application/", "text/"), _OPENAI_FIELDS, ("",)),
+    "google": WireSupport("gemini", ("",)),
+    "ollama": WireSupport("ollama", (), takes_addresses=False),
+    "litellm": WireSupport(CHAT, ("",), ("filename",), ("",)),
 }
 
 
-class Reader(Struct):
-    """One model, on one wire."""
+class ContentFitter(Struct):
+    """Fits the content of messages to what one model can read, and its wire can carry."""
 
     model: ModelInfo
     wire: str
     dropped: set[str]
 
     @property
-    def _intake(self) -> Intake:
-        return _INTAKES.get(self.wire, _CLAUDE)
+    def _support(self) -> WireSupport:
+        return _SUPPORT.get(self.wire, _CLAUDE)
 
     def readable(self, messages: list[Message]) -> list[Message]:
         # A turn of which nothing is left would be refused.
@@ -74,10 +74,10 @@ class Reader(Struct):
         return [new for old, new in fitted if new.content or not old.content]
 
     def _message(self, message: Message) -> Message:
-        if message.name and "name" not in self._intake.fields:
+        if message.name and "name" not in self._support.fields:
             self._report("name")
         if message.native and (
-            message.native.format != self._intake.format or self.wire == "litellm"
+            message.native.format != self._support.format or self.wire == "litellm"
         ):
             for name in message.native.fields:
                 self._report(name)
@@ -94,7 +94,7 @@ class Reader(Struct):
 
     def _refusal(self, block: Block, kind: str) -> str:
         deed, feature = "view images" if kind == "image" else f"read this {kind}", _FEATURES[kind]
-        if self.model.supports(feature) is False and (kind == "image" or self._intake.media):
+        if self.model.supports(feature) is False and (kind == "image" or self._support.media):
             return (
                 f"`{self.model.name}` cannot {deed}. Choose a model that can; if this one "
                 f"does, say `supports_{feature}: true` under `capabilities:`."
@@ -126,28 +126,31 @@ class Reader(Struct):
         if type(block) is Opaque:
             return self._opaque(block, role)
         for name in ("detail", "filename"):
-            if getattr(block, name, None) not in (None, "auto") and name not in self._intake.fields:
+            if (
+                getattr(block, name, None) not in (None, "auto")
+                and name not in self._support.fields
+            ):
                 self._report(name)
         if self.wire == "openai" and (sound := _as_sound(block)):
             return sound if role == "user" else self._note(block, "audio")
         return self._with_known_fields(block)
 
     def _unreadable_medium(self, block: Block) -> str | None:
-        intake, supports = self._intake, self.model.supports
+        support, supports = self._support, self.model.supports
         if type(block) is Image:
-            is_carried = intake.takes_addresses or block.url[:5].lower() == "data:"
+            is_carried = support.takes_addresses or block.url[:5].lower() == "data:"
             return None if is_carried and supports("vision") is not False else "image"
         if type(block) is File:
             media_type = _media_type(block)
             kind = next((k for k in ("audio", "video") if media_type.startswith(k)), "file")
-            is_carried = media_type.startswith(intake.media)
-            is_carried &= bool(block.url) or (block.file_id or "").startswith(intake.file_ids)
+            is_carried = media_type.startswith(support.media)
+            is_carried &= bool(block.url) or (block.file_id or "").startswith(support.file_ids)
             if self.wire == "openai":
                 is_carried &= not is_text_type(media_type)
                 is_carried &= kind != "audio" or media_type in _SOUNDS
         elif type(block) is Opaque and _type_of(block) in _MEDIA_PARTS:
             kind, part = _MEDIA_PARTS[_type_of(block)], fields_of(block.native, CHAT)
-            is_carried = bool(fields_of(block.native, intake.format))
+            is_carried = bool(fields_of(block.native, support.format))
             is_carried |= self.wire == "google" and "input_audio" in part
         else:
             return None
@@ -167,7 +170,7 @@ class Reader(Struct):
         native, kind = block.native, _type_of(block)
         if native is None or native.format == MESSAGE_EXTRAS:
             return None
-        is_own = native.format == self._intake.format
+        is_own = native.format == self._support.format
         if native.format == CHAT:
             # Chat has no place for a part of unknown type in an answer or a result.
             is_own &= role == "user" and self.model.supports("other_parts") is not False
@@ -192,7 +195,7 @@ class Reader(Struct):
         format, fields = block.native.format, block.native.fields
         if format != CHAT and BREAKPOINT not in fields:
             return block
-        kept = {} if format == CHAT or format != self._intake.format else dict(fields)
+        kept = {} if format == CHAT or format != self._support.format else dict(fields)
         for name in fields.keys() - {BREAKPOINT} if format == CHAT else ():
             self._report(name)
         if BREAKPOINT in fields and self._takes_breakpoints():
@@ -200,10 +203,10 @@ class Reader(Struct):
         elif BREAKPOINT in fields:
             kept.pop(BREAKPOINT, None)
             self.dropped.add(BREAKPOINT)
-        return replace(block, native=Native(self._intake.format, kept) if kept else None)
+        return replace(block, native=Native(self._support.format, kept) if kept else None)
 
     def _takes_breakpoints(self) -> bool:
-        return BREAKPOINT in self._intake.fields and self.model.supports(BREAKPOINT) is not False
+        return BREAKPOINT in self._support.fields and self.model.supports(BREAKPOINT) is not False
 
     def _report(self, name: str) -> None:
         """The names are a client's, and end up in a header."""

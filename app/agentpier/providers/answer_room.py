@@ -9,7 +9,7 @@ from agentpier.core.errors import NoRoomForAnswer, OutputLimitExceeded
 from agentpier.core.models import estimate_prompt
 from agentpier.core.request import Request, SingleRequest
 
-Refusal = NoRoomForAnswer | OutputLimitExceeded
+LimitRefusal = NoRoomForAnswer | OutputLimitExceeded
 
 _MOST_REFUSALS = 2
 _KEEP_SECONDS = 600
@@ -30,7 +30,7 @@ class AnswerRoom:
         self._expiry = time.monotonic() + _KEEP_SECONDS
 
     def lower(
-        self, request: Request | SingleRequest, refusal: Refusal, dropped: set[str]
+        self, request: Request | SingleRequest, refusal: LimitRefusal, dropped: set[str]
     ) -> Request:
         """`request` as it should go again. Raises `refusal` if no lower limit would help."""
         self._refusals += 1

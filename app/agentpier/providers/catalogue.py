@@ -119,7 +119,11 @@ def describe(provider: ProviderSpec, model: str, config: Config) -> ModelInfo:
         rates, units = (own_rates(price), own_unit_rates(price)) if price else (FREE, {})
         return ModelInfo(model, facts, rates, unit_rates=units)
     is_sold_here = vendor.catalogue == "anthropic" or vendor.resells
-    if not prices and is_sold_here and (prices := _dearest_of_line(model.rpartition("/")[2])):
+    if (
+        not prices
+        and is_sold_here
+        and (prices := _highest_price_in_family(model.rpartition("/")[2]))
+    ):
         facts = facts | {"is_price_estimated": True}
     variants = _variants(vendor.catalogue, model)
     # The catalogue has DALL-E only at Azure, whose price stands in for OpenAI's.
@@ -166,7 +170,7 @@ def _presumed(provider: ProviderSpec, model: str) -> Json:
     return facts
 
 
-def _dearest_of_line(model: str) -> Json:
+def _highest_price_in_family(model: str) -> Json:
     """A new Claude is out before the catalogue has it. A budget is safe with too high a price."""
     if not (line := _CLAUDE_LINE.match(model)):
         return {}

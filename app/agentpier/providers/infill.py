@@ -9,7 +9,11 @@ from agentpier.core.tasks import FORMAT, TaskRequest
 from agentpier.formats.chat.quirks import Quirks
 from agentpier.formats.codec import set_fields
 from agentpier.formats.tasks.completion import fit_to_vendor
-from agentpier.formats.tasks.own_completion import Ending, OwnCompletionDecoder, single_prompt
+from agentpier.formats.tasks.own_completion import (
+    CompletionEnd,
+    OwnCompletionDecoder,
+    single_prompt,
+)
 from agentpier.formats.tasks.request import encode_request
 from agentpier.providers.task_call import SuffixIgnored, TaskAddress, send_task
 from agentpier.providers.transport import Transport
@@ -67,7 +71,7 @@ class GapFiller:
 
 
 class _InfillDecoder(OwnCompletionDecoder):
-    def step(self, said: Json) -> tuple[str, Ending | None]:
+    def step(self, said: Json) -> tuple[str, CompletionEnd | None]:
         counts = said.get("tokens_evaluated", 0), said.get("tokens_predicted", 0)
-        end = Ending(said.get("stop_type") == "limit", *counts)
+        end = CompletionEnd(said.get("stop_type") == "limit", *counts)
         return said.get("content", ""), end if said.get("stop") else None

@@ -11,7 +11,7 @@ from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.tasks import TaskRequest
 from agentpier.core.threads import in_thread_if
-from agentpier.formats.concessions import concede
+from agentpier.formats.concessions import learn_from_refusal
 from agentpier.formats.fitting import fit, within_stop_limit
 from agentpier.formats.responses.choosing import needs_responses
 from agentpier.formats.tools.fitting import Undo, fit_tools
@@ -105,9 +105,9 @@ class ProviderModel:
                     on_chat = ProviderModel(self.host, self.info, self.wire, keeps_wire=True)
                     return await on_chat.complete(endpoint, call, write)
                 # Each round adds one of a few facts about the model, so this ends.
-                if not (lesser := concede(info, refusal)):
+                if not (corrected := learn_from_refusal(info, refusal)):
                     raise
-                info, refused = lesser, body
+                info, refused = corrected, body
                 request, body, undo = await in_thread_if(
                     is_slow, self._translate, wire, name, call.request, info, dropped
                 )

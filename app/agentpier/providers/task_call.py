@@ -44,8 +44,8 @@ async def send_task(
         fields = fit_to_vendor(fields, quirks, request.dropped)
     body = Form([*_texts(fields), *_uploads(request)]) if request.files else fields
     decoder = TASKS[request.task].decoder(request)
-    to = transport.target(*address, body, request.hints.via)
-    response = await transport.request(to, body, decoder.failure)
+    prepared = transport.prepare(*address, body, request.hints.via)
+    response = await transport.request(prepared, body, decoder.failure)
     parts: list[Part] = []
     try:
         if has_suffix(request) and response.header(b"server") == "llama.cpp":

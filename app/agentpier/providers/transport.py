@@ -19,13 +19,13 @@ from agentpier.providers.http.body import Form
 from agentpier.providers.http.pool import Pool
 from agentpier.providers.http.relay import StreamRelay
 from agentpier.providers.http.response import Response
-from agentpier.providers.http.target import Target, target
+from agentpier.providers.http.target import PreparedRequest, prepare
 from agentpier.providers.spec import Endpoint
 
 Failure = Callable[[int, bytes], UpstreamError]
 
 _NOT_STREAMS = (b"application/json", b"text/html")
-_KEPT_TARGETS = 1024
+_MOST_PREPARED = 1024
 _KEPT_HEAD_BYTES = 8192
 
 
@@ -44,7 +44,7 @@ class Transport:
         self.helper: HelperProcess | None = None
         """Where litellm runs, if this process is someone else's."""
         self._pool: Pool | None = None
-        self._targets: dict[Hashable, Target] = {}
+        self._prepared: dict[Hashable, PreparedRequest] = {}
 
     async def aclose(self) -> None:
         pool, self._pool = self._pool, None
@@ -64,8 +64,8 @@ class Transport:
         via: str | None = None,
     ) -> None:
         """Post one model call, and write its answer as it arrives."""
-        to = self.target(endpoint, path, headers, body, via)
-        response = await self.request(to, body, decoder.failure)
+        prepared = self.prepare(endpoint, path, headers, body, via)
+        response = await self.request(prepared, body, decoder.failure)
         parts: list[Part] = []
         try:
             # Some servers answer a request for a stream with plain JSON, or with a web page.
@@ -94,17 +94,17 @@ class Transport:
         via: str | None = None,
     ) -> bytes:
         """Post `body`, or get if there is none, and return the whole answer."""
-        to = self.target(endpoint, path, headers, body, via)
-        response = await self.request(to, body, failure)
+        prepared = self.prepare(endpoint, path, headers, body, via)
+        response = await self.request(prepared, body, failure)
         try:
             return await self.read(response)
         finally:
             self.release(response)
 
-    async def request(self, to: Target, body: object, failure: Failure) -> Response:
+    async def request(self, prepared: PreparedRequest, body: object, failure: Failure) -> Response:
         """A successful response, for the caller to read and then `release`."""
         pool = self._pool = self._pool or Pool()
-        response = await pool.send(to, body)
+        response = await pool.send(prepared, body)
         # Not even a redirect is followed: it would carry the key to another host.
         if response.status >= 300:
             raise await _refusal(response, failure)
@@ -114,15 +114,15 @@ class Transport:
         self.sizes.forget(response)
         response.release()
 
-    def target(
+    def prepare(
         self,
         endpoint: Endpoint,
         path: str,
         headers: Mapping[str, str],
         body: object,
         via: str | None = None,
-    ) -> Target:
-        """Where a path of an endpoint is. The head is built once, and then only looked up."""
+    ) -> PreparedRequest:
+        """A request to a path of an endpoint. Its head is built once, and then only looked up."""
         if type(body) is Form:
             headers = {**headers, "content-type": body.content_type}
         method = "GET" if body is None else "POST"
@@ -130,23 +130,23 @@ class Transport:
             method, endpoint.base_url, path, endpoint.proxy, endpoint.ca_file, via, self.mark,
             *headers.items(), *endpoint.headers.items(),
         )  # fmt: skip
-        if found := self._targets.get(key):
+        if found := self._prepared.get(key):
             return found
-        found = self.target_at(endpoint, method, _url(endpoint.base_url, path), headers, via)
-        if len(self._targets) >= _KEPT_TARGETS:
-            self._targets.clear()
+        found = self.prepare_at(endpoint, method, _url(endpoint.base_url, path), headers, via)
+        if len(self._prepared) >= _MOST_PREPARED:
+            self._prepared.clear()
         if len(found.head) <= _KEPT_HEAD_BYTES:  # A caller can make a header very long.
-            self._targets[key] = found
+            self._prepared[key] = found
         return found
 
-    def target_at(
+    def prepare_at(
         self, endpoint: Endpoint, method: str, url: str, headers: Mapping[str, str], via: str | None
-    ) -> Target:
-        """Any address, reached with an endpoint's proxy, authorities and headers."""
+    ) -> PreparedRequest:
+        """A request to any address, with an endpoint's proxy, authorities and headers."""
         hop = f"1.1 {self.mark}"
         ours = {"content-type": "application/json", "via": f"{via}, {hop}" if via else hop}
         fields = {**ours, **headers, **endpoint.headers}
-        return target(method, url, fields, endpoint.proxy, endpoint.ca_file)
+        return prepare(method, url, fields, endpoint.proxy, endpoint.ca_file)
 
     async def read(self, response: Response) -> bytes:
         """The whole body, within the limit for an answer."""

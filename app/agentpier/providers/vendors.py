@@ -8,7 +8,7 @@ TIERS = ("opus", "sonnet", "haiku")
 
 _LOGITS = frozenset({"logprobs", "top_logprobs", "logit_bias"})
 _PENALTIES = frozenset({"presence_penalty", "frequency_penalty"})
-_DEAF = {"supports_audio_input": False, "supports_video_input": False}
+_NO_AUDIO_OR_VIDEO = {"supports_audio_input": False, "supports_video_input": False}
 _ANY_ORDER = {"supports_any_turn_order": True}
 
 
@@ -50,7 +50,7 @@ VENDORS = {
         family=r"(ft:)?(gpt-|chatgpt|o[134]($|[-:])|text-embedding)"
         r"|whisper-1$|tts-1|dall-e-|(omni|text)-moderation|(ft:)?(davinci|babbage)-002",
         has_responses=True,
-        facts=_DEAF | _ANY_ORDER,
+        facts=_NO_AUDIO_OR_VIDEO | _ANY_ORDER,
         quirks=Quirks(
             refuses=frozenset({"top_k"}),
             supports_developer_role=True,
@@ -70,7 +70,7 @@ VENDORS = {
         key_variables=("GROQ_API_KEY",),
         catalogue="groq",
         tiers=("openai/gpt-oss-120b", "openai/gpt-oss-120b", "openai/gpt-oss-20b"),
-        facts=_DEAF | _ANY_ORDER | {"supports_pdf_input": False},
+        facts=_NO_AUDIO_OR_VIDEO | _ANY_ORDER | {"supports_pdf_input": False},
         quirks=Quirks(
             refuses=_LOGITS | _PENALTIES | {"top_k", "verbosity"},
             own_fields=frozenset(
@@ -97,7 +97,7 @@ VENDORS = {
         catalogue="mistral",
         tiers=("mistral-large-latest", "mistral-large-latest", "mistral-small-latest"),
         family=r"(open-)?(mistral|mixtral|ministral|codestral|magistral|pixtral|devstral|voxtral)",
-        facts=_DEAF | {"supports_pdf_input": True},
+        facts=_NO_AUDIO_OR_VIDEO | {"supports_pdf_input": True},
         quirks=Quirks(
             refuses=_LOGITS | {"top_k", "user", "verbosity"},
             own_fields=frozenset(
@@ -131,7 +131,7 @@ VENDORS = {
         tiers=("grok-4.7", "grok-4.7", "grok-4.3"),
         family=r"grok",
         has_responses=True,
-        facts=_DEAF | _ANY_ORDER,
+        facts=_NO_AUDIO_OR_VIDEO | _ANY_ORDER,
         # Its reasoning models, which are nearly all of them, refuse penalties and `stop`.
         quirks=Quirks(
             refuses=_PENALTIES | {"top_k", "stop", "verbosity"},
@@ -143,7 +143,7 @@ VENDORS = {
         catalogue="deepseek",
         tiers=("deepseek-v4-pro", "deepseek-flash", "deepseek-flash"),
         family=r"deepseek",
-        facts=_DEAF | _ANY_ORDER | {"supports_pdf_input": False},
+        facts=_NO_AUDIO_OR_VIDEO | _ANY_ORDER | {"supports_pdf_input": False},
         quirks=Quirks(
             refuses=frozenset({"top_k", "logit_bias", "verbosity"}),
             supports_n=False,

@@ -87,7 +87,7 @@ def _profile_model(name: str, profile: Profile, snapshot: Snapshot) -> Route:
         provider = "anthropic" if runner in CLAUDE_RUNNERS else runner
         why = f"the runner is `{runner}`" if profile.runner else ladder.why_runner(snapshot)
         rung = Rung(provider, "explicit-runner", why, runner)
-        return _on(rung, profile.model or "sonnet", snapshot)
+        return _route_on(rung, profile.model or "sonnet", snapshot)
     if not (profile.provider or profile.base_url):
         return _model(profile.model or AUTO, snapshot, runner)
     key = own_endpoint(name) if own_endpoint(name) in snapshot.providers else str(profile.provider)
@@ -126,16 +126,16 @@ def _model(name: str, snapshot: Snapshot, runner: str | None = None) -> Route:
         rung = ladder.provider_rung(snapshot) if runner else ladder.climb(snapshot)
         if rung is None:
             raise ladder.no_providers(snapshot)
-        return _on(rung, name, snapshot)
+        return _route_on(rung, name, snapshot)
     if not runner and snapshot.runner and _runner_takes(name, snapshot):
         rung = ladder.climb(snapshot)
-        return replace(_on(rung, name.removeprefix("anthropic/"), snapshot), route="family")
+        return replace(_route_on(rung, name.removeprefix("anthropic/"), snapshot), route="family")
 
     rung, model = _rung_for(name, snapshot, is_default, may_log_in=not (runner or snapshot.runner))
     if snapshot.runner == "agent":
         rung = replace(rung, source="explicit-runner")
     route = "gateway" if rung.provider == GATEWAY_NAME else "family"
-    return replace(_on(rung, model, snapshot), route=route)
+    return replace(_route_on(rung, model, snapshot), route=route)
 
 
 def _runner_takes(name: str, snapshot: Snapshot) -> bool:
@@ -176,7 +176,7 @@ def _rung_for(
     return replace(rung, reason=f"`{name}` is a model of {provider}, and {rung.reason}"), model
 
 
-def _on(rung: Rung, name: str, snapshot: Snapshot) -> Route:
+def _route_on(rung: Rung, name: str, snapshot: Snapshot) -> Route:
     model = _without_tier(rung.provider, name, snapshot)
     sent = _with_prefix(model, snapshot) if rung.provider == GATEWAY_NAME else model
     return replace(_route(rung, sent), name=model)

@@ -11,7 +11,7 @@ from agentpier.core.events import LlmRetry
 from agentpier.core.messages import Message
 from agentpier.core.request import Request, SingleRequest
 from agentpier.core.run import Span
-from agentpier.providers.answer_room import AnswerRoom, Refusal
+from agentpier.providers.answer_room import AnswerRoom, LimitRefusal
 from agentpier.providers.balanced import Balanced
 from agentpier.runners.answer_writer import AnswerWriter
 from agentpier.runners.metered import Metered
@@ -55,7 +55,7 @@ class Failover:
                 if self._writer.has_spoken or not _may_be_cured(error):
                     raise
                 delay = _delay(error, retries)
-                if isinstance(error, Refusal):
+                if isinstance(error, LimitRefusal):
                     room = room or AnswerRoom()
                     sent, delay = room.lower(sent, error, run.dropped), 0
                 elif isinstance(model, Balanced) and model.has_spare:
@@ -93,7 +93,7 @@ class Failover:
 
 
 def _may_be_cured(error: UpstreamError | TurnTimeout) -> bool:
-    return isinstance(error, TurnTimeout | UpstreamAccountError | Refusal) or error.retryable
+    return isinstance(error, TurnTimeout | UpstreamAccountError | LimitRefusal) or error.retryable
 
 
 def _delay(error: AgentpierError, retries: int) -> float | None:

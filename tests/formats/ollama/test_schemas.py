@@ -21,7 +21,7 @@ TRIP = {
 def test_what_ollama_would_hide_from_the_model_is_spelled_out():
     more = {"kind": {"oneOf": [{"const": "a"}, {"allOf": [{"$ref": "#/$defs/Place"}]}]}, "x": True}
     schema = TRIP | {"properties": TRIP["properties"] | more}
-    assert PromptSchemas().spell(schema)["properties"] == {
+    assert PromptSchemas().write_out(schema)["properties"] == {
         "to": PLACE | {"description": "Where."},
         "kind": {"anyOf": [{"enum": ["a"]}, PLACE]},
         "x": {},
@@ -31,13 +31,13 @@ def test_what_ollama_would_hide_from_the_model_is_spelled_out():
 def test_a_recursive_schema_stops_at_the_cycle():
     node = {"properties": {"next": {"$ref": "#/$defs/Node"}}}
     schema = {"$ref": "#/$defs/Node", "$defs": {"Node": node}}
-    assert PromptSchemas().spell(schema) == {"properties": {"next": {"type": "object"}}}
+    assert PromptSchemas().write_out(schema) == {"properties": {"next": {"type": "object"}}}
 
 
 def test_references_that_multiply_are_refused():
     levels = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 9} for n in range(20)}
     with pytest.raises(InvalidRequest, match="Simplify"):
-        PromptSchemas().spell({"$ref": "#/$defs/0", "$defs": levels})
+        PromptSchemas().write_out({"$ref": "#/$defs/0", "$defs": levels})
 
 
 def test_keywords_that_crash_ollama_are_left_out_and_named():
@@ -71,7 +71,7 @@ VALUES = st.recursive(
 @given(st.dictionaries(KEYS, VALUES))
 def test_any_schema_is_rewritten_without_changing_the_callers_copy(schema):
     before = copy.deepcopy(schema)
-    assert "$ref" not in PromptSchemas().spell(schema)
+    assert "$ref" not in PromptSchemas().write_out(schema)
     assert for_grammar(schema, "#", set()).get("maxItems") != 5000
     assert schema == before
 

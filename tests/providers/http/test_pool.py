@@ -8,7 +8,7 @@ import weakref
 import pytest
 
 from agentpier.core.errors import UpstreamError
-from agentpier.providers.http.connection import Connection
+from agentpier.providers.http.connection import UpstreamConnection
 from tests.support.gateway import eventually
 from tests.support.raw_server import CHUNKED, answer, reset
 
@@ -107,7 +107,9 @@ async def test_a_request_that_nobody_acknowledges_goes_again_on_a_new_connection
 async def test_a_connection_grows_patient_again_while_the_model_thinks(server, monkeypatch):
     monkeypatch.setattr("agentpier.providers.http.pool.IDLE_SECONDS", 0.1)
     sockets = []
-    monkeypatch.setattr(Connection, "connection_made", _noting(Connection.connection_made, sockets))
+    monkeypatch.setattr(
+        UpstreamConnection, "connection_made", _noting(UpstreamConnection.connection_made, sockets)
+    )
 
     def limit():
         return sockets[0].getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT)

@@ -25,7 +25,7 @@ FRAMINGS = {
 
 
 async def begin(server):
-    target = server.transport.target(server.endpoint, "/", {}, None)
+    target = server.transport.prepare(server.endpoint, "/", {}, None)
     return await server.transport.request(target, None, upstream_error)
 
 

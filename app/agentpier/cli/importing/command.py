@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from agentpier.cli import terminal
-from agentpier.cli.importing.draft import Draft
+from agentpier.cli.importing.draft import ConfigDraft
 from agentpier.cli.importing.editors import import_editor
 from agentpier.cli.importing.litellm_config import SECTIONS, LitellmImport, is_litellm
 from agentpier.config.environment import Environment, read_text
@@ -28,7 +28,7 @@ from agentpier.routing.route import Snapshot
 def import_file(source: Path, output: Path | None) -> None:
     # A new file at the first usual place would hide one at the second.
     path = output or find_config(None, Path()) or DEFAULT_PATHS[0]
-    draft = Draft(Environment(None, Path(".env")), path.absolute().parent)
+    draft = ConfigDraft(Environment(None, Path(".env")), path.absolute().parent)
     try:
         _fill(draft, source)
     except RecursionError:
@@ -48,7 +48,7 @@ def import_file(source: Path, output: Path | None) -> None:
     terminal.show(f"Check it with `agentpier doctor{flag}`.")
 
 
-def _fill(draft: Draft, source: Path) -> None:
+def _fill(draft: ConfigDraft, source: Path) -> None:
     document = _read(source)
     if is_litellm(document):
         LitellmImport(draft, _with_includes(draft, document, source)).run()
@@ -77,7 +77,7 @@ def _read(path: Path) -> Json:
     return document
 
 
-def _with_includes(draft: Draft, document: Json, source: Path) -> Json:
+def _with_includes(draft: ConfigDraft, document: Json, source: Path) -> Json:
     """As in LiteLLM, an included list is appended, and any other value replaces the earlier one."""
     merged: Json = {}
     waiting, seen = deque([(source, document)]), {source.resolve()}
@@ -98,7 +98,7 @@ def _with_includes(draft: Draft, document: Json, source: Path) -> Json:
     return merged
 
 
-def _check_routes(draft: Draft) -> None:
+def _check_routes(draft: ConfigDraft) -> None:
     """A few names have a meaning of their own here, as the tiers and `auto` do."""
     setup = draft.load(draft.config)
     providers = configured_providers(setup)
@@ -118,7 +118,7 @@ def _check_routes(draft: Draft) -> None:
             )
 
 
-def _write(path: Path, draft: Draft) -> None:
+def _write(path: Path, draft: ConfigDraft) -> None:
     """Only its owner can read it, since it may hold secrets."""
     config = {key: draft.config[key] for key in Config.model_fields if key in draft.config}
     text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=1000)
@@ -135,7 +135,7 @@ def _write(path: Path, draft: Draft) -> None:
         raise ConfigError(f"{path} cannot be written: {error.strerror}.") from error
 
 
-def _report(draft: Draft) -> None:
+def _report(draft: ConfigDraft) -> None:
     if draft.left_out:
         terminal.show("\nNot carried over:")
     for why, places in draft.left_out.items():

@@ -22,7 +22,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NOWHERE = "unset.invalid"
 
 
-class Draft:
+class ConfigDraft:
     """Its notes name places in the file and never values, any of which could be a secret."""
 
     def __init__(self, environment: Environment, folder: Path) -> None:
@@ -88,10 +88,10 @@ def _in_url(before: str) -> str:
     return "" if "/" in before.partition("//")[2] else f"{_NOWHERE}/"
 
 
-class Fields:
+class SourceSection:
     """One mapping of the original. Whatever is not taken from it is reported as left out."""
 
-    def __init__(self, value: object, place: str, draft: Draft) -> None:
+    def __init__(self, value: object, place: str, draft: ConfigDraft) -> None:
         self.place = place
         self.draft = draft
         if value is not None and not isinstance(value, Mapping):
@@ -121,8 +121,8 @@ class Fields:
         value = self.take(*names)
         return value if isinstance(value, list) else [] if value is None else [value]
 
-    def section(self, name: str) -> "Fields":
-        return Fields(self.take(name), self.at(name), self.draft)
+    def section(self, name: str) -> "SourceSection":
+        return SourceSection(self.take(name), self.at(name), self.draft)
 
     def at(self, key: str) -> str:
         # After a slip such as `api_key:sk-…`, a key's name holds its value.

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from agentpier.cli.importing.draft import Draft, Fields, map_text
+from agentpier.cli.importing.draft import ConfigDraft, SourceSection, map_text
 from agentpier.cli.importing.servers import add_servers
 from agentpier.core.messages import Json
 
@@ -13,9 +13,9 @@ _PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}|\{env:(\w+)\}|(?:^|(?<=^Bearer ))\$([
 _OURS = re.compile(r"\w+(:-.*)?", re.DOTALL)
 
 
-def import_editor(draft: Draft, document: Json, path: Path) -> bool:
+def import_editor(draft: ConfigDraft, document: Json, path: Path) -> bool:
     """False if the document has no place for MCP servers."""
-    top = Fields(document, "", draft)
+    top = SourceSection(document, "", draft)
     holder = top.section("mcp") if "mcp" in top else top
     inputs = [each for each in holder.items("inputs") if isinstance(each, dict)]
     sections = [(each, name) for each in (holder, top) for name in _SECTIONS if name in each]

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from agentpier.cli.importing.draft import Draft, Fields, map_text
+from agentpier.cli.importing.draft import ConfigDraft, SourceSection, map_text
 from agentpier.cli.importing.litellm_models import (
     REASONS,
-    Deployment,
+    LitellmDeployment,
     number,
     read_deployment,
     weights_of,
@@ -30,17 +30,17 @@ _MAX_FALLBACKS = 32
 
 
 class LitellmImport:
-    def __init__(self, draft: Draft, document: Json) -> None:
+    def __init__(self, draft: ConfigDraft, document: Json) -> None:
         self._draft = draft
-        self._own_variables = Fields(document, "", draft).mapping("environment_variables")
+        self._own_variables = SourceSection(document, "", draft).mapping("environment_variables")
         self._used_variables: set[str] = set()
-        self._top = top = Fields(map_text(document, self._in_our_terms), "", draft)
+        self._top = top = SourceSection(map_text(document, self._in_our_terms), "", draft)
         self._router, self._library = (
             top.section("router_settings"),
             top.section("litellm_settings"),
         )
         self._providers = Providers(draft, self._variable)
-        self._groups: defaultdict[str, list[Deployment]] = defaultdict(list)
+        self._groups: defaultdict[str, list[LitellmDeployment]] = defaultdict(list)
         self._wildcards: dict[str, str] = {}
         """The provider behind each beginning of a name."""
         self._aliases: dict[str, str] = {}
@@ -93,7 +93,7 @@ class LitellmImport:
         }
         retries = [self._router.take("num_retries"), self._library.take("num_retries")]
         entries = [
-            Fields(entry, f"model_list[{index}]", draft)
+            SourceSection(entry, f"model_list[{index}]", draft)
             for index, entry in enumerate(top.items("model_list"))
         ]
         named = [
@@ -107,14 +107,14 @@ class LitellmImport:
             given.setdefault("num_retries", next((n for n in retries if n is not None), None))
             for key in given.keys() & {"model", "weight", "rpm", "tpm", "order", "num_retries"}:
                 given[key] = self._now(given[key])
-            params, info = Fields(given, entry.place, draft), entry.section("model_info")
+            params, info = SourceSection(given, entry.place, draft), entry.section("model_info")
             if why := _obstacle(name, given):
                 draft.leave_out(entry.place, why)
             elif self._read_model(name, params, info):
                 for fields in (params, info, entry):
                     fields.report_rest(REASONS)
 
-    def _read_model(self, name: str, params: Fields, info: Fields) -> bool:
+    def _read_model(self, name: str, params: SourceSection, info: SourceSection) -> bool:
         if (found := split_model(params)) is None:
             self._draft.leave_out(params.place, "Its `model` is not a known provider and a name")
             return False
@@ -129,13 +129,13 @@ class LitellmImport:
             self._groups[name].append(deployment)
         return bool(provider)
 
-    def _extra_body(self, provider: str, params: Fields) -> Json:
+    def _extra_body(self, provider: str, params: SourceSection) -> Json:
         """Our own wires send a profile's unknown `params` as they are."""
         extra = params.mapping("extra_body")
         wire = self._draft.config.get("providers", {}).get(provider, {}).get("wire")
         return {"extra_body": extra} if extra and wire == "litellm" else extra
 
-    def _read_wildcard(self, name: str, kind: str, model: str, params: Fields) -> bool:
+    def _read_wildcard(self, name: str, kind: str, model: str, params: SourceSection) -> bool:
         """Here `provider/model` reaches any model, and so does a bare name of a vendor's family."""
         prefix, _, rest = name.partition("/")
         vendor, wanted = vendor_of(kind), None
@@ -188,7 +188,7 @@ class LitellmImport:
             self._groups[name] = matched  # It is one of a wildcard's models.
         self._fallbacks.setdefault(name, names)
 
-    def _deployments(self, name: str) -> list[Deployment]:
+    def _deployments(self, name: str) -> list[LitellmDeployment]:
         name = self._aliases.get(name, name)
         if name in self._groups:
             return self._groups[name]
@@ -197,9 +197,9 @@ class LitellmImport:
             return []
         start = max(starts, key=len)
         target = f"{self._wildcards[start]}/{name.partition('/')[2] if '/' in start else name}"
-        return [Deployment(target, name)]
+        return [LitellmDeployment(target, name)]
 
-    def _chain(self, name: str, seen: set[str]) -> Iterator[Deployment]:
+    def _chain(self, name: str, seen: set[str]) -> Iterator[LitellmDeployment]:
         """In LiteLLM, a fallback that fails goes on to its own fallbacks."""
         keys = (name, self._aliases.get(name, name), "*")
         seen.update(keys[:2])
@@ -233,7 +233,7 @@ class LitellmImport:
         }
         self._draft.add("profiles", name, profile, group[0].place)
 
-    def _add_key(self, general: Fields) -> None:
+    def _add_key(self, general: SourceSection) -> None:
         """Clients keep their key, and the gateway is closed if LiteLLM was."""
         draft, secret = self._draft, general.take("master_key")
         secret = str(secret or self._variable("LITELLM_MASTER_KEY") or "").strip()

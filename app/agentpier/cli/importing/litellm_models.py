@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from agentpier.cli.importing.draft import Draft, Fields
+from agentpier.cli.importing.draft import ConfigDraft, SourceSection
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Json
 from agentpier.core.request import PARAMS
@@ -43,7 +43,7 @@ REASONS = {
 
 
 @dataclass
-class Deployment:
+class LitellmDeployment:
     target: str
     """As `provider/model`."""
     place: str
@@ -54,10 +54,12 @@ class Deployment:
     description: str | None = None
 
 
-def read_deployment(kind: str, target: str, params: Fields, info: Fields) -> Deployment:
+def read_deployment(
+    kind: str, target: str, params: SourceSection, info: SourceSection
+) -> LitellmDeployment:
     """Its price and capabilities go into the draft."""
     draft = params.draft
-    deployment = Deployment(target, params.place, _tuning(kind, params))
+    deployment = LitellmDeployment(target, params.place, _tuning(kind, params))
     deployment.shares = {name: number(params.take(name)) or 0 for name in _SHARES}
     for limit in _SHARES[1:]:
         if deployment.shares[limit]:
@@ -74,7 +76,7 @@ def read_deployment(kind: str, target: str, params: Fields, info: Fields) -> Dep
     return deployment
 
 
-def weights_of(group: list[Deployment]) -> list[float]:
+def weights_of(group: list[LitellmDeployment]) -> list[float]:
     by = next((name for name in _SHARES if any(each.shares.get(name) for each in group)), None)
     return [each.shares[by] if by else 1 for each in group]
 
@@ -87,7 +89,7 @@ def number(value: object) -> float | None:
     return None
 
 
-def _tuning(kind: str, params: Fields) -> Json:
+def _tuning(kind: str, params: SourceSection) -> Json:
     tuning = {}
     for name in [name for name in params if name in PARAMS or name == "max_completion_tokens"]:
         value = params.take(name)
@@ -103,7 +105,7 @@ def _tuning(kind: str, params: Fields) -> Json:
     return tuning | ({own: params.take(own)} if own and own in params else {})
 
 
-def _price(params: Fields, info: Fields) -> Json:
+def _price(params: SourceSection, info: SourceSection) -> Json:
     def rates(names: dict[str, str], factor: float, listed: Json) -> Json:
         found = {}
         for ours, name in names.items():
@@ -120,7 +122,7 @@ def _price(params: Fields, info: Fields) -> Json:
     return rates(_UNIT_PRICES, 1, listed)
 
 
-def _add_once(draft: Draft, section: str, target: str, entry: Json, place: str) -> None:
+def _add_once(draft: ConfigDraft, section: str, target: str, entry: Json, place: str) -> None:
     known = draft.config.get(section, {}).get(target)
     if entry and known is None:
         draft.add(section, target, entry, place)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from functools import cache
 from urllib.parse import urlsplit
 
-from agentpier.cli.importing.draft import Draft, Fields, free_name
+from agentpier.cli.importing.draft import ConfigDraft, SourceSection, free_name
 from agentpier.core.messages import Json
 from agentpier.formats.codec import encode, set_fields
 from agentpier.providers import catalogue
@@ -33,7 +33,7 @@ _OPTIONS = re.compile(
 _RESERVED = ("gateway", "mock", "custom")
 
 
-def split_model(params: Fields) -> tuple[str, str] | None:
+def split_model(params: SourceSection) -> tuple[str, str] | None:
     """LiteLLM's provider and the model's name there, as LiteLLM would work them out."""
     model = str(params.take("model") or "").strip()
     prefix, _, rest = model.partition("/")
@@ -68,14 +68,16 @@ def vendor_of(kind: str) -> str | None:
 class Providers:
     """Deployments that are reached in the same way share a provider."""
 
-    def __init__(self, draft: Draft, variable: Callable[[str], str | None]) -> None:
+    def __init__(self, draft: ConfigDraft, variable: Callable[[str], str | None]) -> None:
         """`variable` gives a variable as it should be written, if it is known to be set."""
         self._draft = draft
         self._variable = variable
         self._names: dict[bytes, str] = {}
         self.taken: set[str] = set()
 
-    def add(self, kind: str, model: str, params: Fields, wanted: str | None = None) -> str | None:
+    def add(
+        self, kind: str, model: str, params: SourceSection, wanted: str | None = None
+    ) -> str | None:
         """The provider's name. A wildcard needs the one in `wanted`."""
         entry = self._entry(kind, model, params)
         identity = encode(entry)
@@ -100,7 +102,7 @@ class Providers:
         self._names.setdefault(identity, name)
         return name
 
-    def _entry(self, kind: str, model: str, params: Fields) -> Json:
+    def _entry(self, kind: str, model: str, params: SourceSection) -> Json:
         prefix = kind.upper().removesuffix("_CHAT")
         url = params.take("api_base", "base_url") or self._variable(f"{prefix}_API_BASE")
         key = params.take("api_key") or self._variable(f"{prefix}_API_KEY")

@@ -5,7 +5,7 @@ import glob
 import json
 from pathlib import Path
 
-from agentpier.cli.importing.draft import Draft, Fields, free_name
+from agentpier.cli.importing.draft import ConfigDraft, SourceSection, free_name
 from agentpier.config.schema import spelling
 from agentpier.core.messages import Json
 
@@ -26,12 +26,12 @@ _REASONS = {
 }
 
 
-def add_servers(draft: Draft, servers: Json, place: str, project: Path | None = None) -> None:
+def add_servers(draft: ConfigDraft, servers: Json, place: str, project: Path | None = None) -> None:
     """Adds the servers, and one profile that has all their tools."""
     patterns: list[str] = []
     taken = {"skills", "claude"}
     for given, entry in servers.items():
-        fields, name = Fields(entry, f"{place}.{given}", draft), free_name(given, taken)
+        fields, name = SourceSection(entry, f"{place}.{given}", draft), free_name(given, taken)
         taken.add(name.lower())
         if "spec_path" in fields:
             draft.leave_out(fields.place, "Agentpier makes no tools from an OpenAPI document")
@@ -56,11 +56,11 @@ def add_servers(draft: Draft, servers: Json, place: str, project: Path | None = 
         )
 
 
-def _server(fields: Fields, project: Path | None) -> Json:
+def _server(fields: SourceSection, project: Path | None) -> Json:
     command, args = fields.take("command"), fields.items("args")
     env = fields.mapping("env", "environment")
     if isinstance(command, dict):  # Zed's earlier form.
-        inner = Fields(command, fields.at("command"), fields.draft)
+        inner = SourceSection(command, fields.at("command"), fields.draft)
         command, args, env = inner.take("path"), inner.items("args"), inner.mapping("env")
     elif isinstance(command, list):  # opencode's.
         command, *args = [*command, *args] or [None]
@@ -83,7 +83,7 @@ def _server(fields: Fields, project: Path | None) -> Json:
     return server | _sign_in(fields, server["headers"])
 
 
-def _folder(fields: Fields, project: Path | None) -> str | None:
+def _folder(fields: SourceSection, project: Path | None) -> str | None:
     """An editor starts a server in its project, and we start one beside the config."""
     given = str(fields.take("cwd") or "")
     if project is None or project == fields.draft.folder or given.startswith(("$", "~")):
@@ -91,7 +91,7 @@ def _folder(fields: Fields, project: Path | None) -> str | None:
     return str(project / given)
 
 
-def _headers(fields: Fields) -> dict[str, str]:
+def _headers(fields: SourceSection) -> dict[str, str]:
     given = fields.mapping("headers", "static_headers", "http_headers")
     headers = {name: _text(value) for name, value in given.items()}
     headers |= {name: f"${{{v}}}" for name, v in fields.mapping("env_http_headers").items()}
@@ -100,7 +100,7 @@ def _headers(fields: Fields) -> dict[str, str]:
     return headers
 
 
-def _sign_in(fields: Fields, headers: dict[str, str]) -> Json:
+def _sign_in(fields: SourceSection, headers: dict[str, str]) -> Json:
     """The OAuth settings, if any. A fixed credential goes into `headers`."""
     kind = str(fields.take("auth_type") or "none").lower()
     if kind in _AUTH_HEADERS and (value := fields.take("authentication_token", "auth_value")):
@@ -115,7 +115,7 @@ def _sign_in(fields: Fields, headers: dict[str, str]) -> Json:
     own = fields.take("oauth", "auth")
     if kind != "oauth2" and not isinstance(own, dict):
         return {}
-    given = fields if kind == "oauth2" else Fields(own, fields.at("oauth"), fields.draft)
+    given = fields if kind == "oauth2" else SourceSection(own, fields.at("oauth"), fields.draft)
     if _is(given.take("enabled"), "false"):
         return {}
     secret = given.take("client_secret")

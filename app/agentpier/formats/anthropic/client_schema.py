@@ -27,7 +27,7 @@ class ThinkingBlock(AnyBlock, kw_only=True):
     signature: str | None = None
 
 
-class Source(Struct):
+class MediaSource(Struct):
     type: str
     media_type: str = ""
     data: str = ""
@@ -35,7 +35,7 @@ class Source(Struct):
 
 
 class MediaBlock(AnyBlock, kw_only=True):
-    source: Source
+    source: MediaSource
     title: str | None = None
 
 
@@ -65,7 +65,7 @@ class ToolResultBlock(AnyBlock, kw_only=True):
     is_error: bool | None = None
 
 
-class Turn(Struct):
+class MessagesTurn(Struct):
     role: Literal["user", "assistant", "system"]
     content: str | list[AnyBlock] | None = None
 
@@ -117,7 +117,7 @@ class Metadata(Struct):
 class MessagesRequest(Struct, kw_only=True):
     """Fields that are not listed here pass through to upstreams on the Anthropic wire."""
 
-    messages: Annotated[list[Turn], Meta(min_length=1)]
+    messages: Annotated[list[MessagesTurn], Meta(min_length=1)]
     model: Annotated[str, Meta(max_length=256)] | None = None
     max_tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
     system: str | list[TextBlock] | None = None

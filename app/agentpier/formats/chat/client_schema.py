@@ -34,7 +34,7 @@ class ContentPart(Struct):
     cache_control: Json | None = None
 
 
-class FunctionCall(Struct):
+class ChatFunctionCall(Struct):
     name: Name
     arguments: str | Json | None = None
 
@@ -46,7 +46,7 @@ class CustomCall(Struct):
 
 class ChatToolCall(Struct):
     id: Annotated[str, Meta(min_length=1)]
-    function: FunctionCall | None = None
+    function: ChatFunctionCall | None = None
     custom: CustomCall | None = None
     extra_content: Json | None = None
 
@@ -102,7 +102,7 @@ class FunctionName(Struct):
     name: Name
 
 
-class ToolName(Struct, kw_only=True):
+class ChatToolName(Struct, kw_only=True):
     function: FunctionName | None = None
     custom: FunctionName | None = None
     name: Name | None = None
@@ -110,10 +110,10 @@ class ToolName(Struct, kw_only=True):
 
 class ToolSubset(Struct):
     mode: Literal["auto", "required"]
-    tools: list[ToolName]
+    tools: list[ChatToolName]
 
 
-class ChosenTool(ToolName, kw_only=True):
+class ChosenTool(ChatToolName, kw_only=True):
     type: Literal["function", "custom", "allowed_tools", "tool", "auto", "any", "none"]
     allowed_tools: ToolSubset | None = None
 

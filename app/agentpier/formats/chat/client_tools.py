@@ -26,7 +26,7 @@ def read_tools(chat: schema.ChatRequest, body: Json) -> tuple[list[Tool], ToolCh
     return tools, choice
 
 
-def _name(tool: schema.ToolName, at: str) -> str:
+def _name(tool: schema.ChatToolName, at: str) -> str:
     inner = tool.function or tool.custom
     return required(inner.name if inner else tool.name, f"{at}.function")
 

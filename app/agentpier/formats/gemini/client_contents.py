@@ -37,7 +37,7 @@ _ONLY_GOOGLE_READS = (
 )  # fmt: skip
 
 
-class Conversation:
+class ContentsReader:
     """Builds the messages of a request from its contents, which are added in order."""
 
     def __init__(self) -> None:

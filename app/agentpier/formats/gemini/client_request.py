@@ -19,7 +19,7 @@ from agentpier.formats.codec import present, set_fields
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini import client_schema as schema
 from agentpier.formats.gemini.client_answer import GeminiEncoder, StreamForm
-from agentpier.formats.gemini.client_contents import Conversation
+from agentpier.formats.gemini.client_contents import ContentsReader
 from agentpier.formats.gemini.client_json_schema import json_schema
 from agentpier.formats.gemini.client_schema import camel, listed, read, spelled
 from agentpier.formats.options import names_remote
@@ -102,8 +102,8 @@ def _text_of(content: Json, at: str) -> str:
     return "\n".join(part["text"] for part in parts)
 
 
-def _conversation(asked: schema.GenerateContentRequest) -> Conversation:
-    conversation = Conversation()
+def _conversation(asked: schema.GenerateContentRequest) -> ContentsReader:
+    conversation = ContentsReader()
     if system := asked.system_instruction:
         content = {"parts": {"text": system}} if type(system) is str else system
         conversation.add(content, "systemInstruction", "system")

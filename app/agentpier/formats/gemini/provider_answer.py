@@ -107,12 +107,12 @@ class _Candidate(_Object):
     """Google puts it beside the candidates, and it stands for them when the prompt is blocked."""
 
 
-_OURS = 5
-_FOR_CLIENTS = _Candidate.__struct_encode_fields__[_OURS:]
+_FIELDS_WE_READ = 5
+_FOR_CLIENTS = _Candidate.__struct_encode_fields__[_FIELDS_WE_READ:]
 _NOTHING = (None,) * len(_FOR_CLIENTS)
 
 
-class _Share(_Object):
+class _ModalityCount(_Object):
     modality: str = ""
     token_count: int = 0
 
@@ -123,9 +123,9 @@ class _Usage(_Object):
     cached_content_token_count: int = 0
     candidates_token_count: int = 0
     thoughts_token_count: int = 0
-    prompt_tokens_details: tuple[_Share, ...] = ()
-    cache_tokens_details: tuple[_Share, ...] = ()
-    candidates_tokens_details: tuple[_Share, ...] = ()
+    prompt_tokens_details: tuple[_ModalityCount, ...] = ()
+    cache_tokens_details: tuple[_ModalityCount, ...] = ()
+    candidates_tokens_details: tuple[_ModalityCount, ...] = ()
     service_tier: str = ""
 
 
@@ -231,7 +231,7 @@ class _CandidateDecoder(Struct):
                 self._read_other(part, parts)
         if candidate.logprobs_result:
             parts.append(TextDelta("", self._index, _logprobs(candidate.logprobs_result)))
-        if (values := astuple(candidate)[_OURS:]) != _NOTHING:
+        if (values := astuple(candidate)[_FIELDS_WE_READ:]) != _NOTHING:
             self._own |= set_fields(dict(zip(_FOR_CLIENTS, values, strict=True)))
         if (reason := candidate.finish_reason) and reason != "FINISH_REASON_UNSPECIFIED":
             if reason in _FAILED:
@@ -306,7 +306,7 @@ def _usage(usage: _Usage, searches: int = 0) -> Usage:
 
 
 def _media(usage: _Usage) -> dict[Medium, int]:
-    def count(modality: str, shares: tuple[_Share, ...]) -> int:
+    def count(modality: str, shares: tuple[_ModalityCount, ...]) -> int:
         return sum(share.token_count for share in shares if share.modality == modality)
 
     cached_audio = count("AUDIO", usage.cache_tokens_details)

@@ -7,7 +7,11 @@ from agentpier.formats.codec import present
 from agentpier.formats.framing import Lines
 from agentpier.formats.ollama.failures import ollama_error
 from agentpier.formats.ollama.provider_request import SAMPLING, with_options
-from agentpier.formats.tasks.own_completion import Ending, OwnCompletionDecoder, single_prompt
+from agentpier.formats.tasks.own_completion import (
+    CompletionEnd,
+    OwnCompletionDecoder,
+    single_prompt,
+)
 
 _UNDERSTOOD = {"prompt", "suffix", "stream", "stream_options", "n", "best_of", *SAMPLING}
 
@@ -40,9 +44,9 @@ def encode_request(request: TaskRequest, model: str) -> Json:
 class GenerateDecoder(OwnCompletionDecoder):
     framing = Lines
 
-    def step(self, said: Json) -> tuple[str, Ending | None]:
+    def step(self, said: Json) -> tuple[str, CompletionEnd | None]:
         counts = said.get("prompt_eval_count", 0), said.get("eval_count", 0)
-        end = Ending(said.get("done_reason") == "length", *counts)
+        end = CompletionEnd(said.get("done_reason") == "length", *counts)
         return said.get("response", ""), end if said.get("done") else None
 
     def failure(self, status: int, body: bytes) -> UpstreamError:

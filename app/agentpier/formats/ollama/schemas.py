@@ -30,11 +30,11 @@ class PromptSchemas:
         self._root: Json = {}
         self._targets: dict[str, tuple[Json, int]] = {}
 
-    def spell(self, root: Json) -> Json:
+    def write_out(self, root: Json) -> Json:
         self._root, self._targets = root, {}
-        return self._spell(root, 0, ("#",))
+        return self._write_out(root, 0, ("#",))
 
-    def _spell(self, schema: Any, depth: int, inside: tuple[str, ...]) -> Json:
+    def _write_out(self, schema: Any, depth: int, inside: tuple[str, ...]) -> Json:
         _check_depth(depth)
         if not isinstance(schema, dict):
             schema = {}  # Ollama refuses `true` as the schema of a property.
@@ -46,16 +46,16 @@ class PromptSchemas:
             own.pop(keyword, None)
         if isinstance(ref := own.pop("$ref", None), str):
             target = {"type": "object"} if ref in inside else self._copy_of(ref)
-            return self._spell(target | own, depth + 1, (*inside, ref))
+            return self._write_out(target | own, depth + 1, (*inside, ref))
         match own.get("allOf"):
             case [dict(only)]:
                 del own["allOf"]
-                return self._spell(only | own, depth + 1, inside)
+                return self._write_out(only | own, depth + 1, inside)
         if "oneOf" in own:
             own["anyOf"] = own.pop("oneOf")
         if "const" in own:
             own["enum"] = [own.pop("const")]
-        return _each_child(own, lambda child: self._spell(child, depth + 1, inside))
+        return _each_child(own, lambda child: self._write_out(child, depth + 1, inside))
 
     def _copy_of(self, ref: str) -> Json:
         if ref not in self._targets:

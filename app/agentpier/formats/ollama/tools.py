@@ -38,7 +38,7 @@ def demands_call(request: Request) -> bool:
 def encode_tools(tools: list[Tool]) -> list[Json]:
     schemas, entries = PromptSchemas(), []
     for tool in tools:
-        parameters = schemas.spell(tool.parameters or _NO_ARGUMENTS)
+        parameters = schemas.write_out(tool.parameters or _NO_ARGUMENTS)
         function = present(name=tool.name, description=tool.description, parameters=parameters)
         entries.append({"type": "function", "function": function})
     return entries

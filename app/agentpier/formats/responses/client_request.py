@@ -10,7 +10,7 @@ from agentpier.formats.responses import ENCRYPTED_REASONING, FORMAT, built_ins, 
 from agentpier.formats.responses import client_schema as schema
 from agentpier.formats.responses.client_answer import CompactionEncoder, ResponsesEncoder
 from agentpier.formats.responses.client_tools import AddedTools, choose, key_of, read_tools
-from agentpier.formats.responses.input import Conversation
+from agentpier.formats.responses.input import InputReader
 from agentpier.formats.responses.remote import is_remote
 
 _FIELDS = frozenset(schema.ResponsesRequest.__struct_fields__)
@@ -71,9 +71,9 @@ def decode(
 
 def _conversation(
     asked: schema.ResponsesRequest, earlier: Sequence[Json], own: set[str], may_be_empty: bool
-) -> Conversation:
+) -> InputReader:
     messages = [Message("system", [Text(asked.instructions)])] if asked.instructions else []
-    conversation = Conversation(messages, own)
+    conversation = InputReader(messages, own)
     if earlier:
         conversation.read(earlier, "previous_response_id")
     if isinstance(asked.input, str):

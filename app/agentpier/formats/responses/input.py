@@ -42,7 +42,7 @@ _OF_FILE = frozenset({*_OF_TEXT, "file_data", "file_url", "file_id", "filename"}
 _TEXT_TYPES = ("input_text", "output_text", "text")
 
 
-class Conversation:
+class InputReader:
     """A model's reasoning, text and calls are separate items, which together are one turn."""
 
     def __init__(self, messages: list[Message], own: set[str]) -> None:

@@ -17,8 +17,8 @@ from agentpier.formats.tasks.answer import DONE, EVENTS, TaskDecoder, has_finish
 from agentpier.formats.tasks.task import (
     Attached,
     AudioLength,
-    Fields,
     ModelTask,
+    TaskFields,
     Words,
     likely_tokens,
     size_of,
@@ -34,7 +34,7 @@ _USUAL_TOKENS, _MOST_TOKENS = (17, 4), (32, 16)
 _USUAL_SPOKEN, _MOST_SPOKEN = 1.4, 6
 
 
-class TranscriptionRequest(Fields, kw_only=True):
+class TranscriptionRequest(TaskFields, kw_only=True):
     prompt: str | None = None
     response_format: (
         Literal["json", "text", "srt", "verbose_json", "vtt", "diarized_json"] | None
@@ -43,7 +43,7 @@ class TranscriptionRequest(Fields, kw_only=True):
     stream: bool | None = None
 
 
-class SpeechRequest(Fields, kw_only=True):
+class SpeechRequest(TaskFields, kw_only=True):
     input: Words
     voice: str | Json | None = None
     instructions: str | None = None

@@ -13,14 +13,14 @@ from agentpier.formats.codec import encode, set_fields
 from agentpier.formats.framing import sse
 from agentpier.formats.limits import MAX_CHOICES
 from agentpier.formats.tasks.answer import DONE, EVENTS, TaskDecoder, choices_of
-from agentpier.formats.tasks.task import Attached, Fields, ModelTask, likely_tokens, size_of
+from agentpier.formats.tasks.task import Attached, ModelTask, TaskFields, likely_tokens, size_of
 
 _TOKENS_AROUND_PROMPT = 64
 
 Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)]
 
 
-class CompletionRequest(Fields, kw_only=True):
+class CompletionRequest(TaskFields, kw_only=True):
     prompt: str | Annotated[list[str | int | list[int]], Meta(min_length=1)]
     suffix: str | None = None
     max_tokens: Annotated[int, Meta(ge=0)] | None = None

@@ -14,9 +14,9 @@ from agentpier.formats.codec import present, set_fields, unreadable
 from agentpier.formats.tasks.answer import TaskDecoder, named
 from agentpier.formats.tasks.task import (
     Attached,
-    Fields,
     ModelName,
     ModelTask,
+    TaskFields,
     Words,
     likely_tokens,
     size_of,
@@ -32,7 +32,7 @@ _TOKENS_PER_INPUT = 8000
 _USUAL_FRAMES = 9
 
 
-class ImageRequest(Fields, kw_only=True):
+class ImageRequest(TaskFields, kw_only=True):
     prompt: Words
     model: ModelName = "gpt-image-2.6-flare"
     n: Annotated[int, Meta(ge=1, le=10)] | None = None

@@ -10,9 +10,9 @@ from agentpier.core.tasks import Extent
 from agentpier.formats.tasks.answer import TaskDecoder
 from agentpier.formats.tasks.task import (
     Attached,
-    Fields,
     ModelName,
     ModelTask,
+    TaskFields,
     likely_tokens,
     size_of,
 )
@@ -21,7 +21,7 @@ _TOKENS_PER_IMAGE = 5000
 _TOKENS_AROUND_INPUT = 512  # A guard model reads its policy before each input.
 
 
-class ModerationRequest(Fields, kw_only=True):
+class ModerationRequest(TaskFields, kw_only=True):
     input: str | Annotated[list[str | Json], Meta(min_length=1)]
     model: ModelName = "omni-moderation-latest"
 

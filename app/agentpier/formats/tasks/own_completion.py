@@ -13,7 +13,7 @@ from agentpier.formats.codec import encode
 from agentpier.formats.tasks.completion import CompletionDecoder
 
 
-class Ending(Struct):
+class CompletionEnd(Struct):
     is_cut: bool
     prompt_tokens: int
     completion_tokens: int
@@ -31,7 +31,7 @@ class OwnCompletionDecoder(CompletionDecoder):
         }
 
     @abstractmethod
-    def step(self, said: Json) -> tuple[str, Ending | None]:
+    def step(self, said: Json) -> tuple[str, CompletionEnd | None]:
         """The text of a frame or of a whole answer, and how it ended if it is the last."""
 
     def frame(self, data: bytes, parts: list[Part]) -> None:

@@ -10,7 +10,7 @@ from agentpier.core.tasks import FORMAT, TaskRequest, UploadedFile
 from agentpier.formats.codec import present, set_fields, validate
 from agentpier.formats.options import forwarded, with_defaults
 from agentpier.formats.tasks import audio, completion, images, moderation, rerank
-from agentpier.formats.tasks.task import Attached, AudioLength, Fields, ModelTask
+from agentpier.formats.tasks.task import Attached, AudioLength, ModelTask, TaskFields
 
 TASKS = {
     task.name: task
@@ -38,7 +38,7 @@ class Submission(Struct, frozen=True):
     files: Sequence[UploadedFile] = ()
     audio: AudioLength = Attached().audio
 
-    def checked(self, defaults: Json) -> Fields:
+    def checked(self, defaults: Json) -> TaskFields:
         task, given = self.task, set_fields(self.fields)
         if task.file_fields:
             needed = task.file_fields[0]

@@ -13,14 +13,21 @@ from agentpier.core.parts import Usage
 from agentpier.core.tasks import Extent
 from agentpier.formats.codec import encode, present, set_fields, unreadable
 from agentpier.formats.tasks.answer import TaskDecoder
-from agentpier.formats.tasks.task import Attached, Fields, ModelTask, Words, likely_tokens, size_of
+from agentpier.formats.tasks.task import (
+    Attached,
+    ModelTask,
+    TaskFields,
+    Words,
+    likely_tokens,
+    size_of,
+)
 
 # Cohere counts a search for each 100 documents, and a document for each 500 tokens of a pair.
 _SEARCH_DOCUMENTS, _DOCUMENT_TOKENS = 100, 500
 _TOKENS_AROUND_PAIR = 128  # Some rerankers put each pair into a prompt.
 
 
-class RerankRequest(Fields, kw_only=True):
+class RerankRequest(TaskFields, kw_only=True):
     query: Words
     documents: Annotated[list[str | Json], Meta(min_length=1, max_length=10_000)]
     top_n: Annotated[int, Meta(ge=0)] | None = None

@@ -15,7 +15,7 @@ Words = Annotated[str, Meta(min_length=1)]
 _BYTES_PER_TOKEN = 4
 
 
-class Fields(Struct, kw_only=True):
+class TaskFields(Struct, kw_only=True):
     model: ModelName
     user: Annotated[str, Meta(max_length=512)] | None = None
 
@@ -39,7 +39,7 @@ class ModelTask(Struct, frozen=True, kw_only=True):
     path: str
     """Below a base URL, ours or a provider's."""
     summary: str
-    shape: type[Fields]
+    shape: type[TaskFields]
     """The fields that are checked here, since the price or the answer's form depends on them."""
     measure: Callable[[Any, Attached], Extent]
     """Takes an instance of `shape`."""

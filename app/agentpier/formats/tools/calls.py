@@ -94,7 +94,7 @@ def counting_one_search(write: Write) -> Write:
     return lambda parts: write([replace(p, searches=1) if type(p) is Usage else p for p in parts])
 
 
-class CallsBack:
+class CallRestorer:
     """A `Write` that undoes the fitting in one answer, as it streams."""
 
     def __init__(self, offer: FittedTools, answer_keys: dict[str, str], write: Write) -> None:

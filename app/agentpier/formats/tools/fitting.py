@@ -14,7 +14,12 @@ from agentpier.core.parts import Write
 from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.options import with_defaults
 from agentpier.formats.signatures import binds_reasoning, unsign_before_last_tool
-from agentpier.formats.tools.calls import CallsBack, PastCalls, counting_one_search, referenced_tool
+from agentpier.formats.tools.calls import (
+    CallRestorer,
+    PastCalls,
+    counting_one_search,
+    referenced_tool,
+)
 from agentpier.formats.tools.fitted_tools import FittedTools, Identity, report
 from agentpier.formats.tools.rules import SchemaRules, ToolRules
 from agentpier.formats.tools.schemas import Repaired, Unusable, repair
@@ -56,7 +61,7 @@ def fit_tools(
         if repaired.is_looser:
             dropped.add("response_format.pattern")
     if offer.changed or answer_keys:
-        return fitted, partial(CallsBack, offer, answer_keys)
+        return fitted, partial(CallRestorer, offer, answer_keys)
     is_paid_search = offer.hosted and "search_context_cost_per_query" in model.facts
     return fitted, counting_one_search if is_paid_search and rules.wire == "openai" else None
 

@@ -14,7 +14,7 @@ _MOST_UNREAD_BYTES = 128 * 1024
 """Reading pauses when this much of a body waits. It is also the most that a head may hold."""
 
 
-class Connection(asyncio.Protocol):
+class UpstreamConnection(asyncio.Protocol):
     """A failure is kept as words: an exception would keep alive every frame that it passed."""
 
     transport: asyncio.Transport

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import aiohappyeyeballs
 
-from agentpier.providers.http.connection import Connection
-from agentpier.providers.http.target import Route, Server
+from agentpier.providers.http.connection import UpstreamConnection
+from agentpier.providers.http.target import NetworkPath, Origin
 
 T = TypeVar("T")
 
@@ -35,22 +35,22 @@ class Dialer:
         self._lookups: dict[Hashable, tuple[asyncio.Future[Any], float]] = {}
         self._found: dict[Hashable, Any] = {}
 
-    async def open(self, route: Route) -> Connection:
+    async def open(self, path: NetworkPath) -> UpstreamConnection:
         """Every failure is an `OSError`."""
-        first = route.proxy or route.server
+        first = path.proxy or path.server
         tls = None
-        if "https" in (first.scheme, route.server.scheme):
-            load = partial(asyncio.to_thread, tls_context, route.ca_file)
-            tls = await self._shared(route.ca_file, load)
+        if "https" in (first.scheme, path.server.scheme):
+            load = partial(asyncio.to_thread, tls_context, path.ca_file)
+            tls = await self._shared(path.ca_file, load)
         started = self._loop.time()
         async with asyncio.timeout(_OPEN_SECONDS):
             connection = await self._connect(first, tls if first.scheme == "https" else None)
-            if tls and route.tunnel:
-                connection = await self._tunnel(connection, route, tls)
+            if tls and path.tunnel:
+                connection = await self._tunnel(connection, path, tls)
         connection.seconds_to_open = self._loop.time() - started
         return connection
 
-    async def _connect(self, server: Server, tls: ssl.SSLContext | None) -> Connection:
+    async def _connect(self, server: Origin, tls: ssl.SSLContext | None) -> UpstreamConnection:
         resolve = partial(self._loop.getaddrinfo, server.host, server.port, type=socket.SOCK_STREAM)
         connected = await aiohappyeyeballs.start_connection(
             await self._shared(server, resolve), happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
@@ -61,16 +61,18 @@ class Dialer:
         _set(connected, TCP_KEEPIDLE=QUIET_SECONDS, TCP_KEEPALIVE=QUIET_SECONDS, TCP_KEEPINTVL=10)
         _set(connected, TCP_KEEPCNT=3, TCP_NODELAY=1)
         _, connection = await self._loop.create_connection(
-            Connection,
+            UpstreamConnection,
             sock=connected,
             ssl=tls,
             server_hostname=server.certified_name if tls else None,
         )
         return connection
 
-    async def _tunnel(self, proxy: Connection, route: Route, tls: ssl.SSLContext) -> Connection:
+    async def _tunnel(
+        self, proxy: UpstreamConnection, path: NetworkPath, tls: ssl.SSLContext
+    ) -> UpstreamConnection:
         try:
-            proxy.send(route.tunnel)
+            proxy.send(path.tunnel)
             while not (proxy.status or proxy.failure):
                 await proxy.wait()
             if not 200 <= proxy.status < 300 or proxy.failure:
@@ -78,9 +80,9 @@ class Dialer:
                 raise OSError(
                     f"the proxy gave no tunnel ({said if proxy.status else proxy.failure})"
                 )
-            connection = Connection()
+            connection = UpstreamConnection()
             transport = await self._loop.start_tls(
-                proxy.transport, connection, tls, server_hostname=route.server.certified_name
+                proxy.transport, connection, tls, server_hostname=path.server.certified_name
             )
         except BaseException:
             proxy.close()
@@ -108,7 +110,7 @@ class Dialer:
         return found
 
 
-def expect_acknowledgements(connection: Connection, is_on: bool) -> None:
+def expect_acknowledgements(connection: UpstreamConnection, is_on: bool) -> None:
     """Have Linux give up soon on bytes that nobody acknowledges, as when a NAT swallows them.
 
     A new connection goes without this, since a busy server may leave a large request unread.

@@ -10,10 +10,10 @@ from weakref import WeakSet
 from agentpier.core.errors import UpstreamError
 from agentpier.formats.codec import encode
 from agentpier.providers.http.body import PIECE_BYTES, Form, in_pieces, length
-from agentpier.providers.http.connection import Connection
+from agentpier.providers.http.connection import UpstreamConnection
 from agentpier.providers.http.dialer import QUIET_SECONDS, Dialer, expect_acknowledgements
 from agentpier.providers.http.response import Response
-from agentpier.providers.http.target import Route, Target
+from agentpier.providers.http.target import NetworkPath, PreparedRequest
 
 IDLE_SECONDS = 15.0
 
@@ -23,18 +23,18 @@ _BOUNCE_SECONDS = 0.4
 """Beyond a round trip, how soon a connection that was already dead gives itself away."""
 
 
-class NoAnswer(UpstreamError):
-    def __init__(self, route: Route, cause: str | None) -> None:
-        through = f" through the proxy {route.proxy}" if route.proxy else ""
+class Unanswered(UpstreamError):
+    def __init__(self, path: NetworkPath, cause: str | None) -> None:
+        through = f" through the proxy {path.proxy}" if path.proxy else ""
         self.cause = f"{cause}{through}"
         super().__init__(
-            f"No answer from {route.server}{through}: {cause}. Check that it is running and that "
+            f"No answer from {path.server}{through}: {cause}. Check that it is running and that "
             "the address is right.",
             code="upstream_unreachable",
         )
 
 
-class NotConnected(NoAnswer):
+class NotConnected(Unanswered):
     """Nothing of the request has been sent."""
 
 
@@ -44,9 +44,9 @@ class Pool:
         self._idle_seconds = idle_seconds or IDLE_SECONDS
         self._may_resend = may_resend
         self._dialer = Dialer()
-        self._open: WeakSet[Connection] = WeakSet()
-        self._idle: defaultdict[Route, list[Connection]] = defaultdict(list)
-        self._impatient: set[Connection] = set()
+        self._open: WeakSet[UpstreamConnection] = WeakSet()
+        self._idle: defaultdict[NetworkPath, list[UpstreamConnection]] = defaultdict(list)
+        self._with_short_timeout: set[UpstreamConnection] = set()
         """Those that `expect_acknowledgements`: the idle ones, and those that lately were."""
         self._sweep: asyncio.TimerHandle | None = None
         self._is_closed = False
@@ -61,15 +61,15 @@ class Pool:
         for _ in range(3):  # The socket and each layer of TLS close in a turn of their own.
             await asyncio.sleep(0)
 
-    async def send(self, target: Target, body: object) -> Response:
+    async def send(self, request: PreparedRequest, body: object) -> Response:
         """`body` is None, a `Form`, or goes as JSON."""
-        route = target.route
+        path = request.network_path
         # A form cannot be sent again, so it is not trusted to a connection that may be dead.
-        kept = None if type(body) is Form else self._take(route)
+        kept = None if type(body) is Form else self._take(path)
         while True:
-            connection = kept or await self._dial(route)
+            connection = kept or await self._dial(path)
             try:
-                rest = _begin(connection, target.head, body)
+                rest = _begin(connection, request.head, body)
                 is_sent = not rest or await connection.upload(rest)
                 connection.since = monotonic()
                 while not (connection.status or connection.failure):
@@ -81,49 +81,49 @@ class Pool:
                 # The unread end of a refused body would be taken for the next request.
                 if not is_sent or (connection.status >= 300 and connection.sent > _UNREAD_BYTES):
                     return Response(connection, connection.close)
-                return Response(connection, partial(self._give_back, route, connection))
+                return Response(connection, partial(self._give_back, path, connection))
             if kept:
-                self._drop_idle(route)  # Whatever ended this one has probably ended them too.
+                self._drop_idle(path)  # Whatever ended this one has probably ended them too.
             if self._is_closed or not (kept and self._may_resend and _was_dead(connection)):
-                raise NoAnswer(route, connection.failure)
+                raise Unanswered(path, connection.failure)
             kept = None
 
-    def _take(self, route: Route) -> Connection | None:
-        idle = self._idle[route]
+    def _take(self, path: NetworkPath) -> UpstreamConnection | None:
+        idle = self._idle[path]
         while idle:
             if not (connection := idle.pop()).failure:
                 return connection
         return None
 
-    async def _dial(self, route: Route) -> Connection:
+    async def _dial(self, path: NetworkPath) -> UpstreamConnection:
         try:
-            connection = await self._dialer.open(route)
+            connection = await self._dialer.open(path)
         except OSError as error:
-            raise NotConnected(route, str(error) or "connecting took too long") from None
+            raise NotConnected(path, str(error) or "connecting took too long") from None
         self._open.add(connection)
         return connection
 
-    def _give_back(self, route: Route, connection: Connection) -> None:
+    def _give_back(self, path: NetworkPath, connection: UpstreamConnection) -> None:
         connection.take()
         is_sound = connection.is_reusable and not (connection.failure or self._is_closed)
         if not is_sound or connection.transport.get_write_buffer_size():
             connection.close()
             return
-        if connection not in self._impatient:
-            self._impatient.add(connection)
+        if connection not in self._with_short_timeout:
+            self._with_short_timeout.add(connection)
             expect_acknowledgements(connection, True)
         connection.since = monotonic()
-        self._idle[route].append(connection)
+        self._idle[path].append(connection)
         if not self._sweep:
             self._sweep_later()
 
-    def _drop_idle(self, route: Route, before: float = float("inf")) -> None:
-        idle = self._idle.pop(route, [])
+    def _drop_idle(self, path: NetworkPath, before: float = float("inf")) -> None:
+        idle = self._idle.pop(path, [])
         for connection in idle:
             if connection.since < before:
                 connection.close()
             else:
-                self._idle[route].append(connection)
+                self._idle[path].append(connection)
 
     def _sweep_later(self) -> None:
         self._sweep = asyncio.get_running_loop().call_later(
@@ -132,18 +132,20 @@ class Pool:
 
     def _look_over(self) -> None:
         self._sweep, now = None, monotonic()
-        for route in list(self._idle):
-            self._drop_idle(route, before=now - self._idle_seconds)
-        for connection in list(self._impatient):
+        for path in list(self._idle):
+            self._drop_idle(path, before=now - self._idle_seconds)
+        for connection in list(self._with_short_timeout):
             # While a model thinks, one lost probe must not end the connection.
             if connection.failure or connection.since < now - QUIET_SECONDS:
-                self._impatient.remove(connection)
+                self._with_short_timeout.remove(connection)
                 expect_acknowledgements(connection, False)
-        if self._impatient:
+        if self._with_short_timeout:
             self._sweep_later()
 
 
-def _begin(connection: Connection, head: bytes, body: object) -> AsyncGenerator[bytes, None] | None:
+def _begin(
+    connection: UpstreamConnection, head: bytes, body: object
+) -> AsyncGenerator[bytes, None] | None:
     """Send a request in one write if it is small. If not, send its head and return the rest."""
     if body is None:
         connection.send(head + b"\r\n")
@@ -158,7 +160,7 @@ def _begin(connection: Connection, head: bytes, body: object) -> AsyncGenerator[
     return None
 
 
-def _was_dead(connection: Connection) -> bool:
+def _was_dead(connection: UpstreamConnection) -> bool:
     """Whether a kept connection, which has just failed, had died before its request.
 
     If it did not, the provider may have begun work that it will charge for.

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Awaitable, Callable
 
 from agentpier.core.errors import UpstreamError
-from agentpier.providers.http.connection import Connection, Listener
+from agentpier.providers.http.connection import Listener, UpstreamConnection
 
 _PIECE_BYTES = 512 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -19,7 +19,7 @@ class Response:
         "headers", "is_drained", "status",
     )  # fmt: skip
 
-    def __init__(self, connection: Connection, give_back: Callable[[], None]) -> None:
+    def __init__(self, connection: UpstreamConnection, give_back: Callable[[], None]) -> None:
         self.status = connection.status
         self.headers = connection.headers
         self.is_drained = False

@@ -21,7 +21,9 @@ _OURS = ("accept-encoding", "content-length", "transfer-encoding")
 """Only the client knows how it frames a body, and what it can decompress."""
 
 
-class Server(NamedTuple):
+class Origin(NamedTuple):
+    """A server or a proxy."""
+
     scheme: str
     host: str
     port: int
@@ -43,23 +45,23 @@ class Server(NamedTuple):
         return f"{self.scheme}://{self.name}"
 
 
-class Route(NamedTuple):
-    """Requests with the same route can share a connection."""
+class NetworkPath(NamedTuple):
+    """Requests with the same path through the network can share a connection."""
 
-    server: Server
+    server: Origin
     ca_file: Path | None
-    proxy: Server | None = None
+    proxy: Origin | None = None
     tunnel: bytes = b""
     """The CONNECT request, if the proxy has to open a tunnel."""
 
 
-class Target(NamedTuple):
-    route: Route
+class PreparedRequest(NamedTuple):
+    network_path: NetworkPath
     head: bytes
-    """It lacks only the body's length and the blank line."""
+    """The request line and the headers. Only the body's length and the blank line are missing."""
 
 
-def target(
+def prepare(
     method: str,
     url: str,
     headers: Mapping[str, str],
@@ -67,10 +69,10 @@ def target(
     ca_file: Path | None = None,
     *,
     takes_gzip: bool = True,
-) -> Target:
+) -> PreparedRequest:
     """Escapes in `url` are kept as they are spelled, since AWS signs the spelling."""
     address, server = _parse(url, "provider")
-    route = Route(server, ca_file)
+    network_path = NetworkPath(server, ca_file)
     query = f"?{address.query}" if address.query else ""
     path = quote((address.path or "/") + query, _KEPT_IN_A_PATH)
     fields = {"host": server.name} | _USUAL | _login("authorization", address)
@@ -79,14 +81,14 @@ def target(
         fields["accept-encoding"] = "identity"
     if proxy:
         proxy_address, proxy_server = _parse(proxy, "proxy")
-        route = Route(server, ca_file, proxy_server)
+        network_path = NetworkPath(server, ca_file, proxy_server)
         login = _login("proxy-authorization", proxy_address)
         if server.scheme == "https":
             tunnel = _head("CONNECT", server.authority, {"host": server.authority} | login)
-            route = route._replace(tunnel=tunnel + b"\r\n")
+            network_path = network_path._replace(tunnel=tunnel + b"\r\n")
         else:
             path, fields = f"{server}{path}", fields | login
-    return Target(route, _head(method, path, fields))
+    return PreparedRequest(network_path, _head(method, path, fields))
 
 
 def proxy_for(address: str, environment: Mapping[str, str]) -> str | None:
@@ -101,12 +103,12 @@ def proxy_for(address: str, environment: Mapping[str, str]) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _parse(address: str, whose: str) -> tuple[SplitResult, Server]:
+def _parse(address: str, whose: str) -> tuple[SplitResult, Origin]:
     with suppress(ValueError):
         url = urlsplit(address)
         host = (url.hostname or "").encode("idna").decode()
         if host and url.scheme in ("http", "https"):
-            return url, Server(url.scheme, host, url.port or _usual_port(url.scheme))
+            return url, Origin(url.scheme, host, url.port or _usual_port(url.scheme))
     # The address is not quoted, since it may hold a password.
     raise UpstreamError(
         f"The {whose}'s address is not a valid http or https URL.", code="upstream_unreachable"

@@ -19,7 +19,7 @@ from agentpier.providers.litellm.mending import FinishReasons, cohere_lines
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.transport import Transport
 
-_current: ContextVar["BridgedCall | None"] = ContextVar("exchange", default=None)
+_current: ContextVar["BridgedCall | None"] = ContextVar("bridged_call", default=None)
 
 _BURST_BYTES = 4096
 """litellm decodes all that it is handed before other requests get a turn, and is slow."""
@@ -66,13 +66,13 @@ class BridgedCall:
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         self.failure, self.has_sent, self.is_drained = None, True, False
-        target = self._transport.target_at(
+        prepared = self._transport.prepare_at(
             self._endpoint, request.method, str(request.url), _relayed(request.headers), self._via
         )
         body = None if request.method == "GET" else Raw(await request.aread())
         try:
             # This reads the usual envelopes of an error, and Vertex AI's details besides.
-            response = await self._transport.request(target, body, gemini_error)
+            response = await self._transport.request(prepared, body, gemini_error)
         except UpstreamError as error:
             self.failure = error
             raise

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from agentpier.core.errors import as_error
 from agentpier.providers.helper_process import Channel
 from agentpier.providers.transport import Transport
-from agentpier.providers.wires.litellm_helper import Ending, WireCall
+from agentpier.providers.wires.litellm_helper import CallOutcome, WireCall
 
 
 class _Helper:
@@ -46,14 +46,14 @@ class _Helper:
             arguments["write"] = channel.send
         try:
             method = getattr(self._kind(call.provider, self._transport), call.method)
-            ending = Ending(dropped, await method(**arguments))
+            outcome = CallOutcome(dropped, await method(**arguments))
         except ConnectionError:
             return
         except Exception as failure:
             error = as_error(failure)
-            ending = Ending(dropped, error=(type(error), vars(error)))
+            outcome = CallOutcome(dropped, error=(type(error), vars(error)))
         with suppress(ConnectionError):
-            await channel.send(ending)
+            await channel.send(outcome)
 
     def _follow(self, variables: dict[str, str]) -> None:
         for name in {name for name, _ in variables.items() ^ self._given.items()} - self._fixed:

@@ -117,9 +117,9 @@ def _check_references(request: Request) -> None:
     """litellm copies what each `$ref` points to, with no limit of its own."""
     schemas = PromptSchemas()
     for tool in request.tools:
-        schemas.spell(tool.parameters or {})
+        schemas.write_out(tool.parameters or {})
     if request.response_format:
-        schemas.spell(request.response_format.schema or {})
+        schemas.write_out(request.response_format.schema or {})
 
 
 def _plain(message: Message) -> Message:

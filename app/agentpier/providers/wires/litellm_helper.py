@@ -21,7 +21,7 @@ from agentpier.providers.wire import Wire
 
 @dataclass(frozen=True)
 class WireCall:
-    """It is answered by any number of lists of parts, and then by an `Ending`."""
+    """It is answered by any number of lists of parts, and then by a `CallOutcome`."""
 
     method: str
     arguments: Json
@@ -32,7 +32,7 @@ class WireCall:
 
 
 @dataclass(frozen=True)
-class Ending:
+class CallOutcome:
     dropped: set[str]
     value: Any = None
     error: tuple[type[AgentpierError], Json] | None = None
@@ -106,7 +106,7 @@ class HelperWire(Wire):
                     message = await channel.receive()
                 except (EOFError, ConnectionError):
                     raise UpstreamError("The process that runs litellm has ended.") from None
-                if isinstance(message, Ending):
+                if isinstance(message, CallOutcome):
                     break
                 assert write
                 await write(message)

@@ -73,7 +73,7 @@ class OllamaWire(Wire):
                 via=request.hints.via,
             )
 
-        await self._fit(send, body, _room(request), model, endpoint)
+        await self._send_in_window(send, body, _tokens_needed(request), model, endpoint)
 
     async def embed(
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
@@ -82,7 +82,9 @@ class OllamaWire(Wire):
 
         async def embed(batch: EmbeddingRequest) -> Embeddings:
             body = embeddings.encode_request(batch, model.name)
-            answer = await self._fit(send, body, 0, await self.inspect(model, endpoint), endpoint)
+            answer = await self._send_in_window(
+                send, body, 0, await self.inspect(model, endpoint), endpoint
+            )
             is_large = len(answer) > LARGE_BYTES
             return await in_thread_if(is_large, embeddings.decode_answer, answer, batch.dimensions)
 
@@ -110,7 +112,9 @@ class OllamaWire(Wire):
             )
 
         body = completion.encode_request(request, model.name)
-        await self._fit(send, body, _room(request), await self.inspect(model, endpoint), endpoint)
+        await self._send_in_window(
+            send, body, _tokens_needed(request), await self.inspect(model, endpoint), endpoint
+        )
 
     async def inspect(self, model: ModelInfo, endpoint: Endpoint) -> ModelInfo:
         facts, expiry = self._facts.get(_key(model, endpoint), ({}, 0))
@@ -136,7 +140,7 @@ class OllamaWire(Wire):
             endpoint, path, bearer(endpoint), body, failure=failure, via=via
         )
 
-    async def _fit(
+    async def _send_in_window(
         self,
         send: Callable[[Json], Awaitable[T]],
         body: Json,
@@ -170,7 +174,7 @@ class OllamaWire(Wire):
         return window if expiry > time.monotonic() else 0
 
 
-def _room(request: Request | TaskRequest) -> int:
+def _tokens_needed(request: Request | TaskRequest) -> int:
     """The tokens that a prompt and its answer are likely to need."""
     answer: int = request.params.get("max_tokens", _USUAL_ANSWER_TOKENS)
     return estimate_prompt(request) + min(answer, _LONG_ANSWER_TOKENS)

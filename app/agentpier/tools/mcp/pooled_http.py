@@ -8,9 +8,9 @@ import httpx2
 from msgspec import Raw
 
 from agentpier.core.errors import AgentpierError, UpstreamError
-from agentpier.providers.http.pool import NoAnswer, NotConnected, Pool
+from agentpier.providers.http.pool import NotConnected, Pool, Unanswered
 from agentpier.providers.http.response import Response
-from agentpier.providers.http.target import proxy_for, target
+from agentpier.providers.http.target import prepare, proxy_for
 
 _IDLE_SECONDS = 3.5
 """Under the 5 s of uvicorn and Node: a call on a socket that they are closing cannot be resent."""
@@ -30,12 +30,12 @@ class PooledHttp(httpx2.AsyncBaseTransport):
         content = await request.aread()
         try:
             headers = {name.decode(): value.decode() for name, value in request.headers.raw}
-            to = target(request.method, str(request.url), headers, self._proxy, takes_gzip=False)
+            to = prepare(request.method, str(request.url), headers, self._proxy, takes_gzip=False)
             async with asyncio.timeout(_GOODBYE_SECONDS if request.method == "DELETE" else None):
                 response = await self._pool.send(to, Raw(content) if content else None)
         except NotConnected as error:
             raise httpx2.ConnectError(f"no connection could be made ({error.cause})") from None
-        except NoAnswer as error:
+        except Unanswered as error:
             raise httpx2.ReadError(error.cause) from None
         except AgentpierError as error:
             raise httpx2.LocalProtocolError(error.message.removesuffix(".")) from None
