@@ -172,7 +172,7 @@ async def _judge_answers(clients: Clients, report: Report) -> None:
     report.at_most("wrong answers", wrong, 0)
     # The gateway cannot tell these kills from crashes that a run causes.
     given_up = failures.pop("run_crashed", 0)
-    report.at_most("runs given up after five kills in one step", given_up, len(clients.seen) // 50)
+    report.at_most("runs given up after five kills in one step", given_up, len(clients.seen) // 100)
     report.at_most(f"runs that failed otherwise {dict(failures) or ''}", failures.total(), 0)
 
 
@@ -205,7 +205,15 @@ async def _judge_charges(clients: Clients, model: Model, report: Report) -> None
     report.at_most("charges beyond three a run", max(charged - 3 * len(clients.seen), 0), 0)
     report.at_most("calls by which the balance and /runs differ", abs(charged - in_runs), 0)
     report.at_most("calls by which /usage and /runs differ", abs(summed - in_runs), 0)
-    accepted = [run for run in runs if run.get("error_code") != "rate_limit_exceeded"]
-    report.at_most("runs too many or too few in /runs", abs(len(accepted) - len(clients.seen)), 0)
+    ids = {
+        events[0]["response"]["id"].replace("resp_", "run_")
+        for events in clients.seen.values()
+        if events
+    }
+    others = [run for run in runs if run["id"] not in ids]
+    causes = Counter(run.get("error_code", run["outcome"]) for run in others)
+    report.show(f"requests that were refused {dict(causes) or ''}", len(others))
+    report.at_most("runs that /runs lacks", len(ids) - len(runs) + len(others), 0)
+    report.at_most("runs that no viewer knows", sum(bool(run["iterations"]) for run in others), 0)
     report.at_most("runs too many or too few in /usage", abs(usage["runs"] - len(runs)), 0)
     report.at_most("runs left `running`", sum(run["outcome"] == "running" for run in runs), 0)

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 
+_CALM_SECONDS = 2.0
+"""A process that dies again within this long does so without these runs, which keep their try."""
 _HEAD_START_SECONDS = 1.0
 _LONGEST_TURN_SECONDS = 60.0
 
@@ -17,8 +19,7 @@ class LastTries:
     @asynccontextmanager
     async def turn(self, *, has_tool: bool) -> AsyncIterator[Callable[[], None]]:
         """Gives what to call once the run has got further. Tools are the likelier cause."""
-        if not has_tool:
-            await asyncio.sleep(_HEAD_START_SECONDS)
+        await asyncio.sleep(_CALM_SECONDS + (0 if has_tool else _HEAD_START_SECONDS))
         await self._places.acquire()
         with ExitStack() as place:
             for _ in range(2):
