@@ -79,10 +79,13 @@ class Handover:
             joining = await self._joining()
             if original := await joining.original():
                 return original
-            keep = joining.seconds if self._turn is None else call.settings.response_ttl
+            keep = joining.marks.seconds if self._turn is None else call.settings.response_ttl
+            # A background request is answered at once, so its retries do not come late.
+            is_needed = run.request.hints.idempotency_key or not run.is_detached
+            marks = joining.marks if is_needed else None
             own = copy.copy(run)
             own.is_detached = own.is_recorded = True
-            start = await call.translate(first_entry, own, call.key_digest, self._turn, keep)
+            start = await call.translate(first_entry, own, call.key_digest, self._turn, keep, marks)
             opening = Opening(run.caller.name, run.started, run.request.model, self._settings)
             try:
                 await worker_of(call).adopt(run, start, encode(Entry(opening)), slot)

@@ -121,6 +121,9 @@ class DetachedRuns(Protocol):
 
     async def count(self, key: str | None = None) -> int: ...
 
+    async def keys(self) -> list[str]:
+        """Those that have runs."""
+
     async def cancel(self, run_id: str, scope: str | None, *, ends_tenure: bool) -> bool:
         """Mark a run as cancelled, and make it due. False if there is none within `scope`."""
 

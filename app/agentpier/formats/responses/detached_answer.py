@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, json
 
 from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, RunAborted
@@ -41,11 +41,17 @@ class _RewindingOutput(StreamedOutput):
         self.close()
         self._kept = len(self.items)
 
-    def rewind(self) -> None:
+    def rewind(self, *, is_json: bool) -> None:
         if item := self._open:
             self._open = None
-            self.items.append(item.json("incomplete"))
-            self.on_close(item, _emptied(self.items[-1]))
+            self.items.append(emptied := _emptied(item.json("incomplete")))
+            if is_json and item.kind == "text":
+                # OpenAI's Python SDK parses a text that is said to be done, and raises at half.
+                self.emit(
+                    "response.output_item.done", {"output_index": item.index, "item": emptied}
+                )
+            else:
+                self.on_close(item, emptied)
         self.items[self._kept :] = map(_emptied, self.items[self._kept :])
         self._kept = len(self.items)
 
@@ -70,7 +76,7 @@ class DetachedEncoder(ResponsesEncoder):
         """The parts since the last mark are here to stay, or are taken back."""
         if (stream := self._stream) is None:
             return b""
-        stream.rewind() if is_lost else stream.keep()
+        stream.rewind(is_json=self._is_json()) if is_lost else stream.keep()
         return stream.drain()
 
     def whole(self, run: Run, answer: Answer) -> bytes:
@@ -96,6 +102,10 @@ class DetachedEncoder(ResponsesEncoder):
         # There is no event for this, and a stream without a last one looks cut off.
         stream.emit("response.incomplete", {"response": Raw(cancelled)})
         return stream.drain()
+
+    def _is_json(self) -> bool:
+        text = json.decode(self.settings).get("text") or {}
+        return (text.get("format") or {}).get("type") in ("json_schema", "json_object")
 
     def _open(self, run: Run) -> StreamedOutput:
         self._stream = stream = _RewindingOutput(run, self.built_ins, self._starting_after)

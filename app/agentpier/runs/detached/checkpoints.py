@@ -56,6 +56,14 @@ class Failure(Struct, omit_defaults=True):
         return error
 
 
+class Marks(Struct):
+    """The values by which a resend finds a run. The last is the run's own."""
+
+    names: list[str]
+    seconds: float
+    """How long after its end the run can be joined."""
+
+
 class Start(Struct, kw_only=True):
     """The first entry."""
 
@@ -66,6 +74,7 @@ class Start(Struct, kw_only=True):
     """What is stored with the response, if there is to be one."""
     keep_seconds: float
     """How long the output can be read once the run has ended."""
+    marks: Marks | None = None
 
 
 class _Versioned(Struct):
@@ -80,11 +89,22 @@ class _Checkpoint(Struct, omit_defaults=True):
     error: Failure | None = None
 
 
-def first_entry(run: Run, key_digest: str | None, turn: Turn | None, keep_seconds: float) -> bytes:
+def first_entry(
+    run: Run,
+    key_digest: str | None,
+    turn: Turn | None,
+    keep_seconds: float,
+    marks: Marks | None = None,
+) -> bytes:
     fields = {field.name: getattr(run, field.name) for field in dataclasses.fields(run)}
     return encode(
         Start(
-            version=VERSION, run=fields, key_digest=key_digest, turn=turn, keep_seconds=keep_seconds
+            version=VERSION,
+            run=fields,
+            key_digest=key_digest,
+            turn=turn,
+            keep_seconds=keep_seconds,
+            marks=marks,
         )
     )
 

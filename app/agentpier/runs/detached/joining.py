@@ -7,6 +7,7 @@ requests at once, exactly one starts a run.
 
 import asyncio
 import hashlib
+import math
 import time
 
 from msgspec import Struct, json
@@ -16,6 +17,7 @@ from agentpier.core.errors import InvalidRequest, ResendRefused
 from agentpier.core.request import Hints, Request
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode
+from agentpier.runs.detached.checkpoints import Marks
 from agentpier.runs.detached.output import Ending, read_entry, value_name
 from agentpier.runs.resends import (
     KEYED_MARK_SECONDS,
@@ -23,11 +25,13 @@ from agentpier.runs.resends import (
     OVERTAKEN_SECONDS,
     refusal_key,
 )
-from agentpier.state.interface import State
+from agentpier.state.interface import State, Values
 
 _STORING_SECONDS = 4.0
 """A run that is not in the store this long after its mark will never be."""
 _POLL_SECONDS = 0.02
+_SLACK_SECONDS = 60.0
+"""Marks are not written again to gain less than this, so most runs write theirs once."""
 
 
 class _Mark(Struct):
@@ -54,9 +58,14 @@ class Joining:
         self._hints = hints = run.request.hints
         self._words = words
         identity = encode([run.caller.name, hints.idempotency_key, hints.idempotency_key or words])
-        self._first_name = self._name = f"started:{hashlib.sha256(identity).hexdigest()}:detached"
-        self.seconds = KEYED_MARK_SECONDS if hints.idempotency_key else MARK_SECONDS
-        """How long a run can be joined."""
+        self.marks = Marks(
+            [f"started:{hashlib.sha256(identity).hexdigest()}:detached"],
+            KEYED_MARK_SECONDS if hints.idempotency_key else MARK_SECONDS,
+        )
+
+    @property
+    def _name(self) -> str:
+        return self.marks.names[-1]
 
     async def running_original(self) -> str | None:
         """Only looks. The retry of a request that was refused is not the retry of a running one."""
@@ -76,7 +85,7 @@ class Joining:
         )
         run_id = mark.run_id if mark and is_recent and await self._is_stored(mark.run_id) else None
         own = encode(_Mark(run_id or self._run.id, self._words, time.time()))
-        await values.put_durably(self._name, own, self.seconds, self._run.caller.name)
+        await values.put_durably(self._name, own, self.marks.seconds, self._run.caller.name)
         return run_id
 
     async def withdraw(self) -> None:
@@ -84,15 +93,15 @@ class Joining:
         await self._state.values.delete(self._name)
 
     async def _follow_marks(self, *, may_mark: bool, refused_at: float | None = None) -> str | None:
-        values, caller = self._state.values, self._run.caller
-        self._name = self._first_name
+        values, caller, names = self._state.values, self._run.caller, self.marks.names
+        del names[1:]
         while True:
             if (mark := await self._mark()) is None:
                 if not may_mark:
                     return None
                 is_ahead = self._hints.is_resend and refused_at is None
                 own = encode(_Mark(self._run.id, self._words, time.time(), is_ahead))
-                if await values.claim(self._name, own, self.seconds, caller.name):
+                if await values.claim(self._name, own, self.marks.seconds, caller.name):
                     if refused_at and self._hints.body_digest:  # It excuses one retry only.
                         await values.delete(refusal_key(caller, self._hints.body_digest))
                     return None
@@ -107,7 +116,7 @@ class Joining:
                     )
                 return mark.run_id
             else:
-                self._name = f"{self._first_name}:{mark.run_id}"
+                names.append(f"{names[0]}:{mark.run_id}")
 
     async def _can_join(self, mark: _Mark, refused_at: float | None) -> bool:
         while not await self._is_stored(mark.run_id):
@@ -143,3 +152,29 @@ class Joining:
             return None
         (moment,) = await self._state.values.get([refusal_key(self._run.caller, digest)])
         return float(moment) if moment else None
+
+
+class MarkKeeper:
+    """A run can outlast its marks, and a resend would then start its tools a second time."""
+
+    def __init__(self, values: Values, run: Run, marks: Marks | None) -> None:
+        self._values = values
+        self._run = run
+        self._marks = marks
+        # An earlier stint may have prolonged them for a wait that has ended early.
+        self._counted_from = -math.inf if run.events else run.started
+
+    async def prolong(self, until: float | None = None) -> None:
+        """Count the marks' time from now, or from the end of a wait."""
+        now, marks = time.time(), self._marks
+        until = max(until or now, now)
+        if marks is None or abs(until - self._counted_from) < _SLACK_SECONDS:
+            return
+        found = await self._values.get(marks.names)
+        # A later request that asks the same may have taken the name.
+        if found[-1] and json.decode(found[-1], type=_Mark).run_id == self._run.id:
+            seconds = until - now + marks.seconds
+            for name, mark in zip(marks.names, found, strict=True):
+                if mark:
+                    await self._values.put_durably(name, mark, seconds, self._run.caller.name)
+        self._counted_from = until

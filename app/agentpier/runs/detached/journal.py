@@ -38,6 +38,7 @@ class RunJournal:
         self.on_progress: Callable[[], None] = lambda: None
         self.on_idle: Callable[[], Awaitable[None]] = lambda: WRITTEN
         """Awaited once every call of the turn has a result or waits for a person."""
+        self.before_tool: Callable[[], Awaitable[None]] = lambda: WRITTEN
         self._holding = holding
         self._is_draining = is_draining
         self._differ = Differ(run)
@@ -77,6 +78,7 @@ class RunJournal:
         if self._is_draining() and may_suspend.get():
             self._is_stopped = True
             raise Suspended
+        await self.before_tool()
         self.run.tool_has_started = True
         await self.save()
         await self._holding.confirm()
@@ -115,6 +117,12 @@ class RunJournal:
             )
         return self._is_stopped or self._is_set_back
 
+    @property
+    def wait_ends_at(self) -> float | None:
+        """When the first of the approvals that the run waits for expires."""
+        ends = [] if self._is_stopped else [approval.expires_at for approval in self._awaited]
+        return min(ends, default=None)
+
     def put_aside(self) -> None:
         """Make the change that lets go of the run."""
         if self.run.pending or self.run.results:  # It is at its tools, and not within an answer.
@@ -126,8 +134,7 @@ class RunJournal:
         if self._is_set_back:
             change.wake_at = now + _SETBACK_SECONDS * 2 ** (change.crashes - 1)
             return
-        ends = [] if self._is_stopped else [approval.expires_at for approval in self._awaited]
-        change.wake_at, change.crashes = min(ends, default=now), 0
+        change.wake_at, change.crashes = self.wait_ends_at or now, 0
 
     async def save_end(self) -> None:
         if self.run.outcome == "success":
@@ -138,7 +145,7 @@ class RunJournal:
         """Without these cycles, a waiting run's memory is freed at once."""
         self.run.journal, self.run.listeners = None, []
         self._holding.before_write = self.on_progress = lambda: None
-        self.on_idle = lambda: WRITTEN
+        self.on_idle = self.before_tool = lambda: WRITTEN
         if self.run.error:
             drop_tracebacks(self.run.error)
 

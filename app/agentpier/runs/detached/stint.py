@@ -18,6 +18,7 @@ from agentpier.runs.detached.cancelling import cancellation
 from agentpier.runs.detached.checkpoints import Start, WrittenByNewerVersion
 from agentpier.runs.detached.ending import publish, publish_loss
 from agentpier.runs.detached.holding import Holding, patiently
+from agentpier.runs.detached.joining import MarkKeeper
 from agentpier.runs.detached.journal import MAX_TRIES, RunJournal
 from agentpier.runs.detached.last_tries import LastTries
 from agentpier.runs.detached.output import PAGE
@@ -36,6 +37,7 @@ _NEWER_VERSION_SECONDS = 10.0
 class Stint:
     _start: Start
     _journal: RunJournal
+    _marks: MarkKeeper
 
     def __init__(
         self, engine: Engine, holding: Holding, slot: Hold | None, last_tries: LastTries
@@ -129,6 +131,8 @@ class Stint:
         if self._tenure.is_resumed:
             approvals = await patiently(lambda: self._store.approvals_of(id))
         self._journal = RunJournal(run, holding, output, approvals, lambda: engine.is_draining)
+        self._marks = MarkKeeper(engine.state.values, run, self._start.marks)
+        self._journal.before_tool = partial(patiently, self._marks.prolong)
         return True
 
     async def _read(self, name: Log) -> list[bytes]:
@@ -154,7 +158,7 @@ class Stint:
         """The key and the run may have been ended while the run waited."""
         caller = self._journal.run.caller
         if not self._engine.runtime.keys.still_has(caller, self._start.key_digest):
-            raise RunAborted("The key was revoked, or has expired.", status=401)
+            raise RunAborted("The key was revoked or replaced, or has expired.", status=401)
         if self._tenure.is_cancelled:
             state, run_id = self._engine.state, self._tenure.run_id
             raise await patiently(lambda: cancellation(state, run_id, caller.name))
@@ -202,6 +206,7 @@ class Stint:
         await self.holding.confirm()
         history.put_aside(self._journal.run)
         await patiently(partial(history.commit, self._tenure.run_id))
+        await patiently(partial(self._marks.prolong, self._journal.wait_ends_at))
         self._journal.put_aside()
         await self.holding.write()
 
@@ -209,6 +214,7 @@ class Stint:
         """Each step can be done again, so the run is removed only when all have been."""
         await self._journal.save_end()
         await patiently(partial(self._engine.state.history.commit, self._tenure.run_id))
+        await patiently(self._marks.prolong)
         await patiently(partial(publish, self._engine, self._journal, self._start))
         self.holding.change.is_last = True
         await self.holding.write()

@@ -38,6 +38,7 @@ class Worker:
         self._tasks: set[asyncio.Task[None]] = set()
         self._looking: asyncio.Task[None] | None = None
         self._ended_keys: set[str] = set()
+        self._has_checked_keys = False
 
     def start(self) -> None:
         self.is_closed = False
@@ -159,6 +160,12 @@ class Worker:
     async def _cancel_waiting(self) -> None:
         """Nobody should be asked to approve a call of a key that has ended."""
         store = self._engine.state.detached
+        if not self._has_checked_keys and self._engine.keys.store.is_loaded:
+            # A process may have stopped right after a revocation. A key that the config lacks is
+            # left alone, or one start with the wrong file would end every waiting run.
+            names = await store.keys()
+            self._ended_keys.update(filter(self._engine.runtime.keys.was_revoked, names))
+            self._has_checked_keys = True
         for name in list(self._ended_keys):
             approvals, _ = await store.approvals(ApprovalQuery(name))
             for run_id in {approval.run_id for approval in approvals}:

@@ -127,6 +127,10 @@ class LocalDetachedRuns:
         loads = await self._database.read(lambda db: db.execute(_LOADS, (key,)).fetchone())
         return int(loads[0 if key is None else 2])
 
+    async def keys(self) -> list[str]:
+        sql = "SELECT json_group_array(key) FROM detached_loads"
+        return json.decode(await self._database.read(lambda db: scalar(db, sql)), type=list[str])
+
     async def cancel(self, run_id: str, scope: str | None, *, ends_tenure: bool) -> bool:
         def job(db: Connection) -> bool:
             if is_found := db.execute(_CANCEL, (run_id, scope, ends_tenure)).rowcount:

@@ -64,6 +64,10 @@ class SharedDetachedRuns:
         field = "runs" if key is None else f"runs:{key}"
         return int(await self._client.call("HGET", f"{_SPACE}loads", field) or 0)
 
+    async def keys(self) -> list[str]:
+        fields = map(bytes.decode, await self._client.call("HKEYS", f"{_SPACE}loads"))
+        return [field.removeprefix("runs:") for field in fields if field.startswith("runs:")]
+
     async def cancel(self, run_id: str, scope: str | None, *, ends_tenure: bool) -> bool:
         within = [] if scope is None else [scope]
         return bool(await self._run(scripts.CANCEL, run_id, int(ends_tenure), *within))
