@@ -1,11 +1,16 @@
 """`approvals`: lists and decides the calls that wait on a running server."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from agentpier.cli.options import AsJson, ServerKey, ServerUrl
+
+if TYPE_CHECKING:
+    from agentpier.cli.deciding import WaitingCalls
 
 app = typer.Typer()
 
@@ -39,18 +44,14 @@ def list_calls(
     limit: Limit = None, url: ServerUrl = None, key: ServerKey = None, as_json: AsJson = False
 ) -> None:
     """List the calls that your key may decide, the oldest first."""
-    from agentpier.cli.deciding import approvals_at
-
-    with approvals_at(url, key, as_json=as_json) as waiting:
+    with _waiting_calls(url, key, as_json) as waiting:
         waiting.show_all(limit)
 
 
 @app.command()
 def show(id: Id, url: ServerUrl = None, key: ServerKey = None, as_json: AsJson = False) -> None:
     """Show one call with all its arguments."""
-    from agentpier.cli.deciding import approvals_at
-
-    with approvals_at(url, key, as_json=as_json) as waiting:
+    with _waiting_calls(url, key, as_json) as waiting:
         waiting.show(id)
 
 
@@ -64,9 +65,7 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let a call run."""
-    from agentpier.cli.deciding import approvals_at
-
-    with approvals_at(url, key, as_json=as_json) as waiting:
+    with _waiting_calls(url, key, as_json) as waiting:
         waiting.decide(id, "approve", reason, arguments)
 
 
@@ -80,9 +79,7 @@ def edit(
     as_json: AsJson = False,
 ) -> None:
     """Change a call's arguments in your editor, and let it run."""
-    from agentpier.cli.deciding import approvals_at
-
-    with approvals_at(url, key, as_json=as_json) as waiting:
+    with _waiting_calls(url, key, as_json) as waiting:
         waiting.decide(id, "approve", reason, waiting.edit(id) if arguments is None else arguments)
 
 
@@ -95,7 +92,15 @@ def deny(
     as_json: AsJson = False,
 ) -> None:
     """Refuse a call. Its run goes on without it."""
-    from agentpier.cli.deciding import approvals_at
-
-    with approvals_at(url, key, as_json=as_json) as waiting:
+    with _waiting_calls(url, key, as_json) as waiting:
         waiting.decide(id, "deny", reason)
+
+
+@contextmanager
+def _waiting_calls(url: str | None, key: str | None, as_json: bool) -> Iterator["WaitingCalls"]:
+    """The work is imported only now, so that `--help` is quick."""
+    from agentpier.cli.deciding import WaitingCalls
+    from agentpier.cli.server_client import ServerClient
+
+    with ServerClient(url, key) as server:
+        yield WaitingCalls(server, as_json)

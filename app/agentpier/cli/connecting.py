@@ -12,12 +12,12 @@ from agentpier.cli.options import KEY_VARIABLE
 from agentpier.config.address import checked_address, own_address
 from agentpier.config.schema import Profile
 from agentpier.config.setup import Setup, Sources
+from agentpier.core.addresses import is_loopback
 from agentpier.core.errors import AgentpierError, ConfigError, ModelNotFound
 from agentpier.routing.resolver import AUTO, default_name, resolve
 from agentpier.runtime.key_store import has_stored_keys
 from agentpier.runtime.model_list import common_facts
 
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _SET_KEY = f"First set {KEY_VARIABLE} to your key for the gateway."
 _SPARE_SECONDS = 30
 
@@ -55,7 +55,7 @@ def show_settings(
             f"The context window of `{model}` is unknown, so the client may compact too late. "
             "Give it with --context-window."
         )
-    if client.if_loopback and urlsplit(to.url).hostname in _LOOPBACK:
+    if client.if_loopback and is_loopback(urlsplit(to.url).hostname or ""):
         terminal.warn(client.if_loopback)
 
 

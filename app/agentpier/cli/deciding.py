@@ -7,8 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -22,12 +20,6 @@ from agentpier.formats.codec import present, read_object
 
 _PAGE = 1000
 _FACTS = ("id", "tool", "key", "profile", "run_id", "message", "url")
-
-
-@contextmanager
-def approvals_at(url: str | None, key: str | None, *, as_json: bool) -> Iterator["WaitingCalls"]:
-    with ServerClient(url, key) as server:
-        yield WaitingCalls(server, as_json)
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ async def _models(snapshot: Snapshot) -> list[Finding]:
     for (key, _, _), (finding, names) in zip(places, answers, strict=True):
         if names is not None:
             offered.setdefault(key, []).extend(name.lower() for name in names)
-        elif key == "ollama" and not snapshot.is_ollama_configured:
+        elif snapshot.is_undiscovered(key):
             continue  # Nobody said that there is one.
         findings.append(finding)
     if "ollama" in offered:

@@ -36,6 +36,12 @@ def project_folder() -> Path:
     return _search(Path.cwd())
 
 
+def config_file(sources: Sources, environment: Environment) -> Path | None:
+    """The YAML file that would be read, found without reading any other setting."""
+    named = sources.overrides.get("config") or environment.get("AP_CONFIG")
+    return find_config(Path(str(named)) if named else None, sources.directory)
+
+
 @cache
 def _search(start: Path) -> Path:
     """The nearest folder with a `.env` or a config, within a repository and the home folder."""
@@ -83,8 +89,7 @@ def _files_used(sources: Sources) -> str | None:
         environment = Environment(dotenv=dotenv)
     except ConfigError:  # The command reports it.
         environment = Environment()
-    named = sources.overrides.get("config") or environment.get("AP_CONFIG")
-    config = find_config(Path(str(named)) if named else None, sources.directory)
+    config = config_file(sources, environment)
     if used := [str(path) for path in (dotenv, config) if path and path.is_file()]:
         words = f"Using {' and '.join(used)}."
         if environment.get("AP_LOG_FORMAT", "").lower() == "json":

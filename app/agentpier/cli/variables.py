@@ -5,12 +5,12 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from agentpier.cli import terminal
+from agentpier.cli.project import config_file
 from agentpier.config.dotenv_file import write_variables
 from agentpier.config.environment import Environment
-from agentpier.config.file import find_config, variables_in
+from agentpier.config.file import variables_in
 from agentpier.config.schema import Config, ProviderConfig
 from agentpier.config.settings import PREFIX, Settings
 from agentpier.config.setup import Setup, Sources
@@ -152,9 +152,9 @@ def _environment(sources: Sources) -> Environment:
 
 def in_config(sources: Sources) -> list[str]:
     """The variables that the YAML file expands, if it can be read."""
-    named = sources.overrides.get("config") or _environment(sources).get("AP_CONFIG")
+    environment = _environment(sources)
     with suppress(ConfigError):
-        if path := find_config(Path(str(named)) if named else None, sources.directory):
+        if path := config_file(sources, environment):
             return variables_in(path)
     return []
 

@@ -55,6 +55,10 @@ def pack(vector: Sequence[float]) -> bytes:
         raise UpstreamError("A vector is out of range.", code="upstream_bad_response") from error
 
 
+def unpack(packed: bytes) -> tuple[float, ...]:
+    return struct.unpack_from(f"<{len(packed) // 4}f", packed)
+
+
 def decode_request(body: Json) -> tuple[EmbeddingRequest, bool]:
     """The request, and whether the client wants base64."""
     asked = validate(body, EmbeddingsRequest)
@@ -120,6 +124,4 @@ def decode_answer(body: bytes) -> Embeddings:
 
 
 def _vector(packed: bytes, as_base64: bool) -> str | tuple[float, ...]:
-    if as_base64:
-        return base64.b64encode(packed).decode()
-    return struct.unpack_from(f"<{len(packed) // 4}f", packed)
+    return base64.b64encode(packed).decode() if as_base64 else unpack(packed)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.memo import translated
-from agentpier.core.messages import Json, Message, Text, ToolCall
+from agentpier.core.messages import INSTRUCTION_ROLES, Json, Message, Text, ToolCall
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import Request
 from agentpier.core.threads import LARGE_BYTES
@@ -116,7 +116,7 @@ def _require_question(request: Request, fitter: ContentFitter) -> None:
     """Refuse media that cannot be read only where the user has just sent it, and can try again."""
     if request.tools and request.keeps_format == ANTHROPIC:
         return  # Claude Code joins a refused message to the next, so the refusals would never end.
-    turns = (m for m in reversed(request.messages) if m.role not in ("system", "developer"))
+    turns = (m for m in reversed(request.messages) if m.role not in INSTRUCTION_ROLES)
     last, before = next(turns, None), next(turns, None)
     # Chat's tool results hold only text, so agents send a tool's image as the user's.
     if last and last.role == "user" and not (before and before.role == "tool"):

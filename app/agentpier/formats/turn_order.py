@@ -10,13 +10,14 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from agentpier.core.messages import Block, Message, Reasoning, Text, ToolResult
+from agentpier.core.messages import INSTRUCTION_ROLES, Block, Message, Reasoning, Text, ToolResult
 from agentpier.formats.history import attachments_of
 
-_OPENING = Message("user", [Text("Begin.")])
+FIRST_WORDS = "Begin."
+"""What the user is made to say where a provider wants the user to speak first."""
+_OPENING = Message("user", [Text(FIRST_WORDS)])
 _AFTER_RESULTS = Message("assistant", [Text("I have the results.")])
 _REMINDER = "<system-reminder>"
-_INSTRUCTING = ("system", "developer")
 
 
 def add_in_order(ordered: list[Message], messages: list[Message], *, moves_media: bool) -> None:
@@ -45,12 +46,14 @@ def _is_open(ordered: list[Message]) -> bool:
 
 
 def _is_instruction(message: Message) -> bool:
-    return message.role in _INSTRUCTING and all(type(block) is Text for block in message.content)
+    return message.role in INSTRUCTION_ROLES and all(
+        type(block) is Text for block in message.content
+    )
 
 
 def _turns(messages: list[Message]) -> Iterator[Message]:
     for message in messages:
-        if message.role in _INSTRUCTING:
+        if message.role in INSTRUCTION_ROLES:
             if content := [_as_reminder(b) for b in message.content if not _is_blank(b)]:
                 yield Message("user", content)
         elif message.role != "assistant" or not all(map(_is_blank, message.content)):

@@ -8,12 +8,11 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from agentpier.config.environment import Environment
-from agentpier.config.schema import EndpointConfig, Profile, ProviderConfig, check_url
+from agentpier.config.schema import EndpointConfig, Profile, ProviderConfig
 from agentpier.config.setup import Setup
 from agentpier.core.errors import ConfigError
 from agentpier.providers.http.dialer import tls_context
 from agentpier.providers.http.target import HEADER_NAME, proxy_for
-from agentpier.providers.ollama_host import ollama_url
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.vendors import COMPATIBLE, GATEWAY, VENDORS, Vendor
 
@@ -105,7 +104,7 @@ def _endpoint(
 ) -> Endpoint:
     url, url_origin = own.base_url or shared.base_url, f"{at}.base_url"
     if not url and (variable := vendor.base_url_variable) and variable in environment:
-        url, url_origin = _url_in(variable, environment), variable
+        url, url_origin = _url_in(vendor, variable, environment), variable
     key, key_origin = own.api_key or shared.api_key, f"{at}.api_key"
     if not key and (found := [name for name in vendor.key_variables if name in environment]):
         key, key_origin = environment[found[0]], found[0]
@@ -128,11 +127,9 @@ def _endpoint(
     )
 
 
-def _url_in(variable: str, environment: Environment) -> str:
-    if variable == VENDORS["ollama"].base_url_variable:
-        return ollama_url(environment[variable])
+def _url_in(vendor: Vendor, variable: str, environment: Environment) -> str:
     try:
-        return check_url(environment[variable])
+        return vendor.read_url(environment[variable])
     except ValueError as error:
         raise ConfigError(f"{variable}: {error}.") from None
 

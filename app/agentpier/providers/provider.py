@@ -1,5 +1,7 @@
 """A provider at work, and one of its models on an endpoint that someone else has chosen."""
 
+from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -22,6 +24,8 @@ from agentpier.providers.redaction import Redactor
 from agentpier.providers.spec import Endpoint, ProviderSpec
 from agentpier.providers.transport import Transport
 from agentpier.providers.wire import Wire, load_wire
+
+Encode = Callable[[Request, ModelInfo, set[str]], Json]
 
 _role_of = attrgetter("role")
 _search_of = attrgetter("search")
@@ -93,7 +97,7 @@ class ProviderModel:
             and not request.memo  # A run's later turns find their tools there.
         )
         request, body, undo = await in_thread_if(
-            is_slow, self._translate, wire, name, request, info, dropped
+            is_slow, self._translate, wire.encode, name, request, info, dropped
         )
         while True:
             try:
@@ -109,15 +113,18 @@ class ProviderModel:
                     raise
                 info, refused = corrected, body
                 request, body, undo = await in_thread_if(
-                    is_slow, self._translate, wire, name, call.request, info, dropped
+                    is_slow, self._translate, wire.encode, name, call.request, info, dropped
                 )
                 if body == refused:
                     raise
 
     async def count_tokens(self, endpoint: Endpoint, request: Request) -> int | None:
         wire = await self.host.wire(self.wire)
-        request = await in_thread_if(request.is_large, self._fit_to_count, request)
-        return await wire.count_tokens(request, self.info, endpoint)
+        translate = partial(self._translate, wire.encode_count, self.wire)
+        request, body, _ = await in_thread_if(
+            request.is_large, translate, request, self.info, set()
+        )
+        return await wire.count_tokens(body, request, self.info, endpoint)
 
     async def embed(self, endpoint: Endpoint, request: EmbeddingRequest) -> Embeddings:
         wire = await self.host.wire(self.wire)
@@ -140,21 +147,16 @@ class ProviderModel:
         await wire.do_task(request, self.info, endpoint, write)
 
     def _translate(
-        self, wire: Wire, name: str, request: Request, info: ModelInfo, dropped: set[str]
+        self, encode: Encode, name: str, request: Request, info: ModelInfo, dropped: set[str]
     ) -> tuple[Request, Json, Undo | None]:
+        """The request as fitted for the wire `name`, its body, and what restores its calls."""
         spec, undo = self.host.spec, None
         # A client that compacts its history sends past calls without any tools.
         if request.tools or request.response_format or "tool" in map(_role_of, request.messages):
             rules = rules_for(spec.vendor.catalogue, name, info.name)
             request, undo = fit_tools(request, info, rules, dropped)
         request = fit(request, info, spec.name, name, dropped)
-        return request, wire.encode(request, info, dropped), undo
-
-    def _fit_to_count(self, request: Request) -> Request:
-        spec, info = self.host.spec, self.info
-        rules = rules_for(spec.vendor.catalogue, self.wire, info.name)
-        request, _ = fit_tools(request, info, rules, set())
-        return fit(request, info, spec.name, self.wire, set())
+        return request, encode(request, info, dropped), undo
 
     def _searches_there(self, request: Request) -> bool:
         """Whether a web search could run on Responses, as chat completions have none to offer."""

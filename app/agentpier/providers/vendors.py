@@ -1,8 +1,12 @@
 """The built-in providers, as data, in the order in which the ladder tries them."""
 
+from collections.abc import Callable
+
 from msgspec import Struct, field
 
+from agentpier.config.schema import check_url
 from agentpier.formats.chat.quirks import Quirks
+from agentpier.providers.ollama_host import ollama_url
 
 TIERS = ("opus", "sonnet", "haiku")
 
@@ -16,6 +20,8 @@ class Vendor(Struct, frozen=True, kw_only=True):
     wire: str = "openai"
     base_url: str = ""
     base_url_variable: str | None = None
+    read_url: Callable[[str], str] = check_url
+    """Turns the value of that variable into an address."""
     key_variables: tuple[str, ...] = ()
     catalogue: str | None = None
     """The name under which the catalogue lists this vendor's models."""
@@ -169,6 +175,7 @@ VENDORS = {
         wire="ollama",
         base_url="http://127.0.0.1:11434",
         base_url_variable="OLLAMA_HOST",
+        read_url=ollama_url,
         tiers=("qwen3:30b-a3b", "qwen3:14b", "qwen3:4b"),
     ),
 }

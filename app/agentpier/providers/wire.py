@@ -66,8 +66,12 @@ class Wire(ABC):
         """Make one attempt at speech, images or another task, and write its answer."""
         raise NotImplementedError
 
+    def encode_count(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        """The body for `count_tokens`. A wire that cannot count needs none."""
+        return {}
+
     async def count_tokens(
-        self, request: Request, model: ModelInfo, endpoint: Endpoint
+        self, body: Json, request: Request, model: ModelInfo, endpoint: Endpoint
     ) -> int | None:
         """The size of a prompt, or None if the server cannot be asked."""
         return None

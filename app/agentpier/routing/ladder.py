@@ -8,14 +8,19 @@ from agentpier.providers.configured import GATEWAY_NAME
 from agentpier.providers.vendors import TIERS, VENDORS
 from agentpier.routing.route import CLAUDE_RUNNERS, CUSTOM, DEMO, MOCK, Snapshot
 
-MODEL_OBJECT = "a model object was passed in as the argument `model`"
-
 
 class Rung(Struct, frozen=True):
     provider: str
     source: str
     reason: str
     runner: str = "agent"
+
+
+GATEWAY_RUNG = Rung(GATEWAY_NAME, "gateway", "AP_GATEWAY_BASE_URL is set")
+LOGIN_RUNG = Rung("anthropic", "claude-cli", "Claude Code is logged in", "claude-api")
+MODEL_OBJECT_RUNG = Rung(
+    CUSTOM, "explicit-model", "a model object was passed in as the argument `model`"
+)
 
 
 def climb(snapshot: Snapshot) -> Rung:
@@ -31,7 +36,7 @@ def climb(snapshot: Snapshot) -> Rung:
     if rung is not None:
         return rung
     if snapshot.has_claude_login and not runner:
-        return login_rung()
+        return LOGIN_RUNG
     settings = snapshot.setup.settings
     if (settings.demo or settings.fallback_to_mock) and not runner:
         origin = snapshot.setup.origin("fallback_to_mock")
@@ -49,9 +54,9 @@ def why_runner(snapshot: Snapshot) -> str:
 def provider_rung(snapshot: Snapshot) -> Rung | None:
     settings = snapshot.setup.settings
     if snapshot.model_object:
-        return Rung(CUSTOM, "explicit-model", MODEL_OBJECT)
+        return MODEL_OBJECT_RUNG
     if settings.gateway_base_url:
-        return Rung(GATEWAY_NAME, "gateway", "AP_GATEWAY_BASE_URL is set")
+        return GATEWAY_RUNG
     if name := (settings.provider or "").lower():
         named = f"{snapshot.setup.origin('provider')} is `{name}`"
         if name not in snapshot.providers:
@@ -71,10 +76,6 @@ def credential_rung(name: str, snapshot: Snapshot) -> Rung:
     endpoint = snapshot.providers[name].endpoints[0]
     origin = endpoint.key_origin if endpoint.api_key else endpoint.url_origin
     return Rung(name, f"env-{name}", f"{origin} is set" if origin else f"{name} is at its default")
-
-
-def login_rung() -> Rung:
-    return Rung("anthropic", "claude-cli", "Claude Code is logged in", "claude-api")
 
 
 def tier_model(provider: str, tier: str, snapshot: Snapshot) -> str:

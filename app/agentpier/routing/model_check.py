@@ -21,7 +21,7 @@ def mismatch(
         return None
     model, names = target.model, offered.get(target.provider)
     is_absent = names is not None and not {model.lower(), f"{model.lower()}:latest"} & set(names)
-    if target.provider == "ollama" and not snapshot.has_ollama:
+    if snapshot.is_undiscovered(target.provider):
         fix = "Run `ollama serve`, or set OLLAMA_HOST."
         return Mismatch("error", f"{model} needs Ollama.", fix)
     if target.provider == "ollama" and is_absent:

@@ -33,8 +33,7 @@ def declared(snapshot: Snapshot) -> list[str]:
 
 
 def check(snapshot: Snapshot, names: Iterable[str]) -> Preflight:
-    hosted = snapshot.providers.keys() - {"ollama"}
-    found = Preflight(has_providers=bool(hosted or snapshot.has_ollama))
+    found = Preflight(has_providers=not all(map(snapshot.is_undiscovered, snapshot.providers)))
     for name in dict.fromkeys(names):
         provider, model = _meaning(name, snapshot)
         try:
@@ -60,8 +59,8 @@ def absent_provider(route: Route, snapshot: Snapshot) -> str | None:
     if route.runner in CLAUDE_RUNNERS:
         has_key = {"anthropic", own_endpoint(route.profile or "")} & snapshot.providers.keys()
         return None if has_key or snapshot.has_claude_login else "anthropic"
-    needs_ollama = all(target.provider == "ollama" for target in route.deployments)
-    return "ollama" if needs_ollama and not snapshot.has_ollama else None
+    providers = [target.provider for target in route.deployments]
+    return providers[0] if all(map(snapshot.is_undiscovered, providers)) else None
 
 
 def _meaning(name: str, snapshot: Snapshot) -> tuple[str | None, str]:

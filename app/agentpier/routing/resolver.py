@@ -153,9 +153,9 @@ def _rung_for(
 ) -> tuple[Rung, str]:
     settings = snapshot.setup.settings
     if name == snapshot.model_object:
-        return Rung(CUSTOM, "explicit-model", ladder.MODEL_OBJECT), name
+        return ladder.MODEL_OBJECT_RUNG, name
     if settings.gateway_base_url:
-        return Rung(GATEWAY_NAME, "gateway", "AP_GATEWAY_BASE_URL is set"), name
+        return ladder.GATEWAY_RUNG, name
     explicit = ladder.provider_rung(snapshot) if is_default and settings.provider else None
     if explicit and families.stays_with(explicit.provider, name, snapshot):
         return explicit, name
@@ -166,7 +166,7 @@ def _rung_for(
         raise not_found(name, (AUTO, *TIERS), snapshot)
     can_log_in = may_log_in and snapshot.has_claude_login and provider == "anthropic"
     if can_log_in and provider not in snapshot.providers:
-        return ladder.login_rung(), model
+        return ladder.LOGIN_RUNG, model
     rung = ladder.credential_rung(provider, snapshot)
     if named or provider == (settings.provider or "").lower():
         why = f"the name starts with `{provider}/`" if named else f"AP_PROVIDER is `{provider}`"

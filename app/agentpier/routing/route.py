@@ -43,6 +43,10 @@ class Snapshot:
     def runner(self) -> str | None:
         return self.runner_object or self.setup.settings.runner
 
+    def is_undiscovered(self, provider: str) -> bool:
+        """Whether it is a provider that is only looked for, and has not been found."""
+        return provider == "ollama" and not self.has_ollama
+
     @property
     def has_ollama(self) -> bool:
         return self.is_ollama_configured or self.ollama_models is not None

@@ -8,12 +8,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from agentpier.core.messages import Message, ToolCall
+from agentpier.core.messages import INSTRUCTION_ROLES, Message, ToolCall
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode
 from agentpier.runs.recognition import digest, words_of
-
-_INSTRUCTIONS = ("system", "developer")
 
 
 class Affinity(Struct):
@@ -31,7 +29,7 @@ class Affinity(Struct):
         if id := request.hints.conversation_id or own.get("prompt_cache_key"):
             seed = digest(encode([run.caller.name, id]))
             return cls(seed, [seed])
-        said = [message for message in request.messages if message.role not in _INSTRUCTIONS]
+        said = [message for message in request.messages if message.role not in INSTRUCTION_ROLES]
         answers = [n for n in range(1, len(said)) if said[n].role == "assistant"]
         ends = dict.fromkeys(answers[:1] + answers[-1:])
         marks = [_exchange(_asked(run, said[:n]), [said[n]]) for n in ends]

@@ -104,7 +104,7 @@ class Health:
         checks = [
             (key, self._checks.get(breaker) or EndpointCheck(provider, breaker))
             for key, provider in runtime.providers.items()
-            if key != "ollama" or runtime.snapshot.has_ollama
+            if not runtime.snapshot.is_undiscovered(key)
             for breaker in provider.balancer.breakers
         ]
         under_way = {breaker: check for breaker, check in self._checks.items() if check.task}

@@ -13,12 +13,11 @@ from msgspec.structs import replace
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext, Runner
 from agentpier.core.errors import StateUnavailable
-from agentpier.core.messages import Message, Native
+from agentpier.core.messages import INSTRUCTION_ROLES, Message, Native
 from agentpier.core.request import Request
 from agentpier.core.threads import in_thread_if
 from agentpier.formats.codec import encode
 from agentpier.formats.context import asking, summary_items
-from agentpier.formats.context.edits import INSTRUCTIONS
 from agentpier.runs import recognition
 from agentpier.state.interface import Values
 
@@ -58,7 +57,9 @@ class SummaryKeeper:
             found = await self.values.get([keys[end] for end in ends]) if ends else []
             for end, summary in zip(ends, found, strict=True):
                 if summary:
-                    kept = [message for message in messages[:end] if message.role in INSTRUCTIONS]
+                    kept = [
+                        message for message in messages[:end] if message.role in INSTRUCTION_ROLES
+                    ]
                     return [*kept, summary_items.message_of(summary.decode()), *messages[end:]]
         return messages
 
@@ -69,6 +70,6 @@ def _keys(who: bytes, messages: Sequence[Message]) -> dict[int, str]:
     for index, message in enumerate(messages):
         if message.role == "assistant":
             keys[index] = f"summary:{digest.hexdigest()}"
-        if message.role not in INSTRUCTIONS:  # They are not summarised, and may hold the time.
+        if message.role not in INSTRUCTION_ROLES:  # They are not summarised, and may hold the time.
             digest.update(f"\n{message.role} ".encode() + recognition.words_of(message.content))
     return keys | {len(messages): f"summary:{digest.hexdigest()}"}

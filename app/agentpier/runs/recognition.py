@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from agentpier.core.messages import (
+    INSTRUCTION_ROLES,
     Block,
     File,
     Image,
@@ -84,7 +85,7 @@ def places_in(run: Run, messages: Sequence[Message]) -> list[AnswerPlace]:
         elif message.role == "user" and is_unanswered:
             places.append(reader.place(index, index, []))
         reader.add(message)
-        if message.role not in ("system", "developer"):
+        if message.role not in INSTRUCTION_ROLES:
             is_unanswered = message.role != "assistant"
     return places
 
@@ -157,7 +158,7 @@ class _HistoryReader:
         if message.role == "assistant" and not words:
             return
         own = digest(f"{message.role}:{message.name}:".encode() + words)
-        if message.role in ("system", "developer"):
+        if message.role in INSTRUCTION_ROLES:
             self._system = digest(self._system + own)
         else:
             self._whole = digest(self._whole + own)

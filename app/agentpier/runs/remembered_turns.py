@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentpier.core.errors import StateUnavailable
-from agentpier.core.messages import Message, Refusal, Text, ToolCall, fields_of
+from agentpier.core.messages import INSTRUCTION_ROLES, Message, Refusal, Text, ToolCall, fields_of
 from agentpier.core.models import estimate_tokens
 from agentpier.core.per_loop import per_loop
 from agentpier.core.run import Run
@@ -60,7 +60,7 @@ async def remember(values: Values, run: Run, turns: list[Message], ttl: float) -
 
 async def recall(values: Values, run: Run, messages: list[Message], room: int) -> list[Memory]:
     """The turns behind the answers in `messages`, oldest first, in up to `room` tokens."""
-    if sum(message.role not in ("system", "developer") for message in messages) < 2:
+    if sum(message.role not in INSTRUCTION_ROLES for message in messages) < 2:
         return []
     is_large = recognition.is_large(messages)
     places = (await in_thread_if(is_large, recognition.places_in, run, messages))[-MAX_ANSWERS:]

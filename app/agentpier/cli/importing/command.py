@@ -33,7 +33,7 @@ def import_file(source: Path, output: Path | None) -> None:
         _fill(draft, source)
     except RecursionError:
         raise ConfigError(f"{source} is nested too deeply.") from None
-    if not (draft.config):
+    if not draft.config:
         _report(draft)
         raise ConfigError(f"{source} has no model or MCP server to import. Nothing was written.")
     _check_routes(draft)

@@ -18,7 +18,7 @@ from agentpier.providers.configured import configured_providers
 
 NO_COUNTERPART = "Agentpier has no such setting"
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NOWHERE = "unset.invalid"
 
 
@@ -76,7 +76,7 @@ class ConfigDraft:
             filler = "unset" if key == "command" else ""
             return f"${{{found[1]}:-{_in_url(before) if key in ('url', 'base_url') else filler}}}"
 
-        return _VARIABLE.sub(default, value) if isinstance(value, str) else value
+        return VARIABLE.sub(default, value) if isinstance(value, str) else value
 
 
 def _in_url(before: str) -> str:

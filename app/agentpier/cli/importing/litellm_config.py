@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from agentpier.cli.importing.draft import ConfigDraft, SourceSection, map_text
+from agentpier.cli.importing.draft import VARIABLE, ConfigDraft, SourceSection, map_text
 from agentpier.cli.importing.litellm_models import (
     REASONS,
     LitellmDeployment,
@@ -25,7 +25,6 @@ SECTIONS = (
     "modellist", "litellmsettings", "routersettings", "generalsettings", "credentiallist",
     "include",
 )  # fmt: skip
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _MAX_FALLBACKS = 32
 
 
@@ -82,7 +81,7 @@ class LitellmImport:
     def _now(self, value: Any) -> Any:
         """For the few values that decide the config's shape, and so cannot wait for its loading."""
         environment = self._draft.environment
-        return map_text(value, lambda t: _VARIABLE.sub(lambda v: environment.get(v[1], v[0]), t))
+        return map_text(value, lambda t: VARIABLE.sub(lambda v: environment.get(v[1], v[0]), t))
 
     def _read_models(self) -> None:
         top, draft = self._top, self._draft
@@ -240,7 +239,7 @@ class LitellmImport:
         if not secret:
             return
         entry = {"key": secret} if "${" in secret else {"sha256": digest(secret)}
-        if (variable := _VARIABLE.fullmatch(secret)) and variable[1] not in draft.environment:
+        if (variable := VARIABLE.fullmatch(secret)) and variable[1] not in draft.environment:
             draft.unset.add(variable[1])
             entry = {"key": f"${{{variable[1]}:-{secrets.token_hex(24)}}}"}  # Nobody gets in.
         if self._now(secret) == draft.environment.get("AP_API_KEY"):

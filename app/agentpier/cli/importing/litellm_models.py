@@ -24,6 +24,14 @@ _UNIT_PRICES = {
     "per_image": "output_cost_per_image",
     "per_search": "input_cost_per_query",
 }
+_OWN_PARAM = {
+    "anthropic": "thinking",
+    "bedrock": "thinking",
+    "vertex_ai": "thinking",
+    "ollama": "num_ctx",
+    "ollama_chat": "num_ctx",
+}
+"""By LiteLLM's provider, the one parameter of its own that a profile passes on."""
 _SHARES = ("weight", "rpm", "tpm")
 """LiteLLM spreads requests by the first of these that some deployment of the name has."""
 _LIMITS = "Limits and budgets belong to keys here. A deployment's rate only serves as its weight"
@@ -100,8 +108,7 @@ def _tuning(kind: str, params: SourceSection) -> Json:
             tuning[name] = value
         except InvalidRequest:
             params.draft.leave_out(params.at(name), "That is not a valid value for it")
-    own = {"anthropic": "thinking", "bedrock": "thinking", "vertex_ai": "thinking"}.get(kind)
-    own = "num_ctx" if kind.startswith("ollama") else own
+    own = _OWN_PARAM.get(kind)
     return tuning | ({own: params.take(own)} if own and own in params else {})
 
 

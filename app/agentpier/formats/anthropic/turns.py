@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import (
+    INSTRUCTION_ROLES,
     Block,
     File,
     Image,
@@ -25,7 +26,6 @@ from agentpier.formats.codec import arguments_of
 from agentpier.formats.history import safe_id
 from agentpier.formats.media import split_data_url
 
-_SYSTEM_ROLES = ("system", "developer")
 _ROLES = {
     "system": "system",
     "developer": "system",
@@ -49,7 +49,7 @@ class Turns(Struct):
     def extend(self, messages: list[Message]) -> None:
         """Only leading system messages are hoisted: moving a later one would spoil the cache."""
         start, turns = 0, self._turns
-        while start < len(messages) - 1 and messages[start].role in _SYSTEM_ROLES:
+        while start < len(messages) - 1 and messages[start].role in INSTRUCTION_ROLES:
             start += 1
         if start:
             leading = [block for message in messages[:start] for block in message.content]

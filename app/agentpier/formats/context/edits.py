@@ -4,13 +4,21 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from agentpier.core.messages import Block, Json, Message, Reasoning, Text, ToolCall, ToolResult
+from agentpier.core.messages import (
+    INSTRUCTION_ROLES,
+    Block,
+    Json,
+    Message,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from agentpier.core.models import estimate_tokens
 from agentpier.formats.context.asking import ClearReasoning, ClearResults, ContextEdits
 from agentpier.formats.context.summary_items import message_of
 
 _CLEARED = Text("[This result was cleared to save room.]")
-INSTRUCTIONS = ("system", "developer")
 BEFORE_TRUNCATION = 0.95
 """The share of the window that a prompt may fill."""
 _AFTER_TRUNCATION = 0.6
@@ -46,11 +54,11 @@ def truncated(history: list[Message], room: float) -> list[Message]:
     next request, which is this one and more, mostly begins as this one did.
     """
     asked = max((n for n, message in enumerate(history) if message.role == "user"), default=-1)
-    stay = {asked, *(n for n, message in enumerate(history) if message.role in INSTRUCTIONS)}
-    room -= estimate_tokens([message for message in history if message.role in INSTRUCTIONS])
+    stay = {asked, *(n for n, message in enumerate(history) if message.role in INSTRUCTION_ROLES)}
+    room -= estimate_tokens([message for message in history if message.role in INSTRUCTION_ROLES])
     turns: list[tuple[int, int]] = []
     for index, message in enumerate(history):
-        size = 0 if message.role in INSTRUCTIONS else estimate_tokens([message])
+        size = 0 if message.role in INSTRUCTION_ROLES else estimate_tokens([message])
         if turns and (message.role == "tool" or not size):
             turns[-1] = turns[-1][0], turns[-1][1] + size
         else:
@@ -72,8 +80,8 @@ def truncated(history: list[Message], room: float) -> list[Message]:
 
 def after_summary(history: list[Message], summary: str, room: float) -> list[Message]:
     """The instructions and the summary, then the latest words and results if they fit in `room`."""
-    opening = [*(m for m in history if m.role in INSTRUCTIONS), message_of(summary)]
-    latest = [message for message in truncated(history, 0) if message.role not in INSTRUCTIONS]
+    opening = [*(m for m in history if m.role in INSTRUCTION_ROLES), message_of(summary)]
+    latest = [message for message in truncated(history, 0) if message.role not in INSTRUCTION_ROLES]
     while latest and estimate_tokens(opening + latest) > room:
         latest = latest[:1] if len(latest) > 1 and latest[0].role == "user" else []
     return opening + latest

@@ -1,7 +1,6 @@
 """Writes a run's answer for a Gemini client."""
 
 import math
-import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
@@ -23,6 +22,7 @@ from agentpier.core.parts import (
 )
 from agentpier.core.run import Run
 from agentpier.formats.codec import arguments_of, encode, encode_line, present
+from agentpier.formats.embeddings import unpack
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.gemini.client_signatures import signature_for
 
@@ -155,7 +155,7 @@ def encode_embeddings(embeddings: Embeddings, is_batch: bool) -> Iterator[bytes]
     """A vector at a time, since as JSON they take five times the memory."""
     yield b'{"embeddings":[' if is_batch else b'{"embedding":'
     for index, packed in enumerate(embeddings.vectors):
-        item = encode({"values": struct.unpack_from(f"<{len(packed) // 4}f", packed)})
+        item = encode({"values": unpack(packed)})
         yield b"," + item if index else item
     if is_batch:
         yield b"]"

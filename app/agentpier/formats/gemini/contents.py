@@ -7,6 +7,7 @@ from msgspec import Struct
 from agentpier.core.errors import Unsupported
 from agentpier.core.memo import Memo, translated
 from agentpier.core.messages import (
+    INSTRUCTION_ROLES,
     Block,
     File,
     Image,
@@ -26,6 +27,7 @@ from agentpier.formats.codec import arguments_of, present, set_fields
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.history import attachments_of
 from agentpier.formats.media import split_data_url
+from agentpier.formats.turn_order import FIRST_WORDS
 
 _UNSIGNED = "skip_thought_signature_validator"
 """Google's documented stand-in for a call that Gemini did not make, or whose signature is lost."""
@@ -39,7 +41,7 @@ def encode_contents(messages: list[Message], memo: Memo | None = None) -> Json:
     if not contents and system:
         contents, system = [{"role": "user", "parts": system}], []
     elif not contents or contents[0]["role"] == "model":
-        contents = [{"role": "user", "parts": [{"text": "Begin."}]}, *contents]
+        contents = [{"role": "user", "parts": [{"text": FIRST_WORDS}]}, *contents]
     if system:
         return {"systemInstruction": {"parts": system}, "contents": contents}
     return {"contents": contents}
@@ -55,7 +57,7 @@ class _Contents(Struct):
         for message in messages:
             self.is_opening = (
                 self.is_opening
-                and message.role in ("system", "developer")
+                and message.role in INSTRUCTION_ROLES
                 and all(type(block) is Text for block in message.content)
             )
             if self.is_opening:

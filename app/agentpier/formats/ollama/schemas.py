@@ -6,11 +6,11 @@ from typing import Any
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import Json
 from agentpier.formats.codec import encode, too_large
+from agentpier.formats.tools.schemas import MAX_DEPTH, follow
 
 _MAX_KEYWORDS = 80_000
 """At four tokens each, more than the largest context that Ollama is given."""
 _MAX_COPIED_BYTES = 8 * 1024 * 1024
-_MAX_DEPTH = 64
 _MAX_REPEATS = 1000
 _REPEATS = ("minLength", "maxLength", "minItems", "maxItems")
 _DEFINITIONS = ("$defs", "definitions")
@@ -59,7 +59,7 @@ class PromptSchemas:
 
     def _copy_of(self, ref: str) -> Json:
         if ref not in self._targets:
-            target = _follow(self._root, ref)
+            target = follow(self._root, ref) or {}
             self._targets[ref] = target, len(encode(target))
         target, size = self._targets[ref]
         self._copied_bytes += size
@@ -96,20 +96,9 @@ def _each_child(schema: Json, change: Callable[[Any], Any]) -> Json:
     return schema
 
 
-def _follow(root: Json, ref: str) -> Json:
-    node: Any = root if ref.startswith("#/") else None
-    for step in ref.split("/", _MAX_DEPTH * 2)[1:]:
-        name = step.replace("~1", "/").replace("~0", "~")
-        try:
-            node = node[int(name) if isinstance(node, list) else name]
-        except (LookupError, TypeError, ValueError):
-            return {}
-    return node if isinstance(node, dict) else {}
-
-
 def _check_depth(depth: int) -> None:
-    if depth > _MAX_DEPTH:
-        raise InvalidRequest(f"A JSON schema is over {_MAX_DEPTH} levels deep. Simplify it.")
+    if depth > MAX_DEPTH:
+        raise InvalidRequest(f"A JSON schema is over {MAX_DEPTH} levels deep. Simplify it.")
 
 
 def _too_much(limit: str) -> InvalidRequest:

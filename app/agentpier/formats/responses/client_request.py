@@ -9,9 +9,10 @@ from agentpier.formats.codec import encode_line, present, required, set_fields, 
 from agentpier.formats.responses import ENCRYPTED_REASONING, FORMAT, built_ins, compaction
 from agentpier.formats.responses import client_schema as schema
 from agentpier.formats.responses.client_answer import CompactionEncoder, ResponsesEncoder
-from agentpier.formats.responses.client_tools import AddedTools, choose, key_of, read_tools
+from agentpier.formats.responses.client_tools import AddedTools, choose, read_tools
 from agentpier.formats.responses.input import InputReader
 from agentpier.formats.responses.remote import is_remote
+from agentpier.formats.tools.names import identity_of
 
 _FIELDS = frozenset(schema.ResponsesRequest.__struct_fields__)
 _LOGPROBS = "message.output_text.logprobs"
@@ -97,8 +98,8 @@ def _give_the_turn(messages: list[Message]) -> None:
 
 def _added(listed: list[Tool], declared: list[Tool]) -> list[Tool]:
     """The tools that only the conversation declares, each as it was declared last."""
-    known = set(map(key_of, listed))
-    return [tool for key, tool in {key_of(t): t for t in declared}.items() if key not in known]
+    known = set(map(identity_of, listed))
+    return [tool for key, tool in {identity_of(t): t for t in declared}.items() if key not in known]
 
 
 def _response_format(format: schema.TextFormat | None) -> JsonFormat | None:
@@ -157,7 +158,9 @@ def _served(
         store=False if asked.store is False else None,
         metadata=asked.metadata or None,
         stream_options=asked.stream_options if asked.stream else None,
-        added_tools=AddedTools([key_of(tool) for tool in added], tool_items) if added else None,
+        added_tools=AddedTools([identity_of(tool) for tool in added], tool_items)
+        if added
+        else None,
     )
     return Native(FORMAT, fields) if fields else None
 

@@ -8,18 +8,16 @@ from agentpier.core.request import ForcedTool, Namespace, TextInput, Tool, ToolC
 from agentpier.formats.codec import encode, required, set_fields, validate
 from agentpier.formats.responses import FORMAT, WIRE, built_ins
 from agentpier.formats.responses import client_schema as schema
+from agentpier.formats.tools.names import Identity, identity_of
 
 _KNOWN = frozenset(schema.ResponsesTool.__struct_fields__)
 _PLACE = ("city", "region", "country", "timezone")
-
-Key = tuple[str | None, str]
-"""A tool's namespace and name."""
 
 
 class AddedTools(NamedTuple):
     """The tools that items of the input declare, where the request's own list does not."""
 
-    keys: Collection[Key]
+    keys: Collection[Identity]
     items: list[tuple[int, Json]]
     """Each `additional_tools` item, and its place in the input."""
 
@@ -43,10 +41,6 @@ def read_tools(
             yield Tool(_hosted_name(kind), wire=WIRE, native=Native(FORMAT, raw), search=search)
 
 
-def key_of(tool: Tool) -> Key:
-    return tool.namespace.name if tool.namespace else None, tool.name
-
-
 def choose(
     tools: list[Tool], choice: ToolChoice | schema.ChosenTools | None
 ) -> tuple[list[Tool], ToolChoice | None]:
@@ -54,7 +48,7 @@ def choose(
         return tools, choice
     if choice.type != "allowed_tools":
         name = _name_in(choice, "tool_choice")
-        homes = [key_of(tool)[0] for tool in tools if tool.name == name]
+        homes = [identity_of(tool)[0] for tool in tools if tool.name == name]
         home = choice.namespace or (homes[0] if homes and None not in homes else None)
         return tools, ForcedTool(name, home)
     allowed = {
@@ -66,7 +60,7 @@ def choose(
         ways = (False, home, name), (False, None, name), (True, None, home)
         return not allowed.isdisjoint(ways)
 
-    return [tool for tool in tools if is_allowed(*key_of(tool))], choice.mode
+    return [tool for tool in tools if is_allowed(*identity_of(tool))], choice.mode
 
 
 def _name_in(choice: schema.ToolName, at: str) -> str:

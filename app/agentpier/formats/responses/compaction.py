@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from agentpier.core.errors import InvalidRequest, UpstreamError
-from agentpier.core.messages import Json, Message, Text
+from agentpier.core.messages import INSTRUCTION_ROLES, Json, Message, Text
 from agentpier.core.request import Request
 from agentpier.formats.codec import encode
 
@@ -71,6 +71,6 @@ def kept_beside_summary(items: Sequence[Json]) -> list[Json]:
         role = item.get("role")
         if role == "user" and room > 0:
             room -= len(encode(item))
-        if role in ("system", "developer") or (role == "user" and room > 0):
+        if role in INSTRUCTION_ROLES or (role == "user" and room > 0):
             kept.append(item)
     return kept[::-1]

@@ -5,6 +5,7 @@ from typing import Any
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import (
+    INSTRUCTION_ROLES,
     Block,
     File,
     Image,
@@ -95,7 +96,7 @@ class InputReader:
     def _forget(self) -> None:
         """The summary that follows a past trigger replaces all but the instructions."""
         news = self.messages[self._kept :]
-        self.messages[self._kept :] = [m for m in news if m.role in ("system", "developer")]
+        self.messages[self._kept :] = [m for m in news if m.role in INSTRUCTION_ROLES]
         self._kept, self._is_between_results = len(self.messages), False
 
     def _message(self, raw: Json, at: str) -> Message:

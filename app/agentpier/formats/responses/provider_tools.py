@@ -10,8 +10,9 @@ from agentpier.core.request import ForcedTool, Request, Tool
 from agentpier.formats.codec import present
 from agentpier.formats.responses import FORMAT
 from agentpier.formats.responses.choosing import is_openais
-from agentpier.formats.responses.client_tools import AddedTools, Key, key_of, read_tools
+from agentpier.formats.responses.client_tools import AddedTools, read_tools
 from agentpier.formats.responses.remote import without_remote
+from agentpier.formats.tools.names import Identity, identity_of
 
 
 def add_tools(body: Json, request: Request, model: ModelInfo, dropped: set[str]) -> None:
@@ -26,7 +27,7 @@ def add_tools(body: Json, request: Request, model: ModelInfo, dropped: set[str])
     choice = request.tool_choice
     if isinstance(choice, ForcedTool):
         key = choice.namespace, choice.name
-        forced = [tool for tool in request.tools if key_of(tool) == key] or [Tool(choice.name)]
+        forced = [tool for tool in request.tools if identity_of(tool) == key] or [Tool(choice.name)]
         if entry := without_remote([_entry(forced[0], has_built_ins)], dropped, are_tools=True):
             name = entry[0].get("name")
             body["tool_choice"] = present(type=entry[0]["type"], name=name, namespace=key[0])
@@ -41,7 +42,7 @@ def _declare_in_place(
 
     An item stays out if a profile, a choice or the model's rules have changed its tools.
     """
-    offered, items, rest = set(map(key_of, tools)), list[Json](), iter(body["input"])
+    offered, items, rest = set(map(identity_of, tools)), list[Json](), iter(body["input"])
     for place, item in added.items:
         if offered.issuperset(_declared(item)):
             items += islice(rest, max(place - len(items), 0))
@@ -52,22 +53,22 @@ def _declare_in_place(
     ]
     in_place = {key for item in body["input"] for key in _declared(item)}
     in_place.intersection_update(map(tuple, added.keys))
-    return [tool for tool in tools if key_of(tool) not in in_place]
+    return [tool for tool in tools if identity_of(tool) not in in_place]
 
 
-def _as_offered(found: Json, offered: set[Key]) -> Json:
+def _as_offered(found: Json, offered: set[Identity]) -> Json:
     """A search's result must not bring back a hosted tool that a budget or a profile left out."""
 
     def is_kept(entry: Json) -> bool:
         tools = read_tools([entry], "tools", set())
-        return all(key_of(tool) in offered for tool in tools if tool.wire)
+        return all(identity_of(tool) in offered for tool in tools if tool.wire)
 
     return found | {"tools": list(filter(is_kept, found["tools"]))}
 
 
-def _declared(item: Json) -> Iterator[Key]:
+def _declared(item: Json) -> Iterator[Identity]:
     if item["type"] in ("additional_tools", "tool_search_output"):
-        yield from map(key_of, read_tools(item["tools"], "tools", set()))
+        yield from map(identity_of, read_tools(item["tools"], "tools", set()))
 
 
 def _entries(tools: list[Tool], has_built_ins: bool) -> tuple[list[Json], set[str]]:

@@ -26,6 +26,7 @@ from agentpier.formats.tools.arguments import (
     with_aliases,
 )
 from agentpier.formats.tools.fitted_tools import FittedTools
+from agentpier.formats.tools.names import identity_of
 
 _native_of = attrgetter("native")
 
@@ -124,7 +125,7 @@ class CallRestorer:
         offer, name = self._offer, (call.namespace, call.name)
         if (tool := offer.changed.get(name) or self._meant(call)) is None:
             return call
-        namespace = tool.namespace.name if tool.namespace else None
+        namespace, _ = identity_of(tool)
         if tool.text_input and not call.is_text:
             self._calls[call.choice, call.index] = PlainText()
         elif keys := offer.keys.get((namespace, tool.name)):

@@ -9,14 +9,12 @@ from agentpier.core.request import TextInput, Tool
 from agentpier.formats.tools.arguments import TEXT_ARGUMENT
 from agentpier.formats.tools.hosted import SEARCH, counterpart
 from agentpier.formats.tools.known_schemas import KnownSchemas
-from agentpier.formats.tools.names import alias
+from agentpier.formats.tools.names import Identity, alias, identity_of
 from agentpier.formats.tools.rules import ToolRules
 from agentpier.formats.tools.schemas import Unusable, has_type, subschemas
 
 logger = logging.getLogger(__name__)
 
-Identity = tuple[str | None, str]
-"""A tool's namespace and its name."""
 
 _KNOWN = KnownSchemas()
 _MAX_REPORTED = 16
@@ -74,7 +72,7 @@ class FittedTools:
 
     def _add_function(self, tool: Tool) -> None:
         rules = self.rules
-        identity = tool.namespace.name if tool.namespace else None, tool.name
+        identity = identity_of(tool)
         if identity in self.names:
             self._leave_out(tool)
             return

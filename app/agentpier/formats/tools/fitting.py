@@ -20,7 +20,8 @@ from agentpier.formats.tools.calls import (
     counting_one_search,
     referenced_tool,
 )
-from agentpier.formats.tools.fitted_tools import FittedTools, Identity, report
+from agentpier.formats.tools.fitted_tools import FittedTools, report
+from agentpier.formats.tools.names import Identity, identity_of
 from agentpier.formats.tools.rules import SchemaRules, ToolRules
 from agentpier.formats.tools.schemas import Repaired, Unusable, repair
 
@@ -77,7 +78,7 @@ def _fit_choice(request: Request, offer: FittedTools, dropped: set[str]) -> None
     choice, tools, rules = request.tool_choice, request.tools, offer.rules
     if isinstance(choice, ForcedTool):
         name = offer.names.get((choice.namespace, choice.name))
-        chosen = [tool for tool in tools if _identity(tool) == name][:1]
+        chosen = [tool for tool in tools if identity_of(tool) == name][:1]
         if not (name and chosen):
             dropped.add("tool_choice")
             choice = None
@@ -121,17 +122,13 @@ def _most_needed(request: Request, offer: FittedTools, dropped: set[str]) -> lis
     ranks: dict[Identity | None, int] = {}
     for tool in request.tools:
         if tool.native and tool.native.fields.get("defer_loading"):
-            ranks[offer.names.get(_identity(tool))] = 1
+            ranks[offer.names.get(identity_of(tool))] = 1
     ranks |= {offer.names.get(identity): -1 for identity in used}
     if isinstance(choice := request.tool_choice, ForcedTool):
         ranks[offer.names.get((choice.namespace, choice.name))] = -2
-    ranked = sorted(offer.tools, key=lambda tool: ranks.get(_identity(tool), 0))
+    ranked = sorted(offer.tools, key=lambda tool: ranks.get(identity_of(tool), 0))
     surplus = ranked[offer.rules.max_tools :]
     for number, tool in enumerate(surplus, 1):
-        dropped.add(report(offer.changed.get(_identity(tool), tool), number))
+        dropped.add(report(offer.changed.get(identity_of(tool), tool), number))
     left_out = set(map(id, surplus))
     return [tool for tool in offer.tools if id(tool) not in left_out]
-
-
-def _identity(tool: Tool) -> Identity:
-    return tool.namespace.name if tool.namespace else None, tool.name

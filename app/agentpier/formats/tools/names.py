@@ -1,10 +1,19 @@
-"""Names that every vendor accepts, in place of those that one refuses."""
+"""What a tool is known by, and an alias for a name that a vendor refuses."""
 
 import hashlib
 import re
 
+from agentpier.core.request import Tool
+
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _HEAD, _TAIL = 19, 35
+
+Identity = tuple[str | None, str]
+"""A tool's namespace and its name."""
+
+
+def identity_of(tool: Tool) -> Identity:
+    return tool.namespace.name if tool.namespace else None, tool.name
 
 
 def alias(name: str, identity: str | None = None) -> str:

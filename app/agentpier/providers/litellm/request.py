@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from agentpier.core.errors import Unsupported
 from agentpier.core.messages import (
+    INSTRUCTION_ROLES,
     Block,
     File,
     Image,
@@ -25,6 +26,7 @@ from agentpier.formats.chat.quirks import FORMAT, Quirks
 from agentpier.formats.json_prompt import with_json_prompt
 from agentpier.formats.media import data_url, split_data_url
 from agentpier.formats.ollama.schemas import PromptSchemas
+from agentpier.formats.turn_order import FIRST_WORDS
 from agentpier.providers.spec import ProviderSpec
 
 # litellm's arguments can name an address, a credential or a canned answer, and it keeps gaining
@@ -136,9 +138,9 @@ def _truly_labelled(block: Block) -> Block:
 
 def _open_with_the_user(messages: list[Message]) -> None:
     """A chat may begin with the assistant's greeting, or hold nothing but instructions."""
-    at = len(list(takewhile(lambda message: message.role in ("system", "developer"), messages)))
+    at = len(list(takewhile(lambda message: message.role in INSTRUCTION_ROLES, messages)))
     if at == len(messages) or messages[at].role == "assistant":
-        messages.insert(at, Message("user", [Text("Begin.")]))
+        messages.insert(at, Message("user", [Text(FIRST_WORDS)]))
 
 
 def _is_in_unsigned_turn(messages: list[Message]) -> bool:

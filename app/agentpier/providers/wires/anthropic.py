@@ -12,7 +12,6 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Write
 from agentpier.core.request import Request
-from agentpier.core.threads import in_thread_if
 from agentpier.formats.anthropic.names import BETA
 from agentpier.formats.anthropic.provider_answer import AnthropicDecoder
 from agentpier.formats.anthropic.provider_request import encode_count, encode_request
@@ -72,10 +71,12 @@ class AnthropicWire(Wire):
 
         return _recovering(send, body, dropped)
 
+    def encode_count(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        return encode_count(request, model, dropped)
+
     async def count_tokens(
-        self, request: Request, model: ModelInfo, endpoint: Endpoint
+        self, body: Json, request: Request, model: ModelInfo, endpoint: Endpoint
     ) -> int | None:
-        body = await in_thread_if(request.is_large, encode_count, request, model, set())
         path, headers = "/v1/messages/count_tokens", _headers(endpoint, body)
         send = partial(self.transport.fetch, endpoint, path, headers, body, via=request.hints.via)
         try:

@@ -9,7 +9,6 @@ from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Part, Write
 from agentpier.core.request import Request
-from agentpier.core.threads import in_thread_if
 from agentpier.formats.codec import read_upstream
 from agentpier.formats.responses.built_ins import offered_in
 from agentpier.formats.responses.provider_answer import ResponsesDecoder
@@ -33,11 +32,13 @@ class ResponsesWire(OpenAIWire):
     def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
         return encode_request(request, model, self.provider.vendor.quirks, dropped)
 
+    def encode_count(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
+        whole = self.encode(request, model, dropped)
+        return {name: whole[name] for name in _COUNTED if name in whole}
+
     async def count_tokens(
-        self, request: Request, model: ModelInfo, endpoint: Endpoint
+        self, body: Json, request: Request, model: ModelInfo, endpoint: Endpoint
     ) -> int | None:
-        whole = await in_thread_if(request.is_large, self.encode, request, model, set())
-        body = {name: whole[name] for name in _COUNTED if name in whole}
         try:
             answer = await self.transport.fetch(
                 endpoint, "/responses/input_tokens", bearer(endpoint), body, via=request.hints.via

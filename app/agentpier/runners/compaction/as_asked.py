@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agentpier.core.context import RunContext
 from agentpier.core.errors import ContextOverflow, TurnTimeout, UpstreamError
 from agentpier.core.events import ContextCompacted
-from agentpier.core.messages import Json, Message, Native
+from agentpier.core.messages import INSTRUCTION_ROLES, Json, Message, Native
 from agentpier.core.models import estimate_prompt, estimate_tokens
 from agentpier.core.parts import Finish, OpaquePart, Usage
 from agentpier.core.request import Request
@@ -155,7 +155,7 @@ class Shortening:
     ) -> None:
         """It covers even the latest messages, since the client may go on with nothing else."""
         assert self._asked.summary
-        turns = [message for message in history if message.role not in edits.INSTRUCTIONS]
+        turns = [message for message in history if message.role not in INSTRUCTION_ROLES]
         room = min(self._gauge.capacity(request), self._asked.summary.threshold) / 10
         try:
             event.summary = await Summariser(self._context, self._gauge).write(
