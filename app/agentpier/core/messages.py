@@ -7,6 +7,7 @@ from msgspec import Struct
 
 Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+INSTRUCTION_ROLES = ("system", "developer")
 
 
 class Native(Struct):

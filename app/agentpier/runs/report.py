@@ -57,7 +57,7 @@ async def report(engine: Engine) -> Json:
         providers=[
             {"name": host.spec.name, "wire": host.spec.wire, "endpoints": host.balancer.health()}
             for key, host in runtime.providers.items()
-            if key != "ollama" or runtime.snapshot.has_ollama
+            if not runtime.snapshot.is_undiscovered(key)
         ],
         mcp_servers=[{"name": n, **server.status()} for n, server in runtime.mcp_servers.items()],
         profiles=described,
