@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.valkey import valkey  # noqa: F401
+
 SECRET = "0123456789abcdef" * 3
 MOCK = {"AP_RUNNER": "mock"}
 
@@ -28,3 +30,22 @@ async def test_a_broken_config_does_not_keep_the_server_open(start):
     assert (await gateway.http.post("/admin-key", json=body)).status_code == 201
     assert (gateway.directory / ".env").read_text() == f"KEPT=1\nAP_API_KEY={SECRET}\n"
     assert (await gateway.http.get("/whoami")).status_code == 401
+
+
+async def test_one_replica_gets_no_key_of_its_own(start, valkey):  # noqa: F811
+    gateway = await start(env=MOCK | {"AP_VALKEY_URL": valkey.url})
+    body = {"key": SECRET, "directory": str(gateway.directory)}
+    refusal = await gateway.http.post("/admin-key", json=body)
+    assert refusal.status_code == 409 and "Each replica needs the same" in refusal.text
+    assert not (gateway.directory / ".env").exists()
+
+
+async def test_a_key_that_does_not_close_the_server_is_taken_back(start):
+    gateway = await start(env=MOCK, files={".env": "KEPT=1\n"})
+    broken = "KEPT=1\nAP_MAX_BODY_MB=plenty\n"
+    (gateway.directory / ".env").write_text(broken)
+    body = {"key": SECRET, "directory": str(gateway.directory)}
+    refusal = await gateway.http.post("/admin-key", json=body)
+    assert refusal.status_code == 409 and "still open" in refusal.text
+    assert (gateway.directory / ".env").read_text() == broken
+    assert (await gateway.http.get("/whoami")).json()["is_open"]

@@ -12,7 +12,9 @@ def button(page, name):
 
 
 async def take_secret(page):
-    secret = await page.locator(".copyable code").inner_text()
+    await button(page, "Copy").click()
+    await expect(button(page, "Copied")).to_be_visible()
+    secret = await page.evaluate("navigator.clipboard.readText()")
     await button(page, "Done").click()
     return secret
 
@@ -27,6 +29,7 @@ async def status_with(gateway, key):
 async def test_a_key_from_an_open_server_to_its_revocation(start, page, tolerated):
     tolerated += ["status of 400", "status of 401", "status of 404"]
     gw = await start(env={"AP_RUNNER": "mock"})
+    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     await page.goto(f"{gw.url}/#/keys")
     await expect(page.get_by_text("This server is open")).to_be_visible()
     await button(page, "New key").click()

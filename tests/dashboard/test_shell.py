@@ -48,7 +48,7 @@ async def test_it_asks_for_a_key_and_shows_a_client_only_its_own(shop, upstream,
     await page.get_by_role("button", name="Forget key").click()
     await enter_key(page, TEAM_KEY)
     await expect(page.locator(".row-link")).to_have_text(["gpt-4o"])
-    await expect(page.get_by_text("$50.00")).to_be_visible()
+    await expect(page.get_by_text("$50.00 a month")).to_be_visible()
     await page.get_by_role("link", name="Approvals").click()
     await expect(page.get_by_text("This key cannot approve")).to_be_visible()
     assert [url for url in addresses if "made-up" in url or not url.startswith(gw.url)] == []

@@ -1,12 +1,14 @@
 """deploy/nginx.conf in a real nginx, in front of two real gateways."""
 
 import asyncio
+import json
 import socket
 import struct
 import subprocess
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import httpx
+from websockets.asyncio.client import connect
 
 from tests.support.gateway import eventually, openai_env, user
 from tests.support.outside import ROOT, clean_environment, free_port, program
@@ -108,6 +110,13 @@ async def test_two_replicas_behind_nginx_are_one_server(tmp_path, upstream, valk
         async with proxy.openai.responses.connect() as socket_:
             await socket_.response.create(model="auto", input="Hi")
             assert (await socket_.recv()).type == "response.created"
+
+        # The dashboard's socket carries a request, and comes with a browser's Origin.
+        address = f"ws{proxy.url.removeprefix('http')}/dashboard/stream"
+        async with connect(address, origin=proxy.url, proxy=None) as socket_:
+            headers = {"authorization": f"Bearer {ADMIN}"}
+            await socket_.send(json.dumps({"path": "events", "headers": headers, "size": 0}))
+            assert json.loads(await socket_.recv())["status"] == 200
 
         first.process.kill()
         await first.exited()

@@ -1,16 +1,20 @@
 """The OpenAPI document: what the code declares, completed from the files in `reference`."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 
+from agentpier.api.dependencies import json_response
 from agentpier.api.model_route import ModelRoute
 from agentpier.api.reference.entries import Entry, Terms, read_file, read_sections, read_terms
 from agentpier.api.reference.shapes import REF, object_schema, schema_of
 from agentpier.core.events import Event
 from agentpier.core.messages import Json
+
+router = APIRouter()
 
 _JSON = "application/json"
 _EVENTS = "text/event-stream"
@@ -20,6 +24,14 @@ _SCHEMES = {
     "key": {"type": "http", "scheme": "bearer"},
     "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
 }
+
+
+@router.api_route("/openapi.json", methods=["GET", "HEAD"], include_in_schema=False)
+async def serve_document(request: Request) -> Response:
+    """FastAPI's own route would build it on the event loop, and hold up every stream."""
+    spec = await asyncio.to_thread(request.app.openapi)
+    prefix = request.scope.get("root_path", "").rstrip("/")
+    return json_response(spec | {"servers": [{"url": prefix}]} if prefix else spec)
 
 
 def document(app: FastAPI, model_routes: Sequence[ModelRoute]) -> Json:

@@ -126,3 +126,16 @@ async def test_a_run_is_cancelled_and_read_from_another_replica_and_a_frozen_one
             b.process.send_signal(signal.SIGSTOP)
             await expect(light(page)).to_have_text("not answering")
             await expect(page.locator(".list .badge")).to_have_text("unknown")
+
+
+async def test_requests_that_a_proxy_never_answers_are_a_problem(shop, page):
+    """One replica is frozen, and the page's other requests happen to reach the rest."""
+    gw = await shop()
+    await page.goto(gw.url)
+    await expect(page.get_by_text("Latest runs")).to_be_visible()
+    await page.route(re.compile(r"/runtime/health|/runs\?"), lambda route: None)
+    await expect(page.get_by_text("The health report cannot be read")).to_be_visible()
+    await expect(light(page)).to_have_text("failing")
+    await expect(page.get_by_text("The runs cannot be shown")).to_be_visible(timeout=30_000)
+    await page.unroute_all()
+    await expect(page.get_by_text("The health report cannot be read")).to_be_hidden()

@@ -57,6 +57,22 @@ async def test_an_edit_changes_only_what_was_edited(shop, upstream, page):
     await page.get_by_label("Expires").fill("2021-03-04T05:06")
     await button(page, "Save").click()
     await expect(page.locator(".heading .badge")).to_have_text("expired")
+    await gw.http.patch("/keys/ann", json={"expires_at": None, "budget_usd": 0.5})
+    await expect(page.locator(".heading .badge")).to_have_text("spent")
+
+
+async def test_a_secret_is_copied_where_the_page_has_no_clipboard(shop, page):
+    """As on plain HTTP to another machine."""
+    gw = await shop(ADMIN)
+    await page.add_init_script("delete Navigator.prototype.clipboard")
+    await visit(page, gw, "keys")
+    await button(page, "New key").click()
+    await page.keyboard.type("ann\n")
+    await button(page, "Copy").click()
+    secret = await page.locator(".copyable code").inner_text()
+    await button(page, "Done").click()
+    await page.get_by_label("Find a key").press("Control+v")
+    await expect(page.get_by_label("Find a key")).to_have_value(secret)
 
 
 async def test_10000_keys_are_paged_and_found_and_the_configs_are_read_only(start, page):
@@ -110,19 +126,21 @@ async def test_usage_over_months_marks_its_costs_and_exports_them(start, page, t
     gw = await start(env=ADMIN | {"AP_RUNNER": "mock"})
     old = time.time() - 200 * DAY
     estimated = finished_run(key="bob", cost=1.0, started=time.time())
-    estimated.partial = True
+    free = finished_run(key="di", cost=0.0, started=time.time())
+    estimated.partial = free.partial = True
     for run in (
         finished_run(key="ann", cost=4.0, started=old, user=MARKUP),
         finished_run(key="ann", cost=2.0, started=time.time()),
         finished_run(key="ann", cost=None, started=time.time()),
         finished_run(key="cy", cost=None, started=time.time()),
         estimated,
+        free,
     ):
         gw.engine.state.history.add(run)
     await visit(page, gw, "usage")
-    await expect(cells(page, 6)).to_have_text(["$2.00+", "≈ $1.00", "No price"])
+    await expect(cells(page, 6)).to_have_text(["$2.00+", "≈ $1.00", "No price", "Free"])
     await page.get_by_label("Period").select_option("Last 12 months")
-    await expect(page.locator(".figure")).to_have_text(["≈ $7.00+", "5"])
+    await expect(page.locator(".figure")).to_have_text(["≈ $7.00+", "6"])
 
     await page.get_by_label("Group by").select_option("User")
     await page.get_by_label("Then by").select_option("Month")

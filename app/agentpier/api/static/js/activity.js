@@ -2,6 +2,7 @@
 // Both write to one map by run id, so a run that is in both counts once.
 
 import { get, now } from "./api.js";
+import { lacksPrice } from "./costs.js";
 
 const PAGE_RUNS = 1000;
 const MAX_PAGES = 10;
@@ -74,18 +75,21 @@ function advance(run, event) {
   }
 }
 
-/** Sums over some runs. Latency is that of the successful ones: a refusal is quick, but no answer. */
+/**
+ * Sums over some runs, named as in `/usage`. Latency is that of the successful ones: a refusal is
+ * quick, but no answer.
+ */
 export function totals(runs) {
   const sums = { success: 0, error: 0, cancelled: 0, running: 0 };
-  Object.assign(sums, { input: 0, output: 0, unpriced: 0, estimated: 0 });
+  Object.assign(sums, { input_tokens: 0, output_tokens: 0, unpriced_runs: 0, estimated_runs: 0 });
   const durations = [];
   for (const run of runs) {
     sums[run.outcome === "interrupted" ? "error" : run.outcome]++;
-    sums.input += run.input_tokens ?? 0;
-    sums.output += run.output_tokens ?? 0;
-    if (run.cost_usd != null) sums.cost = (sums.cost ?? 0) + run.cost_usd;
-    if (run.unpriced || (run.cost_usd == null && run.input_tokens != null)) sums.unpriced++;
-    if (run.partial && run.cost_usd) sums.estimated++;
+    sums.input_tokens += run.input_tokens ?? 0;
+    sums.output_tokens += run.output_tokens ?? 0;
+    if (run.cost_usd != null) sums.cost_usd = (sums.cost_usd ?? 0) + run.cost_usd;
+    if (lacksPrice(run)) sums.unpriced_runs++;
+    if (run.partial && run.cost_usd) sums.estimated_runs++;
     if (run.outcome === "success") durations.push(run.duration_ms);
   }
   const sorted = Float64Array.from(durations).sort();

@@ -2,6 +2,7 @@
 
 const KEY_ITEM = `agentpier.key:${location.pathname}`;
 const SKEW_SECONDS = 3;
+const PATIENCE_MS = 15_000;
 
 let skew = 0;
 
@@ -35,7 +36,8 @@ export async function request(path, options = {}) {
     body: JSON.stringify(body),
     signal,
   }).catch((cause) => {
-    throw new Error("The server cannot be reached.", { cause });
+    const isLate = cause?.name === "TimeoutError";
+    throw new Error(`The server ${isLate ? "is not answering" : "cannot be reached"}.`, { cause });
   });
   const offset = (Date.parse(response.headers.get("date")) - Date.now()) / 1000;
   skew = Math.abs(offset) > SKEW_SECONDS ? offset : 0;
@@ -48,9 +50,18 @@ export async function request(path, options = {}) {
   throw Object.assign(new Error(message), { status: response.status, code, param });
 }
 
-export async function get(path, query, signal) {
-  return parse(await (await request(path, { query, signal })).text());
+/** It gives up in time, or a frozen replica behind a proxy would hold a page up for an hour. */
+export async function get(path, query, signal, patienceMs = PATIENCE_MS) {
+  const until = AbortSignal.any([AbortSignal.timeout(patienceMs), signal].filter(Boolean));
+  return parse(await (await request(path, { query, signal: until })).text());
 }
+
+/** Null for what is not there. */
+export const find = (path, signal) =>
+  get(path, {}, signal).catch((error) => {
+    if (error.status !== 404) throw error;
+    return null;
+  });
 
 /** The answer to a request that changes something. */
 export async function send(method, path, body, query) {

@@ -4,6 +4,7 @@
 // `ending`, which is `answered`, `stopped` or `failed`.
 
 import { savedKey } from "./api.js";
+import { randomHex } from "./random.js";
 
 const ITEM = `agentpier.playground:${location.pathname}`;
 const NOTED_CHARS = 2000;
@@ -14,11 +15,6 @@ const UNFINISHED = {
 };
 
 const owner = savedKey();
-
-export const randomHex = (bytes) =>
-  Array.from(crypto.getRandomValues(new Uint8Array(bytes)), (byte) =>
-    byte.toString(16).padStart(2, "0"),
-  ).join("");
 
 export const newConversation = () => ({ id: `playground-${randomHex(8)}`, turns: [] });
 

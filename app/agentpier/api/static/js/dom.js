@@ -2,6 +2,8 @@
 
 const SVG_TAGS = new Set(["svg", "path"]);
 
+export const byId = (id) => document.getElementById(id);
+
 /** `h("a.link.quiet", {href, key, onclick}, ...children)`. The attributes are optional. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");

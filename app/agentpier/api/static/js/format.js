@@ -26,11 +26,16 @@ const cents = numbers({ style: "currency", currency: "USD", maximumSignificantDi
 
 export const money = (usd) => (usd > 0 && usd < 0.1 ? cents(usd) : dollars(usd));
 
-/** `≈` marks a cost with an estimate in it, and `+` one that lacks calls of an unknown price. */
-export function cost(usd, { isEstimated, isUnpriced }) {
-  if (!usd && isUnpriced) return "No price";
-  if (usd == null) return ABSENT;
-  return `${isEstimated ? "≈ " : ""}${money(usd)}${isUnpriced ? "+" : ""}`;
+/** The time alone if it is today's. */
+export function when(seconds) {
+  const isToday = new Date(seconds * 1000).toDateString() === new Date().toDateString();
+  return isToday ? second(seconds) : moment(seconds);
+}
+
+/** For a `datetime-local` field, which takes the browser's time without a zone. */
+export function localTime(seconds) {
+  const time = new Date(seconds * 1000);
+  return new Date(time - time.getTimezoneOffset() * 60_000).toJSON()?.slice(0, 19);
 }
 
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
@@ -54,3 +59,5 @@ export function json(value) {
 }
 
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
+
+export const target = ({ provider, model }) => [provider, model].filter(Boolean).join(" / ");

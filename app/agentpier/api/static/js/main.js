@@ -1,7 +1,7 @@
 // The shell: navigation, the connection's state, and which page is on show.
 
 import { refusals, savedKey, switchKey } from "./api.js";
-import { h, show } from "./dom.js";
+import { byId, h, show } from "./dom.js";
 import { approvalPage, approvalsPage } from "./pages/approvals.js";
 import { connectionsPage } from "./pages/connections.js";
 import { keysPage } from "./pages/keys.js";
@@ -40,7 +40,6 @@ const CONNECTION = {
 const TROUBLE = { lost: "The server cannot be reached", silent: "The server is not answering" };
 
 const main = document.querySelector("main");
-const byId = (id) => document.getElementById(id);
 let current;
 let visit;
 let isMenuOpen = false;

@@ -1,10 +1,8 @@
 // The API reference by itself, for a reader who has no key.
 
-import { h, show } from "./dom.js";
+import { byId, h, show } from "./dom.js";
 import { anchorOf, referencePage } from "./pages/reference.js";
 import { railItem, themeButton } from "./parts/widgets.js";
-
-const byId = (id) => document.getElementById(id);
 
 show(byId("foot"), railItem("a", { href: "./" }, "overview", "Dashboard"), themeButton());
 const sections = await referencePage(byId("page"), {});

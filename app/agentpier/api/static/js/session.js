@@ -24,23 +24,21 @@ export const session = {
   connection: "connecting",
   /** What `/whoami` says of the key, or null until it has answered. */
   rights: null,
-  /** What `/v1/models` lists for the key. It is read again when the setup or the rights change. */
-  models: [],
   /** The admin has a `runtime`, and a client key has a `balance`. */
   runtime: null,
   balance: null,
-  /** The oldest waiting call, in a list. Null for a key that may not approve. */
-  approvals: [],
-  /** How many wait in all. */
+  /** How many calls wait that the key may decide. */
   waiting: 0,
 };
 
 const bus = new EventTarget();
-let listedFor = null;
+
+/** Whether there is any call that the key could decide. */
+export const mayApprove = () => session.rights?.can_approve || session.rights?.approves.length > 0;
 
 /**
- * `change` of the session; each `event` of a run; `keys`, when one has changed; and `gap`, after
- * which history must be read again.
+ * `change` of the session; `setup`, when the config or the key's rights have changed; each `event`
+ * of a run; `keys`, when one has changed; and `gap`, after which everything must be read again.
  */
 export function on(name, listener, signal) {
   bus.addEventListener(name, ({ detail }) => listener(detail), { signal });
@@ -59,7 +57,6 @@ export function startSession() {
 }
 
 function onOpen() {
-  listedFor = null;
   update({ connection: "live" });
   refresh();
   emit("gap");
@@ -86,17 +83,19 @@ function onEvent(event) {
 const refresh = paced(async () => {
   const rights = await askRights();
   // The stream reports a server that is gone, and the next poll tries again.
-  if (rights) await Promise.allSettled([readStanding, readApprovals, readModels].map((f) => f()));
+  if (rights) await Promise.allSettled([readStanding(), countWaiting()]);
 }, 250);
 
-const read = (path, query) => get(path, query, AbortSignal.timeout(PATIENCE_MS));
+const read = (path, query) => get(path, query, null, PATIENCE_MS);
 
 /** A frozen server keeps its stream open, so only a question that it leaves unanswered tells. */
 async function askRights() {
   try {
     const rights = await read("whoami");
+    const isNew = JSON.stringify(rights) !== JSON.stringify(session.rights);
     const wasSilent = session.connection === "silent";
     update({ rights, ...(wasSilent && { connection: "live" }) });
+    if (isNew) emit("setup");
     if (wasSilent) emit("gap");
     return rights;
   } catch (error) {
@@ -111,21 +110,13 @@ async function readStanding() {
   else update({ runtime: null, balance: await read("usage/balance") });
 }
 
-async function readApprovals() {
-  const { can_approve, approves } = session.rights;
-  if (!can_approve && !approves.length) return update({ approvals: null, waiting: 0 });
-  const { data, total } = await read("approvals", { limit: 1 }).catch((error) => {
+async function countWaiting() {
+  if (!mayApprove()) return update({ waiting: 0 });
+  const { total } = await read("approvals", { limit: 1 }).catch((error) => {
     if (error.status !== 503) throw error;
-    return { data: [], total: 0 }; // A store that is down has no waiting calls.
+    return { total: 0 }; // A store that is down has no waiting calls.
   });
-  update({ approvals: data, waiting: total });
-}
-
-async function readModels() {
-  const state = JSON.stringify(session.rights);
-  if (listedFor === state) return;
-  update({ models: (await read("v1/models")).data });
-  listedFor = state;
+  update({ waiting: total });
 }
 
 function update(changes) {

@@ -3,8 +3,9 @@
 import { h, show } from "../dom.js";
 import { count } from "../format.js";
 import { approvalList } from "../parts/approval.js";
-import { empty, heading, notice, prose } from "../parts/widgets.js";
-import { session } from "../session.js";
+import { button } from "../parts/controls.js";
+import { emptyCard, heading, notice, prose } from "../parts/widgets.js";
+import { mayApprove, session } from "../session.js";
 
 const LEAD = "Tool calls that wait for a decision. One that gets none in time is denied.";
 const NOTHING = [
@@ -23,8 +24,8 @@ const NO_RIGHT = [
 
 export function approvalsPage(element, { query, signal }) {
   const cursor = query.get("after");
-  const [rest, pages] = [h("div.stack"), h("div.spread.pager")];
-  const clear = h("button.button.clear", { onclick: () => list.clear() }, "Clear settled");
+  const [rest, pages] = [h("div.stack"), h("div.spread")];
+  const clear = button("Clear settled", () => list.clear(), "clear");
   const list = approvalList({ cursor }, { signal, onDraw });
   clear.disabled = true;
   element.append(heading("Approvals", LEAD, clear), list, rest, pages);
@@ -40,7 +41,7 @@ export function approvalsPage(element, { query, signal }) {
       (cursor || next || isLeftOut) && [
         h("span.muted", `${count(shown)} of ${count(page?.total)} waiting, the oldest first`),
         cursor && h("a.button", { href: "#/approvals" }, "Oldest"),
-        isLeftOut && h("button.button", { onclick: list.clear }, "Clear settled to see more"),
+        isLeftOut && button("Clear settled to see more", list.clear),
         next && !isLeftOut && h("a.button", { href: `#/approvals?after=${next}` }, "Next"),
       ],
     );
@@ -59,9 +60,9 @@ export function approvalPage(element, { id, signal }) {
 
 /** Why there is no card, or why those on show may be out of date. */
 function absence({ page, error, cards }, usually) {
-  const isRefused = !session.approvals || error?.status === 403;
+  const isRefused = (session.rights && !mayApprove()) || error?.status === 403;
   if (error && !isRefused) return notice("warn", "The waiting calls cannot be read", error.message);
   const [title, text] = isRefused ? NO_RIGHT : usually;
   const isEmpty = isRefused || (page && !cards.length);
-  return isEmpty && h("section.card", empty("approvals", title, prose(text)));
+  return isEmpty && emptyCard("approvals", title, prose(text));
 }

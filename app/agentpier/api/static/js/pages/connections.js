@@ -3,9 +3,20 @@
 import { send } from "../api.js";
 import { h, show } from "../dom.js";
 import { day, minute } from "../format.js";
-import { ask, copyable, field } from "../parts/dialog.js";
+import { button, field, pager } from "../parts/controls.js";
+import { copyable } from "../parts/copy.js";
+import { ask } from "../parts/dialog.js";
 import { listing } from "../parts/listing.js";
-import { badge, card, empty, heading, notice, pager, prose, table } from "../parts/widgets.js";
+import {
+  badge,
+  card,
+  emptyCard,
+  heading,
+  notice,
+  outsideLink,
+  prose,
+  table,
+} from "../parts/widgets.js";
 import { on, session } from "../session.js";
 
 const PAGE = 50;
@@ -44,8 +55,7 @@ export function connectionsPage(element, { signal }) {
       warning && notice("warn", "The provider did not confirm the revocation", warning),
       servers.length > 0
         ? card("Servers", null, h("ul.list", servers.map(serverItem)))
-        : answer &&
-            h("section.card", empty("connections", "No server takes a sign-in", prose(none))),
+        : answer && emptyCard("connections", "No server takes a sign-in", prose(none)),
       servers.length + data.length > 0 &&
         card(
           "Sign-ins",
@@ -84,7 +94,7 @@ function signInTable({ data, servers }, revoke) {
     return [
       signIn.state === "expired" &&
         server &&
-        h("button.button.roomy", { onclick: () => startSignIn(server, signIn) }, "Sign in again"),
+        button("Sign in again", () => startSignIn(server, signIn), "roomy"),
       h("button.button.danger", { "aria-label": label, onclick: () => revoke(signIn) }, "Revoke"),
     ];
   }
@@ -134,8 +144,8 @@ async function startSignIn({ name: server, scope }, earlier = {}) {
 
 function linkView(link) {
   const text = `Whoever opens it lets ${whose(link)} act under their account. It works once, until ${minute(link.expires_at)}.`;
-  const open = { href: link.url, target: "_blank", rel: "noopener noreferrer" };
-  return [h("p", text), h("a.button.primary", open, "Open the sign-in page"), copyable(link.url)];
+  const open = outsideLink(link.url, "Open the sign-in page", "button primary");
+  return [h("p", text), open, copyable(link.url)];
 }
 
 function askToRevoke(signIn) {

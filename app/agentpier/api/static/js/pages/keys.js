@@ -2,19 +2,20 @@
 
 import { now } from "../api.js";
 import { h, show } from "../dom.js";
-import { ABSENT, count, day, joined, moment, money, plural } from "../format.js";
+import { count, day, joined, moment, plural } from "../format.js";
+import { button, filterForm, pager, searchBox } from "../parts/controls.js";
 import { editKey, makeKey, pathOf, revokeKey, rotateKey } from "../parts/key-actions.js";
 import { keyChanges } from "../parts/key-changes.js";
-import { inWords, PERIODS, settingsOf } from "../parts/key-form.js";
+import { inWords, settingsOf } from "../parts/key-form.js";
 import { listing } from "../parts/listing.js";
+import { ONLY_PRICED, shareSpent, spendFacts, spendLine } from "../parts/spend.js";
 import {
   badge,
   card,
-  empty,
+  emptyCard,
   facts,
   heading,
   notice,
-  pager,
   prose,
   table,
   tag,
@@ -22,7 +23,6 @@ import {
 import { on, session } from "../session.js";
 
 const PAGE = 25;
-const NEARLY_SPENT = 0.8;
 
 /** The list as it was left, for the way back from a key. */
 const place = { search: "", cursors: [] };
@@ -32,21 +32,15 @@ export function keysPage(element, { query, signal }) {
   else showList(element, signal);
 }
 
-const button = (style, label, onclick) => h(`button.button${style}`, { onclick }, label);
-
 const notAdmin = () =>
-  h("section.card", empty("key", "This needs the admin key", "Only it may see and change keys."));
+  emptyCard("key", "This needs the admin key", "Only it may see and change keys.");
 
 function showList(element, signal) {
   const { cursors } = place;
   const query = () => ({ search: place.search, cursor: cursors.at(-1), limit: PAGE, spend: true });
   const keys = listing("keys", query, draw, signal);
-  const search = h("input", {
-    type: "search",
-    "aria-label": "Find a key",
-    placeholder: "Find a key",
+  const search = searchBox("Find a key", {
     value: place.search,
-    maxlength: 256,
     oninput() {
       place.search = search.value.trim();
       cursors.length = 0;
@@ -54,20 +48,20 @@ function showList(element, signal) {
     },
   });
   const [top, list] = [h("div"), h("div.stack")];
-  const filters = h("div.filters", { role: "search" }, search);
+  const filters = filterForm({}, search);
   element.append(top, filters, list, keyChanges(null, signal));
 
   function draw() {
     const { answer, error, load } = keys;
     const isRefused = error?.status === 403;
-    const make = !isRefused && button(".primary", "New key", () => makeKey().then(load));
+    const make = !isRefused && button("New key", () => makeKey().then(load), "primary");
     show(top, heading("Keys", "Who may use this server, and how much.", make));
     filters.hidden = !(answer?.total || place.search);
     if (isRefused) return show(list, notAdmin());
     show(
       list,
       error && notice("bad", "The keys cannot be read", error.message),
-      answer && (answer.data.length ? keyTable(answer, load) : h("section.card", nothing())),
+      answer && (answer.data.length ? keyTable(answer, load) : emptyCard("key", ...whyNone())),
       pager(cursors, answer?.next_cursor, load),
     );
   }
@@ -77,17 +71,23 @@ function showList(element, signal) {
   draw();
 }
 
-function nothing() {
-  if (place.search || place.cursors.length) return empty("key", "No key matches");
+function whyNone() {
+  if (place.search || place.cursors.length) return ["No key matches"];
   return session.rights?.is_open
-    ? empty("key", "This server is open", "It takes any request. The first key closes it.")
-    : empty("key", "No client keys yet", "Give each person or program a key of its own.");
+    ? ["This server is open", "It takes any request. The first key closes it."]
+    : ["No client keys yet", "Give each person or program a key of its own."];
+}
+
+/** The server calls a key active even while it refuses its calls for want of money. */
+function statusOf(key) {
+  const isSpent = key.status === "active" && shareSpent(key) >= 1;
+  return isSpent ? badge("spent", "bad") : badge(key.status);
 }
 
 function keyTable({ data, total }, load) {
   const name = (key) =>
     key.status === "displaced"
-      ? [h("b", key.name), button(".danger", "Revoke", () => revokeKey(key).then(load))]
+      ? [h("b", key.name), button("Revoke", () => revokeKey(key).then(load), "danger")]
       : [
           h("a.row-link", { href: `#/keys?${new URLSearchParams({ name: key.name })}` }, key.name),
           key.source === "config" && tag("config", "It can only be changed in the config"),
@@ -96,7 +96,7 @@ function keyTable({ data, total }, load) {
     joined(rpm && `${count(rpm)} rpm`, tpm && `${count(tpm)} tpm`, runs && `${runs} at once`);
   const columns = [
     { title: "Name", style: "wide", cell: (key) => h("div.named", name(key)) },
-    { title: "Status", cell: (key) => badge(key.status) },
+    { title: "Status", cell: statusOf },
     { title: "Models", style: "roomy muted", cell: (key) => inWords("models", key.models) },
     { title: "Limits", style: "roomy muted", cell: (key) => limits(key) || "None" },
     {
@@ -104,33 +104,10 @@ function keyTable({ data, total }, load) {
       style: "roomy muted",
       cell: ({ expires_at }) => (expires_at ? day(expires_at) : "Never"),
     },
-    { title: "Spent", style: "spent", cell: spend },
+    { title: "Spent", style: "spent", cell: spendLine },
   ];
   const rowId = (key) => `${key.source}:${key.name}`;
-  return card(
-    plural(total, "key"),
-    "Spend counts the calls that have a price",
-    table(columns, data, rowId),
-  );
-}
-
-function spend(key) {
-  const { spent_usd, budget_usd, budget_period } = key;
-  if (spent_usd == null) return ABSENT;
-  const period = budget_period === "total" ? "in total" : `this ${budget_period}`;
-  const rest = budget_usd == null ? period : `of ${money(budget_usd)} ${PERIODS[budget_period]}`;
-  return h("div.spend", h("span", money(spent_usd), h("span.muted", ` ${rest}`)), meter(key));
-}
-
-function meter({ name, spent_usd, budget_usd }) {
-  if (budget_usd == null) return null;
-  const share = budget_usd ? spent_usd / budget_usd : 1;
-  const tone = share >= 1 ? "bad" : share >= NEARLY_SPENT && "warn";
-  return h("progress", {
-    value: share,
-    "data-tone": tone,
-    "aria-label": `Budget spent by ${name}`,
-  });
+  return card(plural(total, "key"), ONLY_PRICED, table(columns, data, rowId));
 }
 
 function showKey(element, name, signal) {
@@ -143,18 +120,18 @@ function showKey(element, name, signal) {
     const back = h("a.back", { href: "#/keys" }, "Keys");
     if (error?.status === 403) return show(view, notAdmin());
     if (error?.status === 404) {
-      const gone = empty("key", "There is no such key", "It may have been revoked.");
-      return show(view, back, heading(name), h("section.card", gone));
+      const gone = emptyCard("key", "There is no such key", "It may have been revoked.");
+      return show(view, back, heading(name), gone);
     }
     const actions = key?.source === "api" && [
-      button("", "Edit", () => editKey(key).then(load)),
-      button("", "Rotate", () => rotateKey(key).then(load)),
-      button(".danger", "Revoke", () => revokeKey(key).then(load)),
+      button("Edit", () => editKey(key).then(load)),
+      button("Rotate", () => rotateKey(key).then(load)),
+      button("Revoke", () => revokeKey(key).then(load), "danger"),
     ];
     show(
       view,
       back,
-      heading(name, key && badge(key.status), actions),
+      heading(name, key && statusOf(key), actions),
       error && notice("bad", "The key cannot be read", error.message),
       key && [spendCard(key), settingsCard(key)],
     );
@@ -165,26 +142,14 @@ function showKey(element, name, signal) {
 }
 
 function spendCard(key) {
-  const { id, spent_usd, budget_usd, budget_period, remaining_usd, reserved_usd, resets_at } = key;
-  const own = new URLSearchParams({ key: id });
-  const hasBudget = budget_usd != null;
+  const own = new URLSearchParams({ key: key.id });
   return card(
     "Spend",
     [
       h("a", { href: `#/usage?by=model&${own}` }, "Its usage"),
       h("a", { href: `#/runs?${own}` }, "Its runs"),
     ],
-    h(
-      "div.body",
-      meter(key),
-      facts(
-        [budget_period === "total" ? "In total" : `This ${budget_period}`, money(spent_usd)],
-        ["Budget", hasBudget ? `${money(budget_usd)} ${PERIODS[budget_period]}` : "No limit"],
-        ["Left", hasBudget ? money(remaining_usd) : null],
-        ["Set aside for running calls", reserved_usd ? money(reserved_usd) : null],
-        ["Resets", resets_at && moment(resets_at)],
-      ),
-    ),
+    spendFacts(key),
   );
 }
 

@@ -2,38 +2,31 @@
 
 import { get } from "../api.js";
 import { h, show } from "../dom.js";
-import { compact, count, percent, plural } from "../format.js";
+import { compact, count, percent, plural, target } from "../format.js";
 import { paced } from "../pace.js";
+import { filterForm, searchBox } from "../parts/controls.js";
 import { modelLight, warnings, watchHealth } from "../parts/health.js";
-import { badge, card, facts, heading, notice, prose, table, target } from "../parts/widgets.js";
+import { badge, card, facts, heading, notice, prose, table } from "../parts/widgets.js";
 import { on, session } from "../session.js";
 import { runnerOf } from "../words.js";
 
 const SHOWN_MODELS = 15;
 
 export function modelsPage(element, { signal }) {
-  /** What `/resolve` said of each name, until the runtime is rebuilt. */
-  const routes = new Map();
+  /** What `/resolve` said of each name, and the names for which that is up to date. */
+  const [routes, fresh] = [new Map(), new Set()];
   let models = [];
   let asked = null;
   const health = watchHealth(draw, signal);
-  let builds = session.runtime?.builds;
-  const search = h("input", {
-    type: "search",
-    "aria-label": "Model name",
+  const search = searchBox("Model name", {
     placeholder: "Filter, or type any name",
-    maxlength: 256,
-    oninput: () => ((asked = null), resolveShown()),
+    oninput: () => lookUp(null),
   });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    asked = search.value.trim() || "auto";
-    resolveShown();
-  };
+  const onsubmit = () => lookUp(search.value.trim() || "auto");
   const [profiles, list] = [h("div.stack"), h("div.stack")];
   element.append(
     heading("Models and tools", "What each name resolves to, and what each profile may do."),
-    h("form.filters", { role: "search", onsubmit }, search, h("button.button", "Resolve")),
+    filterForm({ onsubmit }, search, h("button.button", "Resolve")),
     list,
     profiles,
   );
@@ -44,27 +37,31 @@ export function modelsPage(element, { signal }) {
   const resolveShown = paced(
     async () => {
       draw();
-      const names = [
-        asked,
-        ...matching()
-          .slice(0, SHOWN_MODELS)
-          .map(({ id }) => id),
-      ];
-      const resolve = async (model) =>
-        routes.set(
-          model,
-          await get("resolve", { model }, signal).catch(({ message }) => ({ error: message })),
-        );
-      await Promise.all(names.filter((name) => name && !routes.has(name)).map(resolve));
+      const listed = matching().slice(0, SHOWN_MODELS);
+      const names = [asked, ...listed.map(({ id }) => id)];
+      await Promise.all(names.filter((name) => name && !fresh.has(name)).map(resolve));
       draw();
     },
     100,
     signal,
   );
 
+  async function resolve(model) {
+    fresh.add(model);
+    const route = await get("resolve", { model }, signal).catch(({ message }) => ({
+      error: message,
+    }));
+    routes.set(model, route);
+  }
+
+  function lookUp(name) {
+    asked = name;
+    resolveShown();
+  }
+
   async function load() {
     models = (await get("v1/models", {}, signal).catch(() => null))?.data ?? models;
-    routes.clear();
+    fresh.clear();
     resolveShown();
   }
 
@@ -84,14 +81,8 @@ export function modelsPage(element, { signal }) {
   }
 
   on("gap", load, signal);
-  on(
-    "change",
-    () => {
-      if (builds !== (builds = session.runtime?.builds)) load();
-      draw();
-    },
-    signal,
-  );
+  on("setup", load, signal);
+  on("change", draw, signal);
   load();
 }
 

@@ -3,11 +3,11 @@
 import { Activity, buckets, totals } from "../activity.js";
 import { get, now } from "../api.js";
 import { h, show } from "../dom.js";
-import { compact, count, duration, joined, money, percent, plural, second } from "../format.js";
+import { compact, count, duration, percent, second } from "../format.js";
 import { every, paced } from "../pace.js";
-import { chart } from "../parts/chart.js";
+import { chart, COST_CHART } from "../parts/chart.js";
 import { healthCards, standing, warnings, watchHealth } from "../parts/health.js";
-import { costOf, runTable, watchWaits } from "../parts/run-table.js";
+import { runTable, watchWaits } from "../parts/run-table.js";
 import { card, empty, heading, notice } from "../parts/widgets.js";
 import { on, session } from "../session.js";
 
@@ -25,7 +25,8 @@ const CHARTS = [
     series: { success: "Succeeded", error: "Failed", cancelled: "Cancelled", running: "Running" },
     format: count,
     figure: (sums) => count(sums.runs),
-    note: ({ now }) => now && `${count(now.data.length)}${now.next_cursor ? "+" : ""} running now`,
+    note: ({ underWay: page }) =>
+      page && `${count(page.data.length)}${page.next_cursor ? "+" : ""} running now`,
   },
   {
     title: "Latency",
@@ -44,37 +45,26 @@ const CHARTS = [
   },
   {
     title: "Tokens",
-    series: { input: "Input", output: "Output" },
+    series: { input_tokens: "Input", output_tokens: "Output" },
     format: compact,
-    figure: (sums) => compact(sums.input + sums.output),
-    note: (sums) => `${compact(sums.input)} in, ${compact(sums.output)} out`,
+    figure: (sums) => compact(sums.input_tokens + sums.output_tokens),
+    note: (sums) => `${compact(sums.input_tokens)} in, ${compact(sums.output_tokens)} out`,
   },
-  {
-    title: "Cost",
-    series: { cost: "USD" },
-    format: money,
-    figure: ({ cost, estimated, unpriced }) =>
-      costOf({ cost_usd: cost, partial: estimated, unpriced }),
-    note: ({ estimated, unpriced }) =>
-      joined(
-        estimated > 0 && `${plural(estimated, "run")} estimated`,
-        unpriced > 0 && `${plural(unpriced, "run")} at an unknown price`,
-      ),
-  },
+  COST_CHART,
 ];
 
 export function overviewPage(element, { query, signal }) {
   let period = WINDOWS.find(({ seconds }) => seconds === +query.get("seconds")) ?? WINDOWS[0];
   let activity = new Activity(period.seconds);
   let problem;
-  /** Pages of `/runs`. A run that is under way may be far older than the charts. */
-  let [running, newest] = [];
+  /** Pages of `/runs`, or their `error`. A run that is under way may be far older than the charts. */
+  let listed = {};
   const health = watchHealth(() => draw(), signal);
   const withWaits = watchWaits(() => draw(), signal);
   const charts = CHARTS.map(chart);
   const [top, lists, side] = [h("div.stack"), h("div.stack"), h("div.stack")];
   const grid = h(
-    "div.charts",
+    "div.charts.five",
     { hidden: true },
     charts.map((each) => each.element),
   );
@@ -83,6 +73,7 @@ export function overviewPage(element, { query, signal }) {
   const draw = paced(
     () => {
       const runs = activity.latest();
+      const { running, newest, error } = listed;
       const isKnown = activity.completeSince !== undefined;
       const isBare = session.runtime?.status === "no-providers" && !runs.length;
       show(
@@ -96,17 +87,18 @@ export function overviewPage(element, { query, signal }) {
           h(
             "div.spread.coverage",
             h("p.muted", coverage()),
-            h("div.segments", WINDOWS.map(choice)),
+            h("div.segments", WINDOWS.map(segment)),
           ),
       );
       // While history is read again, the last figures stay.
       if (isKnown) {
         const [steps, sums] = [buckets(runs, period.seconds, period.step), totals(runs)];
-        for (const each of charts) each.update(steps, { ...sums, now: running });
+        for (const each of charts) each.update(steps, { ...sums, underWay: running });
         grid.hidden = isBare;
       }
       show(
         lists,
+        error && notice("bad", "The runs cannot be shown", error.message),
         !isBare &&
           newest && [runningCard(withWaits(running.data)), latestCard(withWaits(newest.data))],
       );
@@ -129,7 +121,10 @@ export function overviewPage(element, { query, signal }) {
     async () => {
       const queries = [{ outcome: "running", limit: MOST_RUNNING }, { limit: LISTED_RUNS }];
       const pages = queries.map((terms) => get("runs", terms, signal));
-      [running, newest] = await Promise.all(pages).catch(() => []);
+      listed = await Promise.all(pages).then(
+        ([running, newest]) => ({ running, newest }),
+        (error) => ({ error }),
+      );
       draw();
     },
     1000,
@@ -150,7 +145,7 @@ export function overviewPage(element, { query, signal }) {
       : `Runs that started since ${second(activity.completeSince)}; the last ${period.name} had too many to load`;
   }
 
-  function choice(option) {
+  function segment(option) {
     const onclick = () => {
       period = option;
       history.replaceState(null, "", `#/?seconds=${option.seconds}`);

@@ -9,6 +9,7 @@ import {
 } from "../conversation.js";
 import { h, show } from "../dom.js";
 import { approvalList } from "../parts/approval.js";
+import { button } from "../parts/controls.js";
 import { abandon, exchange } from "../parts/exchange.js";
 import { warnings } from "../parts/health.js";
 import { turnView } from "../parts/turn.js";
@@ -24,7 +25,6 @@ let answering = null;
 /** Ends the last turn's list of approvals, which outlasts its answer to show how each call ended. */
 let watching = new AbortController();
 let approvals;
-let listed;
 let isAtEnd = true;
 let lastTop = 0;
 
@@ -41,7 +41,7 @@ const prompt = h("textarea", {
   rows: 2,
   onkeydown,
 });
-const button = h("button.button.primary", "Send");
+const sendOrStop = h("button.button.primary", "Send");
 const intro = h("div.stack");
 const thread = h("div.thread", { role: "log", "aria-label": "Conversation", tabindex: -1 });
 const unsaved = h("div.stack");
@@ -50,13 +50,13 @@ const composer = h(
   "form.composer",
   { onsubmit },
   prompt,
-  h("div.spread", h("label", "Model", model), names, button),
+  h("div.spread", h("label", "Model", model), names, sendOrStop),
 );
 
 new ResizeObserver(followTheEnd).observe(thread);
 
 export function playgroundPage(element, { query, signal }) {
-  const reset = h("button.button", { onclick: startOver }, "New chat");
+  const reset = button("New chat", startOver);
   element.classList.add("playground");
   element.append(
     heading("Playground", "Real requests, made with your key.", reset),
@@ -74,7 +74,8 @@ export function playgroundPage(element, { query, signal }) {
   scroller.scrollTo(0, scroller.scrollHeight);
   prompt.focus();
   on("change", drawIntro, signal);
-  on("change", () => session.models !== listed && listModels(), signal);
+  on("setup", listModels, signal);
+  on("gap", listModels, signal);
   model.addEventListener("focus", listModels, { signal });
   addEventListener("keydown", stopOnEscape, { signal });
   drawIntro();
@@ -105,7 +106,6 @@ function addView(turn) {
 }
 
 async function listModels() {
-  listed = session.models;
   // The names are only suggestions: any can be typed.
   const { data } = await get("v1/models", { chat: true }).catch(() => ({}));
   if (!data) return;
@@ -159,18 +159,18 @@ function stopOnEscape({ key, isComposing }) {
 function onkeydown(event) {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  if (!answering) send();
+  if (!answering) sendQuestion();
 }
 
 function onsubmit(event) {
   event.preventDefault();
   if (answering) answering.abort();
-  else send();
+  else sendQuestion();
 }
 
 function setAnswering(controller) {
   answering = controller;
-  button.textContent = controller ? "Stop" : "Send";
+  sendOrStop.textContent = controller ? "Stop" : "Send";
 }
 
 function dropApprovals() {
@@ -179,7 +179,7 @@ function dropApprovals() {
   [watching, approvals] = [new AbortController(), null];
 }
 
-async function send() {
+async function sendQuestion() {
   const question = prompt.value;
   if (!question.trim()) return;
   dropApprovals();

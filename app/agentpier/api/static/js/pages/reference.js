@@ -3,9 +3,10 @@
 import { get } from "../api.js";
 import { h, show } from "../dom.js";
 import { json } from "../format.js";
+import { filterForm, searchBox } from "../parts/controls.js";
 import { icon } from "../parts/icons.js";
 import { schemaViews } from "../parts/schema.js";
-import { empty, heading, notice, payload, prose, tag } from "../parts/widgets.js";
+import { emptyCard, heading, notice, payload, prose, tag } from "../parts/widgets.js";
 
 const RIGHTS = {
   anyone: "no key",
@@ -50,7 +51,8 @@ function render(element, { info, paths, components }) {
     const title = h("h2.section", { id: anchorOf(name) }, name);
     return { name, rows, block: h("section.stack", title, h("div.card", rows)) };
   });
-  const nothing = h("section.card", { hidden: true }, empty("book", "No route matches"));
+  const nothing = emptyCard("book", "No route matches");
+  nothing.hidden = true;
 
   function oninput({ target }) {
     const words = target.value.toLowerCase().split(" ");
@@ -59,12 +61,11 @@ function render(element, { info, paths, components }) {
     nothing.hidden = sections.some(({ block }) => !block.hidden);
   }
 
-  const search = { type: "search", "aria-label": "Find a route", placeholder: "Find a route" };
   const file = h("a.button", { href: "openapi.json", target: "_blank" }, "openapi.json");
   element.append(
     heading("API reference", `Version ${info.version}.`, file),
     h("p.muted", prose(info.description)),
-    h("div.filters", { role: "search" }, h("input", { ...search, oninput })),
+    filterForm({ oninput }, searchBox("Find a route")),
     ...sections.map(({ block }) => block),
     nothing,
   );
@@ -83,7 +84,10 @@ function routeRow(route, views) {
       "summary",
       icon("chevron"),
       h("span.method", { "data-method": method }, method),
-      h("code", path),
+      h(
+        "code",
+        path.split(/(?=[/:])/).map((part) => [h("wbr"), part]),
+      ),
       h("span.muted", prose(summary)),
       route["x-right"] && tag(RIGHTS[route["x-right"]]),
     ),

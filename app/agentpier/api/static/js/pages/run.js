@@ -1,12 +1,20 @@
 // One run. History has its outline; the event stream replays its content while it still holds it.
 
-import { get, request } from "../api.js";
+import { find, get, request } from "../api.js";
 import { h, show } from "../dom.js";
 import { followWhileVisible } from "../events.js";
 import { count, moment } from "../format.js";
 import { every, paced } from "../pace.js";
 import { approvalList } from "../parts/approval.js";
-import { answerCard, conversation, figures, notices, routing } from "../parts/run-facts.js";
+import { button } from "../parts/controls.js";
+import {
+  answerCard,
+  conversationCard,
+  detailsCard,
+  figures,
+  notices,
+  waitsOf,
+} from "../parts/run-facts.js";
 import { elapsed } from "../parts/run-table.js";
 import { waterfall } from "../parts/waterfall.js";
 import { badge, card, empty, heading, notice, tag } from "../parts/widgets.js";
@@ -29,11 +37,7 @@ export function runPage(element, { id, signal }) {
   /** A detached run's, or null if it is not kept. */
   let answer;
   let problem;
-  element.append(
-    top,
-    approvalList({ run_id: id }, { signal }),
-    bottom,
-  );
+  element.append(top, approvalList({ run_id: id }, { signal }), bottom);
 
   const load = paced(
     async () => {
@@ -41,7 +45,7 @@ export function runPage(element, { id, signal }) {
         run = await get(`runs/${id}`, {}, signal);
         problem = null;
         for (const event of run.events) timeline.add(event, false);
-        if (run.detached) answer = await readAnswer(id, signal);
+        if (run.detached) answer = await find(`runs/${id}/answer`, signal);
       } catch (error) {
         if (error.status === 404) run = null;
         problem = error.message;
@@ -69,17 +73,14 @@ export function runPage(element, { id, signal }) {
         isCutOff: !isRunning && !step.end,
         isEstimated: run.partial && run.iterations === 1,
       }));
-      const stop = isRunning && h("button.button.danger", { onclick: cancel }, "Cancel run");
+      const stop = isRunning && button("Cancel run", cancel, "danger");
       const end = Math.max(run.started + elapsed(run) / 1000, events.at(-1)?.time ?? 0);
+      const state = waitsOf(run, steps).length ? "waiting" : run.outcome;
       const kinds = kindsOf(run).map((kind) => [tag(kind), " "]);
       show(
         top,
         back,
-        heading(
-          nameOf(run),
-          [badge(run.outcome), " ", kinds, h("time", moment(run.started))],
-          stop,
-        ),
+        heading(nameOf(run), [badge(state), " ", kinds, h("time", moment(run.started))], stop),
         problem && notice("warn", "That did not work", problem),
         notices(run, { events, steps }),
         figures(run, steps),
@@ -93,17 +94,10 @@ export function runPage(element, { id, signal }) {
             legend(),
             waterfall(steps.slice(0, shownSteps), { start: run.started, end, opened, toggle }),
             steps.length > shownSteps &&
-              h(
-                "div.body",
-                h(
-                  "button.button",
-                  { onclick: showMore },
-                  `Show more of ${count(steps.length)} steps`,
-                ),
-              ),
+              h("div.body", button(`Show more of ${count(steps.length)} steps`, showMore)),
           ),
-        routing(run, events[0]),
-        run.messages && conversation([...run.messages, ...run.transcript]),
+        detailsCard(run, events[0]),
+        run.messages && conversationCard([...run.messages, ...run.transcript]),
       );
     },
     100,
@@ -139,12 +133,6 @@ export function runPage(element, { id, signal }) {
   every(2000, () => (run ? run.outcome === "running" : run !== null) && load(), signal);
   load();
 }
-
-const readAnswer = (id, signal) =>
-  get(`runs/${id}/answer`, {}, signal).catch((error) => {
-    if (error.status !== 404) throw error;
-    return null;
-  });
 
 function legend() {
   const kinds = { model: "Model", tool: "Tool", approval: "Waiting" };

@@ -1,14 +1,14 @@
 // The list of runs. Events say when to read it again, so the server's filters always apply.
 
 import { get } from "../api.js";
+import { costOf, marksIn } from "../costs.js";
 import { h, show } from "../dom.js";
 import { every, paced } from "../pace.js";
+import { button, pager } from "../parts/controls.js";
 import { runFilters } from "../parts/run-filters.js";
-import { costMarks, runTable, watchWaits } from "../parts/run-table.js";
-import { empty, heading, notice, pager } from "../parts/widgets.js";
+import { runTable, watchWaits } from "../parts/run-table.js";
+import { empty, heading, notice } from "../parts/widgets.js";
 import { on } from "../session.js";
-
-const PATIENCE_MS = 15_000;
 
 /** The list as it was last filtered and paged, for the way back from a run. */
 export let listAddress = "#/runs";
@@ -21,14 +21,16 @@ export function runsPage(element, { query, signal }) {
   let isPaused = false;
   const [top, list] = [h("div"), h("div.stack")];
   const withWaits = watchWaits(draw, signal);
-  const form = runFilters(query, () => ((cursors.length = 0), move()));
+  const form = runFilters(query, () => {
+    cursors.length = 0;
+    move();
+  });
   element.append(top, form.element, list);
 
   const load = paced(
     async () => {
       const [address, terms] = [listAddress, { ...form.filters(), cursor: cursors.at(-1) }];
-      const until = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
-      answer = await get("runs", terms, until).then(
+      answer = await get("runs", terms, signal).then(
         (page) => ({ address, page }),
         (error) => ({ address, problem: error.message }),
       );
@@ -65,10 +67,10 @@ export function runsPage(element, { query, signal }) {
   }
 
   function draw() {
-    const pause = h("button.button", { onclick: togglePause }, isPaused ? "Resume" : "Pause");
+    const pause = button(isPaused ? "Resume" : "Pause", togglePause);
     show(top, heading("Runs", "Every request, the latest first.", pause));
     const { page, problem } = answer.address === listAddress ? answer : {};
-    const marks = page && costMarks(page.data);
+    const marks = page && marksIn(page.data.map(costOf));
     show(
       list,
       problem && notice("bad", "The runs cannot be shown", problem),

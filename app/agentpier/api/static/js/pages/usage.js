@@ -1,11 +1,13 @@
 // What was used and spent. The figures are the server's daily sums, which outlast the runs.
 
 import { now, request } from "../api.js";
+import { marksIn, totalCostOf } from "../costs.js";
 import { h, show } from "../dom.js";
-import { compact, cost, count, joined, money, plural } from "../format.js";
-import { chart } from "../parts/chart.js";
+import { compact, count } from "../format.js";
+import { chart, COST_CHART } from "../parts/chart.js";
+import { button, choice, field, filterForm, pager } from "../parts/controls.js";
 import { listing } from "../parts/listing.js";
-import { card, choice, empty, heading, notice, pager, table } from "../parts/widgets.js";
+import { card, emptyCard, heading, notice, table } from "../parts/widgets.js";
 import { on, session } from "../session.js";
 
 const DAY = 86_400;
@@ -13,7 +15,7 @@ const MOST_DAILY_BARS = 93;
 const PAGE = 50;
 const POLL_MS = 30_000;
 const EARLIEST = "2020-01-01";
-const FIGURES = ["runs", "errors", "cost_usd", "unpriced_runs", "estimated_runs"];
+const FIGURES = ["runs", "errors", "input_tokens", "cost_usd", "unpriced_runs", "estimated_runs"];
 
 const GROUPS = { key: "Key", user: "User", model: "Model", served_model: "Served model" };
 const SPLITS = { "": "Nothing", month: "Month", day: "Day", ...GROUPS };
@@ -37,11 +39,8 @@ const STEP_NAMES = {
   month: inUtc({ month: "short", year: "numeric" }),
 };
 
-const costOf = (row) =>
-  cost(row.cost_usd, { isEstimated: row.estimated_runs, isUnpriced: row.unpriced_runs });
-
 export function usagePage(element, { query, signal }) {
-  const form = filterForm(query, filter);
+  const form = usageForm(query, filter);
   const { period, since, until, by, split, key } = form.elements;
   const starts = [];
   let exportProblem = null;
@@ -87,7 +86,7 @@ export function usagePage(element, { query, signal }) {
 
   function draw() {
     const whose = session.rights?.is_admin === false ? "What this key has" : "What has been";
-    const csv = h("button.button", { onclick: exportCsv }, "Download CSV");
+    const csv = button("Download CSV", exportCsv);
     show(top, heading("Usage", `${whose} used and spent, in whole UTC days.`, csv));
     key.parentElement.hidden = !session.rights?.is_admin;
     plots.hidden = list.hidden = !hasDates(form.elements);
@@ -116,8 +115,7 @@ export function usagePage(element, { query, signal }) {
   draw();
 }
 
-function filterForm(query, onchange) {
-  const labelled = (label, control) => h("label.field", label, control);
+function usageForm(query, onchange) {
   const select = (name, labels, first) =>
     choice({ name }, labels, Object.hasOwn(labels, query.get(name)) ? query.get(name) : first);
   const date = (name) =>
@@ -131,15 +129,14 @@ function filterForm(query, onchange) {
     });
   const periods = Object.entries(PERIODS).map(([name, [label]]) => [name, label]);
   const key = { name: "key", value: query.get("key"), placeholder: "All", maxlength: 256 };
-  return h(
-    "form.filters",
-    { role: "search", onchange, onsubmit: (event) => event.preventDefault() },
-    labelled("Period", select("period", Object.fromEntries(periods), "quarter")),
-    labelled("From", date("since")),
-    labelled("To", date("until")),
-    labelled("Group by", select("by", GROUPS, session.balance ? "model" : "key")),
-    labelled("Then by", select("split", SPLITS, "")),
-    labelled("Only the key", h("input", key)),
+  return filterForm(
+    { onchange },
+    field("Only the key", h("input", key)),
+    field("Period", select("period", Object.fromEntries(periods), "quarter")),
+    field("From", date("since")),
+    field("To", date("until")),
+    field("Group by", select("by", GROUPS, session.balance ? "model" : "key")),
+    field("Then by", select("split", SPLITS, "")),
   );
 }
 
@@ -159,17 +156,7 @@ function settleDates({ period, since, until }) {
 function usageCharts(stepName) {
   const ends = (steps) => [steps[0], steps.at(-1)].map(({ time }) => stepName(time));
   return [
-    {
-      title: "Cost",
-      series: { cost: "Cost" },
-      format: money,
-      figure: costOf,
-      note: ({ unpriced_runs: unpriced, estimated_runs: estimated }) =>
-        joined(
-          unpriced && `${plural(unpriced, "run")} with no price`,
-          estimated && `${count(estimated)} estimated`,
-        ),
-    },
+    COST_CHART,
     {
       title: "Runs",
       series: { success: "Did not fail", error: "Failed" },
@@ -190,14 +177,18 @@ function stepsOf({ group_by: step, data }, since, until) {
   for (let time = secondsOf(since); time <= secondsOf(until); time += DAY)
     names.add(isoDay(time).slice(0, step === "day" ? 10 : 7));
   return [...names].map((name) => {
-    const { runs = 0, errors = 0, cost_usd = 0 } = rows.get(name) ?? {};
-    return { time: secondsOf(name), cost: cost_usd, success: runs - errors, error: errors };
+    const { runs = 0, errors = 0, cost_usd } = rows.get(name) ?? {};
+    return {
+      time: secondsOf(name),
+      cost_usd: cost_usd || null,
+      success: runs - errors,
+      error: errors,
+    };
   });
 }
 
 function breakdown({ group_by, data }, starts, draw) {
-  if (!data.length)
-    return h("section.card", empty("usage", "Nothing was used", "No run falls in these dates."));
+  if (!data.length) return emptyCard("usage", "Nothing was used", "No run falls in these dates.");
   const groups = group_by.split(",");
   const figure = (title, style, cell) => ({ title, style: `number ${style}`, cell });
   const columns = [
@@ -211,23 +202,19 @@ function breakdown({ group_by, data }, starts, draw) {
     figure("Failed", "roomy", (row) => count(row.errors)),
     figure("Tokens in", "roomy", (row) => compact(row.input_tokens)),
     figure("Tokens out", "roomy", (row) => compact(row.output_tokens)),
-    figure("Cost", "", costOf),
+    figure("Cost", "", totalCostOf),
   ];
   const start = starts.at(-1) ?? 0;
   const shown = data.slice(start, start + PAGE);
   const end = start + shown.length;
-  const has = (name) => data.some((row) => row[name]);
+  const marks = marksIn(data.map(totalCostOf));
   return [
     card(
       `By ${groups.map((group) => SPLITS[group].toLowerCase()).join(" and ")}`,
       data.length > PAGE && `${count(start + 1)} to ${count(end)} of ${count(data.length)}`,
       table(columns, shown, (row) => JSON.stringify(groups.map((group) => row[group]))),
     ),
-    h(
-      "p.marks",
-      has("estimated_runs") && "≈ includes an estimate, as for a stream that was left. ",
-      has("unpriced_runs") && "+ leaves out calls whose price is not known.",
-    ),
+    marks && h("p.note", marks),
     pager(starts, end < data.length && end, draw),
   ];
 }

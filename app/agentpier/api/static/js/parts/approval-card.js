@@ -1,6 +1,6 @@
 // One call, question or sign-in that waits for a person.
 
-import { get, now, request } from "../api.js";
+import { get, now, send } from "../api.js";
 import { h, show } from "../dom.js";
 import { draftOf, keepDraft } from "../drafts.js";
 import { duration, joined, json } from "../format.js";
@@ -13,9 +13,9 @@ import {
   takeApart,
   writtenText,
 } from "./call-arguments.js";
-import { outsideLink } from "./markdown.js";
+import { button } from "./controls.js";
 import { questionForm } from "./question-form.js";
-import { badge, prose } from "./widgets.js";
+import { badge, outsideLink, prose } from "./widgets.js";
 
 /** About how long it takes to see that something has changed under the pointer. */
 const STEADY_MS = 600;
@@ -45,8 +45,6 @@ export class ApprovalCard {
   /** After a decision the focus goes to `home`, or else stays on the card. */
   constructor(call, home) {
     const words = WORDS[call.kind ?? "call"];
-    const button = (style, label, onclick) =>
-      h(`button.button${style}`, { type: "button", onclick }, label);
     Object.assign(this, { call, home, words });
     this.state = h("span.aside");
     this.content = h("fieldset.stack");
@@ -57,12 +55,12 @@ export class ApprovalCard {
       placeholder: "Reason (optional)",
       maxlength: 2000,
     });
-    this.edit = !call.kind && button("", "Edit", () => this.#toggleEditing());
-    this.discard = button(".discard", "Discard changes", () => this.#toggleEditing());
+    this.edit = !call.kind && button("Edit", () => this.#toggleEditing());
+    this.discard = button("Discard changes", () => this.#toggleEditing(), "discard");
     this.choices = [
-      button(".danger", words.no, (click) => this.#decide(click, "deny")),
+      button(words.no, (click) => this.#decide(click, "deny"), "danger"),
       words.yes &&
-        button(".primary", call.url ? "Done" : words.yes, (c) => this.#decide(c, "approve")),
+        button(call.url ? "Done" : words.yes, (click) => this.#decide(click, "approve"), "primary"),
     ].filter(Boolean);
     this.controls = h("fieldset.actions", this.reason, this.edit, this.choices);
     this.form = h(
@@ -123,13 +121,13 @@ export class ApprovalCard {
   update() {
     if (draftOf(this.call) !== this.#drawn) this.#drawContent();
     if (!this.ending) {
-      const left = Math.max(Math.round(this.call.expires_at - now()), 0);
-      return show(this.state, `Expires in ${duration(left * 1000 || null)}`, badge("waiting"));
+      const left = Math.max(Math.round(this.call.expires_at - now()), 1);
+      return show(this.state, `Expires in ${duration(left * 1000)}`, badge("waiting"));
     }
-    const [state, tone, sentence] = this.#verdict();
-    const isUnused = this.#drawn && !this.#drawn.wasSent && "Your changes were not used.";
-    show(this.state, h("span.badge", { "data-tone": tone }, state));
-    show(this.outcome, prose([sentence, isUnused].filter(Boolean).join(" ")));
+    const [state, tone, verdict] = this.#verdict();
+    const unused = this.#drawn && !this.#drawn.wasSent && "Your changes were not used.";
+    show(this.state, badge(state, tone));
+    show(this.outcome, prose([verdict, unused].filter(Boolean).join(" ")));
     for (const box of this.content.querySelectorAll("textarea")) box.readOnly = true;
     this.content.disabled = Boolean(this.call.kind);
   }
@@ -214,9 +212,7 @@ export class ApprovalCard {
     try {
       const [draft, changes] = [this.#drawn, isApproved ? this.#changes() : undefined];
       const reason = this.reason.value || undefined;
-      await request(`approvals/${this.call.id}`, {
-        body: { decision, reason, arguments: changes },
-      });
+      await send("POST", `approvals/${this.call.id}`, { decision, reason, arguments: changes });
       if (draft && isApproved) keepDraft(this.call, changes && { ...draft, wasSent: true });
       const allowed = changes && !this.call.kind ? "edited" : "allowed";
       this.end({ outcome: isApproved ? allowed : "denied", reason, ...this.ending });

@@ -1,11 +1,11 @@
 // A list of the calls that wait for a person. Nothing in it moves unless its reader asks: a call
 // that has ended keeps its place, and new ones come at the end.
 
-import { get } from "../api.js";
+import { find, get } from "../api.js";
 import { h } from "../dom.js";
 import { draftChanges } from "../drafts.js";
 import { every, paced } from "../pace.js";
-import { on, session } from "../session.js";
+import { mayApprove, on, session } from "../session.js";
 import { ApprovalCard } from "./approval-card.js";
 
 const PAGE_CALLS = 25;
@@ -17,7 +17,7 @@ const MAX_CARDS = 4 * PAGE_CALLS;
  * `clear()`, which takes away the calls that have ended, and `steady()`, for when it is scrolled.
  */
 export function approvalList(query, { signal, home, onDraw }) {
-  const element = h("div.approvals");
+  const element = h("div.stack.approvals");
   const cards = new Map();
   const all = () => [...cards.values()];
   const sizes = new ResizeObserver(() => all().forEach((card) => card.watchPlace()));
@@ -95,13 +95,8 @@ export function approvalList(query, { signal, home, onDraw }) {
 }
 
 async function read({ id, ...query }, signal) {
-  const { can_approve, approves } = session.rights;
-  if (!can_approve && !approves.length) return { data: [], total: 0 };
+  if (!mayApprove()) return { data: [], total: 0 };
   if (!id) return get("approvals", { ...query, limit: PAGE_CALLS }, signal);
-  try {
-    return { data: [await get(`approvals/${id}`, {}, signal)] };
-  } catch (error) {
-    if (error.status === 404) return { data: [] };
-    throw error;
-  }
+  const call = await find(`approvals/${id}`, signal);
+  return { data: call ? [call] : [] };
 }

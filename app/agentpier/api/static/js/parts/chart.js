@@ -1,12 +1,21 @@
 // A headline figure over a small chart. The pointer and the arrow keys read out single steps.
 
+import { doubtsOf, totalCostOf } from "../costs.js";
 import { h, show } from "../dom.js";
-import { minute, second } from "../format.js";
+import { minute, money, second } from "../format.js";
 
 const HEIGHT = 100;
 const MOVES = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
 
 const untilNow = (steps) => [minute(steps[0].time), "now"];
+
+export const COST_CHART = {
+  title: "Cost",
+  series: { cost_usd: "USD" },
+  format: money,
+  figure: totalCostOf,
+  note: doubtsOf,
+};
 
 /** `series` maps a bucket's field to its label. Returns the element, and how to update it. */
 export function chart(options) {

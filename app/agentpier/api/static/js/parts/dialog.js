@@ -1,6 +1,7 @@
 // Modal forms. A dialog outlives a change of page, so that no secret or error is lost with one.
 
 import { h, show } from "../dom.js";
+import { button } from "./controls.js";
 import { prose } from "./widgets.js";
 
 let opened = 0;
@@ -14,14 +15,14 @@ export function ask({ title, body, action, tone = "primary", submit = () => true
   const titleId = `dialog-${++opened}`;
   const problem = h("p.problem", { role: "alert" });
   // The second half of a double click would land on the next dialog, and dismiss its secret.
-  const button = h(`button.button.${tone}`, { onclick: ({ detail }) => detail < 2 }, action);
+  const confirm = h(`button.button.${tone}`, { onclick: ({ detail }) => detail < 2 }, action);
   let isBusy = false;
   let result = null;
 
   async function onsubmit(event) {
     event.preventDefault();
     if (isBusy) return;
-    button.ariaDisabled = isBusy = true;
+    confirm.ariaDisabled = isBusy = true;
     form.querySelector("[aria-invalid]")?.removeAttribute("aria-invalid");
     try {
       result = await submit(form);
@@ -30,7 +31,7 @@ export function ask({ title, body, action, tone = "primary", submit = () => true
       show(problem, prose(error.message));
       point(form.elements[error.param]);
     }
-    button.ariaDisabled = isBusy = false;
+    confirm.ariaDisabled = isBusy = false;
   }
 
   function onclose() {
@@ -42,13 +43,13 @@ export function ask({ title, body, action, tone = "primary", submit = () => true
     resolve(result);
   }
 
-  const cancel = h("button.button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const cancel = button("Cancel", () => dialog.close());
   const form = h(
     "form",
     { onsubmit, autocomplete: "off" },
     h("h2", { id: titleId }, title),
     body,
-    h("footer", problem, h("div.actions", !isFinal && cancel, button)),
+    h("footer", problem, h("div.actions", !isFinal && cancel, confirm)),
   );
   const dialog = h("dialog", { "aria-labelledby": titleId, onclose }, form);
   document.body.append(dialog);
@@ -61,31 +62,4 @@ function point(control) {
   control.ariaInvalid = true;
   control.closest("details")?.setAttribute("open", "");
   control.focus();
-}
-
-/** The hint is no part of the control's name, but a screen reader reads it next. */
-export function field(label, control, hint) {
-  control.id = `field-${control.name}`;
-  if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
-  return h(
-    "div.field",
-    h("label", { for: control.id }, label),
-    control,
-    hint && h("small", { id: `${control.id}-hint` }, prose(hint)),
-  );
-}
-
-export function copyable(text) {
-  const code = h("code", text);
-  async function onclick({ currentTarget: button }) {
-    getSelection().selectAllChildren(code);
-    // Over plain HTTP, other hosts than this machine have only the older way.
-    const isCopied = await (navigator.clipboard?.writeText(text).then(
-      () => true,
-      () => false,
-    ) ?? document.execCommand("copy"));
-    button.textContent = isCopied ? "Copied" : "Copy it by hand";
-  }
-  const button = h("button.button", { type: "button", "aria-live": "polite", onclick }, "Copy");
-  return h("div.copyable", code, button);
 }

@@ -2,9 +2,10 @@
 // reasoning and tool calls come from the events of the trace that the request names.
 
 import { frames, get, request } from "../api.js";
-import { messagesOf, randomHex } from "../conversation.js";
+import { messagesOf } from "../conversation.js";
 import { follow } from "../events.js";
 import { paced, sleep } from "../pace.js";
+import { randomHex } from "../random.js";
 import { overSocket } from "../socket.js";
 import { Timeline } from "../timeline.js";
 

@@ -2,15 +2,16 @@
 
 import { get, now } from "../api.js";
 import { h } from "../dom.js";
-import { count, duration, joined, moment, money, plural } from "../format.js";
+import { count, duration, joined, plural, target, when } from "../format.js";
 import { every, paced } from "../pace.js";
 import { on, session } from "../session.js";
 import { runnerOf, sentence } from "../words.js";
-import { when } from "./run-table.js";
-import { card, facts, notice, prose, target } from "./widgets.js";
+import { labelOf } from "./key-form.js";
+import { spendFacts } from "./spend.js";
+import { badge, card, notice, prose } from "./widgets.js";
 
 const POLL_MS = 3000;
-const PATIENCE_MS = 8000;
+const PATIENCE_MS = 6000;
 const TONES = { ready: "good", warning: "warn", error: "bad" };
 const LABELS = { warning: "needs attention", error: "failing" };
 const MCP_STATES = { ready: "ready", connecting: "connecting", signed_out: "needs a sign-in" };
@@ -31,32 +32,38 @@ const HEADLINES = {
   store: () => "The store is failing",
   setup: () => "The last reload failed, so the previous setup keeps serving",
   replica: () => "A replica does not answer",
+  report: () => "The health report cannot be read",
 };
 
-/** Returns a function that gives the admin's report, or null unless a fresh one is at hand. */
+/** Returns a function that gives the admin's report, or null while the server is not there. */
 export function watchHealth(onChange, signal) {
   let report = null;
-  let askedFor;
   const load = paced(
     async () => {
       if (!session.rights?.is_admin || document.hidden) return;
-      const until = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
-      report = await get("runtime/health", {}, until).catch(() => null);
+      report = await get("runtime/health", {}, signal, PATIENCE_MS).catch((error) =>
+        unread(error, report),
+      );
       onChange();
     },
     500,
     signal,
   );
-  const follow = () => askedFor !== (askedFor = session.rights?.builds) && load();
-  on("change", follow, signal);
+  on("setup", load, signal);
   on("gap", load, signal);
   every(POLL_MS, load, signal);
-  follow();
-  return () => (session.connection === "live" ? report : null);
+  load();
+  return () => (session.connection === "live" && session.rights?.is_admin ? report : null);
 }
 
-const light = (state, text = LABELS[state] ?? state) =>
-  h("span.badge", { "data-tone": TONES[state] }, text);
+/** Behind a proxy, one frozen replica can swallow this request while the others are answered. */
+function unread({ message }, earlier) {
+  const since = earlier?.problems.find(({ kind }) => kind === "report")?.since ?? now();
+  const problem = { kind: "report", level: "error", message, since };
+  return { status: "error", problems: [problem], answering: [] };
+}
+
+const light = (state, text = LABELS[state] ?? state) => badge(text, TONES[state] ?? null);
 
 export function standing({ runtime, balance, connection }, health) {
   if (["lost", "silent"].includes(connection)) return light("error", "not answering");
@@ -102,7 +109,8 @@ function problemNotice(problem) {
     listed("Calls to", models),
     listed("Used by", profiles),
     listed("Seen on", replicas),
-    last && `Last failed at ${when(last)}, and no call has been made since. It may be over`,
+    last &&
+      `Last failed at ${when(last)}, and no call has been made ${replicas ? "there " : ""}since. It may be over`,
   );
   return h(
     "div.notice",
@@ -175,23 +183,10 @@ function mcpServer({ name, tools, status }, health) {
 }
 
 function keyCard(balance) {
-  const { key, budget_usd, spent_usd, budget_period, resets_at } = balance;
-  const limit = (value) => value && count(value);
+  const limit = (name) => [labelOf(name), balance[name] && count(balance[name])];
   return card(
     "This key",
-    key,
-    h(
-      "div.body",
-      budget_usd != null &&
-        h("progress", { max: budget_usd, value: spent_usd, "aria-label": "Budget spent" }),
-      facts(
-        [`Spent (${budget_period})`, money(spent_usd)],
-        ["Budget", budget_usd == null ? "No limit" : money(budget_usd)],
-        ["Resets", resets_at && moment(resets_at)],
-        ["Requests a minute", limit(balance.rpm)],
-        ["Tokens a minute", limit(balance.tpm)],
-        ["Runs at once", limit(balance.max_concurrent)],
-      ),
-    ),
+    balance.key,
+    spendFacts(balance, ...["rpm", "tpm", "max_concurrent"].map(limit)),
   );
 }

@@ -3,10 +3,13 @@
 import { get, saveKey, send } from "../api.js";
 import { h } from "../dom.js";
 import { moment } from "../format.js";
+import { randomHex } from "../random.js";
 import { session } from "../session.js";
-import { ask, copyable, field } from "./dialog.js";
+import { choice, field } from "./controls.js";
+import { copyable } from "./copy.js";
+import { ask } from "./dialog.js";
 import { keyForm } from "./key-form.js";
-import { choice, prose } from "./widgets.js";
+import { prose } from "./widgets.js";
 
 const OVERLAPS = { 0: "At once", 3600: "In an hour", 86400: "In a day", 604800: "In a week" };
 
@@ -67,8 +70,7 @@ export function revokeKey({ name, status }) {
 
 /** This tab holds the key before the server wants it, so it is never locked out. */
 async function makeAdminKey() {
-  const bytes = crypto.getRandomValues(new Uint8Array(24));
-  const key = Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  const key = randomHex(24);
   const text =
     "This server is open, and a client key alone would lock you out. An admin key is saved in " +
     "its `.env` as `AP_API_KEY`. From then on every request needs a key, so programs that use " +

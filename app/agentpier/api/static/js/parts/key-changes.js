@@ -3,9 +3,10 @@
 import { h, show } from "../dom.js";
 import { joined, moment } from "../format.js";
 import { on } from "../session.js";
+import { pager } from "./controls.js";
 import { inWords, labelOf } from "./key-form.js";
 import { listing } from "./listing.js";
-import { card, notice, pager } from "./widgets.js";
+import { card, notice } from "./widgets.js";
 
 const PAGE = 20;
 const POLL_MS = 60_000;

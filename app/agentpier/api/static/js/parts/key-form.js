@@ -1,12 +1,10 @@
 // A key's settings: as a form, and in words.
 
 import { h } from "../dom.js";
-import { count, moment, money } from "../format.js";
-import { field } from "./dialog.js";
+import { count, localTime, moment, money } from "../format.js";
+import { choice, field } from "./controls.js";
 import { icon } from "./icons.js";
-import { choice } from "./widgets.js";
-
-export const PERIODS = { day: "a day", week: "a week", month: "a month", total: "in total" };
+import { BUDGET_PERIODS } from "./spend.js";
 
 // Each kind makes its `control`, `read`s it (null is the default), and `word`s a value.
 const input = (attributes) => (name, value) => h("input", { name, value, ...attributes });
@@ -36,14 +34,15 @@ const SETTINGS = {
   budget_usd: { label: "Budget (USD)", ...number({ min: 0, step: "any" }, money) },
   budget_period: {
     label: "Budget period",
-    control: (name, period) => choice({ name }, PERIODS, period ?? "month"),
+    control: (name, period) => choice({ name }, BUDGET_PERIODS, period ?? "month"),
     read: ({ value }) => value,
-    word: (period) => PERIODS[period],
+    word: (period) => BUDGET_PERIODS[period],
   },
   expires_at: {
     label: "Expires",
     hint: "In your own time zone. Leave it empty for never.",
-    control: (name, time) => input({ type: "datetime-local" })(name, time && localTime(time)),
+    control: (name, time) =>
+      input({ type: "datetime-local" })(name, time && localTime(time).slice(0, 16)),
     read: ({ value }) => (value ? new Date(value) / 1000 : null),
     word: moment,
   },
@@ -65,11 +64,6 @@ const SETTINGS = {
   can_approve: { label: "May approve its own calls", ...flag },
   can_scrape: { label: "May read /metrics", ...flag },
 };
-
-function localTime(seconds) {
-  const offset = new Date(seconds * 1000).getTimezoneOffset() * 60;
-  return new Date((seconds - offset) * 1000).toISOString().slice(0, 16);
-}
 
 export const labelOf = (name) => SETTINGS[name]?.label ?? name;
 

@@ -2,9 +2,11 @@
 
 import { request, savedKey, switchKey } from "../api.js";
 import { h } from "../dom.js";
+import { field } from "./controls.js";
 
 export function askForKey() {
   const input = h("input", {
+    name: "api-key",
     type: "password",
     required: true,
     autocomplete: "off",
@@ -43,7 +45,7 @@ export function askForKey() {
         h("code", "AP_API_KEY"),
         ", shows everything. A client key shows its own runs.",
       ),
-      h("label.field", "API key", input),
+      field("API key", input),
       problem,
       h("button.button.primary", "Continue"),
       h("small", "The key is kept in this tab only."),

@@ -1,8 +1,10 @@
 // An answer as formatted text. The server parses it, and the elements are built here.
 
-import { request } from "../api.js";
+import { send } from "../api.js";
 import { h, show } from "../dom.js";
 import { paced, sleep } from "../pace.js";
+import { copyButton } from "./copy.js";
+import { outsideLink } from "./widgets.js";
 
 const MAX_CHARS = 100_000;
 const REST_MS = 50;
@@ -28,7 +30,7 @@ export function markdownView() {
       settledChars = 0;
     const piece = text.slice(settledChars, settledChars + MAX_CHARS).toWellFormed();
     const isNew = settledChars + piece.length !== formattedChars || isOver;
-    const blocks = isNew && (await parse(piece));
+    const blocks = isNew && (await blocksOf(piece));
     if (blocks) draw(blocks, piece);
     show(plain, text.slice(formattedChars));
     await sleep(performance.now() - began);
@@ -39,7 +41,7 @@ export function markdownView() {
     if (!settledChars) settled.replaceChildren();
     // Those that are done keep their elements, and so a selection or the focus in them.
     show(open, [...done, ...blocks].map(build));
-    for (const _ of done) settled.append(open.firstChild);
+    settled.append(...[...open.childNodes].slice(0, done.length));
     formattedChars = settledChars + piece.length;
     if (!done.length) return;
     settledChars += piece.split("\n", blocks[0].line).join("\n").length + 1;
@@ -57,9 +59,9 @@ export function markdownView() {
   return { element, update };
 }
 
-const parse = (text) =>
-  request("markdown", { body: { text } })
-    .then(async (response) => (await response.json()).blocks)
+const blocksOf = (text) =>
+  send("POST", "markdown", { text })
+    .then(({ blocks }) => blocks)
     .catch(() => null);
 
 function build(node) {
@@ -74,27 +76,9 @@ function build(node) {
   return h(tag, attributes, children);
 }
 
-/** It opens in another tab, which learns nothing of this one. */
-export const outsideLink = (href, ...children) =>
-  h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
-
 const codeBlock = (language, code) =>
   h(
     "figure.code-block",
-    h("figcaption", h("span", language), h("button", { onclick: copy }, "Copy")),
+    h("figcaption", h("span", language), copyButton("button")),
     h("pre", { tabindex: 0 }, h("code", code)),
   );
-
-async function copy({ currentTarget: button }) {
-  const code = button.closest("figure").querySelector("code");
-  try {
-    await navigator.clipboard.writeText(code.textContent.replace(/\n$/, ""));
-    button.textContent = "Copied";
-  } catch {
-    // A page on plain HTTP has no `clipboard`.
-    getSelection().selectAllChildren(code);
-    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
-  }
-  await sleep(1500);
-  button.textContent = "Copy";
-}

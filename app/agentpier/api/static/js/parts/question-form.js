@@ -50,7 +50,7 @@ function checkboxes(field, chosen, set) {
     const onchange = ({ target }) =>
       set((chosen = target.checked ? [...chosen, value] : chosen.filter((each) => each !== value)));
     const box = h("input", { type: "checkbox", checked: chosen.includes(value), onchange });
-    return h("label.choice", box, String(title));
+    return h("label.check", box, String(title));
   });
 }
 

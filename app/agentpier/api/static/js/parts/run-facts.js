@@ -1,23 +1,27 @@
 // What a run's page says around its timeline.
 
+import { costOf, marksIn } from "../costs.js";
 import { h } from "../dom.js";
-import { count, duration, joined } from "../format.js";
+import { count, duration, joined, target, when } from "../format.js";
 import { causeOf, finishOf, sentence } from "../words.js";
-import { costMarks, costOf, elapsed, when } from "./run-table.js";
+import { elapsed } from "./run-table.js";
 import { stored, unitsOf, wantOf } from "./step.js";
-import { card, facts, notice, payload, prose, target } from "./widgets.js";
+import { card, facts, notice, payload, prose } from "./widgets.js";
 
 const INTERRUPTED =
   "The server died while this run was under way, so its client got no more of the answer. " +
   "A tool that had started may have done its work. The cost is that of the calls that finished.";
 
+export const waitsOf = ({ outcome }, steps) =>
+  steps.filter(({ kind, end }) => kind === "approval" && !end && outcome === "running");
+
 /** How it ended if it did not end well, or what it waits for. */
 export function notices(run, { events, steps }) {
   const last = (wanted) => events.findLast(({ type }) => type === wanted);
   const [failure, cancel] = [last("agent.error"), last("agent.message.cancel")];
-  const waits = steps
-    .filter(({ kind, end }) => kind === "approval" && !end && run.outcome === "running")
-    .map((step) => `${sentence(wantOf(step))}, until ${when(step.expires_at)} at the latest.`);
+  const waits = waitsOf(run, steps).map(
+    (step) => `${sentence(wantOf(step))}, until ${when(step.expires_at)} at the latest.`,
+  );
   return [
     run.outcome === "error" &&
       notice("bad", causeOf(run.error_code), stored(failure?.message ?? "History has no more.")),
@@ -34,7 +38,8 @@ export function figures(run, steps) {
   const tokens = (amount) => `${run.partial && amount ? "≈ " : ""}${count(amount)}`;
   const isChat = !run.operation;
   const hasTokens = isChat || run.input_tokens + run.output_tokens > 0;
-  const [price, marks] = [costOf(run), costMarks([run])];
+  const price = costOf(run);
+  const marks = marksIn([price]);
   return h(
     "section.card.body.figures",
     facts(
@@ -50,7 +55,7 @@ export function figures(run, steps) {
   );
 }
 
-export function routing(run, start) {
+export function detailsCard(run, start) {
   const others = (name, text = run[name]) =>
     run[name] && h("a", { href: `#/runs?${new URLSearchParams({ [name]: run[name] })}` }, text);
   const served = target({ provider: run.provider, model: run.served_model });
@@ -86,7 +91,7 @@ export function answerCard(answer, isRunning) {
   );
 }
 
-export function conversation(messages) {
+export function conversationCard(messages) {
   const textOf = (block) =>
     block.text ?? block.content?.map(textOf).join("\n") ?? block.arguments ?? `(${block.type})`;
   const blocks = messages.flatMap(({ role, content }) =>

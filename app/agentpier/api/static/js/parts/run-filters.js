@@ -1,7 +1,9 @@
 // The form above the list of runs.
 
 import { h } from "../dom.js";
-import { choice } from "./widgets.js";
+import { localTime } from "../format.js";
+import { choice, field, filterForm } from "./controls.js";
+import { icon } from "./icons.js";
 
 const OUTCOMES = ["running", "success", "error", "cancelled", "interrupted"];
 const NAMES = { served_model: "Served by", key: "Key", source: "Source" };
@@ -10,29 +12,29 @@ const WIDE = "(min-width: 761px)";
 
 /** `filters` gives what is filled in, as `/runs` and the page's address take it. */
 export function runFilters(query, onchange) {
-  const field = (label, control) => h("label.field", h("span", label), control);
   const text = (name, placeholder) =>
     h("input", { name, value: query.get(name), placeholder, maxlength: 256, spellcheck: "false" });
   const time = (name) =>
-    h("input", { name, type: "datetime-local", step: 1, value: localTime(query.get(name)) });
+    h("input", {
+      name,
+      type: "datetime-local",
+      step: 1,
+      value: query.get(name) && localTime(query.get(name)),
+    });
   const outcomes = { "": "Any", ...Object.fromEntries(OUTCOMES.map((name) => [name, name])) };
   const isUsed = Object.keys({ ...NAMES, ...TIMES }).some((name) => query.has(name));
-  const element = h(
-    "form.run-filters",
-    { role: "search", onchange, onsubmit: (event) => event.preventDefault() },
-    h(
-      "div.fields",
-      field("Id", text("id", "run_…, chatcmpl-… or resp_…")),
-      field("Outcome", choice({ name: "outcome" }, outcomes, query.get("outcome"))),
-      field("Model", text("model")),
-      field("User", text("user")),
-    ),
+  const element = filterForm(
+    { onchange },
+    field("Id", text("id", "run_…, chatcmpl-… or resp_…")),
+    field("Outcome", choice({ name: "outcome" }, outcomes, query.get("outcome"))),
+    field("Model", text("model")),
+    field("User", text("user")),
     h(
       "details",
       { open: isUsed || matchMedia(WIDE).matches },
-      h("summary", "More filters"),
+      h("summary", icon("chevron"), "More filters"),
       h(
-        "div.fields",
+        "div.filters",
         Object.entries(NAMES).map(([name, label]) => field(label, text(name))),
         Object.entries(TIMES).map(([name, label]) => field(label, time(name))),
       ),
@@ -46,11 +48,4 @@ export function runFilters(query, onchange) {
   }
 
   return { element, filters };
-}
-
-/** A field for a time takes the browser's, without a zone. */
-function localTime(seconds) {
-  const time = new Date(seconds * 1000);
-  if (!seconds || Number.isNaN(+time)) return null;
-  return new Date(time - time.getTimezoneOffset() * 60_000).toJSON()?.slice(0, 19);
 }

@@ -1,31 +1,15 @@
 // A list of runs, each a link to its waterfall.
 
 import { get, now } from "../api.js";
+import { costOf } from "../costs.js";
 import { h } from "../dom.js";
-import { ABSENT, compact, cost, duration, moment, second } from "../format.js";
+import { ABSENT, compact, duration, target, when } from "../format.js";
 import { paced } from "../pace.js";
 import { on, session } from "../session.js";
 import { causeOf, kindsOf, nameOf } from "../words.js";
-import { badge, table, tag, target } from "./widgets.js";
+import { badge, table, tag } from "./widgets.js";
 
 export const elapsed = (run) => run.duration_ms ?? Math.max(now() - run.started, 0) * 1000;
-
-const isToday = (seconds) => new Date(seconds * 1000).toDateString() === new Date().toDateString();
-
-export const when = (seconds) => (isToday(seconds) ? second : moment)(seconds);
-
-/** An interrupted run lacks the cost of the call that was under way. */
-export function costOf({ cost_usd, input_tokens, partial, unpriced, outcome }) {
-  const isUnpriced = unpriced || (cost_usd == null && input_tokens != null);
-  if (cost_usd === 0 && !isUnpriced) return "Free";
-  const isShort = outcome === "interrupted" && cost_usd > 0;
-  return cost(cost_usd, { isEstimated: partial, isUnpriced: isUnpriced || isShort });
-}
-
-/** What the marks mean, if one of these runs' costs has any. */
-export const costMarks = (runs) =>
-  runs.some((run) => /[~≈+]/.test(costOf(run))) &&
-  "≈ includes an estimate, and + leaves out calls whose cost is not known.";
 
 /** Returns a function that marks those of some runs that wait for a person. */
 export function watchWaits(onChange, signal) {

@@ -1,10 +1,10 @@
 // What to say about each kind of step in a run's timeline.
 
+import { costOf } from "../costs.js";
 import { h } from "../dom.js";
-import { compact, count, duration, joined, plural } from "../format.js";
+import { compact, count, duration, joined, plural, target } from "../format.js";
 import { causeOf, finishOf, gateOf, sentence, verdictOf, withoutClass } from "../words.js";
-import { costOf } from "./run-table.js";
-import { facts, payload, target } from "./widgets.js";
+import { facts, payload } from "./widgets.js";
 
 const STOPPED = "run_aborted";
 const SHORTENED_FOR = {

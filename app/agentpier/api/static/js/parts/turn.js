@@ -1,13 +1,14 @@
 // One question of the playground, and all that came of it.
 
 import { hasRunTool, isLeftOut, noteOn } from "../conversation.js";
+import { costOf, lacksPrice } from "../costs.js";
 import { h, show } from "../dom.js";
-import { compact, duration, joined, money } from "../format.js";
-import { session } from "../session.js";
+import { compact, duration, joined, target } from "../format.js";
+import { mayApprove, session } from "../session.js";
 import { icon } from "./icons.js";
-import { markdownView, outsideLink } from "./markdown.js";
+import { markdownView } from "./markdown.js";
 import { describe } from "./step.js";
-import { badge, notice, payload, prose, target } from "./widgets.js";
+import { badge, notice, outsideLink, payload } from "./widgets.js";
 
 const QUIET_MS = 2000;
 const HUNG_MS = 15_000;
@@ -61,7 +62,7 @@ function stepView(step, { ending }) {
   if (step.kind === "retry") return h("p.muted", { key: step.key }, joined(name, note));
   if (step.kind !== "tool") return [];
   const isWaiting = state === "waiting" && !ending;
-  const hint = isWaiting && !session.approvals && "for the operator to approve it";
+  const hint = isWaiting && !mayApprove() && "for the operator to approve it";
   const summary = [
     h("span.named", h("code", name), h("span.muted", hint || (note !== state && note))),
     badge(ending && !step.end ? "cancelled" : state),
@@ -83,12 +84,9 @@ function waitView({ steps, model, heardAt }) {
   const time = duration(Math.floor(quiet / 1000) * 1000);
   if (quiet < HUNG_MS)
     return h("p.waiting", quiet > QUIET_MS && ["Waiting for ", awaited, ticking(` · ${time}`)]);
-  return h(
-    "div.notice",
-    { "data-tone": "warn" },
-    h("strong", `Nothing has come from ${awaited}`, ticking(` for ${time}`)),
-    h("p", "It may be loading, thinking or stuck. You can keep waiting, or stop it with Escape."),
-  );
+  const advice =
+    "It may be loading, thinking or stuck. You can keep waiting, or stop it with Escape.";
+  return notice("warn", [`Nothing has come from ${awaited}`, ticking(` for ${time}`)], advice);
 }
 
 /** A screen reader would read the thread's every tick aloud. */
@@ -130,12 +128,7 @@ function skippedView({ toolset, message }) {
 }
 
 const linkNotice = (title, text, url) =>
-  h(
-    "div.notice",
-    { "data-tone": "warn" },
-    h("strong", title),
-    h("p", prose(text.trimEnd()), " ", outsideLink(url, url)),
-  );
+  notice("warn", title, text.trimEnd(), " ", outsideLink(url, url));
 
 function finishView({ finish, text, steps }) {
   const isEmpty = !text.trim();
@@ -152,15 +145,16 @@ function finishView({ finish, text, steps }) {
   return notice("warn", "The answer has no text", why);
 }
 
-function footer({ model, ending, finish, runId, sums }) {
-  const cost = sums?.cost_usd != null && `${sums.partial ? "≈ " : ""}${money(sums.cost_usd)}`;
+function footer({ model, ending, finish, runId, sums, steps }) {
+  const hasTokens = sums?.input_tokens != null;
+  const unpriced = steps.some((step) => step.kind === "model" && lacksPrice(step));
   const figures = joined(
     ending === "stopped" && "Stopped",
     finish === "length" && "Cut off at the token limit",
     sums?.model ?? model,
     sums && duration(sums.duration_ms),
-    sums?.input_tokens != null && `${compact(sums.input_tokens + sums.output_tokens)} tokens`,
-    cost,
+    hasTokens && `${compact(sums.input_tokens + sums.output_tokens)} tokens`,
+    hasTokens && costOf({ ...sums, unpriced }),
   );
   return h(
     "footer",

@@ -6,20 +6,20 @@ import { toggleTheme } from "../theme.js";
 import { icon } from "./icons.js";
 
 const TONES = {
-  good: ["success", "ready", "allowed", "edited", "done", "active", "signed in"],
-  bad: ["error", "interrupted", "down", "failed", "denied", "rejected"],
-  warn: ["waiting", "no-providers", "no-active-model", "needs approval", "expired", "displaced"],
-  busy: ["running", "loading", "connecting"],
+  good: ["success", "done", "active", "signed in"],
+  bad: ["error", "interrupted", "failed", "denied", "rejected"],
+  warn: ["waiting", "needs approval", "expired", "displaced"],
+  busy: ["running"],
 };
 
 export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state));
 
-export const badge = (state) => h("span.badge", { "data-tone": toneOf(state) }, state);
+export const badge = (state, tone = toneOf(state)) => h("span.badge", { "data-tone": tone }, state);
 
 export const tag = (text, title) => h("span.tag", { title }, text);
 
 export const heading = (title, lead, ...actions) =>
-  h("header.heading", h("div", h("h1", title), h("p", lead)), h("div.actions", actions));
+  h("header.heading", h("h1", title), h("p", lead), h("div.actions", actions));
 
 export const card = (title, aside, ...body) =>
   h("section.card", h("header", h("h2", title), h("div.aside", aside)), body);
@@ -27,8 +27,10 @@ export const card = (title, aside, ...body) =>
 export const empty = (iconName, title, ...text) =>
   h("div.empty", icon(iconName), h("h2", title), h("p", text));
 
-export const notice = (tone, title, text) =>
-  h("div.notice", { "data-tone": tone }, h("strong", title), h("p", prose(text)));
+export const emptyCard = (...parts) => h("section.card", empty(...parts));
+
+export const notice = (tone, title, text, ...more) =>
+  h("div.notice", { "data-tone": tone }, h("strong", title), h("p", prose(text), more));
 
 /** The server's own messages mark names with backticks. */
 export const prose = (text) => text.split("`").map((part, i) => (i % 2 ? h("code", part) : part));
@@ -74,34 +76,9 @@ export function table(columns, rows, keyOf) {
   );
 }
 
-/** Steps through a list by its cursors. `cursors` holds that of each page after the first. */
-export function pager(cursors, next, load, [back, forth] = ["Previous", "Next"]) {
-  // Not `disabled`, which would drop the focus on the last page.
-  const step = (label, isPossible, move) => {
-    const onclick = () => isPossible && (move(), load());
-    return h("button.button", { "aria-disabled": String(!isPossible), onclick }, label);
-  };
-  return (
-    Boolean(next || cursors.length) &&
-    h(
-      "div.actions",
-      step(back, cursors.length > 0, () => cursors.pop()),
-      step(forth, Boolean(next), () => cursors.at(-1) === next || cursors.push(next)),
-    )
-  );
-}
-
-/** A `<select>` of `{value: label}`. */
-export const choice = (attributes, labels, chosen) =>
-  h(
-    "select",
-    attributes,
-    Object.entries(labels).map(([value, label]) =>
-      h("option", { value, selected: value === chosen }, label),
-    ),
-  );
-
-export const target = ({ provider, model }) => [provider, model].filter(Boolean).join(" / ");
+/** It opens in another tab, which learns nothing of this one. */
+export const outsideLink = (href, label, style) =>
+  h("a", { class: style, href, title: href, target: "_blank", rel: "noopener noreferrer" }, label);
 
 export const railItem = (name, attributes, iconName, text) =>
   h(`${name}.rail-item`, { title: text, ...attributes }, icon(iconName), h("span", text));
