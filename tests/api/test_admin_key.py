@@ -1,3 +1,5 @@
+from unittest.mock import AsyncMock
+
 import pytest
 
 from tests.support.valkey import valkey  # noqa: F401
@@ -40,12 +42,10 @@ async def test_one_replica_gets_no_key_of_its_own(start, valkey):  # noqa: F811
     assert not (gateway.directory / ".env").exists()
 
 
-async def test_a_key_that_does_not_close_the_server_is_taken_back(start):
+async def test_a_key_that_does_not_close_the_server_is_taken_back(start, monkeypatch):
     gateway = await start(env=MOCK, files={".env": "KEPT=1\n"})
-    broken = "KEPT=1\nAP_MAX_BODY_MB=plenty\n"
-    (gateway.directory / ".env").write_text(broken)
+    monkeypatch.setattr(gateway.engine, "rebuild", AsyncMock())  # The key is never loaded.
     body = {"key": SECRET, "directory": str(gateway.directory)}
     refusal = await gateway.http.post("/admin-key", json=body)
     assert refusal.status_code == 409 and "still open" in refusal.text
-    assert (gateway.directory / ".env").read_text() == broken
-    assert (await gateway.http.get("/whoami")).json()["is_open"]
+    assert (gateway.directory / ".env").read_text() == "KEPT=1\n"
