@@ -28,6 +28,7 @@ from agentpier.api import (
     markdown,
     messages,
     models,
+    openapi,
     probes,
     responses,
     responses_socket,
@@ -39,7 +40,6 @@ from agentpier.api import (
     whoami,
 )
 from agentpier.api.access import Access
-from agentpier.api.openapi import document
 from agentpier.api.unknown_route import unknown_route
 from agentpier.core.errors import InvalidRequest
 from agentpier.library import Options, create_engine
@@ -99,6 +99,7 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         lifespan=lifespan,
         docs_url=None,  # FastAPI's own page would run a CDN's script beside the admin key.
         redoc_url=None,
+        openapi_url=None,
         # FastAPI's own spans would hold URLs with tickets.
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
@@ -120,12 +121,13 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         sign_in_pages,
         markdown,
         dashboard_socket,
+        openapi,
     ):
         app.include_router(module.router)
     app.include_router(webhooks.router)
     app.router.routes.extend(dashboard.routes)
     documented = [*MODEL_ROUTES, *gemini.model_routes]
-    app.openapi = cache(lambda: document(app, documented))  # type: ignore[method-assign]
+    app.openapi = cache(lambda: openapi.document(app, documented))  # type: ignore[method-assign]
     app.state.engine, app.state.listing = own, ModelListing()
     return app
 
