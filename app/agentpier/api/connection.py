@@ -41,8 +41,6 @@ class Connection(asyncio.Protocol):
         """The first is being served, and the others were sent without waiting for it."""
         self._arriving: HttpExchange | None = None
         """The one whose body has not ended. It may have been refused already."""
-        self._idle_since = self._loop.time()
-        self._idle_timer = self._loop.call_later(config.timeout_keep_alive, self._close_if_idle)
         self._head_timer: asyncio.TimerHandle | None = None
         self._send_timer: asyncio.Task[None] | None = None
 
@@ -69,6 +67,9 @@ class Connection(asyncio.Protocol):
             TRY_WRITE: self._socket.try_write,
         }
         self._server.connections.add(cast(Any, self))
+        # A proxy or a browser may connect well before it has a request.
+        self._idle_since = self._loop.time()
+        self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.connections.discard(cast(Any, self))
@@ -210,7 +211,8 @@ class Connection(asyncio.Protocol):
     def _opens_socket(self) -> bool:
         offers = [value.lower() for name, value in self._headers if name == b"upgrade"]
         is_served = self._parser.get_method() == b"GET" and self._url.partition(b"?")[0] in _SOCKETS
-        return offers == [b"websocket"] and is_served and not self._unanswered
+        is_idle = not (self._unanswered or self._socket.drained)
+        return offers == [b"websocket"] and is_served and is_idle
 
     def _hand_over(self) -> None:
         head = self._head_with(self._headers)

@@ -126,8 +126,8 @@ class HttpExchange:
             self._begin(message["status"], [*self._common_headers(), *message.get("headers", ())])
             return
         body, has_more = message.get("body", b""), message.get("more_body", False)
-        if self.scope["method"] != "HEAD":
-            socket.unsent.append(self._framed(body, has_more))
+        if self.scope["method"] != "HEAD" and (data := self._framed(body, has_more)):
+            socket.unsent.append(data)
         if has_more:
             socket.flush()
         else:
