@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from agentpier.config.schema import Config
 from agentpier.core.parts import Usage
+from agentpier.core.request import Request
+from agentpier.formats.fitting import fit
 from agentpier.providers import catalogue
 from agentpier.providers.prices import priced
 from agentpier.providers.spec import ProviderSpec
@@ -335,3 +337,14 @@ def test_off_peak_hours_have_their_own_rates(monkeypatch, moment, share):
     entry = catalogue.entry("deepseek-flash")
     cost = priced("deepseek-flash", {}, entry).cost(Usage(1000))
     assert cost == pytest.approx(1000 * entry["input_cost_per_token"] * share)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "model", "wire", "kept"),
+    [("google", "gemini-2.5-pro", "google", 5), ("openai", "gpt-4o", "openai-responses", 9)],
+)
+def test_stop_sequences_are_trimmed_unless_we_apply_them(vendor, model, wire, kept):
+    spec = ProviderSpec(name=vendor, wire=wire, vendor=VENDORS[vendor], endpoints=())
+    request = Request(messages=[], params={"stop": list("123456789")})
+    fitted = fit(request, catalogue.describe(spec, model, Config()), vendor, wire, set())
+    assert len(fitted.params["stop"]) == kept

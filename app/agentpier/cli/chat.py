@@ -119,7 +119,7 @@ class TerminalChat:
         match event:
             case events.MessageChunk() if not self.as_json:
                 text = event.delta.replace("\r\n", "\n")
-                if self._follows_aside:  # Which has already ended the last turn's line.
+                if self._follows_aside:  # The aside has ended the last turn's line.
                     text, self._follows_aside = text.removeprefix("\n"), False
                 terminal.show(text, end="")
                 self._is_mid_line = bool(text) and not text.endswith("\n")
@@ -168,7 +168,7 @@ class TerminalChat:
 
 
 def _as_chat(transcript: list[Message]) -> Iterator[Json]:
-    """As a client would send it back. Calls that got no result are left out."""
+    """The turns as a chat client would send them back. Calls that got no result are left out."""
     for turn, following in pairwise([*transcript, Message("user", [])]):
         if turn.role != "assistant":
             continue

@@ -1,4 +1,4 @@
-"""`connect`."""
+"""`connect`: prints the settings that point a client at the gateway."""
 
 import math
 from dataclasses import replace

@@ -59,7 +59,10 @@ class EngineThread:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def is_approved(self, request: InputRequest) -> bool:
-        """Leave to run a tool is no answer to its questions."""
+        """Whether `--approve` covers the request.
+
+        It lets a tool run, but answers none of its questions.
+        """
         return request.message is None and matches(request.tool or "", self._approved)
 
     def decide(
@@ -85,7 +88,7 @@ class EngineThread:
         self.decide(request, is_approved, None if is_approved else reason)
 
     def _leave(self, number: int, _: object) -> None:
-        """By way of `__exit__`, or Claude Code and its commands would go on without us."""
+        """Exit through `__exit__`, or Claude Code and its commands would go on without us."""
         if not self._is_leaving:
             self._is_leaving = True
             raise SystemExit(128 + number)

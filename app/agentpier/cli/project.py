@@ -67,7 +67,10 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _objection(start: Path, folder: Path, files: list[Path]) -> str | None:
-    """A config runs programs and chooses who gets the keys, so it must be the user's own."""
+    """Why a parent's files must not be used, if there is a reason.
+
+    A config runs programs and chooses who gets the keys, so it must be the user's own.
+    """
     if (start / DATA_DIR).is_dir():
         return f"this folder has keys and spend of its own in {DATA_DIR}"
     for path in dict.fromkeys([*files, *(file.parent for file in files), folder]):
@@ -81,7 +84,10 @@ def _objection(start: Path, folder: Path, files: list[Path]) -> str | None:
 
 
 def _files_used(sources: Sources) -> str | None:
-    """Always for a parent's files. Those of the working folder are named only on a terminal."""
+    """A line that names the files in use.
+
+    A parent folder's files are always named, and those of the working folder only on a terminal.
+    """
     if sources.directory == Path.cwd() and not (sys.stderr and sys.stderr.isatty()):
         return None
     dotenv = sources.directory / _DOTENV

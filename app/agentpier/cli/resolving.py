@@ -1,4 +1,4 @@
-"""`resolve`."""
+"""`resolve`: explains where a model's requests would go, and why."""
 
 from agentpier.cli import terminal
 from agentpier.cli.offline import discover, snapshot_of

@@ -1,4 +1,4 @@
-"""`init`."""
+"""`init`: writes a starter config."""
 
 import os
 import shlex

@@ -40,7 +40,10 @@ _SECRET_NAME = re.compile(r".*_(KEY|PASS|TOKEN)")
 
 
 def without_secrets(address: str) -> str:
-    """Greedy and not a URL parser, because people leave `@`, `/` and `#` in passwords unescaped."""
+    """Hide an address's login and query.
+
+    This is no URL parser, because people leave `@`, `/` and `#` in passwords unescaped.
+    """
     scheme = found[0] if (found := re.match(r"[\w+]+://", address)) else ""
     login, at, rest = address.removeprefix(scheme).rpartition("@")
     if "?" in login:

@@ -3,7 +3,7 @@
 import re
 
 _MOST_MENDED = 100_000
-"""Each takes time and memory. Text with more than this is not text."""
+"""Each repair takes time and memory, and data that needs more than this is not text."""
 _HIGH = rb"\\u[dD][89abAB][0-9a-fA-F]{2}"
 _LOW = rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))

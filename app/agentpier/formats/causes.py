@@ -1,4 +1,4 @@
-"""Tells the failures that need an answer of their own from the rest, whichever provider's."""
+"""Recognises the failures that we handle specially, such as a full context, from any provider."""
 
 import re
 from collections.abc import Set
@@ -16,7 +16,7 @@ from agentpier.formats import wordings
 
 _READ_CHARS = 1000
 _PASSING = (408, 429, 503, 504, 529)
-"""These speak of the server's load, whatever words come with them."""
+"""These statuses mean that the server is busy, whatever words come with them."""
 _NUMBER = r"(?<![\d,])(\d(?:,?\d){0,11})"
 _QUOTATION = re.compile(r"""(?<!\w)(["'`]).*?(?:(?<!\\)\1(?!\w)|$)""", re.DOTALL)
 _ECHO = re.compile(r"\b(input_value=|(content|text|value|near|at pos \d+): ).*", re.DOTALL)

@@ -95,7 +95,7 @@ def required(value: T | None, param: str) -> T:
 
 
 class SplitCharacter(UpstreamError):
-    """Whoever reads the answer knows whether the other half can still come."""
+    """A frame ends in half a character. The caller knows whether the other half can still come."""
 
     code = "upstream_bad_response"
 

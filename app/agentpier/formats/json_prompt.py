@@ -37,7 +37,10 @@ def with_json_prompt(
 
 
 def instruction(format: JsonFormat) -> Message:
-    """`json_object` is refused unless the prompt has the word."""
+    """A system message that asks for JSON.
+
+    OpenAI refuses `json_object` unless the prompt has that word.
+    """
     shape = (
         f" It must follow this schema: {encode(format.schema).decode()}" if format.schema else ""
     )

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Iterator
 from agentpier.core.threads import LARGE_BYTES
 
 MAX_VALUES = 500_000
-"""In a request. A history that fills a context of a million tokens has about a fifth as many."""
+"""This is the limit for a request.
+
+A history that fills a context of a million tokens has about a fifth as many values.
+"""
 MAX_ANSWER_VALUES = 2_000_000
-"""In one piece of a provider's answer, where log probabilities take up to 200 for a token."""
+"""This is the limit for one piece of an answer. Log probabilities take up to 200 a token."""
 MAX_CHOICES = 128
 MAX_DIGITS = 400
 """Reading an integer takes time by the square of its length. The largest float has 309 digits."""
@@ -21,7 +24,7 @@ _MARKS = bytes.maketrans(b"{.eE:123456789", b"[...,000000000")
 _TOO_MANY_DIGITS = b"0" * (MAX_DIGITS + 1)
 _BYTES_PER_VALUE = 250
 _COPIES = 2
-"""The body as it came, and as it is sent on."""
+"""A request holds its body twice: as it came, and as it is sent on."""
 
 
 class TooMuchJson(ValueError):

@@ -38,11 +38,11 @@ class WireSupport(Struct, frozen=True):
 
     format: str
     media: tuple[str, ...]
-    """How the media types of the files that it takes begin."""
+    """The wire takes files whose media type begins with one of these."""
     fields: tuple[str, ...] = ()
-    """Of a message's `name`, an image's `detail`, a `filename` and a breakpoint."""
+    """Which it takes of a message's `name`, an image's `detail`, a `filename` and a breakpoint."""
     file_ids: tuple[str, ...] = ()
-    """How the ids of its own uploads begin."""
+    """The ids of files that were uploaded to its provider begin with one of these."""
     takes_addresses: bool = True
 
 
@@ -87,7 +87,7 @@ class ContentFitter(Struct):
         return replace(message, content=content)
 
     def require_media(self, message: Message) -> None:
-        """An answer that ignores what the question is about would only mislead."""
+        """Refuse media that the model cannot read, since an answer without it would mislead."""
         for block in message.content:
             if _as_text(block) is None and (kind := self._unreadable_medium(block)):
                 raise Unsupported(self._refusal(block, kind), param="messages")
@@ -209,13 +209,19 @@ class ContentFitter(Struct):
         return BREAKPOINT in self._support.fields and self.model.supports(BREAKPOINT) is not False
 
     def _report(self, name: str) -> None:
-        """The names are a client's, and end up in a header."""
+        """Report a loss.
+
+        The name is a client's and ends up in a header, so an odd one is `other`.
+        """
         is_fit = len(self.dropped) < _MOST_REPORTED and _TYPE_NAME.fullmatch(name)
         self.dropped.add(f"messages.{name if is_fit else 'other'}")
 
 
 def _is_plain(blocks: Sequence[Block]) -> bool:
-    """Most of an agent's long history is, and then costs no copy."""
+    """Whether the blocks need no fitting.
+
+    Most of an agent's history needs none, and is not copied.
+    """
     for block in blocks:
         if block.cache:
             return False

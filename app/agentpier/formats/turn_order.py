@@ -61,7 +61,7 @@ def _turns(messages: list[Message]) -> Iterator[Message]:
 
 
 def _is_blank(block: Block) -> bool:
-    """An answer of nothing else is refused."""
+    """Whether a block says nothing. Templates refuse an answer that has only such blocks."""
     return type(block) is Reasoning or (type(block) is Text and not block.text)
 
 

@@ -13,9 +13,9 @@ LimitRefusal = NoRoomForAnswer | OutputLimitExceeded
 
 _MOST_REFUSALS = 2
 _KEEP_SECONDS = 600
-"""A server can be started again with a larger window."""
+"""What was learned is forgotten after this, since a server can restart with a larger window."""
 _LEAST_ROOM = 128
-"""With less than this left for the answer, the client had better compact."""
+"""If fewer tokens than this are left for the answer, the client should compact instead."""
 _LEAST_GUESS = 1024
 _TEMPLATE_TOKENS = 256
 
@@ -64,7 +64,10 @@ class AnswerRoom:
 
 
 def _guess(window: int, prompt: int) -> int:
-    """The room beside a prompt whose size is an estimate, and may be double. 0 if it is little."""
+    """The tokens left for an answer, or 0 if they are too few.
+
+    The prompt's size is only an estimate, so this allows for it being twice as large.
+    """
     left = window - prompt
     room = max(left - prompt - _TEMPLATE_TOKENS, left // 2)
     return room if room >= _LEAST_GUESS else 0

@@ -9,14 +9,21 @@ from agentpier.core.threads import working_for
 SMALL_BYTES = 1 << 20
 """An answer up to this size is not counted."""
 MOST_BYTES = 64 << 20
-"""For one answer. When all hold as much together, only each key's largest is read on."""
+"""This is the limit for one answer.
+
+When all answers together hold this much, only each key's largest one is read further, and the
+others wait.
+"""
 
 _WIDE_FACTOR = 3
 _WIDE_ESCAPE = re.compile(rb"\\u(?!00)")
 
 
 def width(json: bytes | bytearray) -> int:
-    """How many times an answer with this in it counts. One emoji widens a whole string."""
+    """How many times its length this JSON counts for.
+
+    Python stores a whole string in wide characters as soon as it holds one emoji.
+    """
     return 1 if json.isascii() and not _WIDE_ESCAPE.search(json) else _WIDE_FACTOR
 
 
@@ -47,7 +54,7 @@ class AnswerSizes:
             await self._one_ended.wait()
 
     def _largest_of(self, key: str) -> object:
-        """A client that does not read holds its answer here, and must hold up no other key's."""
+        """Each key's largest answer goes on, so a client that stops reading blocks no other."""
         return max((a for a in self._sizes if self._keys[a] == key), key=self._sizes.__getitem__)
 
     def forget(self, answer: object) -> None:

@@ -47,9 +47,15 @@ class Balanced:
         self.provider = model.host.spec.name
         self.retries = model.host.spec.retries
         self.room: AnswerRoom | None = None
-        """Kept on a plan's own instance, which outlives the turns."""
+        """What the server has said of `max_tokens`.
+
+        It is kept on the plan's own instance, which outlives the turns.
+        """
         self.stated_window: tuple[int, float] | None = None
-        """Likewise: the window that its server gave in an error, and until when that holds."""
+        """The window that the server named in an error, and until when we trust that.
+
+        It too is kept on the plan's own instance.
+        """
         self._timeout = timeout
         self._is_last_resort = is_last_resort
         self._tried: tuple[Breaker, ...] = ()

@@ -25,7 +25,10 @@ class _Trouble:
     open_until = 0.0
     paused_until = 0.0
     limited_until = 0.0
-    """After a 429 that named no pause. It only makes other deployments come first."""
+    """This is set by a 429 without `Retry-After`.
+
+    It refuses no call, and only makes other deployments come first.
+    """
 
 
 class Breaker:
@@ -94,7 +97,10 @@ class Breaker:
         return [trouble for trouble in found if trouble and trouble.failures >= FAILURES_TO_OPEN]
 
     def _trouble(self, model: str) -> _Trouble:
-        """Callers choose the names, so only those that failed last are remembered."""
+        """A model's record, made if need be.
+
+        Callers choose the names, so only the models that failed last are remembered.
+        """
         trouble = self.troubles.pop(model, _Trouble())
         self.troubles[model] = trouble
         if len(self.troubles) > _MOST_REMEMBERED:
@@ -129,7 +135,7 @@ class Balancer:
         return any(breaker not in tried and breaker.is_ready(model) for breaker in self.breakers)
 
     def trouble(self, model: str) -> int:
-        """That of the endpoint which has least."""
+        """The lowest `Breaker.trouble` among the endpoints."""
         return min(breaker.trouble(model) for breaker in self.breakers)
 
     def health(self) -> list[Json]:

@@ -32,12 +32,12 @@ _NEWEST = {
 }
 # The catalogue leaves these out, rather than say false, for a model that lacks them.
 _FALSE_WHEN_ABSENT = {"supports_vision": False, "supports_reasoning": False}
-# No chat template stands before these, whoever passes the request on.
+# These models have no chat template that limits the order of turns, whoever serves them.
 _CLOSED = re.compile(r"claude|gemini|grok|gpt-(?!oss)|(^|/)o[1-9]\b", re.IGNORECASE)
 _OPENAI = re.compile(r"gpt-(?!oss)|(^|/)o[1-9]\b", re.IGNORECASE)
 _CLAUDE = re.compile(r"claude|opus|sonnet|haiku", re.IGNORECASE)
 _LOSE_AUDIO = ("bedrock", "cohere", "cohere_chat")
-"""For these, litellm leaves it out without a word."""
+"""For these providers, litellm silently leaves audio out of a request."""
 _MAX_STOP_SEQUENCES = {"openai": 4, "azure": 4, "groq": 4, "gemini": 5, "deepseek": 16}
 """These vendors refuse a request with more, and the catalogue does not say so."""
 _CLAUDE_LINE = re.compile(r"claude-[a-z]+-(?=\d)")
@@ -171,7 +171,10 @@ def _presumed(provider: ProviderSpec, model: str) -> Json:
 
 
 def _highest_price_in_family(model: str) -> Json:
-    """A new Claude is out before the catalogue has it. A budget is safe with too high a price."""
+    """The prices of the most expensive Claude of the same family, such as Sonnet.
+
+    A new model is released before the catalogue lists it, and too high a price keeps a budget safe.
+    """
     if not (line := _CLAUDE_LINE.match(model)):
         return {}
     kin = [entry(name) or {} for name in live_models("anthropic") if name.startswith(line[0])]

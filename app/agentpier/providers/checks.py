@@ -13,7 +13,7 @@ from agentpier.providers.provider import Provider
 
 ANSWER_SECONDS = 5.0
 NEAR_SECONDS = 3.0
-"""Between two checks of a server on this machine or network."""
+"""This long passes between two checks of a server on this machine or network."""
 _FAR_SECONDS = 20.0
 _NO_LIST = (400, 403, 404, 405, 501)
 """Servers that chat perfectly well may have no list, or keep it from a narrow key."""
@@ -27,7 +27,7 @@ class EndpointCheck:
         self._refusal: str | None = None
         """The code with which the last check failed, even if that is no fault."""
         self.models: list[str] | None = None
-        """In lower case. None if it has given no list."""
+        """The names that the endpoint listed, in lower case, or None if it has given no list."""
         self.fault: Fault | None = None
         self.task: asyncio.Task[None] | None = None
         self._ended_at = -math.inf
@@ -64,7 +64,10 @@ class EndpointCheck:
             self.breaker.faults.mend(UNREACHABLE, before=started)
 
     def _pass(self, names: list[str] | None, started: float) -> None:
-        """A list may be open to a key that calls are not, so it mends only what it also showed."""
+        """Clear only the faults that this check could have shown itself.
+
+        A key that may list models may still be refused for calls.
+        """
         for code in (UNREACHABLE, self._refusal):
             self.breaker.faults.mend(code, before=started)
         self.has_answered, self.fault, self._refusal = names is not None, None, None

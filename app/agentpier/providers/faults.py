@@ -1,4 +1,4 @@
-"""What has gone wrong at one endpoint and since when, for people. It steers no request."""
+"""Records what has gone wrong at one endpoint, for people to read. Routing does not use it."""
 
 import time
 from collections.abc import Container
@@ -26,7 +26,7 @@ class Fault(Struct):
     last: float
     failures: int
     is_lasting: bool
-    """Waiting does not cure it, as it does an overload."""
+    """Whether it needs a person, as a refused key does. An overload passes by itself."""
 
     @property
     def is_quiet(self) -> bool:
@@ -61,7 +61,7 @@ def fault_of(model: str, error: AgentpierError, earlier: Fault | None) -> Fault:
 
 
 class Faults(dict[str, Fault]):
-    """By the name that the breaker knows a call by, which ends in its model's."""
+    """One endpoint's faults, by the breaker's name for a call: a model, or a task and a model."""
 
     _succeeded_at = 0.0
 
@@ -89,7 +89,11 @@ class Faults(dict[str, Fault]):
             del self[name]
 
     def current(self, declared: Container[str] = ()) -> list[Fault]:
-        """A name that a caller made up is the caller's fault, unless all calls go that way."""
+        """The faults that have not lapsed.
+
+        An unknown model that the config does not declare is the caller's mistake, and counts only
+        if several calls in a row have failed that way.
+        """
         faults = [fault for fault in self.values() if not fault.has_lapsed]
         made_up = [f for f in faults if f.code == "model_not_found" and f.model not in declared]
         since = max(self._succeeded_at, time.time() - _PASSING_SECONDS)

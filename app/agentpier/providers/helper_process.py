@@ -50,7 +50,7 @@ class Channel:
 
 
 class HelperProcess:
-    """It starts at first use, and again if it has died. It outlasts any one event loop."""
+    """The process starts at first use, and again if it has died. It outlasts any one event loop."""
 
     def __init__(self) -> None:
         self._control: socket.socket | None = None

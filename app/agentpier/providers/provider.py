@@ -1,4 +1,4 @@
-"""A provider at work, and one of its models on an endpoint that someone else has chosen."""
+"""A provider with its wires and endpoints, and the calls that one of its models can make."""
 
 from collections.abc import Callable
 from functools import partial
@@ -36,7 +36,7 @@ class Provider:
         self.spec = spec
         self.balancer = Balancer(spec.name, spec.endpoints)
         self.wires: dict[str, Wire] = {}
-        """Those that have been loaded."""
+        """The wires that have been loaded so far, by name."""
         self._transport = transport
         self._redactor = Redactor(spec)
 
@@ -159,7 +159,7 @@ class ProviderModel:
         return request, encode(request, info, dropped), undo
 
     def _searches_there(self, request: Request) -> bool:
-        """Whether a web search could run on Responses, as chat completions have none to offer."""
+        """Whether the request has a web search that only the Responses API could run."""
         searches = filter(_search_of, request.tools)
         if not (self.info.supports("web_search") and any(t.wire != "openai" for t in searches)):
             return False

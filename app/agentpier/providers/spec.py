@@ -11,7 +11,7 @@ from agentpier.providers.vendors import Vendor
 
 class Endpoint(Struct, frozen=True, kw_only=True):
     base_url: str
-    """Without a trailing slash. Empty where litellm knows the address."""
+    """It has no trailing slash, and is empty where litellm knows the address."""
     api_key: str | None = None
     headers: Mapping[str, str] = {}
     key_origin: str | None = None

@@ -90,7 +90,10 @@ async def _read(
 
 
 def _texts(fields: Mapping[str, object]) -> Iterator[tuple[str, str]]:
-    """A name that came several times has a list, and a profile's values need not be text."""
+    """A form's text fields.
+
+    A name that came several times has a list of values, and a value from a profile may be any JSON.
+    """
     for name, values in fields.items():
         for value in values if isinstance(values, list) else [values]:
             yield name, value if isinstance(value, str) else encode(value).decode()

@@ -12,7 +12,7 @@ def is_priced(model: ModelInfo, extent: Extent) -> bool:
 
 
 def most_cost(model: ModelInfo, extent: Extent) -> float:
-    """Nobody knows beforehand whether the provider will count tokens, so this is the dearer."""
+    """The higher of the costs by tokens and by units, as the provider may report either."""
     return max(model.cost(extent.most) or 0, _unit_cost(model, extent, extent.most) or 0)
 
 

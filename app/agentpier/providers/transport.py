@@ -40,7 +40,10 @@ class Transport:
         """Our name in `Via`, by which a request that comes back is known as a loop."""
         self.sizes = AnswerSizes()
         self.borrow: Callable[[int], AbstractContextManager[object]] = nullcontext
-        """Counts bytes that a wire needs for a while, or refuses them. A server sets it."""
+        """Reserves memory while a wire needs it, or raises if there is none.
+
+        Only a server sets it.
+        """
         self.helper: HelperProcess | None = None
         """Where litellm runs, if this process is someone else's."""
         self._pool: Pool | None = None
@@ -172,7 +175,10 @@ def _url(base_url: str, path: str) -> str:
 
 
 async def _refusal(response: Response, failure: Failure) -> UpstreamError:
-    """The status says enough if the explanation is endless or cut short."""
+    """Read a failed response as an error.
+
+    If its body is endless or cut short, the status alone decides.
+    """
     said = bytearray()
     try:
         with suppress(UpstreamError):

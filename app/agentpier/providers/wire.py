@@ -99,7 +99,11 @@ async def in_batches(
 
 
 async def joined(request: EmbeddingRequest, batches: Iterator[Awaitable[Embeddings]]) -> Embeddings:
-    """Await the batches of `request` in turn. Those before a failure must still be paid for."""
+    """Await the batches of `request` in turn.
+
+    If one fails, its error says how many tokens the earlier ones used, since those must still be
+    paid for.
+    """
     vectors, tokens = [], 0
     try:
         for asking in batches:

@@ -51,5 +51,8 @@ def _same_elsewhere(name: str, snapshot: Snapshot) -> Iterator[str]:
 
 @lru_cache(maxsize=64)
 def _near(name: str, known: tuple[str, ...]) -> list[str]:
-    """This takes a millisecond or two, and a client with a wrong name sends it again and again."""
+    """The closest names.
+
+    They are cached, as a client with a wrong name sends it again and again.
+    """
     return difflib.get_close_matches(name, known, 3)

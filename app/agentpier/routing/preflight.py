@@ -55,7 +55,11 @@ def check(snapshot: Snapshot, names: Iterable[str]) -> Preflight:
 
 
 def absent_provider(route: Route, snapshot: Snapshot) -> str | None:
-    """A name can resolve to what is only looked for later: Ollama, or a Claude login."""
+    """The provider that a route still lacks.
+
+    Ollama and a Claude login are looked for later, so a name can resolve to either before it has
+    been found.
+    """
     if route.runner in CLAUDE_RUNNERS:
         has_key = {"anthropic", own_endpoint(route.profile or "")} & snapshot.providers.keys()
         return None if has_key or snapshot.has_claude_login else "anthropic"

@@ -56,7 +56,7 @@ def _profile(name: str, snapshot: Snapshot) -> Route:
 
 
 def _deployments(name: str, profile: Profile, snapshot: Snapshot) -> Route:
-    """Each resolves as the profile's `model` would. One that cannot is left out."""
+    """The route for a profile's `models`. An entry that cannot be resolved is left out."""
     found: list[tuple[Route, float]] = []
     skipped: dict[str, AgentpierError] = {}
     for entry in profile.models:
@@ -117,7 +117,10 @@ def _fallback(
 
 
 def _model(name: str, snapshot: Snapshot, runner: str | None = None) -> Route:
-    """Any name but a profile's. With `runner`, a profile has ruled out the other runners."""
+    """Resolve a name that is not a profile.
+
+    `runner` is given if a profile has already chosen it.
+    """
     is_default = name.lower() == AUTO
     if is_default:
         name = default_name(snapshot)

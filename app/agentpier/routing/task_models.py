@@ -7,7 +7,10 @@ _MODES = (
     "audio_transcription", "audio_speech", "image_generation", "image_edit", "rerank", "moderation",
 )  # fmt: skip
 _MAKERS = ("cohere", "voyage", "gemini")
-"""Others host open models, and a name such as `whisper-large-v3` may be meant for a local one."""
+"""These serve only their own models.
+
+Other vendors host open ones, and a name such as `whisper-large-v3` may be meant for a local server.
+"""
 
 
 def task_provider(model: str, snapshot: Snapshot) -> str | None:

@@ -24,7 +24,10 @@ _users: set[object] = set()
 
 @contextmanager
 def hushed() -> Iterator[None]:
-    """It covers this task and those that it starts. The last to leave takes the filters away."""
+    """Filter the libraries' lines in this task and those that it starts.
+
+    The filters are removed when their last user leaves.
+    """
     _users.add(user := object())
     was_ours = _is_ours.get()
     _is_ours.set(True)

@@ -17,7 +17,7 @@ class Notice(Struct, omit_defaults=True, tag_field="type", gc=False):
 
     @property
     def id(self) -> str:
-        """The same whenever and wherever this is told, so a receiver can ignore a repeat."""
+        """It is the same on every replica and attempt, so a receiver can ignore a repeat."""
         return f"msg_{hashlib.sha256(repr((self.type, self.subject)).encode()).hexdigest()[:32]}"
 
     @property
@@ -31,7 +31,10 @@ class Notice(Struct, omit_defaults=True, tag_field="type", gc=False):
 
 
 class CallWaits(Notice, tag="agent.input.request"):
-    """It holds no arguments: each attempt looks the call up, and none is made once it is gone."""
+    """A tool call waits for approval.
+
+    Each attempt looks the call up anew, and no attempt is made once it has been decided.
+    """
 
     approval_id: str
 

@@ -41,7 +41,7 @@ class Delivery(Struct, frozen=True, gc=False):
 class _Held(Struct):
     delivery: Delivery
     stored: bytes | None
-    """As the store has it, or None if only this process does."""
+    """The delivery's bytes in the store, or None if only this process has it."""
     timer: asyncio.TimerHandle
 
 
@@ -56,7 +56,7 @@ class Outbox:
         await self._records.watch(COLLECTION, self._read)
 
     def counts(self) -> Counter[str]:
-        """By webhook."""
+        """How many deliveries are pending for each webhook."""
         return Counter(held.delivery.webhook for held in self._held.values())
 
     def has_room(self, key: str) -> bool:
@@ -68,7 +68,7 @@ class Outbox:
             self._hold(delivery, None)
 
     async def store(self, delivery: Delivery) -> None:
-        """While the store is away, this process keeps it instead."""
+        """Save a delivery in the store. If the store is down, this process keeps it instead."""
         try:
             await self._write(delivery, None, json.encode(delivery))
         except StateUnavailable:

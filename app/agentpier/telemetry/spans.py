@@ -59,7 +59,7 @@ class _Draft:
     attributes: Json = field(default_factory=dict)
     error_type: str | None = None
     error_text: str | None = None
-    """Content, since errors quote prompts and arguments."""
+    """This counts as content, since errors quote prompts and arguments."""
 
 
 def spans_of(run: Run, resource: Resource, has_content: bool) -> Iterator[trace.ReadableSpan]:

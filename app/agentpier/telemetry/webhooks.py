@@ -66,7 +66,7 @@ class Webhooks:
         return any(notice_type in webhook.events for webhook in self._webhooks.values())
 
     def send(self, notice: AnyNotice) -> None:
-        """For news that means nothing once this process has gone."""
+        """Send a notice without storing it, as it means nothing once this process has gone."""
         for delivery in self._deliveries(notice):
             self._outbox.add(delivery)
 
@@ -141,7 +141,11 @@ class Webhooks:
             del self._workers[lane], self._due[lane]
 
     async def _attempt(self, due: Delivery) -> bool:
-        """False if it is not this replica's to make. Another may have a newer config."""
+        """Try one delivery.
+
+        Returns False if another replica has taken it, or if only another replica's config has its
+        webhook.
+        """
         if (webhook := self._webhooks.get(due.webhook)) is None or self._is_closed:
             return False
         if (body := await self._body(due)) is None:

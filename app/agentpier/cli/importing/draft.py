@@ -23,7 +23,10 @@ _NOWHERE = "unset.invalid"
 
 
 class ConfigDraft:
-    """Its notes name places in the file and never values, any of which could be a secret."""
+    """The config so far.
+
+    Its notes name places in the file and never values, any of which could be a secret.
+    """
 
     def __init__(self, environment: Environment, folder: Path) -> None:
         self.environment = environment
@@ -31,7 +34,7 @@ class ConfigDraft:
         """Where the config will be."""
         self.config: dict[str, Json] = {}
         self.left_out: dict[str, list[str]] = {}
-        """The places, by the reason."""
+        """For each reason, the places in the original that were left out because of it."""
         self.advice: list[str] = []
         self.unset: set[str] = set()
 
@@ -62,7 +65,7 @@ class ConfigDraft:
         return Setup(self.environment, Settings.model_construct(), loaded, self.folder)
 
     def _with_defaults(self, value: Any, unset: set[str], key: str = "") -> Any:
-        """The original started with a variable unset, so the import must too."""
+        """Give each unset variable a default. The original started without it, so ours must too."""
         if isinstance(value, dict):
             return {k: self._with_defaults(v, unset, k) for k, v in value.items()}
         if isinstance(value, list):

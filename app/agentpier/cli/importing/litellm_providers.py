@@ -14,7 +14,7 @@ from agentpier.routing.families import pattern_family
 
 _VENDORS = {name: name for name in VENDORS if name != "google"}
 _VENDORS |= {"gemini": "google", "ollama_chat": "ollama"}
-"""Ours, by LiteLLM's name."""
+"""Our name for each vendor, by LiteLLM's name for it."""
 _COMPATIBLE = (
     "openai", "custom_openai", "openai_like", "hosted_vllm", "litellm_proxy", "llamafile",
     "lm_studio",
@@ -55,7 +55,10 @@ def _is_provider(name: str) -> bool:
 
 @cache
 def _litellms_own() -> frozenset[str]:
-    """Most configs need not wait the seconds that this import takes."""
+    """The providers that litellm knows.
+
+    Its import takes seconds, which most configs can be spared.
+    """
     from agentpier.providers.litellm.library import litellm
 
     return frozenset(getattr(name, "value", name) for name in litellm.provider_list)

@@ -56,7 +56,10 @@ def unknown(raw: Json, known: Container[str]) -> Native | None:
 
 
 def whole(raw: Json) -> Native | None:
-    """With its `type`, a native form replaces ours altogether. The marker travels apart."""
+    """The whole block as Anthropic's own, which is sent in place of our translation.
+
+    Its cache marker is kept separately.
+    """
     return unknown(raw, ("cache_control",))
 
 

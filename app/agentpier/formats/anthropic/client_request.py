@@ -30,7 +30,10 @@ _VERBATIM = ("thinking", "output_config", "metadata")
 _CLAUDE_CODE_DEVICE = re.compile(
     r'(?:"device_id": ?"|^user_)([\w-]{1,64}?)(?:"|_account_[\w-]{0,64}?_session_)'
 )
-"""Its ids name the conversation too: in JSON, or in older versions between underscores."""
+"""Finds the device in Claude Code's user id.
+
+That id also names the conversation: in JSON, or in older versions between underscores.
+"""
 _MAX_USER_CHARS = 64
 _MAX_REPORTED = 32
 _BETAS = re.compile(r"[\w.,\- ]+", re.ASCII)

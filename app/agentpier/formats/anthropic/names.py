@@ -8,7 +8,11 @@ BETA = "anthropic-beta"
 BILLING = "x-anthropic-billing-header"
 """Claude Code's first system block, which is for Anthropic alone. It travels as a native field."""
 INSIDE = "(inside)"
-"""Marks a native field that only names one inside a tool or a block, so that others report it."""
+"""The value of a native field that is never sent.
+
+Its name stands for a field inside a tool or a block, so that other wires can report that field as
+dropped.
+"""
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 

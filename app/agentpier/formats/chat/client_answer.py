@@ -58,7 +58,7 @@ class ChatEncoder(Struct):
     _opening: bytes = b""
     """Every chunk begins with the same fields, so they are encoded once."""
     _around_text: list[bytes] | None = None
-    """So is all that stands before and after the first choice's text."""
+    """What stands before and after the first choice's text in a chunk is also encoded once."""
     _opened_choices: set[int] = set()
     _custom_calls: set[tuple[int, int]] | None = None
 

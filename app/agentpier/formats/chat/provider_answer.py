@@ -114,7 +114,7 @@ class _Completion(Struct, gc=False):
     x_groq: _Groq | None = None
     error: Any = None
     message: Any = None
-    """Of an error with no envelope, as vLLM, SGLang and LM Studio have sent inside a stream."""
+    """vLLM, SGLang and LM Studio have sent errors inside a stream with only this field."""
     system_fingerprint: str | None = None
     service_tier: str | None = None
 

@@ -35,7 +35,7 @@ class Quirks(Struct, frozen=True, kw_only=True):
     reasoning_replay: Literal["reasoning_content", "reasoning", "thinking_chunk"] | None = None
     """Where a past turn's reasoning goes, if the vendor takes it back."""
     repeats_reasoning: bool = False
-    """It also goes in `reasoning`, the only place where vLLM looks."""
+    """Whether past reasoning also goes in `reasoning`, the only place where vLLM looks."""
     requires_reasoning_with_tools: bool = False
     reasoning_off: Json | None = None
     """The fields that stand for `reasoning_effort: none`, where the vendor has no such effort."""
@@ -45,6 +45,6 @@ class Quirks(Struct, frozen=True, kw_only=True):
     marks_prefix: bool = False
     """A last message from the assistant needs `prefix: true`."""
     completions_path: str = "/completions"
-    """After `..`, it stands beside the base URL's `/v1`."""
+    """A path that begins with `..` replaces the `/v1` at the end of the base URL."""
     embedding_batch: int = 512
     """OpenAI takes 2,048 inputs, but their answer can be 140 MB of JSON."""

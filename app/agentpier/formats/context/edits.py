@@ -88,7 +88,7 @@ def after_summary(history: list[Message], summary: str, room: float) -> list[Mes
 
 
 def _without_reasoning(history: list[Message], edit: ClearReasoning) -> tuple[list[Message], int]:
-    """That since the user's latest words stays, because providers insist on it."""
+    """Clear old reasoning. What came since the user's latest words stays, as providers require."""
     if isinstance(edit.keep, str) or edit.keep.type == "all":
         return history, 0
     asked = max((n for n, message in enumerate(history) if message.role == "user"), default=0)
@@ -99,7 +99,10 @@ def _without_reasoning(history: list[Message], edit: ClearReasoning) -> tuple[li
 
 
 def _unreasoned(turn: Message) -> Message:
-    """With no origin it also loses its items' ids, which OpenAI refuses without their reasoning."""
+    """A turn without its reasoning.
+
+    Clearing its origin also drops its items' ids, which OpenAI refuses without the reasoning.
+    """
     content: list[Block] = [block for block in turn.content if type(block) is not Reasoning]
     return replace(turn, content=content, origin="")
 

@@ -115,7 +115,11 @@ def _conversation(asked: schema.GenerateContentRequest) -> ContentsReader:
 
 
 def _top_level(body: Json, unknown: Json, dropped: set[str]) -> Json:
-    """These keep their spelling, by which the names that no upstream may get are recognised."""
+    """The unknown fields at the top of the body.
+
+    They keep the client's spelling, because that is how the names that no upstream may get are
+    recognised.
+    """
     own = {name: value for name, value in body.items() if camel(name) in unknown}
     # A dotted name could pass for a nested field, such as the limit that a budget has set.
     dropped.update(name for name in own if "." in name)

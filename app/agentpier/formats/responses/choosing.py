@@ -15,7 +15,7 @@ from agentpier.formats.responses import FORMAT
 SAME_AS_IN_CHAT = OPENAI_FIELDS - {"store"}
 
 _NO_REASON = SAME_AS_IN_CHAT | PARAMS | {"reasoning", "input.reasoning"}
-"""Chat has these too, or Responses would not take them either."""
+"""These fields are no reason to choose Responses: chat has them too, or neither API has."""
 _GPT_VERSION = re.compile(r"(?:ft:)?gpt-([12]?\d)(?:\.(\d+))?", re.IGNORECASE)
 _OPENAIS = re.compile(r"(?:ft:)?(?:gpt-\d|o\d|codex|computer-use)", re.IGNORECASE)
 

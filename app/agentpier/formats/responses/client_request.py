@@ -151,7 +151,7 @@ def _remaining(asked: schema.ResponsesRequest, body: Json, own: set[str]) -> Nat
 def _served(
     asked: schema.ResponsesRequest, added: list[Tool], tool_items: list[tuple[int, Json]]
 ) -> Native | None:
-    """What we see to ourselves, so that no other format loses it."""
+    """The settings that the gateway itself obeys, and so never reports as dropped."""
     summary = asked.reasoning and asked.reasoning.summary
     fields = present(
         reasoning={"summary": summary} if summary else None,

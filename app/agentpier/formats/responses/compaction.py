@@ -17,7 +17,7 @@ TRIGGER = "compaction_trigger"
 """As the last item of an input, this asks for a summary in place of an answer."""
 
 WHOLE_LABEL = "agentpier-whole-summary:"
-"""Of an item that came in an answer, and replaces all that stands before it."""
+"""This marks an item that came in an answer, and replaces all that stands before it."""
 OPENING = "The earlier part of this conversation was replaced by this summary:\n\n"
 
 _LABEL = "agentpier-summary:"

@@ -47,7 +47,7 @@ def item_id(run: Run, prefix: str, index: int) -> str:
 
 
 def server_call_id(run: Run, index: int) -> str:
-    """Of a call of the run's latest turn."""
+    """The item id of a server tool's call in the run's latest turn."""
     return f"mcp_{run.id.removeprefix('run_')}{run.iterations:04x}{index:04x}"
 
 
@@ -180,7 +180,10 @@ class OutputItems:
         pass
 
     def _add_server_call(self, item: Json) -> None:
-        """It may come before it has a result, and a resumed run may repeat it. Ids only grow."""
+        """Add a server tool's call, which comes once before its result and once with it.
+
+        A resumed run may repeat a call, which is recognised because ids only grow.
+        """
         if item["id"] > self._last_server_call:
             self.close()
             self._last_server_call, self._running = item["id"], item

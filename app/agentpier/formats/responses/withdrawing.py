@@ -18,7 +18,10 @@ _ESSENTIAL_FIELDS = frozenset({
 
 
 def withdraw(body: Json, refusal: UpstreamError) -> str | None:
-    """Change `body`, and return the name of what it has lost. Its lists are shared, and copied."""
+    """Change `body`, and return the name of what it has lost.
+
+    Its `input` and `tools` are shared with later turns, so they are copied before they are changed.
+    """
     # OpenAI gives summaries to verified organisations only.
     if refusal.param == "reasoning.summary" and body.get("reasoning", {}).pop("summary", None):
         return "reasoning.summary"

@@ -27,7 +27,7 @@ TASKS = {
 }
 
 _NAMES_A_MODEL = ("svg",)
-"""The caller's key was not checked for that model, and nothing was set aside for it."""
+"""These name a further model, for which the key's permissions and budget were not checked."""
 
 
 class Submission(Struct, frozen=True):

@@ -35,9 +35,9 @@ class Attached(NamedTuple):
 
 class ModelTask(Struct, frozen=True, kw_only=True):
     name: str
-    """In traces and messages."""
+    """The name that traces and error messages use."""
     path: str
-    """Below a base URL, ours or a provider's."""
+    """The route's path below a base URL, which is the same for us and for a provider."""
     summary: str
     shape: type[TaskFields]
     """The fields that are checked here, since the price or the answer's form depends on them."""

@@ -49,7 +49,10 @@ class Rewriter(Protocol):
 
 
 class OriginalKeys:
-    """Names keys back. An alias ends in a digest, so it is known by its spelling alone."""
+    """Gives renamed keys their original names.
+
+    An alias ends in a digest, so it is recognised by its spelling alone.
+    """
 
     def __init__(self, aliases: Mapping[str, str]) -> None:
         self._originals = {alias: encode(name).decode() for name, alias in aliases.items()}

@@ -133,7 +133,10 @@ class CallRestorer:
         return replace(call, name=tool.name, namespace=namespace, is_text=bool(tool.text_input))
 
     def _meant(self, call: CallStart) -> Tool | None:
-        """A prompt names tools as the client does, so a model may do that too."""
+        """The tool that a call means by the client's name for it.
+
+        A prompt uses that name, so a model may use it in place of the alias.
+        """
         offer = self._offer
         if (call.namespace, call.name) in offer.names.values():
             return None

@@ -14,7 +14,10 @@ class SchemaRules(Struct, frozen=True, kw_only=True, cache_hash=True):
     root_properties: bool = False
     """A tool's arguments must list their properties, even if there are none."""
     inner_properties: bool = False
-    """So must each object inside. Elsewhere this harms: llama.cpp then allows no key at all."""
+    """Each nested object must list its properties too.
+
+    This is off for other vendors, because llama.cpp would then allow no key at all.
+    """
     array_items: bool = False
     plain_keys: bool = False
     """A property's name is at most 64 letters, digits, dots, dashes and underscores."""

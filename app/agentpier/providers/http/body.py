@@ -71,7 +71,7 @@ def length(size: int) -> bytes:
 
 
 async def in_pieces(data: bytes) -> AsyncGenerator[bytes, None]:
-    """Written at once, a large body would be copied and encrypted whole."""
+    """Split a large body, which in one write would be copied and encrypted whole."""
     for start in range(0, len(data), PIECE_BYTES):
         yield data[start : start + PIECE_BYTES]
 

@@ -15,7 +15,11 @@ _MOST_UNREAD_BYTES = 128 * 1024
 
 
 class UpstreamConnection(asyncio.Protocol):
-    """A failure is kept as words: an exception would keep alive every frame that it passed."""
+    """A connection to a server.
+
+    Its failure is kept as text, because an exception would keep alive every frame that it passed
+    through.
+    """
 
     transport: asyncio.Transport
 
@@ -84,7 +88,7 @@ class UpstreamConnection(asyncio.Protocol):
         return data
 
     def close(self, reason: str = "the connection was closed") -> None:
-        """A graceful close would wait for a server that may never read."""
+        """Close at once, since a graceful close would wait for a server that may never read."""
         if not self.failure:
             self.failure = reason
             with suppress(AttributeError):  # Python 3.11 raises it if TLS is closing already.
@@ -148,7 +152,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._wake()
 
     def _is_body_delimited(self) -> bool:
-        """If not, it ends when the connection does."""
+        """Whether the head says where the body ends. If not, it ends with the connection."""
         coding = self.headers.get(b"transfer-encoding", b"")
         return b"content-length" in self.headers or b"chunked" in coding.lower()
 

@@ -93,7 +93,10 @@ class Dialer:
         return connection
 
     async def _shared(self, key: Hashable, look_up: Callable[[], Awaitable[T]]) -> T:
-        """A burst of new connections makes one lookup. If it fails, the last result stands in."""
+        """Share one lookup among a burst of new connections.
+
+        If it fails, use its last good result.
+        """
         lookup, expiry = self._lookups.get(key, (None, 0))
         now = self._loop.time()
         if not lookup or (lookup.done() and (expiry < now or _has_failed(lookup))):

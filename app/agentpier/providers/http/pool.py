@@ -20,7 +20,7 @@ IDLE_SECONDS = 15.0
 _UNREAD_BYTES = 64 * 1024
 """A server may refuse a larger request without reading all of it."""
 _BOUNCE_SECONDS = 0.4
-"""Beyond a round trip, how soon a connection that was already dead gives itself away."""
+"""A connection that was already dead fails within a round trip and this many seconds."""
 
 
 class Unanswered(UpstreamError):
@@ -47,7 +47,7 @@ class Pool:
         self._open: WeakSet[UpstreamConnection] = WeakSet()
         self._idle: defaultdict[NetworkPath, list[UpstreamConnection]] = defaultdict(list)
         self._with_short_timeout: set[UpstreamConnection] = set()
-        """Those that `expect_acknowledgements`: the idle ones, and those that lately were."""
+        """These have `expect_acknowledgements` on, because they are idle or lately were."""
         self._sweep: asyncio.TimerHandle | None = None
         self._is_closed = False
 

@@ -18,7 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _KEPT_IN_A_PATH = "%/?:@!$&'()*+,;=[]"
 _USUAL = {"user-agent": "agentpier", "accept": "*/*", "accept-encoding": "gzip"}
 _OURS = ("accept-encoding", "content-length", "transfer-encoding")
-"""Only the client knows how it frames a body, and what it can decompress."""
+"""These cannot be overridden: only this client knows how it frames and decompresses a body."""
 
 
 class Origin(NamedTuple):

@@ -113,7 +113,10 @@ class _Body(httpx.AsyncByteStream):
 
 
 class Bridge(httpx.AsyncBaseTransport):
-    """A tool file may call litellm too: its requests keep to litellm's transport."""
+    """Sends the requests of our own calls over our transport.
+
+    A tool file may call litellm too, and its requests still use litellm's.
+    """
 
     def __init__(self, usual: httpx.AsyncBaseTransport) -> None:
         self._usual = usual

@@ -25,7 +25,10 @@ from agentpier.providers.litellm.library import litellm
 class _Function(NamedTuple):
     name: str
     arguments: str
-    """The only fields of a client's that it gets: litellm takes hundreds, addresses among them."""
+    """The only fields of a client's request that the function gets.
+
+    litellm takes hundreds more, and some of those name addresses.
+    """
 
 
 _IMAGE = "prompt n size quality response_format background output_format output_compression user"

@@ -6,7 +6,10 @@ from agentpier.core.messages import Json
 from agentpier.formats.codec import too_large
 
 MOST_VALUES = 200_000
-"""litellm walks them many times on the event loop, where nothing else runs meanwhile."""
+"""A request may hold this many JSON values.
+
+litellm walks them many times on the event loop, where nothing else runs meanwhile.
+"""
 
 _BYTES_PER_VALUE = 500
 _INTEGER_LENGTH = 7

@@ -94,7 +94,10 @@ class AnthropicWire(Wire):
 
 
 async def _recovering(send: Callable[[], Awaitable[T]], body: Json, dropped: set[str]) -> T:
-    """A signature is bound to all that came before it, so an edited history spoils it."""
+    """Send, and if past thinking is refused, send again without it.
+
+    Its signature covers all that came before it, so an edited history makes it invalid.
+    """
     try:
         return await send()
     except UpstreamError as error:
@@ -105,7 +108,7 @@ async def _recovering(send: Callable[[], Awaitable[T]], body: Json, dropped: set
 
 
 def _headers(endpoint: Endpoint, body: Json) -> dict[str, str]:
-    """Moves the betas out of `body`."""
+    """The request's headers. The betas travel in `body` until here, and are taken out of it."""
     headers = {"anthropic-version": "2023-06-01"}
     if endpoint.api_key:
         headers["x-api-key"] = endpoint.api_key

@@ -28,7 +28,7 @@ class WireCall:
     provider: ProviderSpec
     mark: str
     variables: dict[str, str]
-    """The host's as they are now, since some providers' logins are read from them."""
+    """The host's environment at the time of the call, since some logins are read from it."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class CallOutcome:
     dropped: set[str]
     value: Any = None
     error: tuple[type[AgentpierError], Json] | None = None
-    """Its class and its attributes. Pickle cannot rebuild an error that has its own arguments."""
+    """The error's class and attributes.
+
+    Pickle cannot rebuild an error with arguments of its own.
+    """
 
 
 @dataclass
