@@ -4,6 +4,7 @@ import hashlib
 import httpx
 import pytest
 
+from agentpier.api.reference.entries import read_terms
 from agentpier.config.setup import Sources
 from agentpier.core.errors import ConfigError
 from agentpier.runs.engine import Engine
@@ -72,6 +73,15 @@ async def test_a_keyless_server_checks_host_and_origin(start, headers, status):
     exposed = response.headers.get("access-control-expose-headers", "")
     assert not is_listed or ("x-should-retry" in exposed and "x-ratelimit-reset-tokens" in exposed)
     assert ("access-control-allow-origin" in response.headers) == is_listed
+
+
+async def test_a_page_may_read_each_of_the_gateways_own_response_headers(start):
+    gateway = await start(env={"AP_CORS_ORIGINS": "https://app.test"})
+    response = await gateway.http.get("/runtime", headers={"origin": "https://app.test"})
+    documented = {name for group in read_terms().headers.values() for name in group.answer}
+    own = {name for name in documented if name.startswith("x-agentpier-")}
+    assert "x-agentpier-compactions" in own
+    assert own <= {*response.headers["access-control-expose-headers"].split(", ")}
 
 
 async def test_listening_beyond_loopback_needs_a_key_and_no_reload_undoes_that(tmp_path):

@@ -48,7 +48,7 @@ class LibraryRun:
 
     async def result(self, planner: Planner) -> RunResult[Any]:
         engine, run = self._engine, self.run
-        answer = await perform(engine, run, _chat, planner=partial(self._plan, planner))
+        answer = await perform(engine, run, _chat, find_plan=partial(self._plan, planner))
         message, usage = answer.first.message(), answer.usage
         if self._has_history and not run.transcript:  # A runner of the caller's own keeps none.
             run.transcript.append(message)
@@ -65,7 +65,8 @@ class LibraryRun:
             _output=self._output.value if self._output else message.text,
         )
 
-    async def _plan(self, planner: Planner, runtime: Runtime) -> Plan:
+    async def _plan(self, planner: Planner, runtime: Runtime, _model: str) -> Plan:
+        """The plan comes from all of the run's arguments, and the model's name is among them."""
         question = self._question
         plan = await planner.plan(on_top(self._defaults, question.arguments, runtime), runtime)
         if question.output:

@@ -19,8 +19,7 @@ from agentpier.runs.kept_summaries import SummaryKeeper, needs_keeping
 from agentpier.runs.operations import Job, provider_model
 from agentpier.runs.resends import ResendGuard
 from agentpier.runs.search_and_code import add_search_and_code
-from agentpier.runs.server_tools import ServerTools
-from agentpier.runs.side_runs import meaning_for
+from agentpier.runs.server_tools import ServerTools, prompt_and_tools
 from agentpier.runs.status_updates import status_updates
 from agentpier.runtime.plan import Plan, check_tools
 
@@ -41,7 +40,7 @@ class Chat(Struct):
         runner, resends = plan.runner, None
         if request.native and needs_keeping(request.native):
             runner = SummaryKeeper(runner, values, ttl)
-        if tools and tools.listed:
+        if tools:
             if run.journal:  # Its resends join it, and never get here.
                 context.executor = tools.executor(run.journal.save_before_tool)
             else:
@@ -75,7 +74,7 @@ class CountTokens:
 
     async def do(self, job: Job) -> int:
         request, tools = await _prepare(job)
-        if tools and tools.listed and tools.loop_tools:
+        if tools:
             offered = tools.loop_tools.offer(tools.listed.tools, request)
             request = replace(request, tools=[*request.tools, *offered])
         if not (request.native and asking.is_asked(request.native.fields)):
@@ -107,18 +106,16 @@ async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
     if not plan.profile.client_tools:
         request = plan.without_client_tools(request)
     if plan.tools or plan.prompt:
-        tools = ServerTools(
-            run, plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
-        )
-        prompt = await tools.prepare(request)
+        prompt, tools = await prompt_and_tools(job, request)
+    if tools:
         tools.add_shelf()
-    if listed := tools.listed if tools else None:
-        assert tools
-        await add_search_and_code(tools, request, meaning_for(job))
+        await add_search_and_code(tools, request)
     messages = await continuations.restore(
-        engine.state.values, run, request.messages, has_server_tools=listed is not None, plan=plan
+        engine.state.values, run, request.messages, has_server_tools=tools is not None, plan=plan
     )
     request = plan.shape(request, messages, prompt)
-    if listed or request.tool_choice:
-        check_tools(request, listed, tools.loop_tools if tools else None)
+    if tools:
+        check_tools(request, tools.listed, tools.loop_tools)
+    elif request.tool_choice:
+        check_tools(request)
     return request, tools

@@ -15,6 +15,7 @@ from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.formats.responses import server_calls
 from agentpier.runners.compaction.kept_turns import kept_turns
+from agentpier.runners.compaction.window import USUAL_WINDOW
 from agentpier.runs import remembered_turns
 from agentpier.runs.remembered_turns import Memory
 from agentpier.runtime.plan import Plan
@@ -23,7 +24,6 @@ from agentpier.state.interface import Values
 MAX_BYTES = 32 << 20
 """Of continuations in one request. Beyond it, older ones are treated as expired."""
 _READ_AT_ONCE = 32
-_USUAL_WINDOW = 128_000
 
 
 class Continuation(Struct):
@@ -137,7 +137,7 @@ def _put_back(
 def _room(plan: Plan) -> int:
     """The tokens that remembered turns may take. A budget pays for them on every turn."""
     window = plan.models[0].info.facts.get("max_input_tokens") if plan.models else None
-    room, budget = (window or _USUAL_WINDOW) // 2, plan.limits.token_budget
+    room, budget = (window or USUAL_WINDOW) // 2, plan.limits.token_budget
     return min(room, budget // 8) if budget else room
 
 

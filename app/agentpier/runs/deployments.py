@@ -7,7 +7,7 @@ keeps a conversation where it is after a failover, or after the weights have cha
 import dataclasses
 import math
 from contextlib import suppress
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
@@ -29,21 +29,31 @@ _MOST_REWRITES = 16
 """Of one turn of one conversation. With more, a program is reusing its messages as a template."""
 
 
-async def do_on_deployments(operation: Operation[T], job: Job) -> T:
-    run, plan = job.run, job.plan
-    is_large = recognition.is_large(run.request.messages)
-    affinity = await in_thread_if(is_large, Affinity.of, run) if run.request.messages else None
-    targets = plan.route.deployments
-    models = {target.name: model for target, model in zip(targets, plan.models, strict=False)}
-    # A run that is resumed keeps its order, as far as the config still has those deployments.
-    order = [name for name in run.deployments if name in models]
-    run.deployments = order or await _ranked(job, affinity)
-    chosen = [*(models[name] for name in run.deployments), *plan.models[len(targets) :]]
-    result = await operation.do(replace(job, plan=dataclasses.replace(plan, models=chosen)))
-    if affinity and run.was_served and run.fallbacks_used < len(run.deployments):
-        marks = await in_thread_if(recognition.is_large(run.transcript), affinity.marks_after, run)
-        await _note(job, marks, run.deployments[run.fallbacks_used])
-    return result
+@dataclasses.dataclass(frozen=True)
+class OnDeployments(Generic[T]):
+    """Wraps an operation, and gives it a plan whose models are in this run's order."""
+
+    operation: Operation[T]
+
+    async def do(self, job: Job) -> T:
+        run, plan = job.run, job.plan
+        is_large = recognition.is_large(run.request.messages)
+        affinity = await in_thread_if(is_large, Affinity.of, run) if run.request.messages else None
+        targets = plan.route.deployments
+        models = {target.name: model for target, model in zip(targets, plan.models, strict=False)}
+        # A run that is resumed keeps its order, as far as the config still has those deployments.
+        order = [name for name in run.deployments if name in models]
+        run.deployments = order or await _ranked(job, affinity)
+        chosen = [*(models[name] for name in run.deployments), *plan.models[len(targets) :]]
+        result = await self.operation.do(
+            replace(job, plan=dataclasses.replace(plan, models=chosen))
+        )
+        if affinity and run.was_served and run.fallbacks_used < len(run.deployments):
+            marks = await in_thread_if(
+                recognition.is_large(run.transcript), affinity.marks_after, run
+            )
+            await _note(job, marks, run.deployments[run.fallbacks_used])
+        return result
 
 
 async def _ranked(job: Job, affinity: Affinity | None) -> list[str]:

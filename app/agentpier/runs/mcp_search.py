@@ -15,9 +15,9 @@ from agentpier.core.request import Tool
 from agentpier.formats.codec import encode, read_object
 from agentpier.formats.mcp.tools import definition
 from agentpier.runs.server_tools import ServerTools
+from agentpier.runs.side_runs import meaning_for
 from agentpier.tools.loop_tools import LoopCall, LoopTool
 from agentpier.tools.search.catalog import Catalog, catalog_of
-from agentpier.tools.search.meaning import Meaning
 from agentpier.tools.search.tool import SearchTools
 from agentpier.tools.toolset import ToolError
 
@@ -70,10 +70,9 @@ class FindDefinitions(SearchTools):
         return [Text(encode({"tools": found}).decode())]
 
 
-def add_search(tools: ServerTools, meaning: Meaning | None = None) -> CallFound:
-    assert tools.listed and tools.loop_tools
+def add_search(tools: ServerTools) -> CallFound:
     caller = CallFound(_CALL_TOOL)
-    search = FindDefinitions(catalog_of(tools.listed), tools.is_denied, meaning)
+    search = FindDefinitions(catalog_of(tools.listed), tools.is_denied, meaning_for(tools.job))
     tools.loop_tools.add(search)
     tools.loop_tools.add(caller)
     about = f"{search.tool.description}\nCall what you find with `{caller.tool.name}`."

@@ -16,8 +16,7 @@ from agentpier.formats.mcp.tools import content_of, for_version, structure_for
 from agentpier.runs.engine import Engine
 from agentpier.runs.mcp_search import add_search, is_many
 from agentpier.runs.operations import Job
-from agentpier.runs.server_tools import ServerTools
-from agentpier.runs.side_runs import meaning_for
+from agentpier.runs.server_tools import ServerTools, prompt_and_tools
 from agentpier.runtime.plan import Plan
 from agentpier.runtime.runtime import Runtime
 from agentpier.tools.search.catalog import catalog_of
@@ -40,25 +39,16 @@ async def list_tools(engine: Engine, run: Run) -> Offered:
         await engine.catch_up()
     runtime = engine.runtimes.lease()
     try:
-        tools = _tools_for(Job(engine, run, runtime, await allowed_plan(runtime, run), None))
-        instructions = await tools.prepare(run.request)
-        return Offered(_listed(tools), instructions)
+        job = Job(engine, run, runtime, await allowed_plan(runtime, run), None)
+        instructions, tools = await prompt_and_tools(job, run.request)
+        return Offered(_listed(tools) if tools else [], instructions)
     finally:
         engine.runtimes.release(runtime)
 
 
-def _tools_for(job: Job) -> ServerTools:
-    engine = job.engine
-    return ServerTools(
-        job.run, job.plan, job.runtime, engine.state, engine.webhooks, lambda: engine.runtime
-    )
-
-
 def _listed(tools: ServerTools) -> list[Tool]:
-    if not (tools.listed and tools.loop_tools):
-        return []
     catalog, shown = catalog_of(tools.listed), tools.listed.tools
-    if is_many(catalog, tools.plan.profile.tool_search):
+    if is_many(catalog, tools.job.plan.profile.tool_search):
         shown = catalog.shown
         add_search(tools)
     listed = [item.tool for item in tools.loop_tools.items.values()]
@@ -66,7 +56,7 @@ def _listed(tools: ServerTools) -> list[Tool]:
         item = tools.listed.items[name]
         description = item.tool.description
         if item.name == "skills.load_skill":  # Many clients show a model no `instructions`.
-            skills = tools.runtime.toolkit.skills_prompt(tools.listed)
+            skills = tools.job.runtime.toolkit.skills_prompt(tools.listed)
             description = f"{description}\n\n{skills}".rstrip()
         listed.append(structs.replace(item.tool, name=name, description=description))
     return listed
@@ -85,9 +75,11 @@ class CallTool:
 
     async def do(self, job: Job) -> Json:
         self.has_begun = True
-        run, tools = job.run, _tools_for(job)
-        await tools.prepare(run.request)
-        self._find(tools, job)
+        run = job.run
+        _, tools = await prompt_and_tools(job, run.request)
+        if not (tools and self._find(tools)):
+            message = f"There is no tool named `{self.name[:200]}`. See `tools/list`."
+            raise RpcError(INVALID_PARAMS, message)
 
         async def note_start() -> None:
             run.tool_has_started = True
@@ -103,20 +95,22 @@ class CallTool:
             return self._passed_on(originals[0], result, job)
         return {"content": content_of(result.content, self.version), "isError": result.is_error}
 
-    def _find(self, tools: ServerTools, job: Job) -> None:
-        """Search works even while the list is short, since a client's may be from a longer one."""
-        profile, items = job.plan.profile, tools.listed.items if tools.listed else {}
+    def _find(self, tools: ServerTools) -> bool:
+        """Whether the tool exists. A call through `call_tool` becomes that of the tool it names.
+
+        Search works even while the list is short, since a client's may be from a longer one.
+        """
+        items = tools.listed.items
         if self.name in items:
-            return self.check(items[self.name].tool)
-        if tools.loop_tools and profile.tool_search != "off":
-            caller = add_search(tools, meaning_for(job))
-            inner = caller.unwrap(self.arguments) if self.name == caller.tool.name else None
-            if inner and inner[0] in items:
-                self.name, self.arguments = inner
-            if self.name in items or self.name in tools.loop_tools.items:
-                return None
-        message = f"There is no tool named `{self.name[:200]}`. See `tools/list`."
-        raise RpcError(INVALID_PARAMS, message)
+            self.check(items[self.name].tool)
+            return True
+        if tools.job.plan.profile.tool_search == "off":
+            return False
+        caller = add_search(tools)
+        inner = caller.unwrap(self.arguments) if self.name == caller.tool.name else None
+        if inner and inner[0] in items:
+            self.name, self.arguments = inner
+        return self.name in items or self.name in tools.loop_tools.items
 
     def _passed_on(self, original: Json, result: ToolResult, job: Job) -> Json:
         """An MCP server's own result, which says more than the model's view of it in `result`."""

@@ -13,15 +13,14 @@ from agentpier.core.models import Model
 from agentpier.core.request import ForcedTool, Request
 from agentpier.formats.tools.rules import rules_for
 from agentpier.providers.balanced import Balanced
-from agentpier.runners.compaction.window import window_of
+from agentpier.runners.compaction.window import USUAL_WINDOW, window_of
 from agentpier.runs.server_tools import ServerTools
+from agentpier.runs.side_runs import meaning_for
 from agentpier.tools.code.tool import RunCode
 from agentpier.tools.search.catalog import Catalog, catalog_of
 from agentpier.tools.search.found import MAX_RESULTS, Room
-from agentpier.tools.search.meaning import Meaning
 from agentpier.tools.search.tool import SearchTools
 
-_USUAL_WINDOW = 128_000
 _LISTED_SHARE = 0.1
 _HANDFUL_SHARE, _HANDFUL_TOKENS = 0.5, 2000
 _FOUND_SHARE = 0.25
@@ -29,12 +28,9 @@ _MAX_FOUND = 128
 _ASKING_SECONDS = 2
 
 
-async def add_search_and_code(
-    tools: ServerTools, request: Request, meaning: Meaning | None
-) -> None:
-    assert tools.listed and tools.loop_tools
-    profile = tools.plan.profile
-    search = None if profile.tool_search == "off" else await _search(tools, request, meaning)
+async def add_search_and_code(tools: ServerTools, request: Request) -> None:
+    profile = tools.job.plan.profile
+    search = None if profile.tool_search == "off" else await _search(tools, request)
     if search:
         tools.loop_tools.add(search)
     if profile.code_mode:
@@ -44,22 +40,19 @@ async def add_search_and_code(
             search.describe = code.describe
 
 
-async def _search(
-    tools: ServerTools, request: Request, meaning: Meaning | None
-) -> SearchTools | None:
+async def _search(tools: ServerTools, request: Request) -> SearchTools | None:
     """The narrowest of the run's models decides, so that a fallback can take the same prompt."""
-    assert tools.listed and tools.loop_tools
-    plan, catalog = tools.plan, catalog_of(tools.listed)
+    plan, catalog = tools.job.plan, catalog_of(tools.listed)
     limit = min(map(_max_tools, plan.models), default=math.inf)
-    context = RunContext(tools.run, plan.models, plan.limits)
+    context = RunContext(tools.job.run, plan.models, plan.limits)
     await _ask_ollama(plan.models)
     windows = (window_of(m, context, replace(request, options=plan.options)) for m in plan.models)
-    window = min((window or _USUAL_WINDOW for window in windows), default=_USUAL_WINDOW)
+    window = min((window or USUAL_WINDOW for window in windows), default=USUAL_WINDOW)
     free = limit - len(request.tools) - len(catalog.shown) - plan.profile.code_mode
     is_too_much = len(catalog.hidden) > free or catalog.tokens > _listed_tokens(catalog, window)
     if not (catalog.hidden and (is_too_much or plan.profile.tool_search == "on")):
         return None
-    search = SearchTools(catalog, tools.is_denied, meaning)
+    search = SearchTools(catalog, tools.is_denied, meaning_for(tools.job))
     if isinstance(choice := request.tool_choice, ForcedTool) and choice.name in catalog.hidden:
         search.forced = catalog.hidden[choice.name]
     free -= len([search, *tools.loop_tools.items]) + bool(search.forced)

@@ -73,7 +73,6 @@ class Keyring:
         self._names: dict[str, str] = {}
         """Of the secrets in the setup, by their digests."""
         self._has_admin = bool(setup.settings.api_key)
-        self._admin_digest = digest(setup.settings.api_key or "")
         if setup.settings.api_key:
             hashed = _configured(setup.settings.api_key, "AP_API_KEY")
             self._callers[hashed], self._names[hashed] = ADMIN, ADMIN.name

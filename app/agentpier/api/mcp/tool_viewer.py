@@ -28,6 +28,7 @@ from agentpier.formats.mcp.messages import (
 )
 from agentpier.runs.lifecycle import perform
 from agentpier.runs.mcp_tools import CallTool
+from agentpier.runtime.runtime import Runtime
 
 SESSION_HEADER = "mcp-session-id"
 
@@ -84,7 +85,8 @@ class ToolViewer(Viewer):
         try:
             with self:
                 self.begin(Request(messages=[], model=self._profile))
-                reply = encode(request.answer(await perform(call.engine, run, read)))
+                result = await perform(call.engine, run, read, find_plan=Runtime.tool_plan)
+                reply = encode(request.answer(result))
             if len(reply) > LARGE_BYTES:
                 self._hold_ending(reply)
         except Exception as failure:

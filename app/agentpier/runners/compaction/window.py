@@ -13,6 +13,9 @@ from agentpier.core.request import Request
 from agentpier.formats.ollama.provider_request import with_options
 from agentpier.providers.balanced import Balanced
 
+USUAL_WINDOW = 128_000
+"""The window that is assumed where a size is needed and the model's own is not known."""
+
 _KEEP_SECONDS = 600
 """A server can be started again with a larger window."""
 _MOST_USED, _LEAST_USED = 0.85, 0.7
