@@ -34,7 +34,7 @@ _EXPOSED_HEADERS = [
     "mcp-session-id",
     *(f"x-agentpier-{name}" for name in ("run-id", "runner-source", "provider", "model")),
     *("x-agentpier-dropped-params", "x-agentpier-max-tokens", "x-should-retry", "retry-after"),
-    *("x-agentpier-sign-in-url", "x-agentpier-skipped-toolsets"),
+    *("x-agentpier-sign-in-url", "x-agentpier-skipped-toolsets", "x-agentpier-compactions"),
     *(
         f"x-ratelimit-{figure}-{unit}"
         for figure in ("limit", "remaining", "reset")

@@ -3,12 +3,14 @@
 import asyncio
 import random
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.context import RunContext
 from agentpier.core.errors import AgentpierError, TurnTimeout, UpstreamAccountError, UpstreamError
 from agentpier.core.events import LlmRetry
 from agentpier.core.messages import Message
+from agentpier.core.models import Model
 from agentpier.core.request import Request, SingleRequest
 from agentpier.core.run import Span
 from agentpier.providers.answer_room import AnswerRoom, LimitRefusal
@@ -22,63 +24,85 @@ LONGEST_WAIT = 5.0
 _NO_RETRY = {"x-should-retry": "false"}
 
 
-class Failover:
+class _Attempt(Struct):
+    """What is sent next, and what has been tried on the way there."""
+
+    model: Model
+    request: Request | SingleRequest
+    retries: int
+    failed: tuple[int, ...]
+    """The places of the deployments that have failed since the last retry."""
+    room: AnswerRoom | None = None
+    """What this model's refusals have said about the longest answer that it allows."""
+
+
+class Failover(Struct):
     """Tries another endpoint or deployment, then again, then a fallback, where the run stays."""
 
-    __slots__ = ("_context", "_writer")
-
-    def __init__(self, context: RunContext, writer: AnswerWriter) -> None:
-        self._context = context
-        self._writer = writer
+    _context: RunContext
+    _writer: AnswerWriter
 
     async def call(self, request: Request | SingleRequest, span: Span) -> Message:
         context, run = self._context, self._context.run
-        model, retries = None, 0
-        failed: tuple[int, ...] = ()
+        attempt = self._attempt(request, 0, ())
         while True:
-            if model is None:
-                model = planned = context.models[run.fallbacks_used]
-                fallback = max(run.fallbacks_used + 1, len(run.deployments))
-                has_fallback = fallback < len(context.models)
-                is_deployment = run.fallbacks_used < len(run.deployments)
-                # Options are spelled for the profile's own providers.
-                is_own = is_deployment or model.provider == context.models[0].provider
-                sent, room = request if is_own else replace(request, options={}), None
-                if isinstance(model, Balanced):
-                    if model.room and isinstance(sent, Request):
-                        sent = model.room.fit(sent, run.dropped)
-                    has_other = has_fallback or (is_deployment and self._spares(failed))
-                    model = Balanced(model.model, context.limits.turn_timeout, not has_other)
             try:
-                message = await Metered(model, context, self._writer).call(sent, span.child())
+                metered = Metered(attempt.model, context, self._writer)
+                message = await metered.call(attempt.request, span.child())
+                break
             except (UpstreamError, TurnTimeout) as error:
                 if self._writer.has_spoken or not _may_be_cured(error):
                     raise
-                delay = _delay(error, retries)
-                if isinstance(error, LimitRefusal):
-                    room = room or AnswerRoom()
-                    sent, delay = room.lower(sent, error, run.dropped), 0
-                elif isinstance(model, Balanced) and model.has_spare:
-                    delay = 0
-                elif is_deployment and (spares := self._spares(failed)):
-                    failed += (run.fallbacks_used,)
-                    run.fallbacks_used, model, delay = spares[0], None, 0
-                elif retries < model.retries and delay is not None:
-                    retries, failed = retries + 1, ()
-                elif has_fallback:
-                    run.fallbacks_used, model, retries, delay = fallback, None, 0, 0
-                else:
+                if (following := self._after(attempt, error, request)) is None:
                     # With retries left, the wait was only too long for us: the client may try.
-                    error.headers |= _NO_RETRY if retries >= model.retries else {}
+                    error.headers |= _NO_RETRY if attempt.retries >= attempt.model.retries else {}
                     raise
+                attempt, delay = following
                 to = context.models[run.fallbacks_used]
                 run.emit(LlmRetry(to.provider, to.info.name, error.code, round(delay * 1e3)), span)
-            else:
-                # Only now is it sure that the refusals meant what they seemed to.
-                if room and isinstance(planned, Balanced):
-                    planned.room = room
-                return message
             await asyncio.sleep(delay)
+        # Only now is it sure that the refusals meant what they seemed to.
+        if attempt.room and isinstance(planned := context.models[run.fallbacks_used], Balanced):
+            planned.room = attempt.room
+        return message
+
+    def _attempt(
+        self, request: Request | SingleRequest, retries: int, failed: tuple[int, ...]
+    ) -> _Attempt:
+        """The first attempt on the model that the run has come to."""
+        context, run = self._context, self._context.run
+        model = context.models[run.fallbacks_used]
+        is_deployment = run.fallbacks_used < len(run.deployments)
+        # Options are spelled for the profile's own providers.
+        if not is_deployment and model.provider != context.models[0].provider:
+            request = replace(request, options={})
+        if isinstance(model, Balanced):
+            if model.room and isinstance(request, Request):
+                request = model.room.fit(request, run.dropped)
+            has_fallback = max(run.fallbacks_used + 1, len(run.deployments)) < len(context.models)
+            has_other = has_fallback or (is_deployment and self._spares(failed))
+            model = Balanced(model.model, context.limits.turn_timeout, not has_other)
+        return _Attempt(model, request, retries, failed)
+
+    def _after(
+        self, last: _Attempt, error: AgentpierError, request: Request | SingleRequest
+    ) -> tuple[_Attempt, float] | None:
+        """The next attempt and the wait before it, or None when nothing is left to try."""
+        run, place = self._context.run, self._context.run.fallbacks_used
+        if isinstance(error, LimitRefusal):
+            room = last.room or AnswerRoom()
+            return replace(last, request=room.lower(last.request, error, run.dropped), room=room), 0
+        if isinstance(last.model, Balanced) and last.model.has_spare:
+            return last, 0
+        if place < len(run.deployments) and (spares := self._spares(last.failed)):
+            run.fallbacks_used = spares[0]
+            return self._attempt(request, last.retries, (*last.failed, place)), 0
+        if last.retries < last.model.retries and (delay := _delay(error, last.retries)) is not None:
+            return replace(last, retries=last.retries + 1, failed=()), delay
+        if (fallback := max(place + 1, len(run.deployments))) < len(self._context.models):
+            run.fallbacks_used = fallback
+            return self._attempt(request, 0, last.failed), 0
+        return None
 
     def _spares(self, failed: tuple[int, ...]) -> list[int]:
         """The places of the other deployments that are ready, and have not failed this round."""

@@ -28,7 +28,7 @@ from agentpier.core.events import (
 from agentpier.core.run import Run
 from agentpier.core.threads import working_for
 from agentpier.runs.active import CROWD
-from agentpier.runs.deployments import do_on_deployments
+from agentpier.runs.deployments import OnDeployments
 from agentpier.runs.engine import Engine
 from agentpier.runs.operations import Job, Operation
 from agentpier.runs.resends import forbid_resend
@@ -53,14 +53,15 @@ async def perform(
     run: Run,
     read: Callable[[], Awaitable[Operation[T]]],
     may_detach: bool = False,
-    planner: Callable[[Runtime], Awaitable[Plan]] | None = None,
+    find_plan: Callable[[Runtime, str], Awaitable[Plan]] = Runtime.plan,
 ) -> T:
     """Carry one run from its key to its end. Cancelling the task aborts it.
 
     `read` gives what is asked for. It is called only once the key has been admitted, so that a
-    refusal costs no upload, parsing or lookup. A detached run comes through here once as a request,
-    and then each time that it goes on, until it ends or raises `Suspended`. The library has a
-    `planner`, because its runs have arguments besides a model's name.
+    refusal costs no upload, parsing or lookup. `find_plan` is given the name of the model.
+
+    A detached run comes through here once as a request, which raises `Detaching`. It comes again
+    each time that it goes on, until it ends or raises `Suspended`.
     """
     if not engine.is_started or engine.runtimes.tried is not engine.contributions.version:
         await engine.catch_up()
@@ -80,36 +81,25 @@ async def perform(
 
             # Resolve.
             runtime = engine.runtimes.lease()
-            plan_for = runtime.tool_plan if run.operation == "mcp" else runtime.plan
-            plan = await (planner(runtime) if planner else plan_for(run.request.model))
+            plan = await find_plan(runtime, run.request.model)
             route = plan.route
             run.route, run.source, run.reason = route.route, route.source, route.reason
+            runtime.keys.check(run.caller, run.request.model, route)
             if may_detach and (run.is_detached or plan.profile.on_disconnect == "continue"):
-                runtime.keys.check(run.caller, run.request.model, route)
                 run.is_recorded = False
                 raise Detaching(lease.hand_over() if lease else None)
         finally:
             begin(engine, run)
-        runtime.keys.check(run.caller, run.request.model, route)
 
         # Do.
-        job = Job(engine, run, runtime, plan, lease)
-        result = await (do_on_deployments(operation, job) if route.weights else operation.do(job))
+        if route.weights:
+            operation = OnDeployments(operation)
+        result = await operation.do(Job(engine, run, runtime, plan, lease))
 
     # Settle.
     except (Exception, asyncio.CancelledError) as failure:
-        abort = engine.active.remove(run)
-        if isinstance(failure, Detaching):
-            raise
-        if run.journal and run.journal.outlasts(abort or failure):
-            engine.metrics.leave(run)
-            if abort or isinstance(failure, Exception):
-                raise Suspended from failure
-            raise
-        end(engine, run, abort or as_error(failure))
-        if run.error is failure or (isinstance(failure, asyncio.CancelledError) and not abort):
-            raise
-        raise run.error or failure from failure
+        _settle_failure(engine, run, failure)
+        raise
     else:
         engine.active.remove(run)
         end(engine, run, None)
@@ -119,6 +109,24 @@ async def perform(
             engine.runtimes.release(runtime)
         if lease is not None:
             await lease.release()
+
+
+def _settle_failure(engine: Engine, run: Run, failure: BaseException) -> None:
+    """End the run, unless it goes on elsewhere. If the caller needs another error, raise that."""
+    abort = engine.active.remove(run)
+    if isinstance(failure, Detaching):
+        return
+    # A cancellation that is not an abort of ours belongs to whoever owns the task.
+    is_foreign = isinstance(failure, asyncio.CancelledError) and not abort
+    if run.journal and run.journal.outlasts(abort or failure):
+        engine.metrics.leave(run)
+        if not is_foreign:
+            raise Suspended from failure
+        return
+    error = abort or as_error(failure)
+    end(engine, run, error)
+    if error is not failure and not is_foreign:
+        raise error from failure
 
 
 def _check_room(engine: Engine, run: Run) -> None:

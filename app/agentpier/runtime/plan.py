@@ -62,7 +62,9 @@ class Plan:
         return replace(request, tools=[], tool_choice=None if is_void else choice)
 
 
-def check_tools(request: Request, tool_list: ToolList | None, own: LoopTools | None) -> None:
+def check_tools(
+    request: Request, tool_list: ToolList | None = None, own: LoopTools | None = None
+) -> None:
     names = [tool.name for tool in (*request.tools, *(tool_list.tools if tool_list else ()))]
     names += own.items if own else ()
     choice = request.tool_choice
