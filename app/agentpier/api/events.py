@@ -1,7 +1,7 @@
 """`/events`: every step of every run, as server-sent events."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -16,6 +16,7 @@ from agentpier.api.approval_rights import is_for_approver
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, json_response
 from agentpier.api.filters import Filters, refuse_repeats
+from agentpier.core.batches import by_size
 from agentpier.core.errors import AgentpierError
 from agentpier.telemetry.bus import Entry
 
@@ -23,6 +24,7 @@ router = APIRouter(tags=["events"])
 
 _LAST_EVENTS_SECONDS = 0.1
 _WRITE_BYTES = 128 * 1024
+"""A subscriber that stops reading keeps its last write in memory, so writes are small."""
 _DROPPED = "events.dropped"
 
 
@@ -95,19 +97,9 @@ async def _stream(
             async with asyncio.timeout(None) as waiting:
                 batch = await anext(batches)
             waiting = None
-            for piece in _pieces(batch):
+            for piece in by_size(batch, [len(frame.data) for _, frame in batch], _WRITE_BYTES):
                 if not has_ended and (frames := render(piece)):
                     yield frames
-
-
-def _pieces(batch: list[Entry]) -> Iterator[list[Entry]]:
-    """A subscriber that stops reading keeps its last write in memory, so writes are small."""
-    start = size = 0
-    for end, (_, frame) in enumerate(batch, 1):
-        size += len(frame.data)
-        if size >= _WRITE_BYTES or end == len(batch):
-            yield batch[start:end]
-            start, size = end, 0
 
 
 @lru_cache(128)

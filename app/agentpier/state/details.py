@@ -7,6 +7,7 @@ from msgspec import UNSET, structs
 from agentpier.core import events
 from agentpier.core.messages import ToolResult
 from agentpier.core.run import Run
+from agentpier.core.text import whole_characters
 from agentpier.formats.codec import encode
 from agentpier.state import quotations
 
@@ -98,7 +99,7 @@ class Draft:
         if type(event) is events.InputRequest:
             event.message = event.url = None
         if (field := _REASONS.get(type(event))) and (reason := getattr(event, field)):
-            setattr(event, field, quotations.shortened(reason).encode(errors="replace").decode())
+            setattr(event, field, whole_characters(quotations.shortened(reason)))
             self.reasons.append(event)
         return event
 

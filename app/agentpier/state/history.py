@@ -7,25 +7,27 @@ as running, also when the process is too busy to say so itself. A detached run i
 """
 
 import asyncio
-import heapq
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import Protocol
 
-from msgspec import Struct, convert, json, structs, to_builtins
+from msgspec import json, structs
 
 from agentpier.config.schema import HistoryConfig
+from agentpier.core.batches import by_size
 from agentpier.core.messages import Json
 from agentpier.core.parts import Usage
 from agentpier.core.run import Run, RunSummary, milliseconds
+from agentpier.core.text import whole_characters
 from agentpier.state import details, records, shares, usage
+from agentpier.state.archive import Archive, Batch
 from agentpier.state.batch_writer import BatchWriter
-from agentpier.state.interface import RunPage, RunQuery, UsageQuery, UsageRow
+from agentpier.state.interface import UsageQuery, UsageRow
+from agentpier.state.lookup import Lookup
 from agentpier.state.peers import Peers
 from agentpier.state.records import INTERRUPTED, Record
 from agentpier.state.slow_jobs import SlowJobs
-from agentpier.state.usage_report import DailySums, UsageReport
+from agentpier.state.usage_report import UsageReport
 
 log = logging.getLogger(__name__)
 
@@ -43,42 +45,6 @@ _WRITE_DELAY = 0.1
 _WATCH_SECONDS = 0.25
 _WATCH_SECONDS_AFTER_SPEND = 0.01
 _SHORT_RUN_SECONDS = 1
-
-
-class Batch(Struct):
-    records: list[Record]
-    cells: dict[usage.Cell, usage.Sums]
-    serial: int
-    fenced_cells: dict[str, dict[usage.Cell, usage.Sums]] = {}
-    """By a detached run's id, what is added to the sums if its record is stored."""
-
-
-class Archive(DailySums, Protocol):
-    def limit(self, max_bytes: int) -> None:
-        """Say what the whole store may take."""
-
-    @property
-    def room(self) -> int:
-        """That, or less if the store has a limit of its own."""
-
-    @property
-    def holder(self) -> str:
-        """This process's name."""
-
-    async def living(self, holders: set[str]) -> set[str]:
-        """Those of these processes that have not died. They may be paused."""
-
-    async def store(self, batch: Batch) -> None:
-        """Store all of it or none. A batch that fails is offered again, unchanged."""
-
-    async def prune(self, before: float, first_day: int) -> bool:
-        """Do a short stretch of pruning old runs, old sums and any excess. Is more due?"""
-
-    async def page(self, query: RunQuery, count: int) -> list[RunSummary]:
-        """The latest `count` runs that match, in any order."""
-
-    async def get(self, run_id: str) -> tuple[str, str] | None:
-        """A record's head and detail."""
 
 
 class BufferedHistory:
@@ -101,7 +67,9 @@ class BufferedHistory:
         self._has_spent = False
         self.writer = BatchWriter("History", self._write, _WRITE_DELAY, idle=1)
         self.configure(config)
-        peers.answerers.update(page=self._answer_page, run=self._answer_run, flush=self._flush)
+        peers.answerers["flush"] = self._flush
+        lookup = Lookup(archive, peers, self._held, self._held_run)
+        self.page, self.stored, self.get = lookup.page, lookup.stored, lookup.get
 
     def configure(self, config: HistoryConfig) -> None:
         self._config = config
@@ -152,7 +120,7 @@ class BufferedHistory:
             await self.writer.commit()
         if (found := await self._archive.get(run.id)) is None:
             return
-        self._tally.assume(run, _summary(found))
+        self._tally.assume(run, json.decode(found[0], type=RunSummary))
         self._saved[run.id] = (len(run.events), run.usage)
 
     def forget(self, run_id: str) -> None:
@@ -165,42 +133,6 @@ class BufferedHistory:
     async def commit(self, run_id: str = "") -> None:
         await self._searches.wait_for(run_id)
         await self.writer.commit()
-
-    async def page(self, query: RunQuery) -> RunPage:
-        # Read in the order that a run moves, so that none is missed and its latest state wins.
-        others = await self._peers.ask("page", to_builtins(query))
-        live = [run for each in convert(others, list[list[RunSummary]]) for run in each]
-        found = {run.id: run for run in live + self._own_page(query)}
-        stored = await self._archive.page(query, query.limit + 1)
-        holders = {run.holder for run in stored if run.holder and run.id not in found}
-        living = await self._archive.living(holders) if holders else set()
-        for run in stored:
-            if not _is_unfinished(run):
-                found[run.id] = run
-            elif run.id not in found:
-                found[run.id] = _as_it_stands(run, living)
-        runs = _latest(found.values(), query)
-        cursor = _position(runs[-2]) if len(runs) > query.limit else None
-        return RunPage([run for run in runs[: query.limit] if records.matches(query, run)], cursor)
-
-    async def stored(self, query: RunQuery) -> list[RunSummary]:
-        return _latest(await self._archive.page(query, query.limit), query)
-
-    async def get(self, run_id: str, scope: str | None = None) -> Json | None:
-        own = await self._answer_run({"id": run_id})
-        found = own or await self._archive.get(run_id)
-        if not own and (found is None or _is_unfinished(_summary(found))):
-            others = await self._peers.ask("run", {"id": run_id})
-            held = filter(None, convert(others, list[tuple[str, str] | None]))
-            found = next(held, None) or await self._archive.get(run_id)
-        if found is None:
-            return None
-        if scope not in (None, (summary := _summary(found)).key):
-            return None
-        if _is_unfinished(summary):
-            living = await self._archive.living({summary.holder}) if summary.holder else set()
-            found = json.encode(_as_it_stands(summary, living)).decode(), found[1]
-        return records.expand(*found)
 
     async def usage(self, query: UsageQuery) -> AsyncIterator[list[UsageRow]]:
         await self._peers.ask("flush", {})
@@ -300,16 +232,12 @@ class BufferedHistory:
         record.fence, record.replaces = fence, True
         self._saved[run.id] = (len(run.events), run.usage)
 
-    def _own_page(self, query: RunQuery) -> list[RunSummary]:
-        runs = [_printable(run.summary()) for run in self._running()]
-        runs += [record.summary for record in self._pending.values()]
-        return _latest([run for run in runs if records.matches(query, run)], query)
+    def _held(self) -> list[RunSummary]:
+        running = [_printable(run.summary()) for run in self._running()]
+        return running + [record.summary for record in self._pending.values()]
 
-    async def _answer_page(self, question: Json) -> list[RunSummary]:
-        return self._own_page(convert(question, RunQuery))
-
-    async def _answer_run(self, question: Json) -> tuple[str, str] | None:
-        await self._searches.wait_for(id := question["id"])
+    async def _held_run(self, id: str) -> tuple[str, str] | None:
+        await self._searches.wait_for(id)
         record = self._pending.get(id)
         if record is None and (run := next((r for r in self._running() if r.id == id), None)):
             record = self._unfinished(run, _printable(run.summary()), is_brief=False)
@@ -339,7 +267,10 @@ class BufferedHistory:
             await self._store(self._batch)
         due = [self._under_way(run, is_brief=True) for run in self._unsaved()]
         due += [record for id, record in self._pending.items() if id not in self._searches]
-        for index, some in enumerate(_batches(due, min(_BATCH_BYTES, self._archive.room // 32))):
+        sizes = [len(record.head) + len(record.detail) for record in due]
+        batches = by_size(due, sizes, min(_BATCH_BYTES, self._archive.room // 32), _BATCH_RUNS)
+        # With no run to store there is still one batch, for the sums.
+        for index, some in enumerate([*batches] or [[]]):
             if index:
                 await self._prune()
             self._serial += 1
@@ -359,47 +290,10 @@ class BufferedHistory:
                 self._pending_bytes -= len(record.head) + len(record.detail)
 
 
-def _batches(due: list[Record], max_bytes: int) -> Iterator[list[Record]]:
-    """There is always one, for the sums."""
-    start = size = 0
-    for index, record in enumerate(due):
-        if size > max_bytes or index - start == _BATCH_RUNS:
-            yield due[start:index]
-            start, size = index, 0
-        size += len(record.head) + len(record.detail)
-    yield due[start:]
-
-
 def _printable(run: RunSummary) -> RunSummary:
     """A caller of the library can give a name with half a character, which no store would take."""
     if f"{run.model}{run.user}{run.conversation_id}".isascii():
         return run
     names = {k: getattr(run, k) for k in ("model", "served_model", "user", "conversation_id")}
-    mended = {k: v.encode(errors="replace").decode() for k, v in names.items() if v}
+    mended = {k: whole_characters(v) for k, v in names.items() if v}
     return structs.replace(run, **mended)
-
-
-def _summary(found: tuple[str, str]) -> RunSummary:
-    return json.decode(found[0], type=RunSummary)
-
-
-def _is_unfinished(stored: RunSummary) -> bool:
-    return stored.holder is not None or stored.outcome == "running"
-
-
-def _as_it_stands(unfinished: RunSummary, living: set[str]) -> RunSummary:
-    run = structs.replace(unfinished, holder=None)
-    if unfinished.holder in living or unfinished.outcome == "running":
-        return structs.replace(run, outcome="running", error_code=None, duration_ms=None)
-    return run
-
-
-def _position(run: RunSummary) -> str:
-    return records.position(run.started, run.id)
-
-
-def _latest(runs: Iterable[RunSummary], query: RunQuery) -> list[RunSummary]:
-    """One more than a page, which shows whether another page follows."""
-    low, high = records.bounds(query)
-    placed = {place: run for run in runs if low <= (place := _position(run)) < high}
-    return [placed[place] for place in heapq.nlargest(query.limit + 1, placed)]

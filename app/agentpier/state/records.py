@@ -68,6 +68,11 @@ def compact(summary: RunSummary, detail: bytes) -> bytes:
     return _STAMP_MARK.join(detail.split(_stamp(summary.id, summary.trace_id).encode()))
 
 
+def is_unfinished(stored: RunSummary) -> bool:
+    """Whether a run was stored while it was under way, or while it was put aside."""
+    return stored.holder is not None or stored.outcome == "running"
+
+
 def outcomes(outcome: str) -> tuple[str, str]:
     """What facets call an outcome."""
     return outcome, REFUSED if outcome == "error" else outcome

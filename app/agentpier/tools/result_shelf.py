@@ -9,6 +9,7 @@ import msgspec
 from agentpier.core.errors import StateUnavailable
 from agentpier.core.messages import Block, Image, Text, text_of
 from agentpier.core.request import Request, Tool
+from agentpier.core.text import whole_characters
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.state.interface import Values
 from agentpier.tools.errors import ToolError
@@ -118,9 +119,7 @@ def _chars(content: Sequence[Block]) -> int:
 
 
 def _kept(content: Sequence[Block]) -> _Kept:
-    text = text_of(content)[:MAX_CHARS]
-    if not text.isascii():  # A tool's text can hold lone surrogates, as from a file name.
-        text = text.encode(errors="replace").decode()
+    text = whole_characters(text_of(content)[:MAX_CHARS])
     return _Kept(text, [block.url for block in content if type(block) is Image])
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from agentpier.config.schema import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
-from agentpier.tools.mcp import connection
+from agentpier.tools.mcp import tool_watch
 from agentpier.tools.mcp.pool import McpPool
 from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES
 from agentpier.tools.toolset import ToolError
@@ -113,8 +113,8 @@ async def test_a_child_that_hangs_at_start_is_reaped_before_the_next(connect, tm
 
 
 async def test_a_child_that_stops_answering_while_idle_is_replaced(server, connect, monkeypatch):
-    monkeypatch.setattr(connection, "CHECK_EVERY_SECONDS", 0.1)
-    monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(tool_watch, "CHECK_EVERY_SECONDS", 0.1)
+    monkeypatch.setattr(tool_watch, "ANSWER_SECONDS", 0.5)
     await connect(server.stdio()).list_tools()
     [frozen] = server.seen("start")
     os.kill(frozen, signal.SIGSTOP)

@@ -9,7 +9,8 @@ import pytest
 
 from agentpier.core.annotations import Annotations
 from agentpier.core.messages import Image, Text
-from agentpier.tools.mcp import connection
+from agentpier.tools.mcp import tool_watch
+from agentpier.tools.progress import Progress
 from agentpier.tools.toolset import ToolError
 from tests.support.mcp_client import CONTEXT, call, until
 from tests.support.mcp_server import PAGE_SIZE, PNG
@@ -59,7 +60,10 @@ async def test_calls_give_results_errors_and_progress(toolset, server):
     context = dataclasses.replace(CONTEXT, on_progress=lambda *report: reports.append(report))
     await toolset.call("count", {"steps": 2}, context)
     assert reports == [("step 1", 1, 2), ("step 2", 2, 2)]
+    progress = Progress(("call_1", "count", "server.count"), reports.append)
+    context = dataclasses.replace(CONTEXT, on_progress=progress.report)
     await toolset.call("count", {"steps": 1000}, context)
+    progress.close()
     assert 50 <= len(reports) < 500
     assert len(server.seen("start")) == 1
 
@@ -83,7 +87,7 @@ async def test_a_call_that_may_have_run_is_not_sent_again(toolset, server):
 
 
 async def test_a_hung_server_is_given_up_on(toolset, server, monkeypatch):
-    monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.3)
+    monkeypatch.setattr(tool_watch, "ANSWER_SECONDS", 0.3)
     running = asyncio.create_task(call(toolset, "block"))
     await until(lambda: server.seen("call"))
     running.cancel()
@@ -93,8 +97,8 @@ async def test_a_hung_server_is_given_up_on(toolset, server, monkeypatch):
 async def test_a_server_busy_with_a_blocking_tool_is_not_taken_for_hung(
     server, connect, monkeypatch
 ):
-    monkeypatch.setattr(connection, "CHECK_EVERY_SECONDS", 0.01)
-    monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(tool_watch, "CHECK_EVERY_SECONDS", 0.01)
+    monkeypatch.setattr(tool_watch, "ANSWER_SECONDS", 0.5)
     toolset = connect(server.stdio())
     assert await call(toolset, "block", seconds=2) == "unblocked"
     assert len(server.seen("start")) == 1

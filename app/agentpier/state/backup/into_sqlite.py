@@ -9,23 +9,22 @@ from pathlib import Path
 
 from msgspec import json
 
+from agentpier.state.archive import Batch
 from agentpier.state.backup.contents import RunAtRest, StoredValue
-from agentpier.state.history import Batch
 from agentpier.state.local.archive import store_batch
 from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.local.detached import store_changes
 from agentpier.state.local.durable import LocalRecords
 from agentpier.state.local.limits import ADD_SPEND
-from agentpier.state.local.origins import Row
-from agentpier.state.local.space import ADD_USAGE, SUMS
+from agentpier.state.local.migrations import SUMS
+from agentpier.state.local.origins import NOTE_SEEN, Row
+from agentpier.state.local.space import ADD_USAGE
 from agentpier.state.local.values import CLAIM, ENTRY_OVERHEAD
 from agentpier.state.records import Record
 from agentpier.state.usage import DAY, DIMENSIONS, OTHER
 
 _SPEND_CELL = "WHERE (account, period) = (?, ?)"
 _USAGE_CELL = "WHERE (dimension, day, key, name) = (?, ?, ?, ?)"
-_SEE = """INSERT INTO shared_spend VALUES {rows}
-    ON CONFLICT DO UPDATE SET amount = max(amount, excluded.amount)"""
 _EXCESS = f"""SELECT dimension, day, key, name, runs, usd, min(usd, (
         SELECT sum(usd) FROM usage WHERE (dimension, day, key) = (?1, ?2, other.key)
     ) - (SELECT amount / 1e9 FROM spend
@@ -51,7 +50,7 @@ class SqliteTarget:
         return [await self.database.read(lambda db: scalar(db, "SELECT id FROM file"))]
 
     async def add_seen(self, rows: list[Row]) -> None:
-        await self.database.write(lambda db: insert(db, _SEE, rows))
+        await self.database.write(lambda db: insert(db, NOTE_SEEN, rows))
 
     async def add_spend(self, origin: str | None, rows: list[Row]) -> None:
         noted = f"SELECT amount FROM carried_spend {_SPEND_CELL} AND origin = ?"

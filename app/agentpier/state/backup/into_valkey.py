@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from agentpier.core.errors import AgentpierError
+from agentpier.state.archive import Batch
 from agentpier.state.backup.contents import RunAtRest, StoredValue
 from agentpier.state.detached import Change, Tenure
-from agentpier.state.history import Batch
 from agentpier.state.local.origins import Row
 from agentpier.state.records import Record
 from agentpier.state.shared import detached_scripts

@@ -20,7 +20,7 @@ from agentpier.state.detached import Tenure
 from agentpier.state.durable import POLL_SECONDS
 from agentpier.state.local import origins
 from agentpier.state.local.database import Connection, scalar
-from agentpier.state.records import Record
+from agentpier.state.records import Record, is_unfinished
 
 _RUNS = """SELECT runs.id, position, key, source, outcome, facets.model,
     CAST(head AS BLOB), CAST(detail AS BLOB) FROM runs CROSS JOIN facets ON facets.id = facet"""
@@ -33,8 +33,7 @@ _ENTRIES = "SELECT entry FROM detached_entries WHERE (run_id, log) = (?, ?) ORDE
 
 
 def has_ended(head: bytes) -> bool:
-    summary = json.decode(head, type=RunSummary)
-    return summary.holder is None and summary.outcome != "running"
+    return not is_unfinished(json.decode(head, type=RunSummary))
 
 
 class Merge:

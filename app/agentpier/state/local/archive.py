@@ -10,7 +10,7 @@ from msgspec import json
 
 from agentpier.core.run import RunSummary
 from agentpier.state import records, usage
-from agentpier.state.history import Batch
+from agentpier.state.archive import Batch
 from agentpier.state.interface import RunQuery
 from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.local.holders import Holder

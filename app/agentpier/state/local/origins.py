@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from msgspec import json
 
 from agentpier.state.local.database import Connection
-from agentpier.state.local.space import SUMS
+from agentpier.state.local.migrations import SUMS
 from agentpier.state.usage import OTHER
 
 Row = tuple[Any, ...]
@@ -25,6 +25,9 @@ _ACCOUNTS = 50
 OWN_SPEND = """SELECT account, period, amount - (
     SELECT coalesce(sum(amount), 0) FROM carried_spend AS carried
     WHERE (carried.account, carried.period) = (spend.account, spend.period)) AS amount FROM spend"""
+NOTE_SEEN = """INSERT INTO shared_spend VALUES {rows}
+    ON CONFLICT DO UPDATE SET amount = max(amount, excluded.amount)"""
+"""Keeps in the file the highest that each of Valkey's sums has been seen to be."""
 _OF_ACCOUNTS = """WHERE account BETWEEN ?1 AND ?2
     AND (?3 = '[]' OR period IN (SELECT value FROM json_each(?3)))"""
 _SPEND = f"""SELECT (SELECT id FROM file), * FROM ({OWN_SPEND}) {_OF_ACCOUNTS} AND amount > 0

@@ -4,15 +4,16 @@ from contextlib import suppress
 from sqlite3 import Connection, DatabaseError
 from typing import Any
 
+from agentpier.state.local.migrations import SUMS
+
 Rescued = dict[str, list[Any]]
 
-_SUMS = ["runs", "errors", "input", "output", "usd", "priced", "unpriced"]
 _FIGURES = {
-    "spend": ["amount"],
-    "shared_spend": ["amount"],
-    "carried_spend": ["amount"],
-    "usage": _SUMS,
-    "carried_usage": _SUMS,
+    "spend": ("amount",),
+    "shared_spend": ("amount",),
+    "carried_spend": ("amount",),
+    "usage": SUMS,
+    "carried_usage": SUMS,
 }
 
 

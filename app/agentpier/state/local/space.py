@@ -7,10 +7,10 @@ from msgspec import json
 
 from agentpier.state import records, shares, usage
 from agentpier.state.local.database import Connection, Database, checkpoint, scalar
+from agentpier.state.local.migrations import SUMS
 
 RUN_OVERHEAD = 250
 """As in the schema's triggers."""
-SUMS = ("runs", "errors", "input", "output", "usd", "priced", "unpriced")
 ADD_USAGE = "INSERT INTO usage {} ON CONFLICT DO UPDATE SET " + ", ".join(
     f"{column} = {column} + excluded.{column}" for column in SUMS
 )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from agentpier.core.batches import by_size
 from agentpier.core.errors import StateUnavailable
 from agentpier.state import shares
 from agentpier.state.batch_writer import BatchWriter
@@ -132,10 +133,4 @@ def _store(batch: list[_Entry], db: Connection) -> None:
 
 
 def _parts(entries: list[_Entry], max_bytes: int) -> Iterator[list[_Entry]]:
-    start = size = 0
-    for index, entry in enumerate(entries):
-        if (size := size + entry.size) > max_bytes and index > start:
-            yield entries[start:index]
-            start, size = index, entry.size
-    if entries:
-        yield entries[start:]
+    return by_size(entries, [entry.size for entry in entries], max_bytes)

@@ -14,7 +14,7 @@ from msgspec import json, msgpack
 from agentpier.core.run import RunSummary
 from agentpier.formats.codec import encode
 from agentpier.state import records, usage
-from agentpier.state.history import Batch
+from agentpier.state.archive import Batch
 from agentpier.state.interface import RunQuery
 from agentpier.state.shared.client import PREFIX, Client
 from agentpier.state.shared.layout import RUNS, SHARES, USAGE

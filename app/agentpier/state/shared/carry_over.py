@@ -31,8 +31,6 @@ _WRITE_DELAY = 0.5
 
 _RUNS: Cell = ("runs", "total")
 """Beside its spend, a file has the count of its runs carried, which shows if usage is new."""
-_KEEP = """INSERT INTO shared_spend VALUES {rows}
-    ON CONFLICT DO UPDATE SET amount = max(amount, excluded.amount)"""
 
 
 class CarryOver:
@@ -112,7 +110,7 @@ class CarryOver:
         batch, self._unsaved = self._unsaved, {}
         rows = [(*cell, amount) for cell, amount in batch.items()]
         try:
-            await self._database.write(lambda db: insert(db, _KEEP, rows))
+            await self._database.write(lambda db: insert(db, origins.NOTE_SEEN, rows))
         except StateUnavailable:
             self._unsaved = batch | self._unsaved
             raise

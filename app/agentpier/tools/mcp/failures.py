@@ -1,0 +1,39 @@
+"""Reads the MCP SDK's errors, and words them for a message or the log."""
+
+from mcp import types
+from mcp.client.oauth import OAuthError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from pydantic import ValidationError
+
+from agentpier.tools.mcp.oauth.client import explain
+
+
+def could_not_ask(error: Exception) -> bool:
+    """The protocol has no number for this. The Python SDK names the request that it cannot send."""
+    is_invalid = isinstance(error, MCPError) and error.code == types.INVALID_REQUEST
+    return is_invalid and "elicitation/create" in str(error)
+
+
+def first_of(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def describe(error: BaseException) -> str:
+    error = first_of(error)
+    if isinstance(error, SessionNotFoundError):
+        return "it no longer knows the session"
+    if isinstance(error, OAuthError):
+        return explain(error)
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"its answer is not valid MCP ({'.'.join(map(str, first['loc']))}: {first['msg']})"
+    if isinstance(error, ConnectionClosedError) and error.__cause__ is not None:
+        error = error.__cause__
+    return str(error) or type(error).__name__
+
+
+def one_line(text: str) -> str:
+    """A server's text goes into logs, where control characters could forge a line."""
+    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
