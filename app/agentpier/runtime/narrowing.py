@@ -12,6 +12,7 @@ from agentpier.config.setup import Setup
 from agentpier.runtime.keys import digest
 from agentpier.tools.claude import CLAUDE_CODE
 from agentpier.tools.rules import named_toolsets
+from agentpier.tools.tool_list import in_full
 
 Number = TypeVar("Number", int, float)
 _PERIODS = ("day", "week", "month", "total")
@@ -109,7 +110,7 @@ def _key(old: KeyConfig, new: KeyConfig) -> KeyConfig:
 
 
 def _profile(old: Profile, new: Profile, gone: Sequence[str]) -> Profile:
-    tools = _common(old.tools, new.tools, _in_full)
+    tools = _common(old.tools, new.tools, in_full)
     lost = [DenyRule(tool=f"{glob.escape(name)}.*") for name in named_toolsets(gone, tools)]
     rates = {
         pattern: min(n, old.rate_limits.get(pattern, n)) for pattern, n in new.rate_limits.items()
@@ -132,7 +133,7 @@ def _profile(old: Profile, new: Profile, gone: Sequence[str]) -> Profile:
 
 def _is_held(rule: ToolRule, others: Sequence[ToolRule]) -> bool:
     by_name = [other.tool for other in others if other == ToolRule(tool=other.tool)]
-    return rule in others or _is_covered(rule.tool, by_name, _in_full)
+    return rule in others or _is_covered(rule.tool, by_name, in_full)
 
 
 def _settings(old: Settings, new: Settings, is_open: bool) -> Settings:
@@ -159,10 +160,6 @@ def _toolsets(config: Config) -> set[str]:
 
 def _lower(old: Number | None, new: Number | None) -> Number | None:
     return min((limit for limit in (old, new) if limit is not None), default=None)
-
-
-def _in_full(pattern: str) -> str:
-    return (pattern if "." in pattern else f"{pattern}.*").lower()
 
 
 def _common(

@@ -10,10 +10,8 @@ from functools import partial
 
 from agentpier.core.errors import AgentpierError, InvalidRequest, SignInRequired, Suspended
 from agentpier.core.events import (
-    Event,
     ToolEnd,
     ToolIntent,
-    ToolProgress,
     ToolRejected,
     ToolStart,
 )
@@ -22,6 +20,7 @@ from agentpier.core.models import estimate_tokens
 from agentpier.core.per_loop import per_loop
 from agentpier.core.request import Request, Tool
 from agentpier.core.run import Run, Span, milliseconds
+from agentpier.core.text import whole_characters
 from agentpier.formats.codec import read_object
 from agentpier.tools.approver import Approver
 from agentpier.tools.asker import Asker
@@ -31,6 +30,7 @@ from agentpier.tools.gates import Gate, GatedCall
 from agentpier.tools.loop_tools import LoopCall, LoopTool, LoopTools
 from agentpier.tools.mcp.oauth.waiting import wait_or_fail
 from agentpier.tools.memory_share import USED_UP, MemoryShare
+from agentpier.tools.progress import Progress
 from agentpier.tools.result_shelf import ResultShelf
 from agentpier.tools.review import Review
 from agentpier.tools.tool_list import ServerTool, ToolList
@@ -42,8 +42,6 @@ MAX_CALLS = 1024
 _FEW_CALLS = 8
 _MAX_CALLS_AT_ONCE = 2048
 """Of one key, in turns that have more than a few."""
-_FREE_PROGRESS_REPORTS = 100
-"""Past these, a tool's reports are thinned to one a second."""
 UNKNOWN_OUTCOME = (
     "The outcome of this call is unknown: the server stopped after the tool had started. It may "
     "or may not have taken effect, and it was not run again. Check before you repeat it."
@@ -193,7 +191,7 @@ class ToolExecutor:
             call.emit(end)
 
     async def _call(self, item: ServerTool, call: GatedCall) -> _Outcome:
-        progress = _Progress(call)
+        progress = Progress((call.id, call.name, call.tool), call.emit)
         is_denied = self.safety.path_test(item) if item.locate else None
         timeout = asyncio.timeout(self.timeout)
         ask = Asker(self.approver, call, timeout).ask if self.approver else None
@@ -222,35 +220,6 @@ async def _call_own(item: LoopTool, call: LoopCall) -> _Outcome:
         return [Text(f"Error: {error}")], True
 
 
-class _Progress:
-    """Carries a tool's reports, from any thread, to the event loop."""
-
-    def __init__(self, call: GatedCall) -> None:
-        self._call = call
-        self._loop = asyncio.get_running_loop()
-        self._waiting: list[Event] = []
-        self._count = 0
-        self._last = 0.0
-        self._is_open = True
-
-    def report(self, message: str | None, done: float | None, total: float | None) -> None:
-        self._count += 1
-        now, call = time.monotonic(), self._call
-        if self._is_open and (self._count <= _FREE_PROGRESS_REPORTS or now - self._last >= 1):
-            self._last = now
-            text = None if message is None else _clean(str(message)[:1000])
-            self._waiting.append(ToolProgress(call.id, call.name, call.tool, done, total, text))
-            self._loop.call_soon_threadsafe(self._flush)
-
-    def close(self) -> None:
-        self._flush()
-        self._is_open = False
-
-    def _flush(self) -> None:
-        while self._is_open and self._waiting:
-            self._call.emit(self._waiting.pop(0))
-
-
 def _not_run(call: ToolCall, reason: str) -> ToolResult:
     return ToolResult(call.id, [Text(f"The call was not run. {reason}")], is_error=True)
 
@@ -266,11 +235,6 @@ def _parse(arguments: str) -> Json | None:
         return None
 
 
-def _clean(text: str) -> str:
-    """Python strings can hold lone surrogates, as from a file name; JSON cannot."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
 def _cut(content: list[Text | Image], limit: int) -> list[Text | Image]:
     kept: list[Text | Image] = []
     size = 0
@@ -279,7 +243,7 @@ def _cut(content: list[Text | Image], limit: int) -> list[Text | Image]:
             kept.append(block)
             continue
         if size < limit:
-            kept.append(Text(_clean(block.text[: limit - size])))
+            kept.append(Text(whole_characters(block.text[: limit - size])))
         size += len(block.text)
     if size > limit:
         kept.append(

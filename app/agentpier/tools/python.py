@@ -17,6 +17,7 @@ from agentpier.core.errors import ConfigError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.per_loop import per_loop
 from agentpier.core.request import Tool
+from agentpier.core.text import whole_characters
 from agentpier.tools.code.values import for_program
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.modules import call_for
@@ -214,8 +215,7 @@ def _blocks(result: object, context: ToolContext) -> list[Text | Image]:
 
 def _text(value: object) -> str:
     if isinstance(value, str):
-        # File names can hold lone surrogates, which no JSON encoder takes.
-        return value.encode(errors="replace").decode()
+        return whole_characters(value)
     try:
         return to_json(value, fallback=msgspec.to_builtins).decode()
     except PydanticSerializationError as error:

@@ -31,7 +31,12 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 @lru_cache(maxsize=16_384)
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name.lower(), (p if "." in p else f"{p}.*").lower()) for p in patterns)
+    return any(fnmatchcase(name.lower(), in_full(pattern)) for pattern in patterns)
+
+
+def in_full(pattern: str) -> str:
+    """The one spelling of a pattern that is compared: in lower case, and with both its parts."""
+    return (pattern if "." in pattern else f"{pattern}.*").lower()
 
 
 def covers(rule: ToolRule, name: str, annotations: Annotations) -> bool:

@@ -1,5 +1,8 @@
 """The file's schema. `PRAGMA user_version` counts the migrations applied: only ever append."""
 
+SUMS = ("runs", "errors", "input", "output", "usd", "priced", "unpriced")
+"""The columns that hold the figures, in `usage` and in `carried_usage`."""
+
 NAME_THE_FILE = [
     # Copies of one file get one id, so that another store takes over their spend only once.
     "CREATE TABLE IF NOT EXISTS file (id TEXT NOT NULL)",
