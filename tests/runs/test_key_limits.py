@@ -236,12 +236,12 @@ async def test_a_budget_is_whole_again_in_the_next_period(team_with, monkeypatch
         datetime.datetime(*d, tzinfo=datetime.UTC).timestamp() for d in ((2028, 2, 28), resets)
     )
     team = await team_with(budget_usd=0.02, budget_period=period)
-    monkeypatch.setattr(budgets, "_today", lambda: int(monday // 86_400))
+    monkeypatch.setattr(budgets, "today", lambda: int(monday // 86_400))
     await team.raw()
     assert (await team.balance())["resets_at"] == end
-    monkeypatch.setattr(budgets, "_today", lambda: int(end // 86_400) - 1)
+    monkeypatch.setattr(budgets, "today", lambda: int(end // 86_400) - 1)
     await team.refusal()
-    monkeypatch.setattr(budgets, "_today", lambda: int(end // 86_400))
+    monkeypatch.setattr(budgets, "today", lambda: int(end // 86_400))
     await team.raw()
 
 
