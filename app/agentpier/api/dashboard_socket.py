@@ -27,7 +27,7 @@ PATH = "/dashboard/stream"
 _METHODS = {"events": "GET", "v1/chat/completions": "POST"}
 _HEAD_SECONDS = 10
 _SPARE_BYTES = 256 * 1024
-"""For the head, and for the replies to pings. Only a request that was admitted may send more."""
+"""This is room for the head and for replies to pings. Only an admitted request may send more."""
 
 _Header = Literal["authorization", "traceparent", "x-agentpier-conversation-id"]
 _Ascii = Annotated[str, Meta(pattern=r"\A[ -~]*\Z")]

@@ -14,7 +14,7 @@ _YOUNG_WITHOUT_GARBAGE = 100_000
 _LITTLE_GARBAGE = 1000
 _CROWD = 2000
 _PASSES_IN_A_CROWD = 10
-"""Of the middle generation. Opening 10,000 streams makes five, so more than this is garbage."""
+"""Opening 10,000 streams makes five passes of the middle generation, so more means garbage."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _HUGE_BYTES = 8 << 20
 

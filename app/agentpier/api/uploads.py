@@ -25,7 +25,7 @@ T = TypeVar("T")
 _MOST_PARTS = 1000
 _MOST_FILES = 32
 _SLOWEST_RATE = 32 * 1024
-"""In bytes a second. A slower upload runs out of AP_BODY_TIMEOUT."""
+"""An upload of fewer bytes a second than this runs out of AP_BODY_TIMEOUT."""
 _DISK_FACTOR = 8
 """An eighth of an upload counts as memory, which also bounds the disk that all of them take."""
 _COPIES_OF_TEXT = 4

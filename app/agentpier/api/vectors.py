@@ -10,7 +10,7 @@ from agentpier.core.parts import Embeddings
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 
 _NUMBERS = 3072
-"""In a vector of the largest usual models. The true count is known only from the answer."""
+"""The length of the largest usual models' vectors. Only the answer tells the true length."""
 _PACKED_BYTES = 4
 _JSON_BYTES = 24
 _BATCH = 512

@@ -14,7 +14,7 @@ def stored_id(name: str, generation: int) -> str:
 
 
 def config_id(name: str) -> str:
-    """Of a key in the config whose name a stored key had first."""
+    """The id of a key in the config whose name a stored key had first."""
     return f"{name}~config"
 
 

@@ -52,7 +52,7 @@ class Planner:
 
 
 def toolset_of(functions: Sequence[Function]) -> FunctionToolset:
-    """A function that was given twice counts once. It blocks."""
+    """A function that was given twice counts once. Making the schemas blocks."""
     distinct = [each for n, each in enumerate(functions) if each not in functions[:n]]
     try:
         return FunctionToolset(distinct)

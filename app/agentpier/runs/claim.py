@@ -18,7 +18,7 @@ from agentpier.state.interface import Hold
 _COUNT_SECONDS = 5.0
 
 # The lengths that an answer is given while other calls need money too.
-_USUAL_ANSWER = 4096  # If the caller set no limit.
+_USUAL_ANSWER = 4096  # This applies if the caller set no limit.
 _LONG_ANSWER = 32_768
 _USEFUL_ANSWER = 16_384  # Rather than get less than this, a call waits.
 

@@ -22,7 +22,7 @@ from agentpier.runtime.plan import Plan
 from agentpier.state.interface import Values
 
 MAX_BYTES = 32 << 20
-"""Of continuations in one request. Beyond it, older ones are treated as expired."""
+"""How much one request may bring back. Beyond it, older continuations count as expired."""
 _READ_AT_ONCE = 32
 
 
@@ -153,7 +153,7 @@ def _places(messages: list[Message]) -> dict[int, ContinuationId]:
 
 
 def _as_restored(turns: list[Message], copy: list[Message]) -> list[Message]:
-    """They take over the cache marker of the client's copy."""
+    """Mark the turns as the gateway's own, and give them the cache marker of the client's copy."""
     for turn in turns:
         turn.is_restored = True
     if marker := next((block.cache for m in copy for block in m.content if block.cache), None):

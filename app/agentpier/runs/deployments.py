@@ -26,7 +26,7 @@ NOTE_SECONDS = 3600
 """Few providers keep a prompt cached for longer."""
 _RECENT_BEGINNINGS = 4096
 _MOST_REWRITES = 16
-"""Of one turn of one conversation. With more, a program is reusing its messages as a template."""
+"""How often one turn may be asked anew. With more, a program is reusing it as a template."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,7 +24,7 @@ from agentpier.tools.toolset import ToolError
 _MAX_TOOLS = 100
 """Editors pass at most 128 to a model, and have some of their own."""
 _MAX_TOKENS = 12_800
-"""A tenth of the usual window, as in a chat. We cannot know the client's model."""
+"""This is a tenth of the usual window, as in a chat, since we cannot know the client's model."""
 
 _CALL_TOOL = Tool(
     "call_tool",

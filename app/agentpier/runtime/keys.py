@@ -71,7 +71,7 @@ class Keyring:
         """A heap of the times at which a key or one of its secrets expires."""
         self._digests: dict[str, str] = {}
         self._names: dict[str, str] = {}
-        """Of the secrets in the setup, by their digests."""
+        """The key's name for each secret in the setup, by the secret's digest."""
         self._has_admin = bool(setup.settings.api_key)
         if setup.settings.api_key:
             hashed = _configured(setup.settings.api_key, "AP_API_KEY")

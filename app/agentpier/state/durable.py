@@ -43,7 +43,7 @@ class RecordTable(Protocol):
 class _Watch:
     watcher: RecordWatcher
     stamp: str | None = None
-    """Of the last change that the watcher was told of."""
+    """The stamp of the last change that the watcher was told of."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 

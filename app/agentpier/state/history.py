@@ -36,7 +36,7 @@ MIN_STORE_BYTES = 1 << 20
 MAX_PENDING_RUNS = 20_000
 MAX_PENDING_BYTES = 32 << 20
 MAX_SEARCHED_BYTES = 64 << 20
-"""Of content that waits to be searched for quotations. Short prompts may go a quarter beyond."""
+"""How much content may wait to be searched for quotations. Short prompts get a quarter more."""
 _SHORT_BYTES = 256 << 10
 _EVENT_BYTES = 500
 _BATCH_RUNS = 1024
@@ -88,7 +88,7 @@ class BufferedHistory:
         self.writer.nudge()
 
     async def save_running(self) -> None:
-        """Before a long wait, during which a crash is the most likely."""
+        """Call this before a long wait, which is when a crash is most likely to lose a run."""
         if not self.writer.problem and self._unsaved():
             await self.writer.flush()
 
@@ -182,7 +182,10 @@ class BufferedHistory:
         self.writer.nudge()
 
     def _shed(self) -> None:
-        """Their sums have been counted. A run that was stored unfinished must not stay so."""
+        """Drop some records of a full queue. Their sums have been counted, and stay.
+
+        A record that replaces an unfinished one is spared, or that run would never seem to end.
+        """
         queue = {id: (r.share, r.size) for id, r in self._pending.items() if not r.replaces}
         for id in shares.surplus(queue):
             self._pending_bytes -= self._pending.pop(id).size

@@ -37,7 +37,7 @@ class Record(Struct, gc=False):
     replaces: bool = False
     """The run has been stored before, unfinished."""
     fence: int | None = None
-    """Of a detached run. A replica that has lost it stores neither this record nor its sums."""
+    """A detached run's fence. A replica that has lost the run stores no record or sums of it."""
     cells: dict[Cell, Sums] | None = None
     """All that a detached run adds to the sums."""
 

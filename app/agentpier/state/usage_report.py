@@ -58,7 +58,7 @@ _decode_names = json.Decoder(tuple[str, str, str]).decode
 
 class DailySums(Protocol):
     async def usage_days(self, first: int, last: int) -> list[int]:
-        """Those that may have sums."""
+        """The days from `first` to `last` that may have sums."""
 
     async def usage(
         self, days: Sequence[int], dimensions: Sequence[str], key: str | None

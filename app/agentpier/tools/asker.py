@@ -13,7 +13,7 @@ GATE = "question"
 
 
 class Asker:
-    """For one call. Its time limit measures the tool, so it stands still while a person thinks."""
+    """It serves one call, whose time limit measures the tool and so stops while a person thinks."""
 
     def __init__(self, approver: Approver, call: GatedCall, limit: asyncio.Timeout) -> None:
         self._approver = approver

@@ -53,7 +53,7 @@ class LoopTool(ABC):
 
 
 class LoopTools:
-    """Those of one run. A tool that is not offered on a turn can still be called."""
+    """The loop tools of one run. One that is not offered on a turn can still be called."""
 
     def __init__(self, *taken: Container[str]) -> None:
         self.items: dict[str, LoopTool] = {}

@@ -6,7 +6,7 @@ from agentpier.core.per_loop import per_loop
 from agentpier.core.run import Run
 
 MAX_BYTES = 64_000_000
-"""For all the runs of one key that are under way."""
+"""What all the runs of one key that are under way may hold together."""
 USED_UP = "The runs of this key already hold too much from their tools. Ask for less at a time."
 
 _BYTES_PER_CALL = 2000

@@ -16,7 +16,7 @@ from agentpier.tools.errors import ToolError
 from agentpier.tools.loop_tools import LoopCall, LoopTool
 
 MAX_CHARS = 8_000_000
-"""Of one result. The rest is lost."""
+"""How much of one result is kept. The rest is lost."""
 
 _USUAL_PAGE_CHARS = 8000
 _FOOTER_CHARS = 120

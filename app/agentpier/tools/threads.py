@@ -19,7 +19,7 @@ from agentpier.tools.errors import ToolError
 T = TypeVar("T")
 
 MAX_THREADS = 256
-"""Of one lane, unless it names a lower number."""
+"""How many threads one lane may have, unless it names a lower number."""
 MAX_ABANDONED = 64
 """Jobs of one lane that may still be running after their callers gave up."""
 

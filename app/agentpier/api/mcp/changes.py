@@ -20,7 +20,7 @@ from agentpier.runs.mcp_tools import allowed_plan, list_tools
 from agentpier.tools.toolset import ToolContext
 
 MAX_STREAMS = 1000
-"""Of one key, on one replica."""
+"""How many streams one key may have open on one replica."""
 LOOK_SECONDS = 1.0
 RETRY_SECONDS = 10.0
 

@@ -29,7 +29,7 @@ from agentpier.runners.compaction.view import unsigned
 from agentpier.runners.compaction.window import Gauge
 
 _MOST_CALLS = 16
-"""For one summary, of a history that is larger than the window."""
+"""How many model calls may make one summary of a history that is larger than the window."""
 _SUMMARY_TOKENS = range(100, 3000)
 
 

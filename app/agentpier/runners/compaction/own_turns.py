@@ -34,7 +34,7 @@ from agentpier.runners.failover import Failover
 # Shares of the room that the client's messages and the tools leave.
 _LATEST_TURNS = 1 / 3
 _OLD_TURNS = 1 / 6
-"""With notes for their results. Beyond this they are summarised."""
+"""What older turns may take once notes stand for their results. Beyond it they are summarised."""
 _SUMMARY = 1 / 16
 _AFTER_A_CUT = 2 / 3
 

@@ -17,7 +17,7 @@ from agentpier.runners.failover import Failover
 
 _MOST_READ = 150_000
 _SHARE_READ = 0.6
-"""Of the window, in one call."""
+"""The share of the window that the record may fill in one call."""
 _MOST_WRITTEN = 8000
 """This allows for reasoning, which is why the summary's own length is asked for in words."""
 _MOST_REFUSALS = 6

@@ -19,7 +19,7 @@ _OPENING_CHARS = 60
 
 
 def unsigned(message: Message) -> Message:
-    """Reasoning of no provider is sent to none."""
+    """A turn's reasoning goes only to the provider in `origin`, so clearing that leaves it out."""
     has_reasoning = Reasoning in map(type, message.content)
     return replace(message, origin="") if has_reasoning else message
 

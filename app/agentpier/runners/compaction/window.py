@@ -17,7 +17,7 @@ USUAL_WINDOW = 128_000
 """The window that is assumed where a size is needed and the model's own is not known."""
 
 _KEEP_SECONDS = 600
-"""A server can be started again with a larger window."""
+"""How long a stated window is believed, since a server can be restarted with a larger one."""
 _MOST_USED, _LEAST_USED = 0.85, 0.7
 """The prompt's share of the window. The rest is for the answer, and for errors in the estimate."""
 _BELOW_REFUSED = 0.9

@@ -20,7 +20,7 @@ Row = tuple[Any, ...]
 Read = Callable[[Callable[[Connection], Any]], Awaitable[Any]]
 
 _ROWS = 250
-"""At a time. Valkey serves nobody else while it adds them."""
+"""How many rows are added at a time, since Valkey serves nobody else meanwhile."""
 _ACCOUNTS = 50
 OWN_SPEND = """SELECT account, period, amount - (
     SELECT coalesce(sum(amount), 0) FROM carried_spend AS carried

@@ -10,7 +10,7 @@ from agentpier.state.local.database import Connection, Database, checkpoint, sca
 from agentpier.state.local.migrations import SUMS
 
 RUN_OVERHEAD = 250
-"""As in the schema's triggers."""
+"""What a run takes beside its content. The schema's triggers use the same figure."""
 ADD_USAGE = "INSERT INTO usage {} ON CONFLICT DO UPDATE SET " + ", ".join(
     f"{column} = {column} + excluded.{column}" for column in SUMS
 )

@@ -102,7 +102,7 @@ class Hiding:
 
 
 class HardLinks:
-    """Recognises a hidden file under another name. One serves one operation, so is never stale."""
+    """Recognises a hidden file under another name. Each operation makes a fresh one."""
 
     def __init__(self, hiding: Hiding) -> None:
         self._hiding = hiding

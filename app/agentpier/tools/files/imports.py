@@ -65,7 +65,7 @@ Importable = Tree | PythonFolder | NodeFolder
 
 
 class Imports:
-    """One serves one operation, since a tool may add to `sys.path` at any time."""
+    """Each operation makes its own, since a tool may add to `sys.path` at any time."""
 
     def __init__(self, root: Path, others: Sequence[Importable]) -> None:
         self._root = root

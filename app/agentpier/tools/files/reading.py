@@ -24,7 +24,7 @@ MAX_IMAGE_BYTES = 3_750_000
 """In base64 this is 5 MB, the lowest limit among the providers."""
 MAX_SECONDS = 20
 MAX_MATCH_SECONDS = 3
-"""For one regular expression on one block of a file."""
+"""How long one regular expression may take on one block of a file."""
 
 _BLOCK_BYTES = 1 << 20
 _EXCERPT_CHARS = 300

@@ -16,7 +16,7 @@ from agentpier.tools.toolset import ToolContext
 
 _MAX_QUESTION_BYTES = 64_000
 _MAX_OPEN_QUESTIONS = 8
-"""Of one call."""
+"""How many questions one call may have waiting at a time."""
 
 
 @dataclass(eq=False)

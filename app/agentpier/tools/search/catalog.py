@@ -36,7 +36,7 @@ class Catalog:
         """The tools that a search must find first."""
         self.items = {name: items[name] for name in self.hidden}
         self.tokens = _tokens(tool_list.tools)
-        """Of the whole list."""
+        """The size of the whole list, hidden tools included."""
         self.matrices: dict[object, Floats] = {}
         """The embeddings of the index's passages, by model."""
         self._index: Future[Index] | None = None

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 LINK_SECONDS = 30 * 60
 _WANTED_SECONDS = 24 * 3600
 _STARTS_PER_MINUTE = 120
-"""For one key. Each is stored for an hour, and may register a client with the provider."""
+"""One key's limit. Each start is stored for an hour, and may register a client at the provider."""
 
 
 class Invitation(Struct, frozen=True):

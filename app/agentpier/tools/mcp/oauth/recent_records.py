@@ -8,7 +8,7 @@ _MOST_KEPT = 2048
 
 
 class RecentRecords:
-    """Of one collection. That a record is absent is never kept, so a new one shows at once."""
+    """It serves one collection. An absence is never kept, so a new record shows at once."""
 
     def __init__(self, records: Records, collection: str) -> None:
         self._records = records

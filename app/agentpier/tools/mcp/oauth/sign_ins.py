@@ -38,7 +38,7 @@ class SignIn(Struct, frozen=True):
     signed_in_at: float
     """It also tells one sign-in of an account from the next."""
     began_at: float
-    """Of the sign-in that this one adds scopes to, or else the same as `signed_in_at`."""
+    """When the sign-in that this one adds scopes to was made, or else `signed_in_at`."""
 
 
 class KnownKeys(Protocol):
