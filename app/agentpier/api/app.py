@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Makes the app from the routes, the access check and an engine."""
 
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
@@ -14,45 +14,15 @@ from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.routing import Match, Mount
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentpier.api import (
-    admin,
-    admin_key,
-    approvals,
-    chat,
-    dashboard,
-    dashboard_socket,
-    events,
-    gemini,
-    history,
-    keys,
-    markdown,
-    messages,
-    models,
-    openapi,
-    probes,
-    responses,
-    responses_socket,
-    sign_in_pages,
-    sign_ins,
-    tasks,
-    usage,
-    webhooks,
-    whoami,
-)
+from agentpier.api import dashboard, gemini, openapi
 from agentpier.api.access import Access
+from agentpier.api.routes import MODEL_ROUTES, ROUTERS
 from agentpier.api.unknown_route import unknown_route
 from agentpier.core.errors import InvalidRequest
 from agentpier.library import Options, create_engine
 from agentpier.runs.detached.worker import Worker
 from agentpier.runs.engine import Engine
 from agentpier.runtime.model_list import ModelListing
-
-MODEL_ROUTES = [
-    *chat.model_routes,
-    *responses.model_routes,
-    *messages.model_routes,
-    *tasks.model_routes,
-]
 
 
 class _Gateway(FastAPI):
@@ -104,27 +74,8 @@ def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> Fast
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
     )
-    for module in (
-        probes,
-        models,
-        responses,
-        responses_socket,
-        events,
-        history,
-        usage,
-        approvals,
-        admin,
-        admin_key,
-        keys,
-        whoami,
-        sign_ins,
-        sign_in_pages,
-        markdown,
-        dashboard_socket,
-        openapi,
-    ):
-        app.include_router(module.router)
-    app.include_router(webhooks.router)
+    for router in ROUTERS:
+        app.include_router(router)
     app.router.routes.extend(dashboard.routes)
     documented = [*MODEL_ROUTES, *gemini.model_routes]
     app.openapi = cache(lambda: openapi.document(app, documented))  # type: ignore[method-assign]
