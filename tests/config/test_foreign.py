@@ -31,7 +31,8 @@ def test_a_desktop_clients_file_loads_and_says_what_is_ignored(read, caplog):
         (None, URL, False),
         (None, URL, True),
     ]
-    for name in ("globalShortcut", "locale", "cline.timeout", "roo.alwaysAllow", "old.type"):
+    assert config.mcp_servers["old"].type == "sse" and "old.type" not in caplog.text
+    for name in ("globalShortcut", "locale", "cline.timeout", "roo.alwaysAllow"):
         assert name in caplog.text
 
 

@@ -68,7 +68,11 @@ async def test_positions_grow_through_a_restart_and_own_frames_never_stop(deploy
     here, there = heard_by(first), heard_by(second)
     first.relay.send(frame("before"))
     await eventually(lambda: here and there)
+    await first.relay.writer.flush()  # A batch whose receipt is lost counts as dropped too.
     server.kill()
+    # An idle connection learns of the loss only at its next heartbeat, or when it is used.
+    with pytest.raises(StateUnavailable):
+        await second.ledger.hold("a", Demand(1))
     first.relay.send(frame("during"))
     await eventually(lambda: len(here) == 2 and first.problem and second.problem)
     await server.start()

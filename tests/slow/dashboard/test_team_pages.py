@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.async_api import expect
 
-from tests.dashboard.test_keys import button
+from tests.slow.dashboard.test_keys import button
 from tests.support.gateway import openai_env
 from tests.support.hosted_mcp import follow, hosted, obliging, say
 from tests.support.state import finished_run
