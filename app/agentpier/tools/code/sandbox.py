@@ -39,7 +39,7 @@ MAX_MEMORY_BYTES = 128 << 20
 MAX_PRINTED_CHARS = 1_000_000
 
 _MAX_PAUSES = 10_000
-_NICENESS = 5
+_NICENESS, _NICEST = 5, 19
 _LONGEST_REAP_SECONDS = 10
 _MAX_ERROR_CHARS = 4000
 _TEXT_OR_AWAIT = re.compile(
@@ -77,7 +77,8 @@ async def run_program(code: str, calls: InnerCalls, now: datetime, seconds: floa
         ):
             with suppress(psutil.Error):
                 if worker := session.worker_pid and psutil.Process(session.worker_pid):
-                    worker.nice(_NICENESS)  # Busy programs must leave the gateway its CPU.
+                    # Busy programs must leave the gateway its CPU, however nice that is itself.
+                    worker.nice(min(worker.nice() + _NICENESS, _NICEST))
             async with printed.stop:
                 first = await session.feed_start(code, print_callback=printed.add)
                 value = await program.finish(first)
