@@ -7,7 +7,9 @@ import tomllib
 
 import pytest
 
-from agentpier.config.schema import Config, KeyConfig, McpServerConfig, Profile, ProviderConfig
+from agentpier.config.mcp_server import McpServerConfig
+from agentpier.config.profile import Profile
+from agentpier.config.schema import Config, KeyConfig, ProviderConfig
 from agentpier.config.settings import Settings
 from agentpier.config.setup import Sources
 from tests.support.gateway import openai_env

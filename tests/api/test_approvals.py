@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.core.approvals import ApprovalQuery
 from agentpier.tools.approver import Approver
 from tests.support import kitchen

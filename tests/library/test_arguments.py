@@ -7,7 +7,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 
 import agentpier
 from agentpier import InvalidArgument, MockRunner, ToolContext, Verdict, create_runner
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.core import events
 from agentpier.library.arguments import REQUEST_FIELDS
 from tests.support.fake_openai import FakeOpenAI

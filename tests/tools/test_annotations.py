@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agentpier import tool
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.core.annotations import Annotations
 from agentpier.tools.clock import CLOCK
 from agentpier.tools.files.toolset import files_toolset

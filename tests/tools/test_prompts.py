@@ -1,6 +1,6 @@
 import pytest
 
-from agentpier.config.schema import PromptBlock
+from agentpier.config.profile import PromptBlock
 from agentpier.core.errors import AgentpierError
 from agentpier.tools.last_good import LastGood
 from agentpier.tools.prompts import load_prompt, prompt_files, render_prompt

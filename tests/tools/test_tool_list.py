@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.config.setup import Sources
 from agentpier.core.request import Caller, Tool
 from agentpier.tools.contributions import Contributions

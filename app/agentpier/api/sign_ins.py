@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from agentpier.api.call import Call
 from agentpier.api.dependencies import AnyCall, documented_body, json_response
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.errors import Forbidden, InvalidRequest, NotFound
 from agentpier.core.messages import Json
 from agentpier.formats.codec import validate

@@ -16,7 +16,7 @@ from referencing.exceptions import Unresolvable
 
 from agentpier.config.environment import read_text
 from agentpier.config.file import describe, parse_yaml
-from agentpier.config.schema import Names, OneOrMany, Section
+from agentpier.config.section import Names, OneOrMany, Section
 from agentpier.core.errors import ConfigError
 from agentpier.core.messages import Json
 from agentpier.tools.tool_list import matches

@@ -10,7 +10,7 @@ from agentpier.cli.mcp_settings import MCP_CLIENTS, McpSettings
 from agentpier.cli.offline import discover, snapshot_of
 from agentpier.cli.options import KEY_VARIABLE
 from agentpier.config.address import checked_address, own_address
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.addresses import is_loopback
 from agentpier.core.errors import AgentpierError, ConfigError, ModelNotFound

@@ -1,6 +1,6 @@
 """Where a client finds the gateway."""
 
-from agentpier.config.schema import check_url
+from agentpier.config.section import check_url
 from agentpier.config.settings import Settings
 from agentpier.core.errors import ConfigError
 

@@ -13,7 +13,8 @@ from yaml.composer import Composer
 
 from agentpier.config.environment import Environment, read_text
 from agentpier.config.foreign import own_document, without_comments
-from agentpier.config.schema import Config, spelling
+from agentpier.config.schema import Config
+from agentpier.config.section import spelling
 from agentpier.core.errors import ConfigError
 
 logger = logging.getLogger(__name__)

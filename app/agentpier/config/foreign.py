@@ -8,7 +8,10 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from agentpier.config.schema import Config, McpServerConfig, Profile, spelling
+from agentpier.config.mcp_server import McpServerConfig
+from agentpier.config.profile import Profile
+from agentpier.config.schema import Config
+from agentpier.config.section import spelling
 
 _THEIR_SECTIONS = frozenset({
     "$schema", "globalshortcut", "inputs", "preferences", "projects", "sandbox", "tipshistory",

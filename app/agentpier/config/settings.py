@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from agentpier.config.environment import Environment
-from agentpier.config.schema import AnyCase, HttpUrl, RunnerName, Tier
+from agentpier.config.section import AnyCase, HttpUrl, RunnerName, Tier
 from agentpier.core.errors import ConfigError
 
 PREFIX = "AP_"

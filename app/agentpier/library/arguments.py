@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from agentpier.config.schema import Profile, PromptBlock
+from agentpier.config.profile import Profile, PromptBlock
 from agentpier.core.context import Runner
 from agentpier.core.errors import InvalidArgument, InvalidRequest
 from agentpier.core.messages import Json

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from agentpier.config.environment import read_text
-from agentpier.config.schema import Profile, PromptBlock
+from agentpier.config.profile import Profile, PromptBlock
 from agentpier.core.errors import ConfigError, InvalidArgument
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.core.errors import ConfigError, InvalidArgument
 from agentpier.core.messages import Json
 from agentpier.library.arguments import Arguments, layered

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from agentpier.config.environment import Environment
-from agentpier.config.schema import EndpointConfig, Profile, ProviderConfig
+from agentpier.config.profile import Profile
+from agentpier.config.schema import EndpointConfig, ProviderConfig
 from agentpier.config.setup import Setup
 from agentpier.core.errors import ConfigError
 from agentpier.providers.http.dialer import tls_context

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from agentpier.config.schema import check_url
+from agentpier.config.section import check_url
 from agentpier.formats.chat.quirks import Quirks
 from agentpier.providers.ollama_host import ollama_url
 

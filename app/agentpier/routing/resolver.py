@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.core.errors import AgentpierError, ProviderNotConfigured
 from agentpier.providers.configured import GATEWAY_NAME, own_endpoint
 from agentpier.providers.vendors import TIERS

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from agentpier.config.file import describe
-from agentpier.config.schema import KeyConfig, spelling
+from agentpier.config.schema import KeyConfig
+from agentpier.config.section import spelling
 from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.events import KeyChanged
 from agentpier.core.messages import Json

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from agentpier.config.schema import DenyRule
+from agentpier.config.profile import DenyRule
 from agentpier.core.compaction import NOWHERE
 from agentpier.core.errors import SignInRequired
 from agentpier.core.request import Request

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.addresses import is_loopback
 from agentpier.core.context import Runner

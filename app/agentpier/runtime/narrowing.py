@@ -6,7 +6,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from agentpier.config.schema import Config, DenyRule, KeyConfig, Profile, ToolRule
+from agentpier.config.profile import DenyRule, Profile, ToolRule
+from agentpier.config.schema import Config, KeyConfig
 from agentpier.config.settings import Settings
 from agentpier.config.setup import Setup
 from agentpier.runtime.keys import digest

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.core.context import Limits, Runner
 from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import Json, Message, Text

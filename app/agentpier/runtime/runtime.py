@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from agentpier.config.schema import McpServerConfig, Profile
+from agentpier.config.mcp_server import McpServerConfig
+from agentpier.config.profile import Profile
 from agentpier.core.context import Runner
 from agentpier.core.errors import (
     ModelNotFound,

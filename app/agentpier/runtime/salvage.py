@@ -16,7 +16,10 @@ from pydantic import ValidationError
 from agentpier.config.environment import Environment, parse_dotenv
 from agentpier.config.file import expand
 from agentpier.config.foreign import own_server
-from agentpier.config.schema import Config, KeyConfig, McpServerConfig, Profile, Section
+from agentpier.config.mcp_server import McpServerConfig
+from agentpier.config.profile import Profile
+from agentpier.config.schema import Config, KeyConfig
+from agentpier.config.section import Section
 from agentpier.config.settings import PREFIX, Settings
 from agentpier.config.setup import Setup, Sources
 from agentpier.core.errors import ConfigError

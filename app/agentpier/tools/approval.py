@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentpier.config.schema import ToolRule
+from agentpier.config.profile import ToolRule
 from agentpier.tools.approver import GATE, Approver
 from agentpier.tools.gates import GatedCall, Verdict
 from agentpier.tools.tool_list import covers

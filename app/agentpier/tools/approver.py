@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.core.approvals import Approval, Decision
 from agentpier.core.errors import Suspended
 from agentpier.core.events import Event, GateDecision, InputRequest

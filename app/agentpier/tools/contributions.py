@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from agentpier.config.file import describe
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.errors import ConfigError
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.gates import FunctionGate, GateFunction

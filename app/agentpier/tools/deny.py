@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
-from agentpier.config.schema import DenyRule
+from agentpier.config.profile import DenyRule
 from agentpier.tools.checks import MAX_SECONDS, Deadline, bounded
 from agentpier.tools.files.places import Place
 from agentpier.tools.gates import GatedCall, Verdict

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from agentpier.config.environment import read_text
-from agentpier.config.schema import PromptBlock
+from agentpier.config.profile import PromptBlock
 from agentpier.core.errors import AgentpierError, ConfigError
 from agentpier.tools.last_good import LastGood
 from agentpier.tools.modules import call_for

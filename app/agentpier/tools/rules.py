@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
-from agentpier.config.schema import Profile
+from agentpier.config.profile import Profile
 from agentpier.core.request import Tool
 from agentpier.tools.tool_list import matches
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from agentpier.config.schema import ToolRule
+from agentpier.config.profile import ToolRule
 from agentpier.core.annotations import UNANNOTATED, Annotations
 from agentpier.core.messages import Json
 from agentpier.core.request import Tool

@@ -8,7 +8,8 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
-from agentpier.config.schema import Config, Profile
+from agentpier.config.profile import Profile
+from agentpier.config.schema import Config
 from agentpier.config.setup import Setup
 from agentpier.core.errors import ConfigError
 from agentpier.core.request import Caller, Tool

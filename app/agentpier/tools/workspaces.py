@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from agentpier.config.caller import for_caller, names_caller
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.config.settings import DATA_DIR
 from agentpier.config.setup import Setup
 from agentpier.core.errors import ConfigError, ToolsetUnavailable

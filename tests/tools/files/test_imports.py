@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.tools.files.imports import imports_of
 from agentpier.tools.files.workspace import Workspace
 from agentpier.tools.toolset import ToolError

@@ -1,6 +1,6 @@
 import pytest
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.tools.mcp import stdio, toolset
 from agentpier.tools.mcp.pool import McpPool
 from tests.support.mcp_server import ScriptedServer

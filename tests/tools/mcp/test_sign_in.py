@@ -11,7 +11,7 @@ import httpx
 import pytest
 from mcp.client.oauth import OAuthError
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.tools.mcp.oauth import ended_keys, network
 from agentpier.tools.mcp.oauth.vault import seal, unseal
 from tests.support.gateway import eventually, openai_env

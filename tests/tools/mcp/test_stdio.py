@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.tools.mcp import tool_watch
 from agentpier.tools.mcp.pool import McpPool

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from agentpier.config.environment import Environment
 from agentpier.config.file import expand
-from agentpier.config.schema import Config, spelling
+from agentpier.config.schema import Config
+from agentpier.config.section import spelling
 from agentpier.config.settings import Settings
 from agentpier.config.setup import Setup
 from agentpier.core.errors import ConfigError

@@ -16,7 +16,7 @@ from agentpier.cli.importing.litellm_models import (
 )
 from agentpier.cli.importing.litellm_providers import Providers, split_model, vendor_of
 from agentpier.cli.importing.servers import add_servers
-from agentpier.config.schema import spelling
+from agentpier.config.section import spelling
 from agentpier.core.messages import Json
 from agentpier.routing.families import pattern_family
 from agentpier.runtime.keys import digest

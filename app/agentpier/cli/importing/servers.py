@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from agentpier.cli.importing.draft import ConfigDraft, SourceSection, free_name
-from agentpier.config.schema import spelling
+from agentpier.config.section import spelling
 from agentpier.core.messages import Json
 
 _AUTH_HEADERS = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.tools.files.hiding import fold, real
 
 _PYTHON_FILE = re.compile(r"\.(py|pyc|so|pth)$")

@@ -13,7 +13,7 @@ from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic_core import from_json, to_json
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool
 from agentpier.telemetry.hushing import hushed

@@ -14,7 +14,7 @@ from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.formats.broken_text import mend
 from agentpier.tools.mcp.oauth.access import ServerAccess
 from agentpier.tools.mcp.pooled_http import PooledHttp

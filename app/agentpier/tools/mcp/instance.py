@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from agentpier.config.caller import names_caller
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.errors import AgentpierError, ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import Tool

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Container, Mapping
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.tools.mcp.oauth.sign_ins import SignIns
 from agentpier.tools.mcp.secrets import inheritable
 from agentpier.tools.mcp.toolset import McpToolset

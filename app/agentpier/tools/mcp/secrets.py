@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 
 # Whole names, never prefixes: `UV_` and `NPM_` also cover those tools' access tokens.
 _INHERITED = re.compile(

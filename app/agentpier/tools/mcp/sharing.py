@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.tools.mcp.instance import Instance
 from agentpier.tools.toolset import ToolContext

@@ -18,7 +18,7 @@ from anyio.abc import ObjectSendStream
 from mcp import types
 from mcp.shared.message import SessionMessage
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.formats.broken_text import mend
 from agentpier.tools.mcp.transport import (
     MAX_MESSAGE_BYTES,

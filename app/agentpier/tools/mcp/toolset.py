@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Container, Mapping, Sequence
 from contextlib import asynccontextmanager
 
-from agentpier.config.schema import McpServerConfig
+from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.core.messages import Image, Json, Text
 from agentpier.core.request import ADMIN, Tool

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from agentpier.config.schema import McpServerConfig, OAuthConfig
+from agentpier.config.mcp_server import McpServerConfig, OAuthConfig
 from agentpier.core.errors import AgentpierError, SignInRequired, ToolsetUnavailable
 from agentpier.core.request import Caller
 from agentpier.tools.mcp.oauth.accounts import Account, missing_scopes

@@ -26,7 +26,7 @@ from mcp.client.oauth import (
 )
 
 from agentpier.config.caller import for_caller
-from agentpier.config.schema import IdentityProvider, OAuthConfig
+from agentpier.config.mcp_server import IdentityProvider, OAuthConfig
 from agentpier.state.interface import Records
 from agentpier.telemetry.hushing import hushed
 from agentpier.tools.mcp.libraries import trusted_authorities

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 import msgspec
 from msgspec import Struct
 
-from agentpier.config.schema import McpServerConfig, OAuthConfig
+from agentpier.config.mcp_server import McpServerConfig, OAuthConfig
 from agentpier.config.setup import Setup
 from agentpier.core.errors import Conflict, InvalidRequest, ToolsetUnavailable
 from agentpier.core.threads import imported
