@@ -35,6 +35,8 @@ def answer(path: bytes, body: bytes) -> Json | Frames | None:
     if path.endswith(b"/chat/completions"):
         message = _chat_message(script, body, rest)
         return _chat_frames(script, message, tokens) if is_streamed else _chat(message, tokens)
+    if path.endswith(b"/completions"):
+        return _text_frames(script, tokens) if is_streamed else _text(ANSWER, "stop", tokens)
     if path.endswith(b"/messages"):
         return _anthropic_frames(script, tokens) if is_streamed else _anthropic(tokens)
     if path.endswith(b"/responses"):
@@ -121,6 +123,18 @@ def _chat_frames(script: Script, message: Json, tokens: int) -> Frames:
             yield wait, _chunk({"content": word})
     yield 0, _chunk({}, _finish_reason(message))
     yield 0, _frame(_completion("chat.completion.chunk", [], tokens))
+    yield 0, b"data: [DONE]\n\n"
+
+
+def _text(text: str, finish_reason: str | None = None, tokens: int | None = None) -> Json:
+    choice = {"index": 0, "text": text, "finish_reason": finish_reason}
+    return _completion("text_completion", [choice], tokens)
+
+
+def _text_frames(script: Script, tokens: int) -> Frames:
+    for wait, word in _words(script):
+        yield wait, _frame(_text(word))
+    yield 0, _frame(_text("", "stop", tokens))
     yield 0, b"data: [DONE]\n\n"
 
 

@@ -87,8 +87,12 @@ class Client:
     base_path: str = ""
 
     def call(self, path: str, body: Json, is_right: Callable[[bytes], bool]) -> Call:
+        return self.post(path, {"model": self.model, **body}, is_right)
+
+    def post(self, path: str, body: Json, is_right: Callable[[bytes], bool]) -> Call:
+        """For a route whose body names no model."""
         headers = {**AUTHORIZATION, "content-type": "application/json", **self.headers}
-        encoded = msgspec.json.encode({"model": self.model, **body})
+        encoded = msgspec.json.encode(body)
         message = http_message("POST", self.port, self.base_path + path, headers, encoded)
         return Call(self.port, message, is_right)
 

@@ -10,13 +10,19 @@ from benchmarks.bench import workplace
 from benchmarks.options import add_selection
 from benchmarks.processes import BenchmarkError
 from benchmarks.results import markdown, number
-from benchmarks.wide import agents, commands, operations, traffic
+from benchmarks.wide import agents, commands, detached, long_work, operations, traffic
 from benchmarks.wide.stage import Case, Job, Stage, bystander
 
-GROUPS = {**operations.CASES, **traffic.CASES, **agents.CASES, **commands.CASES}
+GROUPS = {
+    **operations.CASES,
+    **traffic.CASES,
+    **agents.CASES,
+    **detached.CASES,
+    **long_work.CASES,
+    **commands.CASES,
+}
 FACTOR = 10
 
-_RUNS = 3
 _ENOUGH_SECONDS = 2.5
 _AFTERMATH_SECONDS = 0.3
 """The writes that a job left behind can stall others too."""
@@ -81,7 +87,7 @@ def _row(stage: Stage, case: Case) -> list[str]:
 def _time(job: Job) -> Timing:
     times: list[float] = []
     with bystander(job.gateway) as waits:
-        while len(times) < _RUNS and sum(times) < _ENOUGH_SECONDS:
+        while len(times) < job.runs and sum(times) < _ENOUGH_SECONDS:
             start = time.monotonic()
             job.run()
             times.append(time.monotonic() - start)

@@ -13,6 +13,13 @@ from benchmarks.wide.stage import Case, Job, Stage
 from benchmarks.work import SMALL, Client
 
 _SECONDS = 60
+_LITELLM_MODEL = """\
+  - model_name: team-{number}
+    litellm_params:
+      model: openai/gpt-4o
+      api_base: http://127.0.0.1:1/{number}/v1
+      api_key: os.environ/OPENAI_API_KEY
+"""
 
 
 def _run(home: Process, *arguments: str, expect: str) -> None:
@@ -63,7 +70,15 @@ def evaluate(stage: Stage, size: int) -> Job:
     return Job(partial(_run, home, "eval", "cases.yaml", expect=f"{size}/{size}"))
 
 
+def import_config(stage: Stage, size: int) -> Job:
+    models = "".join(_LITELLM_MODEL.format(number=n) for n in range(size))
+    home, numbers = stage.install(files={"litellm.yaml": f"model_list:\n{models}"}), count()
+    arguments = ("import", "litellm.yaml", "--output")
+    return Job(lambda: _run(home, *arguments, f"new-{next(numbers)}.yaml", expect="new-"))
+
+
 CASES = {
+    "import": [Case("agentpier import", 100, "models", import_config)],
     "commands": [
         Case("agentpier --help", 0, "", partial(with_profiles, "--help", "serve")),
         Case("agentpier init", 0, "", init),
@@ -79,5 +94,5 @@ CASES = {
             "variables",
             partial(with_variables, "config set AP_TIER haiku", "AP_TIER"),
         ),
-    ]
+    ],
 }

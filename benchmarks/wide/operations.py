@@ -35,7 +35,7 @@ def _with_runs(stage: Stage, count: int) -> Client:
     return client
 
 
-def _get(client: Client, path: str, expect: str) -> Job:
+def get(client: Client, path: str, expect: str) -> Job:
     return Job(partial(once, client.get(path, lambda answer: expect.encode() in answer)), client)
 
 
@@ -49,11 +49,18 @@ def requests(stage: Stage, size: int) -> Job:
 
 
 def query(path: str, expect: str, stage: Stage, size: int) -> Job:
-    return _get(_with_runs(stage, size), path, expect)
+    return get(_with_runs(stage, size), path, expect)
 
 
 def listing(path: str, stage: Stage, size: int) -> Job:
-    return _get(_with_profiles(stage, size), path, f"team-{size - 1}")
+    return get(_with_profiles(stage, size), path, f"team-{size - 1}")
+
+
+def deployments(stage: Stage, size: int) -> Job:
+    client = stage.start(
+        {"profiles": {"pool": {"models": [f"openai/gpt-{n}" for n in range(size)]}}}
+    )
+    return Job(partial(repeat, replace(client, model="pool").plain(SMALL), 50), client)
 
 
 def _in_valkey(case: Case) -> Case:
@@ -83,6 +90,7 @@ CASES = {
             for path in ("/v1/models", "/runtime")
         ),
     ],
+    "deployments": [Case("50 requests to a profile with `models`", 10, "models", deployments)],
     "queries": _QUERIES,
     "valkey": [_in_valkey(case) for case in (_REQUESTS, agents.LOOP, *agents.CHAINS, *_QUERIES)],
 }

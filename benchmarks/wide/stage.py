@@ -28,6 +28,8 @@ class Job:
     run: Callable[[], Any]
     gateway: Client | None = None
     """The server that it keeps busy, if any."""
+    runs: int = 3
+    """The most times that it is run. A job that times a first use has only one."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,17 @@ from benchmarks.work import (
 
 _MB = 1_000_000
 _DIALECTS = {"chat": CHAT, "Responses": RESPONSES, "Messages": MESSAGES}
+_SECTION = f"""## Tides
+
+{prose(340)}
+- **High** water is at `noon`.
+- See [the chart](https://example.com/chart).
+
+| Pier | Depth |
+|---|---|
+| North | 4 m |
+
+"""
 _PARAMETERS = {
     "type": "object",
     "properties": {
@@ -94,6 +105,22 @@ def embeddings(encoding: str, stage: Stage, size: int) -> Job:
     return post(stage.shared, "/v1/embeddings", body, lambda a: a.count(b'"index"') == size)
 
 
+def completion(stage: Stage, size: int) -> Job:
+    body = {"model": "gpt-3.5-turbo-instruct", "prompt": prose(size * 1000)}
+    return post(stage.shared, "/v1/completions", body, lambda answer: ANSWER.encode() in answer)
+
+
+def completion_stream(stage: Stage, size: int) -> Job:
+    body = {"model": "gpt-3.5-turbo-instruct", "prompt": str(Script(chunks=size)), "stream": True}
+    return post(stage.shared, "/v1/completions", body, lambda a: a.count(WORD.encode()) == size)
+
+
+def markdown(stage: Stage, size: int) -> Job:
+    body = {"text": _SECTION * size}
+    call = stage.shared.post("/markdown", body, lambda answer: answer.count(b'"table"') == size)
+    return Job(partial(once, call), stage.shared)
+
+
 def long_stream(dialect: Dialect, stage: Stage, size: int) -> Job:
     body = dialect.body(asking(Script(chunks=size))) | {"stream": True}
 
@@ -135,6 +162,11 @@ CASES = {
         Case(f"Embeddings as {encoding}", 200, "inputs", partial(embeddings, encoding))
         for encoding in ("base64", "float")
     ],
+    "completions": [
+        Case("/v1/completions, a large prompt", 300, "kB", completion),
+        Case("/v1/completions, unpaced stream", 2000, "chunks", completion_stream),
+    ],
+    "markdown": [Case("POST /markdown", 20, "sections", markdown)],
     "streams": [
         *_by_dialect("Unpaced stream", 2000, "chunks", long_stream),
         *_by_dialect("Streamed tool arguments", 1, "MB", long_arguments),
