@@ -18,6 +18,7 @@ from claude_agent_sdk import Transport
 
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
+from agentpier.core.processes import signal_group
 from agentpier.runners.claude.launch import Command
 
 _EXIT_SECONDS = 5
@@ -88,7 +89,7 @@ class Process(Transport):
         """Freeze it. Asked to end, it would drop the hook that holds it and call the model."""
         if self._child and not self._is_stopped:
             self._is_stopped = True
-            _signal_group(self._child.pid, signal.SIGSTOP)
+            signal_group(self._child.pid, signal.SIGSTOP)
 
     async def close(self) -> None:
         self.stop()
@@ -100,7 +101,7 @@ class Process(Transport):
             if child.returncode is None:
                 await asyncio.to_thread(_kill_descendants, child.pid)
         finally:
-            _signal_group(child.pid, signal.SIGKILL)
+            signal_group(child.pid, signal.SIGKILL)
             # Its exit is reported only once both pipes have closed.
             if not child.stdin.is_closing():
                 child.stdin.transport.abort()
@@ -113,12 +114,7 @@ def _kill_descendants(parent: int) -> None:
     with suppress(psutil.Error):
         for process in psutil.Process(parent).children(recursive=True):
             with suppress(ProcessLookupError):
-                _signal_group(os.getpgid(process.pid), signal.SIGKILL)
-
-
-def _signal_group(group: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for zombies.
-        os.killpg(group, number)
+                signal_group(os.getpgid(process.pid), signal.SIGKILL)
 
 
 def _failed(what: str) -> UpstreamError:

@@ -6,7 +6,6 @@ grandchildren running when the child itself exits.
 
 import asyncio
 import json
-import os
 import signal
 from asyncio.subprocess import SubprocessStreamProtocol
 from collections.abc import AsyncIterator, Mapping
@@ -19,6 +18,7 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from agentpier.config.mcp_server import McpServerConfig
+from agentpier.core.processes import signal_group
 from agentpier.formats.broken_text import mend
 from agentpier.tools.mcp.transport import (
     MAX_MESSAGE_BYTES,
@@ -214,25 +214,17 @@ async def _stop(process: asyncio.SubprocessTransport, pipes: _Pipes) -> None:
     try:
         pipes.stdin.close()
         await asyncio.wait([pipes.exited], timeout=GRACE_SECONDS)
-        _signal_group(process, signal.SIGTERM)
+        signal_group(process.get_pid(), signal.SIGTERM)
         with anyio.move_on_after(GRACE_SECONDS):
-            while _signal_group(process, 0):  # noqa: ASYNC110 (no event tells of a grandchild)
+            # No event tells of a grandchild's end.
+            while signal_group(process.get_pid(), 0):  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
     finally:
-        if _signal_group(process, 0):
-            _signal_group(process, signal.SIGKILL)
+        if signal_group(process.get_pid(), 0):
+            signal_group(process.get_pid(), signal.SIGKILL)
         try:
             await asyncio.wait([pipes.exited], timeout=GRACE_SECONDS)
         finally:
             if pipes.stdin.transport.get_write_buffer_size():
                 pipes.stdin.transport.abort()
             process.close()
-
-
-def _signal_group(process: asyncio.SubprocessTransport, number: int) -> bool:
-    """Whether any process was left to receive it."""
-    try:
-        os.killpg(process.get_pid(), number)
-    except (ProcessLookupError, PermissionError):  # macOS gives the latter for zombies.
-        return False
-    return True
