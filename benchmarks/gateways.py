@@ -11,15 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.processes import (
-    GATEWAY_CORE,
-    LOOPBACK,
-    PORT_FILE,
-    ROOT,
-    BenchmarkError,
-    Process,
-    free_port,
-)
+from benchmarks.ports import free_port
+from benchmarks.processes import GATEWAY_CORE, LOOPBACK, PORT_FILE, ROOT, BenchmarkError, Process
 
 HOME = ROOT / ".bench"
 AGENTPIER = Path(sys.executable).with_name("agentpier")

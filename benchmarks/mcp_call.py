@@ -12,7 +12,8 @@ import httpx
 from benchmarks import other_tool_servers
 from benchmarks.gateways import KEY, LOOP_PROFILE, TOOL_PROFILE, Site, agentpier
 from benchmarks.load import Call, Pool, http_message
-from benchmarks.processes import LOAD_CORE, ROOT, Process, free_port
+from benchmarks.ports import free_port
+from benchmarks.processes import LOAD_CORE, ROOT, Process
 from benchmarks.results import markdown, number
 from benchmarks.tool_server import ARGUMENTS, RESULT, tool_server
 

@@ -27,11 +27,6 @@ class BenchmarkError(Exception):
     """A program did not start or an answer was wrong, so there is no figure."""
 
 
-def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
 def clean_environment(home: Path) -> dict[str, str]:
     """Variables for a child, with none of this machine's keys, logins or proxies."""
     return {

@@ -10,7 +10,8 @@ from valkey import Valkey
 
 from benchmarks.gateways import KEYS, LIMITED_KEY, Site, agentpier
 from benchmarks.load import CONNECTIONS, Call, closed_loop
-from benchmarks.processes import LOAD_CORE, LOOPBACK, ROOT, Process, free_port
+from benchmarks.ports import free_port
+from benchmarks.processes import LOAD_CORE, LOOPBACK, ROOT, Process
 from benchmarks.script import Script
 from benchmarks.upstream import upstream
 from benchmarks.work import SMALL, Client

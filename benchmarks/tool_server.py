@@ -8,7 +8,8 @@ import uvloop
 from mcp import Client
 from mcp.server import MCPServer
 
-from benchmarks.processes import LOAD_CORE, LOOPBACK, ROOT, BenchmarkError, Process, free_port
+from benchmarks.ports import free_port
+from benchmarks.processes import LOAD_CORE, LOOPBACK, ROOT, BenchmarkError, Process
 
 ARGUMENTS = {"a": 17, "b": 25}
 RESULT = "42"

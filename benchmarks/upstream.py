@@ -10,7 +10,8 @@ import msgspec
 import uvloop
 
 from benchmarks.answers import Frames, answer
-from benchmarks.processes import LOAD_CORE, LOOPBACK, ROOT, Process, free_port
+from benchmarks.ports import free_port
+from benchmarks.processes import LOAD_CORE, LOOPBACK, ROOT, Process
 
 _JSON = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 _STREAM = (

@@ -14,8 +14,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from benchmarks.ports import free_port
 from tests.support.ollama import real_ollama  # noqa: F401
-from tests.support.outside import ROOT, clean_environment, free_port, program
+from tests.support.outside import ROOT, clean_environment, program
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 DOCKERFILE = (ROOT / "Dockerfile").read_text()

@@ -11,7 +11,8 @@ from typing import Any
 from aiohttp import ClientSession, web
 
 from benchmarks.gateways import AGENTPIER, KEY
-from benchmarks.processes import GATEWAY_CORE, LOOPBACK, BenchmarkError, Process, free_port
+from benchmarks.ports import free_port
+from benchmarks.processes import GATEWAY_CORE, LOOPBACK, BenchmarkError, Process
 
 Json = dict[str, Any]
 Script = Generator[list[tuple[str, Json]], list[str], None]

@@ -13,7 +13,8 @@ from typing import Any
 
 from benchmarks.gateways import KEY, Site, agentpier, program
 from benchmarks.load import Call, Pool
-from benchmarks.processes import LOAD_CORE, LOOPBACK, BenchmarkError, Process, free_port
+from benchmarks.ports import free_port
+from benchmarks.processes import LOAD_CORE, LOOPBACK, BenchmarkError, Process
 from benchmarks.upstream import upstream
 from benchmarks.work import SMALL, Client, Json
 

@@ -2,9 +2,9 @@ import asyncio
 
 import anthropic
 
+from benchmarks.ports import free_port
 from tests.support.fake_ollama import FakeOllama
 from tests.support.gateway import eventually, openai_env
-from tests.support.outside import free_port
 
 
 async def ids(gateway):

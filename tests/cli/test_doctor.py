@@ -3,10 +3,10 @@ import sys
 
 from aiohttp import web
 
+from benchmarks.ports import free_port
 from tests.support.fake_ollama import FakeOllama
 from tests.support.gateway import eventually, openai_env
 from tests.support.mcp_client import process_state, shell
-from tests.support.outside import free_port
 
 
 async def examined(cli):

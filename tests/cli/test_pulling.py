@@ -3,8 +3,8 @@ import json
 import pytest
 from aiohttp import web
 
+from benchmarks.ports import free_port
 from tests.support.fake_ollama import FakeOllama
-from tests.support.outside import free_port
 from tests.support.upstream import Failure, Raw
 
 LAYER = {"status": "pulling [red]ab", "digest": "sha256:ab", "total": 2_000_000}

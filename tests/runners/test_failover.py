@@ -5,10 +5,10 @@ import openai
 import pytest
 
 from agentpier.providers import balancer
+from benchmarks.ports import free_port
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import eventually, openai_env, user
 from tests.support.kitchen import start_kitchen
-from tests.support.outside import free_port
 from tests.support.upstream import KEY, Call, Failure, Raw, Reply, sse
 
 

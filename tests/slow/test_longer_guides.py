@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.ports import free_port
 from tests.support.coding_agents import ClaudeCode
 from tests.support.fake_anthropic import FakeAnthropic
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import eventually
 from tests.support.guide_reader import port_of, reading
-from tests.support.outside import free_port
 from tests.support.upstream import KEY, Call, Failure, Reply
 
 

@@ -11,13 +11,14 @@ import pytest
 from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 
+from benchmarks.ports import free_port
 from tests.support.claude import Claude, results
 from tests.support.coding_agents import ClaudeCode
 from tests.support.conformance import conformance, node
 from tests.support.gateway import eventually
 from tests.support.mcp_caller import NEW, OLD, decide, waiting
 from tests.support.mcp_showcase import RESULTS, SHOWCASE
-from tests.support.outside import clean_environment, free_port, program
+from tests.support.outside import clean_environment, program
 from tests.support.process import GatewayProcess
 from tests.support.upstream import KEY, Call, Reply
 from tests.support.valkey import valkey  # noqa: F401

@@ -10,8 +10,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import httpx
 from websockets.asyncio.client import connect
 
+from benchmarks.ports import free_port
 from tests.support.gateway import eventually, openai_env, user
-from tests.support.outside import ROOT, clean_environment, free_port, program
+from tests.support.outside import ROOT, clean_environment, program
 from tests.support.process import GatewayProcess, serving
 from tests.support.upstream import Reply
 from tests.support.valkey import valkey  # noqa: F401

@@ -22,8 +22,9 @@ from pathlib import Path
 import httpx
 from markdown_it import MarkdownIt
 
+from benchmarks.ports import free_port
 from tests.support.gateway import eventually
-from tests.support.outside import ROOT, clean_environment, free_port, program
+from tests.support.outside import ROOT, clean_environment, program
 
 GUIDES = ROOT / "docs" / "guides"
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from benchmarks.ports import free_port
 from tests.support.ollama import MODEL, MODELS, is_prepared
-from tests.support.outside import ROOT, clean_environment, free_port, missing
+from tests.support.outside import ROOT, clean_environment, missing
 from tests.support.reranker import RERANKER
 
 SERVER = ROOT / ".tools" / "llama.cpp" / "bin" / "llama-server"

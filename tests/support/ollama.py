@@ -16,7 +16,8 @@ from functools import cache
 import httpx
 import pytest
 
-from tests.support.outside import ROOT, clean_environment, free_port, missing, program
+from benchmarks.ports import free_port
+from tests.support.outside import ROOT, clean_environment, missing, program
 
 MODEL = "smollm2-tools:135m"
 MODELFILE = ROOT / ".ci" / "Modelfile"

@@ -2,10 +2,7 @@
 
 import json
 import os
-import secrets
 import shutil
-import socket
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -50,15 +47,6 @@ def real_mcp_tools():
     if not path.exists():
         pytest.skip("no real MCP tools: put `mcp-tools` beside AGENTPIER_RECORDINGS")
     return json.loads(path.read_bytes())
-
-
-def free_port():
-    """One below those that the system hands out, so that no other test's server is given it."""
-    while True:
-        port = secrets.choice(range(11_000, 32_768))
-        with socket.socket() as listener, suppress(OSError):
-            listener.bind(("127.0.0.1", port))
-            return port
 
 
 def clean_environment(home, **variables):

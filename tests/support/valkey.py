@@ -9,7 +9,8 @@ import pytest
 from valkey.asyncio import Valkey
 from valkey.exceptions import ConnectionError
 
-from tests.support.outside import clean_environment, free_port, program
+from benchmarks.ports import free_port
+from tests.support.outside import clean_environment, program
 
 
 class ValkeyServer:

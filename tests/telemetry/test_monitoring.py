@@ -12,9 +12,10 @@ import pytest
 import yaml
 
 from agentpier.core import events
+from benchmarks.ports import free_port
 from tests.support import kitchen
 from tests.support.gateway import eventually, openai_env
-from tests.support.outside import ROOT, clean_environment, free_port, program
+from tests.support.outside import ROOT, clean_environment, program
 from tests.support.process import serving
 from tests.support.upstream import Call, Failure, Reply
 

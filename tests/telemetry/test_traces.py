@@ -11,8 +11,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from agentpier.telemetry.spans import MAX_CONTENT_CHARS
+from benchmarks.ports import free_port
 from tests.support.gateway import eventually, openai_env, user
-from tests.support.outside import clean_environment, free_port
+from tests.support.outside import clean_environment
 from tests.support.process import serving
 from tests.support.upstream import KEY, Call, Failure, Reply
 

@@ -9,6 +9,7 @@ import openai
 import pytest
 import trustme
 
+from benchmarks.ports import free_port
 from tests.providers.wires.test_google import TOOLS, as_a_stock_client_answers, either_way
 from tests.support.fake_anthropic import FakeAnthropic
 from tests.support.fake_azure import FakeAzure
@@ -17,7 +18,7 @@ from tests.support.fake_cohere import FakeCohere
 from tests.support.fake_gemini import FakeGemini
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import user
-from tests.support.outside import clean_environment, free_port
+from tests.support.outside import clean_environment
 from tests.support.upstream import KEY, Call, Failure, Raw, Reply
 
 CLAUDE = "bedrock/us.anthropic.claude-haiku-4-5-20251001-v1:0"

@@ -6,8 +6,9 @@ import httpx
 import pytest
 from playwright.async_api import expect
 
+from benchmarks.ports import free_port
 from tests.support.gateway import eventually, user
-from tests.support.outside import clean_environment, free_port
+from tests.support.outside import clean_environment
 from tests.support.upstream import Reply
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -6,8 +6,8 @@ import pytest
 
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.tools.toolset import ToolError
+from benchmarks.ports import free_port
 from tests.support.mcp_client import call, until
-from tests.support.outside import free_port
 
 
 @pytest.mark.parametrize("status", [404, 400])
