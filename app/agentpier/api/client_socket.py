@@ -14,10 +14,12 @@ async def expect_reading(transport: asyncio.Transport, patience: Callable[[], fl
 
 
 class ClientSocket:
-    __slots__ = ("_is_reading", "drained", "transport", "unsent")
+    __slots__ = ("_is_reading", "drained", "loop", "transport", "unsent")
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self.transport = transport
+        self.loop = asyncio.get_running_loop()
+        """Asking asyncio for it is a system call in Python 3.11."""
         self.unsent: list[bytes] = []
         """What waits for `flush`, so that a head and its body take one system call."""
         self.drained: asyncio.Event | None = None

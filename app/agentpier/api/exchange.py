@@ -95,7 +95,7 @@ class HttpExchange:
                 self._socket.unsent += (response_head(500, last_words(text)), text)
             self._socket.close()
         finally:
-            tasks.discard(asyncio.current_task())
+            tasks.discard(asyncio.current_task(self._socket.loop))
 
     # The app calls these.
 
@@ -133,7 +133,7 @@ class HttpExchange:
         else:
             self.end()
             # A busy server then writes many answers in a row, and so keeps its code in the cache.
-            asyncio.get_running_loop().call_soon(self._on_end)
+            socket.loop.call_soon(self._on_end)
 
     def _tell(self) -> None:
         self._has_news = True
@@ -159,7 +159,7 @@ class HttpExchange:
         else:
             headers.append((b"transfer-encoding", b"chunked"))
             # The first chunk of a stream may be long in coming.
-            asyncio.get_running_loop().call_soon(self._socket.flush)
+            self._socket.loop.call_soon(self._socket.flush)
         self._socket.unsent.append(response_head(status, headers))
         self._has_begun = True
 

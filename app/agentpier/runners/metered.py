@@ -3,13 +3,13 @@
 import asyncio
 import time
 from functools import partial
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
+from agentpier.core.countdowns import countdowns
 from agentpier.core.errors import AgentpierError, RunAborted, TurnTimeout
 from agentpier.core.events import LlmEnd, LlmStart
 from agentpier.core.messages import Message
@@ -112,31 +112,31 @@ class Metered(Struct):
             self._context.run.partial = True
 
 
-class _TimeLimit(Struct):
-    """Does for a model call what `asyncio.timeout` would, at a third of its cost."""
+class _TimeLimit:
+    """Does for a model call what `asyncio.timeout` would, at a fraction of its cost."""
 
-    _seconds: float
-    _model: str
-    _timer: asyncio.TimerHandle | None = None
-    _cancelled: asyncio.Task[Any] | None = None
+    __slots__ = ("_countdowns", "_has_expired", "_model", "_seconds", "_task")
+
+    def __init__(self, seconds: float, model: str) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._task, self._seconds, self._model, self._has_expired = task, seconds, model, False
+        self._countdowns = countdowns(task.get_loop(), seconds)
 
     def __enter__(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(self._seconds, self._expire, asyncio.current_task(loop))
+        self._countdowns.start(self._expire)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if self._cancelled and self._cancelled.uncancel() == 0 and kind is asyncio.CancelledError:
+        self._countdowns.cancel(self._expire)
+        if self._has_expired and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
             raise TurnTimeout(
                 f"`{self._model}` did not finish within {self._seconds:g} s. "
                 "Raise the profile's `turn_timeout`, or ask for less."
             ) from TimeoutError()
 
-    def _expire(self, task: asyncio.Task[Any] | None) -> None:
-        assert task
-        self._cancelled = task
-        task.cancel()
+    def _expire(self) -> None:
+        self._has_expired = True
+        self._task.cancel()
 
 
 def _estimate(request: Request | SingleRequest, turn: Answer, pieces: int) -> Usage:

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 class Engine:
     # These exist once the engine has started.
+    loop: asyncio.AbstractEventLoop
     state: State
     health: Health
     key_limits: KeyLimits
@@ -88,7 +89,8 @@ class Engine:
     async def start(self) -> None:
         """Start, unless already started. Raises `ConfigError` for a setup that cannot work."""
         if self._life is None or self._life.done():
-            self._has_started = asyncio.get_running_loop().create_future()
+            self.loop = asyncio.get_running_loop()
+            self._has_started = self.loop.create_future()
             self._life = asyncio.create_task(self._live(), name="agentpier-engine")
         await asyncio.shield(self._has_started)
 
@@ -183,8 +185,8 @@ class Engine:
         )
 
     def _on_contribution(self) -> None:
-        if self.is_started and self._life is not None:
-            self._life.get_loop().call_soon_threadsafe(self.runtimes.invalidate)
+        if self.is_started:
+            self.loop.call_soon_threadsafe(self.runtimes.invalidate)
 
     def _on_swap(self, previous: Runtime, current: Runtime) -> None:
         self.state.history.configure(current.setup.config.history)

@@ -45,6 +45,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.seconds_to_open = 0.0
         self.on_body = self.pieces.append
         self._loop = asyncio.get_running_loop()
+        self._unsent: tuple[bytes, ...] = ()
         self._unread = 0
         self._is_reading = self._can_write = True
         self._waiter: asyncio.Future[None] | None = None
@@ -54,11 +55,13 @@ class UpstreamConnection(asyncio.Protocol):
         """Begin a request."""
         self.sent, self.status, self._unread = len(head) + len(body), 0, 0
         self.is_complete = self.is_reusable = self.has_heard = False
-        if not self.failure:
-            self.transport.writelines((head, body))
+        # A busy server then writes many requests in a row, and so keeps that code in the cache.
+        self._unsent = head, body
+        self._loop.call_soon(self._flush)
 
     async def upload(self, body: AsyncGenerator[bytes, None]) -> bool:
         """Send a body as fast as the server reads. Returns False if it would not hear it all."""
+        self._flush()
         async with aclosing(body):
             async for piece in body:
                 if self._is_turned_away():
@@ -94,6 +97,11 @@ class UpstreamConnection(asyncio.Protocol):
             with suppress(AttributeError):  # Python 3.11 raises it if TLS is closing already.
                 self.transport.abort()
         self._wake()
+
+    def _flush(self) -> None:
+        pieces, self._unsent = self._unsent, ()
+        if pieces and not (self.failure or self.transport.is_closing()):
+            self.transport.writelines(pieces)
 
     def _is_turned_away(self) -> bool:
         return bool(self.failure) or self.is_complete or self.status >= 300
