@@ -135,6 +135,9 @@ class ReasoningChunk(Event, tag="agent.reasoning"):
     delta: str
 
 
+CHUNKS = frozenset({MessageChunk, ReasoningChunk})
+
+
 class ToolEvent(Event):
     tool_call_id: str
     tool_name: str

@@ -1,8 +1,6 @@
 """One run: who asked for what, where it went, what happened and what it cost."""
 
 import logging
-import os
-import random
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +11,8 @@ from msgspec import Struct
 
 from agentpier.core.compaction import UNCOMPACTED, Compaction
 from agentpier.core.errors import AgentpierError
-from agentpier.core.events import SYNTHETIC, Event, MessageChunk, ReasoningChunk
+from agentpier.core.events import CHUNKS, SYNTHETIC, Event
+from agentpier.core.ids import random_id
 from agentpier.core.journal import Journal, PendingCall
 from agentpier.core.messages import Message, ToolResult
 from agentpier.core.parts import FinishReason, Usage
@@ -30,7 +29,7 @@ class Span(Struct, frozen=True, gc=False):
     parent_id: str | None = None
 
     def child(self) -> "Span":
-        return Span(random.getrandbits(64).to_bytes(8).hex(), self.id)
+        return Span(random_id(), self.id)
 
 
 class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -130,18 +129,18 @@ class Run(_RunFields):
 
     __slots__ = (
         "_clock", "_publish", "_summary", "broken_turns", "error", "events", "forget", "headers",
-        "inferred", "inputs", "journal", "listeners",
+        "inputs", "journal", "listeners",
     )  # fmt: skip
 
     def __init__(
         self, request: Request, caller: Caller, publish: Callable[[Event, str], None]
     ) -> None:
-        started, noise = time.time(), os.urandom(31).hex()
+        started = time.time()
         # Ids that grow with time keep the writes to history's index together.
-        id = f"run_{int(started * 1000):011x}{noise[:13]}"
+        id = f"run_{int(started * 1000):011x}{random_id()[:13]}"
         parent = _TRACEPARENT.match(header) if (header := request.hints.traceparent) else None
-        trace_id = parent[1] if parent else noise[14:46]
-        span = Span(noise[46:], parent[2] if parent else None)
+        trace_id = parent[1] if parent else random_id() + random_id()
+        span = Span(random_id(), parent[2] if parent else None)
         super().__init__(id, trace_id, span, started, caller, request, set(), [], {})
         self.attach(publish)
 
@@ -154,8 +153,6 @@ class Run(_RunFields):
         """What failed calls had said so far, which their errors may quote as well."""
         self.headers: dict[str, str] = {}
         """Further response headers, such as a key's rate limits."""
-        self.inferred: tuple[type[Event], ...] = ()
-        """The events that this run's runner can only infer."""
         self.forget: Callable[[list[Message]], list[Message] | None] | None = None
         """Gives the messages with fewer remembered tool turns, or None when none is left."""
         self.events: list[Event] = []
@@ -180,9 +177,7 @@ class Run(_RunFields):
         event.span_id = span.id
         event.parent_span_id = span.parent_id
         event.runner_source = self.source
-        if (kind := type(event)) in self.inferred:
-            event.meta = SYNTHETIC
-        if kind is not MessageChunk and kind is not ReasoningChunk:
+        if type(event) not in CHUNKS:
             self.events.append(event)
         self._publish(event, self.caller.name)
         for listener in self.listeners:
@@ -190,6 +185,17 @@ class Run(_RunFields):
                 listener(event)
             except Exception:
                 logging.getLogger(__name__).exception("A run's event listener failed.")
+
+    def mark_as_inferred(self, *kinds: type[Event]) -> None:
+        """For the events that this run's runner does not observe, and can only infer."""
+        publish = self._publish
+
+        def mark(event: Event, owner: str) -> None:
+            if type(event) in kinds:
+                event.meta = SYNTHETIC
+            publish(event, owner)
+
+        self._publish = mark
 
     def charge(self, usage: Usage, cost_usd: float | None) -> None:
         """Add one model call. The cost is that of the calls whose price is known."""

@@ -14,7 +14,7 @@ from itertools import count
 from operator import itemgetter
 
 from agentpier.core import events
-from agentpier.core.events import Event, EventsDropped, MessageChunk, ReasoningChunk, tag_of
+from agentpier.core.events import CHUNKS, Event, EventsDropped, tag_of
 from agentpier.formats.codec import encode_line
 from agentpier.state.interface import EventRelay, Frame
 
@@ -83,15 +83,14 @@ class EventBus:
             self._relay.send(_frame(event, owner))
             return
         # Most events are never read, so those whose size is known are encoded only on demand.
-        if type(event) in _SMALL:
-            size = _EVENT_BYTES
-        elif type(event) is MessageChunk or type(event) is ReasoningChunk:
-            size = _EVENT_BYTES + len(event.delta)
+        if (kind := type(event)) in _SMALL:
+            self._page_bytes += _EVENT_BYTES
+        elif kind in CHUNKS:
+            self._page_bytes += _EVENT_BYTES + len(event.delta)  # type: ignore[attr-defined]
         else:
             self._append(next(self._positions), _frame(event, owner))
             return
         self._ring.append((next(self._positions), event, owner))
-        self._page_bytes += size
         if self._page_bytes > _PAGE_BYTES or self._arrival is not None:
             self._after_append()
 

@@ -56,7 +56,7 @@ class ClaudeRunner:
     async def run(self, request: Request, context: RunContext) -> Answer:
         run = context.run
         # We do not see Claude Code's requests leave, and the first waits for it to start.
-        run.inferred = (IterationStart, IterationEnd, LlmStart, LlmEnd)
+        run.mark_as_inferred(IterationStart, IterationEnd, LlmStart, LlmEnd)
         workspace = await self.workspace_of(run.caller) if self.workspace_of else None
         async with self.slots.take(self.setup.settings, context.limits.turn_timeout):
             key = self.keys.get(run.caller.name)
