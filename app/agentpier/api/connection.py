@@ -118,9 +118,6 @@ class Connection(asyncio.Protocol):
 
     # The parser calls these.
 
-    def on_message_begin(self) -> None:
-        self._url, self._headers = b"", []
-
     def on_url(self, url: bytes) -> None:
         self._url += url
 
@@ -144,9 +141,10 @@ class Connection(asyncio.Protocol):
         scope["raw_path"] = url.path
         scope["query_string"] = url.query or b""
         scope["headers"] = self._headers
+        self._url, self._headers = b"", []
         keeps_alive = version != "1.0" and parser.should_keep_alive()
         self._arriving = HttpExchange(
-            scope, self._socket, keeps_alive, self._common_headers, self._after_response
+            scope, self._socket, keeps_alive, self._server, self._after_response
         )
         self._unanswered.append(self._arriving)
         if len(self._unanswered) == 1:
@@ -174,12 +172,8 @@ class Connection(asyncio.Protocol):
         parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return parser
 
-    def _common_headers(self) -> Headers:
-        return self._server.default_headers
-
     def _serve(self, exchange: HttpExchange) -> None:
-        tasks = self._server.tasks
-        tasks.add(self._loop.create_task(exchange.serve(self._config.loaded_app, tasks)))
+        self._server.tasks.add(self._loop.create_task(exchange.serve(self._config.loaded_app)))
 
     def _after_response(self) -> None:
         self._socket.flush()
@@ -204,7 +198,7 @@ class Connection(asyncio.Protocol):
             self.transport.close()
 
     def _refuse(self, text: bytes) -> None:
-        head = response_head(400, [*self._common_headers(), *last_words(text)])
+        head = response_head(400, [*self._server.default_headers, *last_words(text)])
         self._socket.unsent += (head, text)
         self._socket.close()
 
@@ -225,7 +219,7 @@ class Connection(asyncio.Protocol):
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers `Upgrade: h2c` by default, and the parser then skips the body."""
         head = self._head_with([field for field in self._headers if field[0] != b"upgrade"])
-        self._parser = self._new_parser()
+        self._parser, self._url, self._headers = self._new_parser(), b"", []
         self._parser.feed_data(head + rest)
 
     def _head_with(self, headers: Headers) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
 from starlette.types import ASGIApp, Message, Scope
+from uvicorn.server import ServerState
 
 from agentpier.api.call import HAS_ARRIVED, Headers
 from agentpier.api.client_socket import ClientSocket
@@ -37,8 +38,8 @@ class HttpExchange:
     """The connection gives it the body, and hears through `on_end` that the response is whole."""
 
     __slots__ = (
-        "_change", "_common_headers", "_has_begun", "_has_news", "_on_end", "_owed_bytes",
-        "_pieces", "_socket", "_unread_bytes", "is_over", "keeps_alive", "scope",
+        "_change", "_has_begun", "_has_news", "_on_end", "_owed_bytes",
+        "_pieces", "_server", "_socket", "_unread_bytes", "is_over", "keeps_alive", "scope",
     )  # fmt: skip
 
     def __init__(
@@ -46,7 +47,7 @@ class HttpExchange:
         scope: Scope,
         socket: ClientSocket,
         keeps_alive: bool,
-        common_headers: Callable[[], Headers],
+        server: ServerState,
         on_end: Callable[[], None],
     ) -> None:
         self.scope = scope
@@ -54,7 +55,7 @@ class HttpExchange:
         self.is_over = False
         """The response is whole, or the client has left."""
         self._socket = socket
-        self._common_headers = common_headers
+        self._server = server
         self._on_end = on_end
         self._pieces: list[bytes] = []
         self._unread_bytes = 0
@@ -82,8 +83,8 @@ class HttpExchange:
         self._pieces.clear()
         self._tell()
 
-    async def serve(self, app: ASGIApp, tasks: set[asyncio.Task[None]]) -> None:
-        """Its task leaves `tasks` by itself, which costs less than a callback."""
+    async def serve(self, app: ASGIApp) -> None:
+        """Its task leaves the server's list by itself, which costs less than a callback."""
         try:
             await app(self.scope, self.receive, self.send)
             if not self.is_over:
@@ -95,7 +96,7 @@ class HttpExchange:
                 self._socket.unsent += (response_head(500, last_words(text)), text)
             self._socket.close()
         finally:
-            tasks.discard(asyncio.current_task(self._socket.loop))
+            self._server.tasks.discard(asyncio.current_task(self._socket.loop))
 
     # The app calls these.
 
@@ -123,7 +124,8 @@ class HttpExchange:
         if message["type"] != ("http.response.body" if self._has_begun else "http.response.start"):
             raise RuntimeError(f"The app sent `{message['type']}` out of turn.")
         if not self._has_begun:
-            self._begin(message["status"], [*self._common_headers(), *message.get("headers", ())])
+            headers = [*self._server.default_headers, *message.get("headers", ())]
+            self._begin(message["status"], headers)
             return
         body, has_more = message.get("body", b""), message.get("more_body", False)
         if self.scope["method"] != "HEAD" and (data := self._framed(body, has_more)):

@@ -55,22 +55,22 @@ class ServerEvents:
         self._lines = Lines()
         self._data: list[bytes] = []
         self._size = 0
+        """About how much of an unfinished event has arrived."""
 
     def feed(self, data: bytes) -> list[bytes]:
-        events = []
+        events, values = [], self._data
         for line in self._lines.feed(data):
-            if not line:
-                if self._data:
-                    events.append(b"\n".join(self._data))
-                    self._data, self._size = [], 0
-                continue
-            field, colon, value = line.partition(b":")
-            if field == b"data" and colon:
-                self._data.append(value.removeprefix(b" "))
-                self._size += len(line)
-            elif field == b"error" and colon:  # llama.cpp has sent its errors in such a field.
-                self._data.append(b'{"error":%b}' % value)
-                self._size += len(line)
-        if self._size:
+            if line:
+                field, colon, value = line.partition(b":")
+                if field == b"data" and colon:
+                    values.append(value.removeprefix(b" "))
+                elif field == b"error" and colon:  # llama.cpp has sent its errors in such a field.
+                    values.append(b'{"error":%b}' % value)
+            elif values:
+                events.append(b"\n".join(values))
+                values.clear()
+                self._size = 0
+        if values:
+            self._size += len(data)
             check_size(self._size)
         return events

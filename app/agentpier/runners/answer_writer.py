@@ -84,7 +84,6 @@ class AnswerWriter:
         assert self._turn
         self._turn.add(parts)
         shown: list[Part] = []
-        is_answer = False
         for part in parts:
             if type(part) is TextDelta or (type(part) is BlockEnd and part.kind == "text"):
                 self.pieces += 1
@@ -94,7 +93,6 @@ class AnswerWriter:
                     self._show_prose(part, shown)
             elif type(part) is Usage:
                 self._has_usage = True
-                continue
             elif type(part) is ReasoningDelta:
                 self.pieces += 1
                 self._show_prose(part, shown)
@@ -104,10 +102,9 @@ class AnswerWriter:
                     shown.append(self._with_own_id(part) if type(part) is CallStart else part)
             elif type(part) is not Finish:
                 shown.append(part)
-            is_answer = True
         if shown:
             self.has_spoken = True
-        elif self._has_answered or not is_answer:
+        elif self._has_answered or all(type(part) is Usage for part in parts):
             return WRITTEN
         if not self._has_answered:  # Even an empty first write tells a stream to begin.
             self._has_answered = self._run.was_served = True

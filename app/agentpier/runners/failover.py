@@ -71,15 +71,15 @@ class Failover(Struct):
     ) -> _Attempt:
         """The first attempt on the model that the run has come to."""
         context, run = self._context, self._context.run
-        model = context.models[run.fallbacks_used]
-        is_deployment = run.fallbacks_used < len(run.deployments)
+        place, deployments = run.fallbacks_used, len(run.deployments)
+        model, is_deployment = context.models[place], place < deployments
         # Options are spelled for the profile's own providers.
         if not is_deployment and model.provider != context.models[0].provider:
             request = replace(request, options={})
         if isinstance(model, Balanced):
             if model.room and isinstance(request, Request):
                 request = model.room.fit(request, run.dropped)
-            has_fallback = max(run.fallbacks_used + 1, len(run.deployments)) < len(context.models)
+            has_fallback = (deployments if is_deployment else place + 1) < len(context.models)
             has_other = has_fallback or (is_deployment and self._spares(failed))
             model = Balanced(model.model, context.limits.turn_timeout, not has_other)
         return _Attempt(model, request, retries, failed)

@@ -30,8 +30,8 @@ class StreamRelay:
         self._frames = decoder.framing()
         self._write = write
         self._sizes = sizes
-        self._size = self._unframed = 0
-        """What the answer holds so far, and the bytes of a frame that has not ended."""
+        self._size = self._kept = 0
+        """What the answer holds so far, with and without a frame that has not ended."""
         self._allowed = SMALL_BYTES
         self._width = 1
         self._rejoiner: Rejoiner | None = None
@@ -51,7 +51,7 @@ class StreamRelay:
                     await writing
                 if self._error:
                     raise self._error
-                if (size := self._size + self._unframed) > self._allowed:
+                if (size := self._size) > self._allowed:
                     await self._sizes.grow(response, size * self._width)
                     self._allowed = size + SMALL_BYTES
                 if response.is_ready() and not (decoder.done or response.is_drained):
@@ -77,11 +77,9 @@ class StreamRelay:
             data = response.take(_BURST_BYTES)
             # At the end, a last frame may lack its blank line.
             frames = self._frames.feed(data + b"\n\n" if response.is_drained else data)
-            if self._allowed > SMALL_BYTES:  # Decoding is what takes the memory, so weigh first.
-                self._width = max([self._width, *map(width, frames)])
-                check_weight((self._size + self._unframed) * self._width)
+            if is_large := self._allowed > SMALL_BYTES:
+                self._weigh(frames)  # First, since decoding is what takes the memory.
             try:
-                unread = frames
                 if self._rejoiner is None:
                     try:
                         for frame in frames:
@@ -89,23 +87,32 @@ class StreamRelay:
                             if decoder.done:  # OpenRouter sends `[DONE]` after any format's end.
                                 break
                     except SplitCharacter:
-                        self._rejoiner, unread = Rejoiner(), frames[frames.index(frame) :]
-                if self._rejoiner is not None:
-                    for frame in self._rejoiner.feed(unread, is_last=response.is_drained):
-                        if not decoder.done:
-                            decoder.frame(frame, parts)
-                if not frames:
-                    self._unframed += len(data)
-                elif self._allowed == SMALL_BYTES:
+                        self._decode_rejoined(frames[frames.index(frame) :], parts)
+                else:
+                    self._decode_rejoined(frames, parts)
+                if is_large and frames:  # Most of a long stream is envelope, which nobody keeps.
+                    self._kept += len(encode(parts)) if parts else sum(map(len, frames))
+                    self._size = self._kept
+                else:
                     self._size += len(data)
-                else:  # Most of a long stream is envelope, which nobody keeps.
-                    self._size += len(encode(parts)) if parts else sum(map(len, frames))
-                    self._unframed = 0
+                    if frames:
+                        self._kept = self._size
             finally:
                 if parts and (writing := self._write(parts)) is not WRITTEN:
                     self._writing = writing
         except Exception as error:
             self._error = error
-        is_too_large = self._size + self._unframed > self._allowed
-        is_stuck = self._writing is not None or self._error is not None or is_too_large
-        return is_stuck or decoder.done or response.is_ready()
+            return True
+        if self._writing is not None or self._size > self._allowed:
+            return True
+        return decoder.done or response.is_ready()
+
+    def _weigh(self, frames: list[bytes]) -> None:
+        self._width = max([self._width, *map(width, frames)])
+        check_weight(self._size * self._width)
+
+    def _decode_rejoined(self, frames: list[bytes], parts: list[Part]) -> None:
+        self._rejoiner = self._rejoiner or Rejoiner()
+        for frame in self._rejoiner.feed(frames, is_last=self._response.is_drained):
+            if not self._decoder.done:
+                self._decoder.frame(frame, parts)
