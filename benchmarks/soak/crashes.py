@@ -170,9 +170,7 @@ async def _judge_answers(clients: Clients, report: Report) -> None:
     report.at_most("viewers that missed an event, or got one twice", unequal, 0)
     report.show("streams that took back a lost call's words", emptied)
     report.at_most("wrong answers", wrong, 0)
-    # The gateway cannot tell these kills from crashes that a run causes.
-    given_up = failures.pop("run_crashed", 0)
-    report.at_most("runs given up after five kills in one step", given_up, len(clients.seen) // 100)
+    report.at_most("runs given up as the cause of the kills", failures.pop("run_crashed", 0), 0)
     report.at_most(f"runs that failed otherwise {dict(failures) or ''}", failures.total(), 0)
 
 

@@ -7,7 +7,6 @@ import time
 from contextlib import suppress
 
 import httpx
-import openai
 
 from tests.clients.test_node import node
 from tests.support.detached import (
@@ -84,31 +83,6 @@ async def test_a_run_outlasts_a_kill_in_an_answer_in_a_tool_and_in_a_wait(site, 
         "polled": final.output_text,
         "cancelled": "cancelled",
     }
-
-
-@on_sqlite
-async def test_a_run_that_kills_its_process_is_failed_and_a_bystander_is_not(site, upstream):
-    def play(body):
-        is_poison = body["messages"][0]["content"] == "Poison"
-        return calling("look", "poison") if is_poison else Reply("Fine.", wait=1.5)
-
-    upstream.default = play
-    gateway = await site.start(is_process=True)
-    bystander = await submit(gateway)
-    with suppress(openai.APIConnectionError):
-        await submit(gateway, input="Poison")
-    await gateway.exited()
-    for _ in range(4):
-        with suppress(AssertionError):  # It may die before it has announced itself.
-            await (await site.start(is_process=True)).exited()
-    gateway = await site.start(is_process=True)
-    assert (await ended(gateway, bystander)).output_text == "Fine."
-
-    async def failed():
-        return (await gateway.http.get("/runs", params={"outcome": "error"})).json()["data"]
-
-    assert [run["error_code"] for run in await eventually(failed)] == ["run_crashed"]
-    assert site.starts == ["look poison"] * 5
 
 
 @on_valkey

@@ -23,6 +23,7 @@ from agentpier.runners.failover import Failover
 from agentpier.runs.engine import Engine
 from agentpier.runtime.plan import Plan
 from agentpier.runtime.runtime import Runtime
+from agentpier.state.interface import Values
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -35,6 +36,13 @@ class Job(Struct):
     runtime: Runtime
     plan: Plan
     meter: Meter | None
+    recalled: Values | None = None
+    """A detached run's own view of the values, in which none that it has read expires."""
+
+    @property
+    def past(self) -> Values:
+        """Where to read what is kept of the conversation's earlier turns."""
+        return self.recalled or self.engine.state.values
 
 
 class Operation(Protocol[T_co]):

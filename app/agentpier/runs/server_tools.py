@@ -35,6 +35,8 @@ class ServerTools:
         job, run, profile = self.job, self.job.run, self.job.plan.profile
         if profile.compaction == "auto" or run.compaction.noted != NOWHERE:
             values, ttl = job.engine.state.values, job.runtime.setup.settings.continuation_ttl
+            if run.is_detached:  # What was cut before a wait is to be read after it.
+                ttl += _approver(job).timeout
             self.shelf = ResultShelf(values, run.caller.name, ttl, profile.max_result_chars)
             self.loop_tools.add(self.shelf)
 

@@ -59,6 +59,11 @@ class Turn(Struct):
         earlier = [item for link in reversed(self.chain.values()) for item in link.items]
         return [*earlier, *self.unstored, *self.items]
 
+    def distrust_links(self) -> None:
+        """Have them all stored again with this turn, since a full store may have dropped some."""
+        for link in self.chain.values():
+            link.expires = 0
+
 
 class _Record(Struct):
     """In MessagePack, which copies a long text where JSON would scan it for what to escape."""

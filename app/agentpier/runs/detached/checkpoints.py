@@ -75,6 +75,11 @@ class Start(Struct, kw_only=True):
     keep_seconds: float
     """How long the output can be read once the run has ended."""
     marks: Marks | None = None
+    # `load` gathers these from the later entries.
+    recalled: dict[str, bytes | None] = {}
+    """By name, the values that the run has read of its conversation's past."""
+    setbacks: int = 0
+    """How often in a row it has woken, and found something unavailable."""
 
 
 class _Versioned(Struct):
@@ -87,6 +92,8 @@ class _Checkpoint(Struct, omit_defaults=True):
     patched: dict[str, Json] = {}
     """By table and key. None removes the key."""
     error: Failure | None = None
+    recalled: dict[str, bytes | None] = {}
+    setbacks: int | None = None
 
 
 def first_entry(
@@ -109,6 +116,14 @@ def first_entry(
     )
 
 
+def recalled_entry(values: dict[str, bytes | None]) -> bytes:
+    return encode(_Checkpoint(recalled=values))
+
+
+def setbacks_entry(count: int) -> bytes:
+    return encode(_Checkpoint(setbacks=count))
+
+
 def read_start(entry: bytes) -> Start:
     if json.decode(entry, type=_Versioned).version > VERSION:
         raise WrittenByNewerVersion
@@ -129,6 +144,9 @@ def load(
         for name, patch in checkpoint.patched.items():
             fields[name] |= patch
         error = checkpoint.error or error
+        start.recalled |= checkpoint.recalled
+        if checkpoint.setbacks is not None:
+            start.setbacks = checkpoint.setbacks
     for name in _TABLES:
         fields[name] = {key: value for key, value in fields[name].items() if value is not None}
     run = convert(fields, Run)

@@ -11,13 +11,12 @@ from agentpier.core.messages import Message, ToolResult, text_of
 from agentpier.core.parts import WRITTEN, CallStart, Finish, Part
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode
-from agentpier.runs.detached.checkpoints import Differ
+from agentpier.runs.detached.checkpoints import Differ, setbacks_entry
 from agentpier.runs.detached.holding import Afterwards, Holding
 from agentpier.runs.detached.output import Coded, Entry, Source, coded, read_entry
 from agentpier.tools.executor import UNKNOWN_OUTCOME
 
-MAX_TRIES = 5
-"""A run is failed when this many processes in a row have died without it getting any further."""
+_MAX_SETBACKS = 4
 _SETBACK_SECONDS = 5.0
 _SHUTTING_DOWN = 503
 
@@ -30,6 +29,7 @@ class RunJournal:
         output: list[bytes],
         approvals: Sequence[StoredApproval],
         is_draining: Callable[[], bool],
+        setbacks: int,
     ) -> None:
         self.run = run
         self.output = output
@@ -41,6 +41,7 @@ class RunJournal:
         self.before_tool: Callable[[], Awaitable[None]] = lambda: WRITTEN
         self._holding = holding
         self._is_draining = is_draining
+        self._setbacks = setbacks
         self._differ = Differ(run)
         self._parts: list[Coded] = []
         self._closing: list[Coded] = []
@@ -111,7 +112,7 @@ class RunJournal:
             self._is_stopped = True
         elif isinstance(cause, Unavailable):
             # A run that was accepted should not end because it woke at a bad moment.
-            has_tries = self._holding.change.crashes < MAX_TRIES
+            has_tries = self._setbacks < _MAX_SETBACKS
             self._is_set_back = (
                 has_tries and self._holding.tenure.is_resumed and not self._has_worked
             )
@@ -132,8 +133,12 @@ class RunJournal:
             self._holding.append("checkpoints", self._differ.charges())
         change, now = self._holding.change, time.time()
         if self._is_set_back:
-            change.wake_at = now + _SETBACK_SECONDS * 2 ** (change.crashes - 1)
+            # It is no crash, and makes no suspect of the run.
+            change.wake_at = now + _SETBACK_SECONDS * 2**self._setbacks
+            change.crashes = self._holding.tenure.crashes
+            self._note_setbacks(self._setbacks + 1)
             return
+        self._note_setbacks(0)
         change.wake_at, change.crashes = self.wait_ends_at or now, 0
 
     async def save_end(self) -> None:
@@ -158,6 +163,13 @@ class RunJournal:
             if turns[-1].role == "assistant" and not _follows_crash(self.run.transcript):
                 self._note_progress()
         self._holding.append("checkpoints", self._differ.everything())
+        if self._has_worked:
+            self._note_setbacks(0)
+
+    def _note_setbacks(self, count: int) -> None:
+        if count != self._setbacks:
+            self._setbacks = count
+            self._holding.append("checkpoints", setbacks_entry(count))
 
     def _log(self, *, is_kept: bool = False) -> None:
         entry, self._parts = Entry(coded=self._parts), []

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, ConfigError, RunAborted, Suspended
 from agentpier.core.events import Event, GateDecision, InputRequest, MessageCancel, RunError
+from agentpier.core.run import Run
 from agentpier.core.threads import LARGE_BYTES, in_thread_if
 from agentpier.runs.chat import Chat
 from agentpier.runs.detached import checkpoints
@@ -19,12 +20,14 @@ from agentpier.runs.detached.checkpoints import Start, WrittenByNewerVersion
 from agentpier.runs.detached.ending import publish, publish_loss
 from agentpier.runs.detached.holding import Holding, patiently
 from agentpier.runs.detached.joining import MarkKeeper
-from agentpier.runs.detached.journal import MAX_TRIES, RunJournal
-from agentpier.runs.detached.last_tries import LastTries
+from agentpier.runs.detached.journal import RunJournal
 from agentpier.runs.detached.output import PAGE
+from agentpier.runs.detached.recalled import RecalledValues
+from agentpier.runs.detached.suspects import MAX_TRIES, Suspects
 from agentpier.runs.engine import Engine
 from agentpier.runs.lifecycle import perform
 from agentpier.runs.operations import Job
+from agentpier.runtime.plan import Plan
 from agentpier.state.detached import Change, Log
 from agentpier.state.interface import Hold
 from agentpier.tools.approver import GATE
@@ -32,6 +35,10 @@ from agentpier.tools.approver import GATE
 log = logging.getLogger(__name__)
 
 _NEWER_VERSION_SECONDS = 10.0
+_TRIES_TO_END = 3
+"""For a run that is only to be failed. If even that ends in a crash, reading it is the cause."""
+_RECALLED_SHARE = 32
+"""A run carries up to this part of the store's room of its conversation's past."""
 
 
 class Stint:
@@ -40,7 +47,7 @@ class Stint:
     _marks: MarkKeeper
 
     def __init__(
-        self, engine: Engine, holding: Holding, slot: Hold | None, last_tries: LastTries
+        self, engine: Engine, holding: Holding, slot: Hold | None, suspects: Suspects
     ) -> None:
         self.holding = holding
         self.has_begun = False
@@ -49,7 +56,7 @@ class Stint:
         self._store = engine.state.detached
         self._tenure = holding.tenure
         self._slot = slot
-        self._last_tries = last_tries
+        self._suspects = suspects
 
     @property
     def _is_doomed(self) -> bool:
@@ -58,6 +65,8 @@ class Stint:
     async def advance(self) -> None:
         holding = self.holding
         try:
+            if self._tenure.crashes >= MAX_TRIES + _TRIES_TO_END:
+                return await self._give_up()
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._free_slot)
                 if not await self._prepare(stack):
@@ -76,17 +85,18 @@ class Stint:
 
     async def _prepare(self, stack: AsyncExitStack) -> bool:
         """False if the run is not for this process, and the next write lets go of it."""
-        is_last_try = self._tenure.crashes == MAX_TRIES - 1 and not self._is_doomed
-        if not is_last_try:  # A run that waits in line for a slot should hold little memory.
-            await self._take_slot()
-        if not (self._is_wanted() and await self._load()):
+        # It waits before it is read, so that it holds little memory meanwhile.
+        turn = self._suspects.turn(0 if self._is_doomed else self._tenure.crashes)
+        on_progress = await stack.enter_async_context(turn)
+        await self._take_slot()
+        if not self._is_wanted():
             return False
-        if is_last_try:
-            turn = self._last_tries.turn(has_tool=bool(self._journal.run.pending))
-            self._journal.on_progress = await stack.enter_async_context(turn)
-            await self._take_slot()
-        self._journal.on_idle = self._free_slot
         self.holding.change.crashes = self._tenure.crashes + 1
+        if self._tenure.is_resumed:  # The try counts from here, as reading may be what crashes.
+            await self.holding.write()
+        if not await self._load():
+            return False
+        self._journal.on_progress, self._journal.on_idle = on_progress, self._free_slot
         if self._tenure.is_resumed:
             await patiently(lambda: self._engine.state.history.resume(self._journal.run))
             self._journal.begin()
@@ -96,9 +106,12 @@ class Stint:
 
     def _is_wanted(self) -> bool:
         if self._engine.is_draining:
-            change = self.holding.change
-            change.wake_at, change.crashes = time.time(), self._tenure.crashes
+            self._leave_untried(0)
         return not self._engine.is_draining
+
+    def _leave_untried(self, seconds: float) -> None:
+        change = self.holding.change
+        change.wake_at, change.crashes = time.time() + seconds, self._tenure.crashes
 
     async def _take_slot(self) -> None:
         if not (self._slot or self._is_doomed):
@@ -125,12 +138,14 @@ class Stint:
             self._start, run = await in_thread_if(is_large, load)
         except WrittenByNewerVersion:
             log.warning("The detached run %s is left for a newer version of Agentpier.", id)
-            holding.change.wake_at = time.time() + _NEWER_VERSION_SECONDS
+            self._leave_untried(_NEWER_VERSION_SECONDS)
             return False
         approvals = []
         if self._tenure.is_resumed:
             approvals = await patiently(lambda: self._store.approvals_of(id))
-        self._journal = RunJournal(run, holding, output, approvals, lambda: engine.is_draining)
+        self._journal = RunJournal(
+            run, holding, output, approvals, lambda: engine.is_draining, self._start.setbacks
+        )
         self._marks = MarkKeeper(engine.state.values, run, self._start.marks)
         self._journal.before_tool = partial(patiently, self._marks.prolong)
         return True
@@ -172,8 +187,7 @@ class Stint:
 
     async def do(self, job: Job) -> Answer:
         run, plan = job.run, job.plan
-        if run.fallbacks_used >= len(plan.models):  # The config has changed since.
-            run.fallbacks_used = 0
+        _find_place(run, plan)
         if run.pending and not plan.tools:
             message = f"`{run.request.model}` no longer has the tools that this run was using."
             raise ConfigError(message)
@@ -181,7 +195,9 @@ class Stint:
             # No tool may run for a key that cannot pay for the model to see its result.
             request = replace(run.request, params=dict(run.request.params))
             await (await job.meter.reserve(plan.models[0].info, request))(None, None)
-        answer = await Chat(self._journal.write).do(job)
+        room = self._store.room // _RECALLED_SHARE
+        recalled = RecalledValues(job.past, self.holding, self._start.recalled, room)
+        answer = await Chat(self._journal.write).do(replace(job, recalled=recalled))
         await self.holding.confirm()
         return answer
 
@@ -215,6 +231,8 @@ class Stint:
         await self._journal.save_end()
         await patiently(partial(self._engine.state.history.commit, self._tenure.run_id))
         await patiently(self._marks.prolong)
+        if self._tenure.is_resumed and self._start.turn:
+            self._start.turn.distrust_links()
         await patiently(partial(publish, self._engine, self._journal, self._start))
         self.holding.change.is_last = True
         await self.holding.write()
@@ -226,3 +244,14 @@ class Stint:
             last.is_last, output = True, await self._read("output")
             await patiently(partial(publish_loss, self._engine, self._tenure, output))
         await patiently(partial(self._store.write, last))
+
+
+def _find_place(run: Run, plan: Plan) -> None:
+    """The config may have changed since. A run stays on the model that it had failed over to."""
+    if not plan.route.weights:
+        run.deployments = ()
+    if run.fallbacks_used:
+        own = (run.provider, run.model)
+        places = [n for n, m in enumerate(plan.models) if (m.provider, m.info.name) == own]
+        if run.fallbacks_used not in places:
+            run.fallbacks_used = places[0] if places else 0

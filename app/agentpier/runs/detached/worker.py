@@ -11,9 +11,9 @@ from agentpier.core.errors import StateUnavailable
 from agentpier.core.run import Run
 from agentpier.runs.detached.cancelling import note_canceller
 from agentpier.runs.detached.holding import Holding
-from agentpier.runs.detached.last_tries import LastTries
 from agentpier.runs.detached.output import LogReader, News
 from agentpier.runs.detached.stint import Stint
+from agentpier.runs.detached.suspects import Suspects
 from agentpier.runs.engine import Engine
 from agentpier.state.detached import Bounds, Change, Load, Tenure
 from agentpier.state.interface import Hold
@@ -42,7 +42,7 @@ class Worker:
 
     def start(self) -> None:
         self.is_closed = False
-        self._is_due, self._last_tries = asyncio.Event(), LastTries()
+        self._is_due, self._suspects = asyncio.Event(), Suspects()
         self._engine.state.detached.listen(self._news.tell, self._is_due.set)
         self._engine.keys.on_end.append(self._on_keys_end)
         self._looking = asyncio.create_task(self._look_for_work(), name="agentpier-detached")
@@ -50,6 +50,7 @@ class Worker:
     async def aclose(self) -> None:
         """Called once no run is active, when each has only to be handed back or published."""
         if self._tasks:
+            self._suspects.close()
             await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
         self.is_closed = True
         self._news.tell(None)
@@ -94,7 +95,7 @@ class Worker:
     def _begin(self, tenure: Tenure, confirmed_at: float, slot: Hold | None = None) -> None:
         holding = Holding(self._engine.state.detached, tenure, confirmed_at)
         earlier = self._stints.get(tenure.run_id)
-        stint = self._stints[tenure.run_id] = Stint(self._engine, holding, slot, self._last_tries)
+        stint = self._stints[tenure.run_id] = Stint(self._engine, holding, slot, self._suspects)
         holding.task = asyncio.create_task(self._advance(stint, earlier))
         self._tasks.add(holding.task)
         holding.task.add_done_callback(self._tasks.discard)
