@@ -16,7 +16,7 @@ from agentpier.core.errors import AgentpierError, NotFound, StateUnavailable, Un
 from agentpier.core.run import Run
 from agentpier.formats.codec import encode
 from agentpier.formats.dialect import Encoder
-from agentpier.formats.responses.client_answer import ResponsesEncoder
+from agentpier.formats.responses.client_answer import CompactionEncoder, ResponsesEncoder
 from agentpier.formats.responses.detached_answer import ResponseSettings
 from agentpier.runs.detached.checkpoints import first_entry
 from agentpier.runs.detached.joining import Joining, words_of
@@ -52,7 +52,11 @@ class Handover:
         self._settings = None
         if isinstance(encoder, ResponsesEncoder):
             self._settings = ResponseSettings(
-                Raw(encoder.settings), [*encoder.built_ins], run.is_detached, turn is not None
+                Raw(encoder.settings),
+                [*encoder.built_ins],
+                run.is_detached,
+                turn is not None,
+                isinstance(encoder, CompactionEncoder),
             )
 
     async def running_original(self) -> str | None:

@@ -6,21 +6,25 @@ from msgspec import Raw, Struct, json
 
 from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, RunAborted
-from agentpier.core.messages import Json
+from agentpier.core.messages import Json, fields_of
+from agentpier.core.parts import OpaquePart, Part, Status
 from agentpier.core.run import Run
+from agentpier.formats.responses import FORMAT
 from agentpier.formats.responses.built_ins import BY_TOOL, BuiltIn
-from agentpier.formats.responses.client_answer import ResponsesEncoder
+from agentpier.formats.responses.client_answer import CompactionEncoder, ResponsesEncoder
 from agentpier.formats.responses.events import StreamedOutput
 from agentpier.formats.responses.output import response_id
 
 
-class ResponseSettings(Struct):
+class ResponseSettings(Struct, omit_defaults=True):
     """All that an encoder knows of its request."""
 
     echo: Raw
     built_ins: list[str]
     is_background: bool
     is_stored: bool
+    is_summary: bool = False
+    """The request ended with a `compaction_trigger`."""
 
 
 class _RewindingOutput(StreamedOutput):
@@ -36,6 +40,25 @@ class _RewindingOutput(StreamedOutput):
             super().emit(type, fields)
         else:
             self._sequence += 1
+
+    def add(self, part: Part) -> None:
+        if self._running and type(part) is not Status:
+            item = fields_of(part.native, FORMAT) if type(part) is OpaquePart else {}
+            if item.get("id") != self._running["id"]:
+                self._end_without_result()
+        super().add(part)
+
+    def release(self) -> None:
+        self._end_without_result()
+        super().release()
+
+    def _end_without_result(self) -> None:
+        """A call whose profile lost `show_tools` during its wait still has to keep its place."""
+        if item := self._running:
+            self._running = None
+            self.items.append(item | {"status": "incomplete"})
+            done = {"output_index": len(self.items) - 1, "item": self.items[-1]}
+            self.emit("response.output_item.done", done)
 
     def keep(self) -> None:
         self.close()
@@ -115,3 +138,18 @@ class DetachedEncoder(ResponsesEncoder):
         for event, status in steps:
             stream.emit(f"response.{event}", {"response": Raw(self._snapshot(run, status, []))})
         return stream
+
+
+class _DetachedSummaryEncoder(DetachedEncoder, CompactionEncoder):
+    _kept_pieces = 0
+
+    def mark(self, *, is_lost: bool) -> bytes:
+        if is_lost:
+            del self._pieces[self._kept_pieces :]
+        self._kept_pieces = len(self._pieces)
+        return super().mark(is_lost=is_lost)
+
+
+def encoder_for(settings: ResponseSettings, starting_after: float) -> DetachedEncoder:
+    kind = _DetachedSummaryEncoder if settings.is_summary else DetachedEncoder
+    return kind(settings, starting_after)

@@ -10,7 +10,7 @@ from agentpier.core.parts import Part
 from agentpier.core.request import Caller, Request
 from agentpier.core.run import Run
 from agentpier.formats.dialect import Encoder
-from agentpier.formats.responses.detached_answer import DetachedEncoder
+from agentpier.formats.responses.detached_answer import DetachedEncoder, encoder_for
 from agentpier.runs.detached.output import Entry, Opening
 
 
@@ -54,7 +54,7 @@ class ResponseReplay(Replay):
         """By default no event is made, and only the response is."""
         super().__init__(run_id, opening)
         assert opening.response
-        self.encoder = DetachedEncoder(opening.response, starting_after)
+        self.encoder = encoder_for(opening.response, starting_after)
 
     def response(self) -> bytes:
         """As it stands."""
