@@ -39,7 +39,7 @@ class Chat(Struct):
             context.remember = partial(continuations.store, values, run, ttl, plan, shelf)
         runner, resends = plan.runner, None
         if request.native and needs_keeping(request.native):
-            runner = SummaryKeeper(runner, values, ttl)
+            runner = SummaryKeeper(runner, job.past, ttl)
         if tools:
             if run.journal:  # Its resends join it, and never get here.
                 context.executor = tools.executor(run.journal.save_before_tool)
@@ -101,7 +101,7 @@ async def _count(plan: Plan, request: Request) -> int:
 
 async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
     """The request as its runner will get it, and the server tools that go with it."""
-    engine, run, plan = job.engine, job.run, job.plan
+    run, plan = job.run, job.plan
     request, tools, prompt = run.request, None, ""
     if not plan.profile.client_tools:
         request = plan.without_client_tools(request)
@@ -111,7 +111,7 @@ async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:
         tools.add_shelf()
         await add_search_and_code(tools, request)
     messages = await continuations.restore(
-        engine.state.values, run, request.messages, has_server_tools=tools is not None, plan=plan
+        job.past, run, request.messages, has_server_tools=tools is not None, plan=plan
     )
     request = plan.shape(request, messages, prompt)
     if tools:
