@@ -10,6 +10,7 @@ from agentpier.core.messages import Block, Image, Json, Text, ToolCall, ToolResu
 from agentpier.core.models import ModelInfo
 from agentpier.core.request import EmbeddingRequest, Request, SingleRequest, Tool
 from agentpier.core.tasks import TaskRequest
+from agentpier.formats.anthropic.tool_changes import added_tools, limit_added_tools
 from agentpier.formats.codec import encode
 from agentpier.providers.task_costs import most_cost
 
@@ -72,7 +73,7 @@ class CostBound:
         self._choices = request.params.get("n") or 1
         if type(drafts := self._extras.get("best_of")) is int:
             self._choices = max(self._choices, drafts)
-        if request.tools and (searches := _searches_bound(model, request.tools)):
+        if searches := _searches_bound(model, request):
             self._searches, self._fees = searches, _picos(model.search_fees(searches))
         tokens, self._details = _prompt_bound(request)
         window = facts.get("max_input_tokens") or tokens
@@ -133,24 +134,30 @@ def unpriced_extra(model: ModelInfo, request: Request | SingleRequest) -> str | 
 
 def bound_hosted_tools(request: Request, dropped: set[str]) -> None:
     """Under a budget, a search gets a limit, and a tool whose fees are not known is left out."""
-    tools = []
-    for tool in request.tools:
-        if tool.search and not tool.search.max_uses:
-            tool = replace(tool, search=replace(tool.search, max_uses=_USUAL_SEARCHES))
+
+    def limit(tool: Tool) -> Tool | None:
         if tool.wire and tool.name in _UNPRICED_TOOLS:
             dropped.add(f"tools.{tool.name}")
-        else:
-            tools.append(tool)
-    request.tools = tools
+            return None
+        if tool.search and not tool.search.max_uses:
+            return replace(tool, search=replace(tool.search, max_uses=_USUAL_SEARCHES))
+        return tool
+
+    limited = [(tool.name, limit(tool)) for tool in request.tools]
+    request.tools = [tool for _, tool in limited if tool]
+    left_out = {name for name, tool in limited if tool is None}
+    request.messages = limit_added_tools(request.messages, limit, left_out)
 
 
 def _extras(request: Request | SingleRequest) -> Json:
     return request.options | request.native.fields if request.native else request.options
 
 
-def _searches_bound(model: ModelInfo, tools: list[Tool]) -> int:
+def _searches_bound(model: ModelInfo, request: Request) -> int:
     """How many hosted searches to set money aside for. A model that has none is offered none."""
-    searches = [tool.search for tool in tools if tool.search]
+    # A tool that the conversation defines again takes the place of its earlier definition.
+    added = {tool.name: tool for tool in added_tools(request.messages)}
+    searches = [tool.search for tool in (*request.tools, *added.values()) if tool.search]
     if not searches or not (model.supports("web_search") or _SEARCHERS.search(model.name)):
         return 0
     has_index = "gpt" in model.name or model.facts.get("litellm_provider") == "openai"

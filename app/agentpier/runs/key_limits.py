@@ -172,7 +172,7 @@ class Lease:
         budget, tpm, tokens = account.budget, key.tpm, 0
         claim = None
         if key.budget_usd is not None:
-            if type(request) is Request and request.tools:
+            if type(request) is Request:
                 bound_hosted_tools(request, self._run.dropped)
             claim = budget.claim(model, request, count)
         # Tokens come first, so that a call holds no money while it waits for them.

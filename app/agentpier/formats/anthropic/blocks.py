@@ -70,14 +70,18 @@ def is_barred(tool: Json) -> bool:
     return "model" in tool or kind == "mcp_toolset" or names_remote(tool)
 
 
-def _defines_barred_tool(raw: Json) -> bool:
-    """A `tool_addition` can hold any tool, and a `compaction` can hold such additions."""
-    changes = raw.get("tool_changes")
-    for change in (raw, *(changes if type(changes) is list else ())):
-        match change:
-            case {"tool": {"definition": dict(tool)}} if is_barred(tool):
-                return True
-    return False
+def changes_in(raw: Json) -> list[Json]:
+    """A block and its `tool_changes`: a `compaction` can hold blocks such as `tool_addition`."""
+    inner = raw.get("tool_changes")
+    return [raw, *(each for each in inner if type(each) is dict)] if type(inner) is list else [raw]
+
+
+def definition_in(change: Json) -> Json:
+    """A `tool_addition` can hold any tool."""
+    match change:
+        case {"tool": {"definition": dict(tool)}}:
+            return tool
+    return {}
 
 
 def _block(raw: Json, role: str, at: str) -> Block:
@@ -114,7 +118,7 @@ def _block(raw: Json, role: str, at: str) -> Block:
         case "tool_reference":
             name = validate(raw, schema.ToolReferenceBlock, at).tool_name
             block = Text(f"Found the tool `{name}`, which you can now call.", native=whole(raw))
-        case _ if _defines_barred_tool(raw):
+        case _ if any(is_barred(definition_in(change)) for change in changes_in(raw)):
             block = Opaque(native=Native(NO_WIRE, {"type": kind}))
         case _:
             block = Opaque(native=whole(raw))

@@ -58,7 +58,7 @@ def read_tools(tools: list[schema.MessagesTool], raws: list[Json], own: set[str]
     read: list[Tool] = []
     for tool, raw in zip(tools, raws, strict=True):
         if tool.type not in (None, "custom"):
-            read.append(_typed(tool, raw, f"tools[{len(read)}]"))
+            read.append(typed_tool(tool, raw, f"tools[{len(read)}]"))
         elif tool.name is None or tool.input_schema is None:
             at = f"tools[{len(read)}]"
             raise InvalidRequest(f"`{at}` needs a `name` and an `input_schema`.", param=at)
@@ -73,7 +73,7 @@ def read_tools(tools: list[schema.MessagesTool], raws: list[Json], own: set[str]
     return read
 
 
-def _typed(tool: schema.MessagesTool, raw: Json, at: str) -> Tool:
+def typed_tool(tool: schema.MessagesTool, raw: Json, at: str) -> Tool:
     kind = str(tool.type)
     name, family = tool.name or kind, kind.rpartition("_")[0]
     if is_barred(raw):
