@@ -14,11 +14,19 @@ from agentpier.cli.importing.litellm_models import (
     read_deployment,
     weights_of,
 )
-from agentpier.cli.importing.litellm_providers import Providers, split_model, vendor_of
+from agentpier.cli.importing.litellm_providers import Providers, split_model
+from agentpier.cli.importing.litellm_wildcards import (
+    Wildcard,
+    can_translate,
+    known_names,
+    provider_for,
+)
 from agentpier.cli.importing.servers import add_servers
 from agentpier.config.section import spelling
 from agentpier.core.messages import Json
+from agentpier.providers.vendors import TIERS
 from agentpier.routing.families import pattern_family
+from agentpier.routing.resolver import AUTO
 from agentpier.runtime.keys import digest
 
 SECTIONS = (
@@ -26,6 +34,7 @@ SECTIONS = (
     "include",
 )  # fmt: skip
 _MAX_FALLBACKS = 32
+_MAX_SPELT_OUT = 200
 
 
 class LitellmImport:
@@ -40,8 +49,7 @@ class LitellmImport:
         )
         self._providers = Providers(draft, self._variable)
         self._groups: defaultdict[str, list[LitellmDeployment]] = defaultdict(list)
-        self._wildcards: dict[str, str] = {}
-        """The provider behind each beginning of a name."""
+        self._wildcards: dict[str, Wildcard] = {}
         self._aliases: dict[str, str] = {}
         self._fallbacks: dict[str, list[str]] = {}
 
@@ -91,17 +99,16 @@ class LitellmImport:
             if isinstance(each, dict) and isinstance(each.get("credential_values"), dict)
         }
         retries = [self._router.take("num_retries"), self._library.take("num_retries")]
-        entries = [
+        sections = [
             SourceSection(entry, f"model_list[{index}]", draft)
             for index, entry in enumerate(top.items("model_list"))
         ]
-        named = [
-            (str(self._now(entry.take("model_name")) or "").strip(), entry) for entry in entries
-        ]
-        # A wildcard works only if its provider gets a certain name, so wildcards choose first.
-        for name, entry in sorted(named, key=lambda pair: "*" not in pair[0]):
+        entries = []
+        for entry in sections:
+            name = str(self._now(entry.take("model_name")) or "").strip()
             entry.place = f"model_list[{name}]" if name else entry.place
-            given = entry.mapping("litellm_params")
+            entries.append((name, entry.mapping("litellm_params"), entry))
+        for name, given, entry in sorted(entries, key=lambda each: _turn_to_choose(*each[:2])):
             given = credentials.get(str(given.pop("litellm_credential_name", "")), {}) | given
             given.setdefault("num_retries", next((n for n in retries if n is not None), None))
             for key in given.keys() & {"model", "weight", "rpm", "tpm", "order", "num_retries"}:
@@ -112,21 +119,29 @@ class LitellmImport:
             elif self._read_model(name, params, info):
                 for fields in (params, info, entry):
                     fields.report_rest(REASONS)
+        for wildcard in self._wildcards.values():
+            if not wildcard.is_whole:
+                self._spell_out(wildcard)
 
     def _read_model(self, name: str, params: SourceSection, info: SourceSection) -> bool:
         if (found := split_model(params)) is None:
             self._draft.leave_out(params.place, "Its `model` is not a known provider and a name")
             return False
         kind, model = found
-        if "*" in name:
-            return self._read_wildcard(name, kind, model, params)
         if kind == "openai":  # The gateway knows by itself which models need Responses.
             model = model.removeprefix("responses/")
+        if "*" in name:
+            return self._read_wildcard(name, kind, model, params, info)
         if provider := self._providers.add(kind, model, params):
-            deployment = read_deployment(kind, f"{provider}/{model}", params, info)
-            deployment.params |= self._extra_body(provider, params)
-            self._groups[name].append(deployment)
+            self._groups[name].append(self._deployment(kind, provider, model, params, info))
         return bool(provider)
+
+    def _deployment(
+        self, kind: str, provider: str, model: str, params: SourceSection, info: SourceSection
+    ) -> LitellmDeployment:
+        deployment = read_deployment(kind, f"{provider}/{model}", params, info)
+        deployment.params |= self._extra_body(provider, params)
+        return deployment
 
     def _extra_body(self, provider: str, params: SourceSection) -> Json:
         """Our own wires send a profile's unknown `params` as they are."""
@@ -134,30 +149,51 @@ class LitellmImport:
         wire = self._draft.config.get("providers", {}).get(provider, {}).get("wire")
         return {"extra_body": extra} if extra and wire == "litellm" else extra
 
-    def _read_wildcard(self, name: str, kind: str, model: str, params: SourceSection) -> bool:
-        """Here `provider/model` reaches any model, and so does a bare name of a vendor's family."""
-        prefix, _, rest = name.partition("/")
-        vendor, wanted = vendor_of(kind), None
-        if rest == model and re.fullmatch(r"[\w.-]+", prefix):
-            wanted = prefix.lower()
-        elif name == model and (name == "*" or pattern_family(name) == vendor):
-            wanted = vendor or kind
-        if wanted is None or not name.endswith("*"):
-            why = "A wildcard works as `prefix/*`. Make a profile for each name that clients use"
-            self._draft.leave_out(params.place, why)
+    def _read_wildcard(
+        self, name: str, kind: str, model: str, params: SourceSection, info: SourceSection
+    ) -> bool:
+        draft, earlier = self._draft, self._wildcards.get(name)
+        if not can_translate(name, model):
+            draft.leave_out(params.place, "Its name and its `model` differ in their number of `*`")
             return False
-        if name.removesuffix("*") in self._wildcards:
-            self._draft.leave_out(
-                params.place, "Add its address and key to the first's `endpoints`"
-            )
+        if earlier and earlier.is_whole:
+            draft.leave_out(params.place, "Add its address and key to the first's `endpoints`")
             return False
-        if not self._providers.add(kind, model, params, wanted):
+        wanted = None if earlier else provider_for(name, kind, model)
+        if not (provider := self._providers.add(kind, model, params, wanted)):
             return False
-        self._wildcards[name.removesuffix("*")] = wanted
-        if name == "*":
-            why = f"Only names of a vendor's own family are found bare. Ask for `{wanted}/NAME`"
-            self._draft.leave_out(params.place, why)
+        wildcard = self._wildcards.setdefault(name, Wildcard(name, params.place))
+        wildcard.is_whole = provider == wanted and name != "*"
+        if wildcard.is_whole:  # It has no profile that could hold its further settings.
+            wildcard.deployments.append(LitellmDeployment(f"{provider}/{model}", params.place))
+            return True
+        wildcard.deployments.append(self._deployment(kind, provider, model, params, info))
+        is_own_server = draft.config.get("providers", {}).get(provider, {}).get("wire") == "openai"
+        wildcard.known += known_names(name, model, None if is_own_server else kind)
         return True
+
+    def _spell_out(self, wildcard: Wildcard) -> None:
+        """Give a profile to each known name that would not reach its model without one."""
+        groups = {}
+        for name in dict.fromkeys(wildcard.known):
+            if name in self._groups or name.lower() in (AUTO, *TIERS):
+                continue
+            group = self._deployments(name)
+            is_found_bare = [each.target for each in group] == [f"{pattern_family(name)}/{name}"]
+            if self._wildcard_for(name) is wildcard and not is_found_bare:
+                groups[name] = group
+        if len(groups) > _MAX_SPELT_OUT:
+            which = f"It matches over {_MAX_SPELT_OUT} known models, so none got a profile"
+        elif groups:
+            which = "The names that the catalogue knows got a profile each"
+            self._groups |= groups
+        else:
+            which = "Its provider is set up"
+        why = (
+            f"A name cannot be a pattern here. {which}. For a name that has no profile, make one, "
+            "or ask for `provider/model`"
+        )
+        self._draft.leave_out(wildcard.place, why)
 
     def _read_aliases(self) -> None:
         tables = (self._library, "model_alias_map"), (self._router, "model_group_alias")
@@ -191,12 +227,13 @@ class LitellmImport:
         name = self._aliases.get(name, name)
         if name in self._groups:
             return self._groups[name]
-        starts = [start for start in self._wildcards if name.startswith(start)]
-        if not starts:
-            return []
-        start = max(starts, key=len)
-        target = f"{self._wildcards[start]}/{name.partition('/')[2] if '/' in start else name}"
-        return [LitellmDeployment(target, name)]
+        wildcard = self._wildcard_for(name)
+        return wildcard.deployments_for(name) if wildcard else []
+
+    def _wildcard_for(self, name: str) -> Wildcard | None:
+        """As in LiteLLM, the longest pattern wins."""
+        matching = (each for each in self._wildcards.values() if each.deployments_for(name))
+        return max(matching, key=lambda each: len(each.pattern), default=None)
 
     def _chain(self, name: str, seen: set[str]) -> Iterator[LitellmDeployment]:
         """In LiteLLM, a fallback that fails goes on to its own fallbacks."""
@@ -255,6 +292,13 @@ def is_litellm(document: Json) -> bool:
     servers = document.get("mcp_servers")
     entries = servers.values() if isinstance(servers, dict) else ()
     return "os.environ/" in str(entries) or any(spelling(key) in SECTIONS for key in document)
+
+
+def _turn_to_choose(name: str, params: Json) -> int:
+    """A wildcard that passes names on as they are needs its provider to get a certain name."""
+    if "*" not in name or not str(params.get("model")).endswith(name.split("/", 1)[-1]):
+        return 2
+    return 0 if "/" in name else 1
 
 
 def _obstacle(name: str, params: Json) -> str | None:

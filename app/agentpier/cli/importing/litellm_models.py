@@ -76,6 +76,8 @@ def read_deployment(
     deployment.order = math.inf if order is None else order
     deployment.timeout = number(params.take("timeout", "request_timeout"))
     deployment.description = info.take("description")
+    if "*" in target:  # Prices and capabilities belong to one model.
+        return deployment
     _add_once(draft, "prices", target, _price(params, info), params.place)
     limits = ("max_input_tokens", "max_output_tokens")
     facts = {n: info.take(n) for n in info if n.startswith("supports_")}

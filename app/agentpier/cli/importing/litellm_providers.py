@@ -81,9 +81,10 @@ class Providers:
     def add(
         self, kind: str, model: str, params: SourceSection, wanted: str | None = None
     ) -> str | None:
-        """The provider's name. A wildcard needs the one in `wanted`."""
+        """The provider's name. A wildcard gets the one in `wanted`, unless another has it."""
         entry = self._entry(kind, model, params)
         identity = encode(entry)
+        wanted = None if wanted in self.taken and self._names.get(identity) != wanted else wanted
         if identity in self._names and wanted in (None, self._names[identity]):
             return self._names[identity]
         name = wanted or self._free_name(kind, entry)
