@@ -3,20 +3,15 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Self, cast
+from typing import Any, Generic, Self, cast
+
+from typing_extensions import TypeVar
 
 from agentpier.core.errors import InvalidOutput
 from agentpier.core.events import Event
 from agentpier.core.messages import ToolCall
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    T_co = TypeVar("T_co", covariant=True, default=str)
-else:  # Python's own has a default only from 3.13.
-    from typing import TypeVar
-
-    T_co = TypeVar("T_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True, default=str)
 
 Listener = Callable[[Event], object]
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Protocol, cast, runtime_checkable
+from typing import Any, Generic, Protocol, cast, runtime_checkable
+
+from typing_extensions import TypeVar
 
 from agentpier.core.errors import AgentpierError
 from agentpier.core.messages import Image, Json, Message, Text
@@ -14,14 +16,7 @@ from agentpier.tools.questions import Ask
 
 __all__ = ["FileToolset", "Locate", "ToolContext", "ToolError", "Toolset"]
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    T_co = TypeVar("T_co", covariant=True, default=Any)
-else:  # Python's own has a default only from 3.13.
-    from typing import TypeVar
-
-    T_co = TypeVar("T_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True, default=Any)
 
 
 @dataclass(frozen=True)
