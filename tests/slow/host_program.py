@@ -15,7 +15,6 @@ import threading
 import warnings
 from pathlib import Path
 
-import numpy  # noqa: F401 (tool search imports it, and it adds filters for its own warnings)
 import prometheus_client
 from opentelemetry import context, metrics, propagate, trace
 

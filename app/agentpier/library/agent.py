@@ -19,7 +19,7 @@ from agentpier.library.routing import destination
 from agentpier.library.running import LibraryRun, on_top, require_built
 from agentpier.routing.route import Route
 from agentpier.runs.engine import Engine
-from agentpier.runs.report import describe_plan
+from agentpier.runs.report import STILL_CONNECTING, describe_plan
 from agentpier.telemetry.logs import Log
 
 log = logging.getLogger(__name__)
@@ -95,6 +95,8 @@ class Agent(Asking):
                 found |= {"provider": model.provider, "model": model.info.name}
             if status in ("no-providers", "no-active-model"):  # That was before `set_model`.
                 status, error = "ready", None
+            if status == "ready" and "error" in found:
+                status = "loading" if found["error"] == STILL_CONNECTING else "error"
         return RunnerState(
             status=status,
             error=error or found.get("error"),

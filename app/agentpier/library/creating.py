@@ -66,7 +66,10 @@ class Options(TypedDict, total=False):
 
 def create_engine(**options: Unpack[Options]) -> Engine:
     if unknown := sorted(options.keys() - Options.__optional_keys__):
-        message = f"There is no argument `{unknown[0]}` here. An app's profiles are in its config."
+        message = (
+            f"There is no argument `{unknown[0]}` here. An app's profiles are in its config. Code "
+            "adds tools, gates and prompts through `app.state.engine.contributions`."
+        )
         raise InvalidArgument(message, param=unknown[0])
     runner, model = checked_runner(options.get("runner")), checked_model(options.get("model"))
     given = {key: value for key, value in options.items() if key in Settings.model_fields}

@@ -11,6 +11,7 @@ from agentpier.runs.engine import Engine
 from agentpier.runtime.plan import Plan
 from agentpier.runtime.runtime import Runtime
 
+STILL_CONNECTING = "A toolset is still connecting."
 _TOOLS_SECONDS = 0.2
 
 
@@ -89,5 +90,5 @@ async def describe_plan(name: str, plan: Plan, snapshot: Snapshot) -> Json:
     except AgentpierError as error:
         described["error"] = error.message
     except TimeoutError:
-        described["error"] = "A toolset is still connecting."
+        described["error"] = STILL_CONNECTING
     return described

@@ -1,10 +1,13 @@
 """What search knows of one list of tools. Every run that has the list shares it."""
 
 import asyncio
+import warnings
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
 from agentpier.core.models import estimate_prompt
@@ -63,9 +66,25 @@ class Catalog:
         return making.result()
 
     def _make_index(self) -> "Index":
-        from agentpier.tools.search.index import Index
+        with _without_numpys_filters():
+            from agentpier.tools.search.index import Index
 
         return Index(self.items)
+
+
+@contextmanager
+def _without_numpys_filters() -> Iterator[None]:
+    """numpy adds warning filters as it loads, and the process may be someone else's program.
+
+    `catch_warnings` would also undo what that program's threads do in the meantime.
+    """
+    before = list(warnings.filters)
+    yield
+    for added in [each for each in warnings.filters if each not in before]:
+        _, message, category, *_ = added
+        if (message.pattern if message else category.__module__).startswith("numpy."):
+            with suppress(ValueError):
+                cast(list[Any], warnings.filters).remove(added)
 
 
 def _tokens(tools: list[Tool]) -> int:
