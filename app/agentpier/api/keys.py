@@ -15,6 +15,7 @@ from agentpier.api.dependencies import AdminCall, documented_body, json_response
 from agentpier.api.filters import Filters, refuse_repeats
 from agentpier.config.schema import KeyConfig
 from agentpier.core.errors import InvalidRequest, StateUnavailable
+from agentpier.core.key_ids import can_mean, name_of
 from agentpier.core.messages import Json
 from agentpier.core.threads import LARGE_COUNT, in_thread_if
 from agentpier.formats.codec import validate
@@ -99,9 +100,10 @@ async def list_keys(call: AdminCall, filters: Annotated[KeyFilters, Query()]) ->
 @router.get("/keys/{name:path}")
 async def get_key(call: AdminCall, name: str) -> Response:
     """One key, with what it has spent in its budget's period."""
-    keys, stored = call.engine.runtime.keys, call.engine.keys.store.keys.get(name)
+    keys, stored = call.engine.runtime.keys, call.engine.keys.store.keys.get(name_of(name))
     keys.check_loaded()
-    if (view := next(_views(keys, name, stored), None)) is None:
+    views = _views(keys, name_of(name), stored)
+    if (view := next((each for each in views if can_mean(name, each["id"])), None)) is None:
         raise no_such_key()
     return json_response(await _with_spend(call, view))
 
@@ -125,7 +127,7 @@ async def rotate_key(call: AdminCall, editor: Editor, name: str) -> Response:
 async def revoke_key(editor: Editor, name: str) -> Response:
     """Revoke a key for good, and end all that it has running."""
     key = await editor.revoke(name)
-    return json_response({"name": name, "id": key.id, "status": "revoked"})
+    return json_response({"name": key.name, "id": key.id, "status": "revoked"})
 
 
 @router.get("/key-changes")

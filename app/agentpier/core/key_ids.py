@@ -28,6 +28,11 @@ def id_in_config(id: str) -> str:
     return name if id == config_id(name) else id
 
 
+def can_mean(text: str, id: str) -> bool:
+    """Whether `text` is the name of the key with this id, or spells out that very id."""
+    return name_of(text) == name_of(id) and exact_id(text) in (None, id)
+
+
 def exact_id(text: str) -> str | None:
     """The id that `text` spells out, or None for a bare name. The first `ann` is `ann~1`."""
     return None if name_of(text) == text else text.removesuffix("~1")

@@ -16,6 +16,7 @@ from agentpier.config.schema import KeyConfig
 from agentpier.config.section import spelling
 from agentpier.core.errors import Conflict, InvalidRequest, NotFound
 from agentpier.core.events import KeyChanged
+from agentpier.core.key_ids import can_mean, name_of
 from agentpier.core.messages import Json
 from agentpier.core.request import ADMIN
 from agentpier.runs.engine import Engine
@@ -101,7 +102,7 @@ class KeyEditor:
 
     async def update(self, name: str, changes: Json) -> StoredKey:
         """A field that is None goes back to its default."""
-        if changes.get("name", name) != name:
+        if changes.get("name", name) not in (name, name_of(name)):
             raise InvalidRequest("A key cannot be renamed. Make a new one.", param="name")
         given = {field: value for field, value in changes.items() if field != "name"}
         spelt = set(map(spelling, given))
@@ -137,13 +138,15 @@ class KeyEditor:
         return await self._change(name, "revoked", revoke)
 
     async def _change(
-        self, name: str, action: Action, edit: Callable[[StoredKey | None], StoredKey]
+        self, asked: str, action: Action, edit: Callable[[StoredKey | None], StoredKey]
     ) -> StoredKey:
+        """`asked` is a name or an id. An earlier key's id must not reach its successor."""
+        name = name_of(asked)
         while True:
             record = await self._store.fetch(name)
             old = self._store.keys.get(name)
             now = max(time.time(), old.changed_at + 1e-5 if old else 0)
-            new = replace(edit(old), changed_at=now)
+            new = replace(edit(old if old and can_mean(asked, old.id) else None), changed_at=now)
             change = self._describe(action, old.settings if old else {}, new)
             entry = RecordChange(
                 CHANGES, _place(now), None, json.encode(change), now + KEPT_SECONDS
@@ -173,8 +176,10 @@ class KeyEditor:
     def _who(self) -> str:
         return " at ".join(filter(None, (self._author.actor, self._author.address)))
 
-    def _editable(self, name: str, key: StoredKey | None) -> StoredKey:
-        if self._is_configured(name):
+    def _editable(self, asked: str, key: StoredKey | None) -> StoredKey:
+        name = name_of(asked)
+        is_known = key or can_mean(asked, self._engine.runtime.keys.id_of(name))
+        if is_known and self._is_configured(name):
             where = "AP_API_KEY" if name == ADMIN.name else "the config"
             message = f"The key `{name}` is set in {where}, and can only be changed there."
             raise Conflict(message, code="key_read_only")
@@ -199,7 +204,8 @@ async def recent_changes(
     found: list[KeyChange] = []
     while page := await records.page(CHANGES, cursor):
         for record in page:
-            if name in (None, (change := json.decode(record.value, type=KeyChange)).name):
+            change = json.decode(record.value, type=KeyChange)
+            if name is None or can_mean(name, change.id):
                 if len(found) == limit:
                     return found, cursor
                 found.append(change)
