@@ -112,9 +112,25 @@ function takeSteps(turn, { events, steps }) {
   const sums = events.findLast(({ type }) => /^agent\.message\.(complete|cancel)$/.test(type));
   turn.sums = sums && { ...sums, duration_ms: (sums.time - events[0].time) * 1000 };
   turn.skipped = events.filter(({ type }) => type === "agent.toolset.skipped");
+  const lengths = textLengths(turn.text, steps);
   turn.steps = steps
     .filter(({ kind }) => kind !== "turn")
-    .map((step) => ({ ...step, text: undefined, hasStarted: started.has(step.span_id) }));
+    .map((step) => ({ ...step, text: undefined, hasStarted: started.has(step.span_id) }))
+    .map((step) => (lengths.has(step.key) ? { ...step, chars: lengths.get(step.key) } : step));
+}
+
+/** How much of the answer each model call wrote, for as long as its events agree with the answer. */
+function textLengths(answer, steps) {
+  const lengths = new Map();
+  let rest = answer;
+  for (const { kind, key, text } of steps) {
+    if (kind !== "model" || !text) continue;
+    // Either of the two streams may be ahead of the other.
+    if (!rest.startsWith(text) && !text.startsWith(rest)) break;
+    lengths.set(key, text.length);
+    rest = rest.slice(text.length);
+  }
+  return lengths;
 }
 
 async function* choices(response) {

@@ -16,25 +16,29 @@ const SIGN_IN_LINK = /https?:\/\/\S+\/oauth\/start\/\S+$/;
 
 /** `calls` is the place for the turn's approvals. */
 export function turnView(turn) {
-  const [steps, calls, rest] = [h("div.steps"), h("div.stack"), h("div.words")];
-  const answer = markdownView();
-  answer.element.classList.add("answer");
+  const [calls, rest] = [h("div.stack"), h("div.words")];
+  const views = [passageView()];
   const element = h(
     "div.turn",
     h("p.question", turn.question),
-    h("article.reply", steps, calls, rest),
+    h("article.reply", views[0].steps, calls, rest),
   );
 
   function draw() {
-    const { text, ending } = turn;
+    const { ending } = turn;
+    const passages = passagesOf(turn);
     element.classList.toggle("left-out", isLeftOut(turn));
-    show(
-      steps,
-      turn.steps.map((step) => stepView(step, turn)),
-    );
-    if (text && !answer.element.parentNode) rest.before(answer.element);
-    answer.element.ariaBusy = String(!ending);
-    answer.update(text, Boolean(ending));
+    while (views.length < passages.length) {
+      // The approvals stay where they are, since moving them would take the focus from a card.
+      const [last, next] = [views.at(-1), passageView()];
+      calls.before(...(last.answer() ? [last.answer()] : []), next.steps);
+      views.push(next);
+    }
+    for (const [index, view] of views.entries()) {
+      const isLast = index === views.length - 1;
+      const passage = passages[index] ?? { steps: [], text: "" };
+      view.draw(passage, turn, isLast ? calls : view.steps, Boolean(ending) || !isLast);
+    }
     show(
       rest,
       (turn.skipped ?? []).map(skippedView),
@@ -45,6 +49,50 @@ export function turnView(turn) {
 
   draw();
   return { turn, element, calls, draw };
+}
+
+/** The turn in order. A passage is some steps, and the text that the last of them wrote. */
+function passagesOf({ steps, text }) {
+  const passages = [{ steps: [], text }];
+  for (const step of steps) {
+    const last = passages.at(-1);
+    last.steps.push(step);
+    if (!step.chars || step === steps.at(-1)) continue;
+    passages.push({ steps: [], text: last.text.slice(step.chars) });
+    last.text = last.text.slice(0, step.chars);
+  }
+  return passages;
+}
+
+function passageView() {
+  const steps = h("div.steps");
+  let answer = null;
+  let shown = "";
+
+  /** The text goes after the element `above`. */
+  function draw(passage, turn, above, isOver) {
+    const text = passage.text.replace(/^\n+/, "");
+    show(
+      steps,
+      passage.steps.map((step) => stepView(step, turn)),
+    );
+    // Text can come before the event that gives it to a later passage, and a view only grows.
+    if (!text.startsWith(shown)) {
+      answer.element.remove();
+      answer = null;
+    }
+    shown = text;
+    if (!text) return;
+    if (!answer) {
+      answer = markdownView();
+      answer.element.classList.add("answer");
+      above.after(answer.element);
+    }
+    answer.element.ariaBusy = String(!isOver);
+    answer.update(text, isOver);
+  }
+
+  return { steps, answer: () => answer?.element, draw };
 }
 
 const fold = (key, isOpen, summary, body) =>
