@@ -32,7 +32,8 @@ async def test_without_a_key_only_probes_and_static_pages_answer(start):
             for method in methods:
                 if (await stranger.request(method, path)).status_code != 401:
                     opened.add(path)
-    assert opened == {"/healthz", "/readyz"}
+    signing_in = {"/oauth/start/{secret}", "/oauth/callback/{server}", "/oauth/client.json"}
+    assert opened == {"/healthz", "/readyz", *signing_in}
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,8 @@ async def test_every_route_has_its_right_fields_headers_and_examples(start):
 async def test_real_answers_have_the_documented_shapes_and_headers(tour):
     spec, found = await spec_of(tour.gateway), {}
     for route, operation in operations_in(spec).items():
+        if "101" in operation["responses"] or "text/html" in str(operation["responses"]):
+            continue  # One request does not show these. test_reference_beyond_json.py has them.
         for changes in [{}, *([OTHER_FORMS[route]] if route in OTHER_FORMS else [])]:
             response, body = await tour.visit(route, operation, **changes)
             documented = operation["responses"].get(str(response.status_code))

@@ -115,6 +115,8 @@ def _describe_request(operation: Json, entry: Entry, terms: Terms) -> None:
             parameter.setdefault("description", terms.parameters[name])
         if name in entry.parameters:
             parameter["example"] = entry.parameters[name]
+    if entry.socket:  # OpenAPI has no place of its own for a client's messages.
+        operation["x-websocket"] = {"schema": schema_of(entry.socket), "example": entry.body}
     if entry.takes:
         content = {_JSON: {"schema": schema_of(entry.takes)}}
         operation["requestBody"] = {"required": True, "content": content}
@@ -124,23 +126,29 @@ def _describe_request(operation: Json, entry: Entry, terms: Terms) -> None:
 
 def _describe_answers(operation: Json, entry: Entry, terms: Terms, example: object) -> None:
     content: Json = {_JSON: {"schema": schema_of(entry.answer)}} if entry.answer else {}
-    for media, description in entry.media.items():
-        content[media] = {"schema": _TEXT | {"description": description}}
+    content |= _other_media(entry.media)
     if entry.streams:
         content[_EVENTS] = {"schema": schema_of(entry.streams)}
     next(iter(content.values()))["example"] = example
     groups = [terms.headers[name] for name in ("every route", *entry.headers)]
     operation["responses"] = {
-        min(operation["responses"]): {
-            "description": "The answer.",
+        "101" if entry.socket else min(operation["responses"]): {
+            "description": "The server's messages." if entry.socket else "The answer.",
             "headers": _texts(group.answer for group in groups),
             "content": content,
         },
         "default": {
             "description": "An error.",
             "headers": _texts(group.error for group in groups),
-            "content": {_JSON: {"schema": schema_of(entry.error)}},
+            "content": {_JSON: {"schema": schema_of(entry.error)}}
+            | _other_media(entry.error_media),
         },
+    }
+
+
+def _other_media(descriptions: dict[str, str]) -> Json:
+    return {
+        media: {"schema": _TEXT | {"description": text}} for media, text in descriptions.items()
     }
 
 

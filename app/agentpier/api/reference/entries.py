@@ -25,12 +25,16 @@ class Entry(Struct, kw_only=True, forbid_unknown_fields=True):
     """The parameters that the code does not declare, and what they mean."""
     takes: str | None = None
     """The body's shape, where the code declares none."""
+    socket: str | None = None
+    """The shape of what a WebSocket's client sends. `body` and `answer` are then messages too."""
     answer: str | None = None
     streams: str | None = None
     """The shape of each server-sent event."""
     media: dict[str, str] = {}
     """The answers that are not JSON, by their type."""
     error: str = "Error"
+    error_media: dict[str, str] = {}
+    """The errors that are not JSON, by their type."""
     headers: list[str] = []
     """Groups from terms.yaml."""
 

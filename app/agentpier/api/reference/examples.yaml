@@ -593,3 +593,20 @@ DELETE /keys/{name}:
   {name: ann, id: ann, status: revoked}
 DELETE /sign-ins/{server}:
   {server: tracker, key: admin, user: null, deleted: true, revoked_at_provider: true}
+GET /v1/responses: {type: response.output_text.delta, sequence_number: 4, output_index: 0, delta: Paris.}
+GET /dashboard/stream:
+  status: 200
+  headers: {content-type: text/event-stream}
+GET /oauth/start/{secret}: |
+  <h1>Sign in to tracker</h1>
+  …
+GET /oauth/callback/{server}: |
+  <h1>Signed in</h1>
+  …
+GET /oauth/client.json:
+  client_id: https://ai.example/oauth/client.json
+  client_name: Agentpier
+  redirect_uris: ["https://ai.example/oauth/callback/cimd"]
+  grant_types: [authorization_code, refresh_token]
+  response_types: [code]
+  token_endpoint_auth_method: none

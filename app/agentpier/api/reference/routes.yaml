@@ -30,10 +30,20 @@ Conversations:
 Responses:
   POST /v1/responses:
     <<: *chat
-    note: A WebSocket on this path takes `response.create` messages, and sends the same events.
     body: &input {model: gpt-4o, input: What is the capital of France?}
     answer: Response
     streams: ResponseEvent
+  GET /v1/responses:
+    right: model
+    summary: A WebSocket that makes one response for each `response.create` message.
+    note: >-
+      Send the key with the handshake. Each message meets the checks and limits of a POST, and they
+      are answered one at a time. A failure is an `error` event, and the connection stays open. The
+      server closes with 1000 after 60 minutes, 1008 when the key has ended, 1009 for a message
+      that is too large, 1012 at a shutdown, and 1013 when the key has too much in flight.
+    socket: ResponseCreate
+    body: {type: response.create, model: gpt-4o, input: What is the capital of France?}
+    answer: ResponseEvent | SocketError
   POST /v1/responses/compact: {right: model, body: *input, answer: Compaction, headers: [run]}
   POST /v1/responses/input_tokens: {right: model, body: *input, answer: InputTokens, headers: [run]}
   GET /v1/responses/{id}:
@@ -203,6 +213,33 @@ Sign-ins:
   GET /sign-ins: {right: own, answer: SignIns}
   GET /sign-ins/{server}: {right: own, parameters: &server {server: tracker}, answer: SignIn}
   DELETE /sign-ins/{server}: {right: own, parameters: *server, answer: RevokedSignIn}
+  GET /oauth/start/{secret}:
+    right: anyone
+    summary: The link that a person opens to sign in to an MCP server.
+    note: >-
+      `POST /sign-ins` gives the link, whose secret stands in for a key. A browser gets a page that
+      says who will use the account. Any other client gets a 302 to the provider.
+    parameters: {secret: from-the-link}
+    media: {text/html: A page with a link to the provider.}
+    error_media: &why {text/html: A page that says why nobody was signed in.}
+    headers: [page, sign-in]
+  GET /oauth/callback/{server}:
+    right: anyone
+    summary: Where the provider sends the person back, to finish a sign-in.
+    note: >-
+      Only the browser that opened the link can finish it. The path ends in `cimd`, and not in the
+      server's name, where the provider knows the gateway by `/oauth/client.json`.
+    query:
+      state: Names the sign-in, and stands in for a key.
+      code: The provider's authorization code.
+    parameters: {server: tracker, state: from-the-provider, code: from-the-provider}
+    media: {text/html: A page that says whom the sign-in now serves.}
+    error_media: *why
+    headers: [page]
+  GET /oauth/client.json:
+    right: anyone
+    summary: The gateway's client ID metadata document, which a provider reads in place of a registration.
+    answer: ClientDocument
 
 Operations:
   GET /healthz: {right: anyone, answer: Probe}
@@ -214,3 +251,14 @@ Operations:
   PUT /runtime/model: {right: admin, body: {model: gpt-4o}, answer: Runtime}
   GET /webhooks: {right: admin, answer: Webhooks, headers: [secret]}
   POST /markdown: {right: key, body: {text: It is **Paris**.}, answer: Markdown}
+  GET /dashboard/stream:
+    right: key
+    summary: A WebSocket that carries one of the dashboard's long requests.
+    note: >-
+      The handshake needs no key, since a browser cannot send one there. The first message is the
+      request's head, with the key, and must come within 10 seconds. If the status 100 comes back,
+      the second is its body. The answer is a status with headers, the body in binary messages, and
+      an empty one to end it. The request meets the same checks as over HTTP.
+    socket: CarriedRequest
+    body: {path: events, query: after=0, headers: {authorization: Bearer sk-ap3f9c}}
+    answer: CarriedAnswer

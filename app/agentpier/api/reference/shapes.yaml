@@ -158,6 +158,17 @@ ResponseEvent:
   item?: ResponseItem -- An item that begins or is done.
   delta?: string -- What to add to the item.
   ...: Each type has the further fields that OpenAI gives it.
+ResponseCreate:
+  type: response.create
+  stream_id?: string -- The response's events repeat it.
+  previous_response_id?: string -- It can also name a response that was not stored, if that is the latest of its `stream_id`.
+  generate?: boolean -- If false, no model is called, and the response is an empty one to continue from.
+  ...: The fields of `POST /v1/responses`.
+SocketError:
+  type: error
+  status: integer -- The status that a POST would have had.
+  error: object -- As in an HTTP error.
+  ...: The request's `stream_id`, if it had one.
 Compaction:
   id: string -- The run's id under another prefix.
   object: response.compaction
@@ -532,6 +543,21 @@ RevokedSignIn:
 
 # Operations
 
+ClientDocument:
+  client_id: string -- This document's own address.
+  client_name: string
+  redirect_uris: string[] -- Where a provider may send people back.
+  grant_types: string[]
+  response_types: string[]
+  token_endpoint_auth_method: none
+CarriedRequest:
+  path: events | v1/chat/completions -- A GET of the first, or a POST to the second.
+  query?: string -- Without the question mark.
+  headers?: object -- Any of `authorization`, `traceparent` and `x-agentpier-conversation-id`.
+  size?: integer -- The body's length in bytes.
+CarriedAnswer:
+  status: integer -- 100 asks for the request's body. Any other is the answer's.
+  headers: object -- The answer's headers.
 Probe:
   status: string -- From `/healthz`, `ok`. From `/readyz`, the runtime's status or `draining`.
 Runtime:

@@ -3,8 +3,8 @@
 introduction: >-
   A gateway for OpenAI's, Anthropic's and Gemini's clients that runs the tool loop on the server.
   Send a key as `Authorization: Bearer` or `x-api-key`. A server that has no keys takes every
-  request as the admin's. Gemini's routes also answer under `/v1alpha`. The pages for browsers,
-  which are `/`, `/docs` and the steps of a sign-in under `/oauth/`, need no key.
+  request as the admin's. Gemini's routes also answer under `/v1alpha`. The dashboard's pages,
+  which are `/` and `/docs`, need no key.
 
 rights:
   anyone: No key.
@@ -27,11 +27,12 @@ parameters:
   last-event-id: Go on after this event.
   limit: The most entries on a page.
   model: A model or profile, as a request names it.
-  name: A key's name.
+  name: A key's name, or its id, such as `ann~2`.
   order: The oldest first, or the latest.
   outcome: How the run ended, or `running`.
   profile: A profile that has `tools`.
   run_id: Only this run's.
+  secret: As the link has it.
   served_model: The model that answered last.
   server: The server's name in `mcp_servers`.
   source: The run's `runner_source`.
@@ -94,6 +95,16 @@ headers:
   secret:
     answer:
       cache-control: "`no-store`, since the answer can hold a secret."
+  page:
+    answer: &page
+      cache-control: "`no-store`, since the address holds a secret."
+      content-security-policy: The page runs no script, and cannot be framed.
+      referrer-policy: "`no-referrer`."
+    error: *page
+  sign-in:
+    answer:
+      set-cookie: Ties the sign-in to this browser.
+      location: With a 302, the provider's page.
   download:
     answer:
       content-disposition: With CSV, the file's name.

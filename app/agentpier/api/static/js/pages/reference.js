@@ -96,6 +96,7 @@ function routeRow(route, views) {
 
 function routeBody(route, { field, shape }) {
   const { summary, description = "", parameters = [], requestBody, responses, security } = route;
+  const socket = route["x-websocket"];
   const part = (title, ...body) => h("section", h("h3", title), body);
   const entry = ({ name, in: place, schema, description, required }) =>
     field(name, { ...schema, description }, required, place !== "header" && place);
@@ -110,7 +111,7 @@ function routeBody(route, { field, shape }) {
     const isError = status === "default";
     const named = Object.entries(headers).map(([name, header]) => ({ name, ...header }));
     return [
-      part(isError ? "Errors" : `Response ${status}`, bodies(content)),
+      part(isError ? "Errors" : socket ? "Server's messages" : `Response ${status}`, bodies(content)),
       list(isError ? "Error headers" : "Response headers", named),
     ];
   };
@@ -126,11 +127,12 @@ function routeBody(route, { field, shape }) {
     ),
     h(
       "div.example",
-      payload("Example request", curl(route)),
+      socket ? payload("Example message", socket.example) : payload("Example request", curl(route)),
       payload("Example response", Object.values(content)[0]?.example),
     ),
     list("Parameters", other),
     list("Request headers", security ? header : [KEY_HEADER, ...header]),
+    socket && part("Client's messages", shape(socket.schema)),
     requestBody && part("Request body", bodies(requestBody.content)),
     Object.entries(responses).map(answer),
   );
