@@ -13,7 +13,7 @@ from agentpier.api.call import SCOPE_KEY, Call, Envelope
 from agentpier.api.mcp import route as mcp
 from agentpier.api.model_route import ModelRoute
 from agentpier.api.workload import Workload
-from agentpier.core.addresses import ip_of, is_loopback
+from agentpier.core.addresses import ip_of, is_loopback, without_port
 from agentpier.core.errors import Forbidden, Unauthorized, as_error, drop_tracebacks
 from agentpier.formats.anthropic.client_answer import envelope as anthropic_envelope
 from agentpier.formats.chat.client_answer import envelope as openai_envelope
@@ -145,11 +145,11 @@ def _check_host(call: Call) -> None:
             raise Forbidden("Beyond loopback this server needs AP_API_KEY or AP_ALLOW_ANONYMOUS.")
     if not (is_open or settings.allowed_hosts):
         return
-    host = _without_port(call.headers.get("host", "").lower())
+    host = without_port(call.headers.get("host", "").lower())
     # An address cannot be rebound, and it is how Prometheus reaches each replica.
     if is_loopback(host) or (ip_of(host) and (settings.allow_anonymous or not is_open)):
         return
-    if {"*", host}.isdisjoint(_without_port(name.lower()) for name in settings.allowed_hosts):
+    if {"*", host}.isdisjoint(without_port(name.lower()) for name in settings.allowed_hosts):
         message = f"The host name `{host[:100]}` is not allowed. Add it to AP_ALLOWED_HOSTS."
         raise Forbidden(message, code="host_not_allowed")
 
@@ -161,11 +161,6 @@ def _check_origin(call: Call) -> None:
     if origin.lower() not in call.settings.cors_origins:
         message = f"Pages from {origin[:100]} may not call this server. See AP_CORS_ORIGINS."
         raise Forbidden(message, code="origin_not_allowed")
-
-
-def _without_port(host: str) -> str:
-    name, _, port = host.rpartition(":")
-    return name if name and port.isdecimal() else host
 
 
 @lru_cache(maxsize=16)

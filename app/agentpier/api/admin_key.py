@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import threading
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +13,7 @@ from agentpier.api.call import Call
 from agentpier.api.dependencies import AdminCall, documented_body, json_response
 from agentpier.config.dotenv_file import write_variables
 from agentpier.config.environment import Environment
-from agentpier.core.addresses import is_loopback
+from agentpier.core.addresses import is_loopback, without_port
 from agentpier.core.errors import Conflict, Forbidden, InvalidRequest
 from agentpier.formats.codec import validate
 from agentpier.runtime.keys import digest
@@ -74,7 +73,7 @@ def _is_visitor(call: Call) -> bool:
     headers = call.headers
     host = headers.get("host", "")
     return (
-        not is_loopback(re.sub(r":\d+\Z", "", host))
+        not is_loopback(without_port(host))
         or any(name in headers for name in _PROXY_HEADERS)
         or ("origin" in headers and headers["origin"].partition("://")[2] != host)
     )

@@ -18,7 +18,7 @@ from agentpier.api import dashboard, gemini, openapi
 from agentpier.api.access import Access
 from agentpier.api.routes import MODEL_ROUTES, ROUTERS
 from agentpier.api.unknown_route import unknown_route
-from agentpier.core.errors import InvalidRequest
+from agentpier.core.errors import InvalidArgument, InvalidRequest
 from agentpier.library import Options, create_engine
 from agentpier.runs.detached.worker import Worker
 from agentpier.runs.engine import Engine
@@ -48,7 +48,9 @@ def without_outer_layers(app: FastAPI) -> ASGIApp:
 
 
 def create_app(engine: Engine | None = None, **options: Unpack[Options]) -> FastAPI:
-    """The gateway as an app, to serve or to mount. The options are `create_runner`'s."""
+    """The gateway as an app, to serve or to mount. Its profiles come from the config file."""
+    if engine and options:
+        raise InvalidArgument("An engine is set up already, so give no options beside it.")
     own = engine or create_engine(**options)
     if own.detached is None:
         own.detached = Worker(own)

@@ -19,7 +19,7 @@ from agentpier.formats.dialect import Encoder
 from agentpier.formats.responses.client_answer import CompactionEncoder, ResponsesEncoder
 from agentpier.formats.responses.detached_answer import ResponseSettings
 from agentpier.runs.detached.checkpoints import first_entry
-from agentpier.runs.detached.joining import Joining, words_of
+from agentpier.runs.detached.joining import Joining, request_digest
 from agentpier.runs.detached.output import Entry, LogReader, Opening
 from agentpier.runs.detached.replay import PartsReplay, Replay, ResponseReplay
 from agentpier.runs.detached.worker import Worker
@@ -111,7 +111,9 @@ class Handover:
     async def _joining(self) -> Joining:
         call, run = self._call, self._run
         form = (call.scope["path"].rstrip("/"), self._settings)
-        return Joining(call.engine.state, run, await call.translate(words_of, run.request, form))
+        return Joining(
+            call.engine.state, run, await call.translate(request_digest, run.request, form)
+        )
 
 
 class Following:

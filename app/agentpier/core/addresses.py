@@ -16,3 +16,8 @@ def ip_of(host: str) -> IPv4Address | IPv6Address | None:
 def is_loopback(host: str) -> bool:
     address = ip_of(host)
     return address.is_loopback if address else host.lower() == "localhost"
+
+
+def without_port(host: str) -> str:
+    name, _, port = host.rpartition(":")
+    return name if name and port.isdecimal() else host

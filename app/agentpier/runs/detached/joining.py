@@ -41,7 +41,7 @@ class _Mark(Struct):
     is_ahead_of_original: bool = False
 
 
-def words_of(request: Request, form: object) -> str:
+def request_digest(request: Request, form: object) -> str:
     """The same for two requests that ask the same. `form` is all else that shapes the answer."""
     hints = request.hints
     kept = Hints(
