@@ -107,6 +107,7 @@ class Viewer:
                     answer = await perform(call.engine, run, read, self.may_detach)
                 except Detaching as detaching:
                     answer, run = await self._follow(detaching), self.run
+            await run.next_step()
             if not self._is_stream:
                 body = self.encoder.whole(run, answer)
             if before_end is not None:

@@ -3,7 +3,8 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -129,7 +130,7 @@ class Run(_RunFields):
 
     __slots__ = (
         "_clock", "_publish", "_summary", "broken_turns", "error", "events", "forget", "headers",
-        "inputs", "journal", "listeners",
+        "inputs", "journal", "keeps_in_step", "listeners",
     )  # fmt: skip
 
     def __init__(
@@ -160,6 +161,7 @@ class Run(_RunFields):
         self.listeners: list[Callable[[Event], None]] = []
         self.journal: Journal | None = None
         """Set while this process advances a detached run."""
+        self.keeps_in_step = False
         self._publish = publish
         self._clock = time.perf_counter() - elapsed
         self._summary: RunSummary | None = None
@@ -167,6 +169,16 @@ class Run(_RunFields):
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self._clock
+
+    @types.coroutine
+    def next_step(self) -> Generator[None, None, None]:
+        """On a busy server, let the other runs that are ready come as far as this one.
+
+        A whole request's code does not fit the processor's caches, but that of one step does. So
+        the same step for many runs in a row takes less CPU than each run by itself.
+        """
+        if self.keeps_in_step:
+            yield  # As `asyncio.sleep(0)` does.
 
     def emit(self, event: Event, span: Span | None = None) -> None:
         if span is None:

@@ -36,6 +36,7 @@ class AgentRunner:
                 view = next_request(request, transcript, client_tools) if transcript else request
                 if executor is not None:
                     view = replace(view, tools=[*view.tools, *executor.offer(view)])
+                await run.next_step()
                 transcript.append(await model.call(view, span))
 
             calls = transcript[-1].calls

@@ -8,6 +8,8 @@ from weakref import WeakValueDictionary
 from agentpier.core.errors import RunAborted
 from agentpier.core.run import Run
 
+BUSY = 3
+"""A run that finds this many under way keeps in step with them."""
 CROWD = 256
 """With this many runs under way, new ones `take_turn`."""
 _STARTS_PER_TURN = 25
@@ -47,6 +49,7 @@ class ActiveRuns:
     def add(self, run: Run) -> None:
         task = asyncio.current_task()
         assert task
+        run.keeps_in_step = len(self.runs) >= BUSY and not run.journal
         self.runs[run.id] = (run, task)
 
     async def take_turn(self, key: str) -> None:

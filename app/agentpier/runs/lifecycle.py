@@ -78,6 +78,7 @@ async def perform(
             if key := engine.runtime.keys.limits.get(run.caller.name):
                 lease = await engine.key_limits.admit(run, key)
             operation = await read()
+            await run.next_step()
 
             # Resolve.
             runtime = engine.runtimes.lease()

@@ -41,6 +41,8 @@ _SHORT_BYTES = 256 << 10
 _EVENT_BYTES = 500
 _BATCH_RUNS = 1024
 _BATCH_BYTES = 2 << 20
+_RECORD_DELAY = 0.015
+"""Records are cheaper to make in a row. The wait is short, since a run holds its whole request."""
 _WRITE_DELAY = 0.1
 _WATCH_SECONDS = 0.25
 _WATCH_SECONDS_AFTER_SPEND = 0.01
@@ -52,6 +54,8 @@ class BufferedHistory:
         self._archive = archive
         self._peers = peers
         self._running: Callable[[], Iterable[Run]] = tuple
+        self._ended: list[Run] = []
+        """These have no record yet. Whatever reads the records calls `_record_ended` first."""
         self._pending: dict[str, Record] = {}
         self._pending_bytes = 0
         self._searches = SlowJobs()
@@ -72,6 +76,7 @@ class BufferedHistory:
         self.page, self.stored, self.get = lookup.page, lookup.stored, lookup.get
 
     def configure(self, config: HistoryConfig) -> None:
+        self._record_ended()  # By the rules under which they ran.
         self._config = config
         self._archive.limit(int(min(max(config.max_size_mb * 2**20, MIN_STORE_BYTES), 2**53)))
         self.writer.nudge()
@@ -93,23 +98,11 @@ class BufferedHistory:
             await self.writer.flush()
 
     def add(self, run: Run) -> None:
-        replaces = self._saved.pop(run.id, None) is not None
-        try:
-            summary = _printable(run.summary())
-            if not run.journal:
-                self._tally.count(run, summary)
-            record = self._finished(run, summary)
-        except Exception as error:
-            log.warning("History leaves out %s: %s.", run.id, type(error).__name__)
-            return
-        record.replaces = replaces
-        if run.journal:
-            self._fence(record, run, run.journal.fence)
-        self._pending[run.id] = record
-        self._pending_bytes += len(record.head) + len(record.detail)
-        if len(self._pending) > MAX_PENDING_RUNS or self._pending_bytes > MAX_PENDING_BYTES:
-            self._shed()
-        self.writer.nudge()
+        self._ended.append(run)
+        if not run.keeps_in_step:
+            self._record_ended()
+        elif len(self._ended) == 1:
+            self._loop.call_later(_RECORD_DELAY, self._record_ended)
 
     def put_aside(self, run: Run) -> None:
         record = self._pending[run.id] = self._under_way(run, is_brief=False)
@@ -131,6 +124,7 @@ class BufferedHistory:
             self._searches.discard(run_id)
 
     async def commit(self, run_id: str = "") -> None:
+        self._record_ended()
         await self._searches.wait_for(run_id)
         await self.writer.commit()
 
@@ -145,9 +139,35 @@ class BufferedHistory:
             yield rows
 
     async def aclose(self) -> None:
+        self._record_ended()
         self._watch.cancel()
         await self._searches.aclose()
         await self.writer.aclose()
+
+    def _record_ended(self) -> None:
+        if runs := self._ended:
+            self._ended = []
+            for run in runs:
+                self._record(run)
+            self.writer.nudge()
+
+    def _record(self, run: Run) -> None:
+        replaces = self._saved.pop(run.id, None) is not None
+        try:
+            summary = _printable(run.summary())
+            if not run.journal:
+                self._tally.count(run, summary)
+            record = self._finished(run, summary)
+        except Exception as error:
+            log.warning("History leaves out %s: %s.", run.id, type(error).__name__)
+            return
+        record.replaces = replaces
+        if run.journal:
+            self._fence(record, run, run.journal.fence)
+        self._pending[run.id] = record
+        self._pending_bytes += len(record.head) + len(record.detail)
+        if len(self._pending) > MAX_PENDING_RUNS or self._pending_bytes > MAX_PENDING_BYTES:
+            self._shed()
 
     def _finished(self, run: Run, summary: RunSummary) -> Record:
         """Its detail comes later if the content must first be searched for quotations."""
@@ -236,10 +256,12 @@ class BufferedHistory:
         self._saved[run.id] = (len(run.events), run.usage)
 
     def _held(self) -> list[RunSummary]:
+        self._record_ended()
         running = [_printable(run.summary()) for run in self._running()]
         return running + [record.summary for record in self._pending.values()]
 
     async def _held_run(self, id: str) -> tuple[str, str] | None:
+        self._record_ended()
         await self._searches.wait_for(id)
         record = self._pending.get(id)
         if record is None and (run := next((r for r in self._running() if r.id == id), None)):
@@ -247,6 +269,7 @@ class BufferedHistory:
         return (record.head.decode(), record.detail.decode()) if record else None
 
     async def _flush(self, question: Json) -> None:
+        self._record_ended()
         if self._pending or self._tally or self._batch or self._unsaved():
             await self.writer.flush()
 
@@ -268,6 +291,7 @@ class BufferedHistory:
     async def _store_pending(self) -> None:
         if self._batch:
             await self._store(self._batch)
+        self._record_ended()
         due = [self._under_way(run, is_brief=True) for run in self._unsaved()]
         due += [record for id, record in self._pending.items() if id not in self._searches]
         sizes = [len(record.head) + len(record.detail) for record in due]
