@@ -42,7 +42,8 @@ class Choice(Struct, eq=False):
     _blocks: list[tuple[Block, list[str]]] = []
     _open: type | None = None
     """The kind of delta that would continue the last block."""
-    _calls: dict[int, list[str]] = {}
+    calls: dict[int, list[str]] = {}
+    """By each call's index, the pieces of its arguments."""
 
     def add(self, part: Part) -> None:
         if type(part) is TextDelta or type(part) is ReasoningDelta or type(part) is RefusalDelta:
@@ -56,9 +57,9 @@ class Choice(Struct, eq=False):
         elif type(part) is Finish:
             self.finish = part
         elif type(part) is CallDelta:
-            self._calls[part.index].append(part.arguments)
+            self.calls[part.index].append(part.arguments)
         elif type(part) is CallStart:
-            pieces = self._calls[part.index] = []
+            pieces = self.calls[part.index] = []
             call = ToolCall(
                 part.id, part.name, "", part.namespace, part.is_text, native=part.native
             )

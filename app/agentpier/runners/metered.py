@@ -70,7 +70,7 @@ class Metered(Struct):
                 run.broken_turns += (message,)
             if end.error is None and turn.first.finish:
                 run.finish_reason = end.finish_reason = turn.first.finish.reason
-                end.has_tool_calls = bool(message.calls)
+                end.has_tool_calls = bool(turn.first.calls)
             # A call that was cut short, or reports nothing, still costs something.
             if type(request) is TaskRequest and (writer.has_spoken or not was_refused):
                 usage, is_estimate = charge(model.info, request.extent, usage)

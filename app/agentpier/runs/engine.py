@@ -45,6 +45,8 @@ class Engine:
     health: Health
     key_limits: KeyLimits
     keys: LiveKeys
+    runtime: Runtime
+    """The one in force."""
     runtimes: Supervisor
     sign_ins: SignIns
     webhooks: Webhooks
@@ -77,10 +79,6 @@ class Engine:
         self.transport = Transport()
         self._life: asyncio.Task[None] | None = None
         self._has_started: asyncio.Future[None]
-
-    @property
-    def runtime(self) -> Runtime:
-        return self.runtimes.current
 
     @property
     def public_url(self) -> str:
@@ -165,7 +163,7 @@ class Engine:
         state.cancels.listen(self.active.cancel)
         state.history.listen(lambda: self.active)
         self.runtimes = Supervisor(self.inputs, services, self.bus, self._on_swap)
-        await self.runtimes.start(loaded, stamps)
+        self.runtime = await self.runtimes.start(loaded, stamps)
         self.webhooks.configure(self.runtime.setup.config.all_webhooks, self.public_url)
         self.keys = LiveKeys(state.records, self.runtime, self.active, self.key_limits)
         self.keys.on_end += [self._mcp.forget, ended_keys.note]
@@ -189,6 +187,7 @@ class Engine:
             self.loop.call_soon_threadsafe(self.runtimes.invalidate)
 
     def _on_swap(self, previous: Runtime, current: Runtime) -> None:
+        self.runtime = current
         self.state.history.configure(current.setup.config.history)
         self.webhooks.configure(current.setup.config.all_webhooks, self.public_url)
         self.keys.on_swap(current)

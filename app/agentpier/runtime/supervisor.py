@@ -56,7 +56,7 @@ class Supervisor:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="agentpier-watch")
         self._closing: set[asyncio.Task[None]] = set()
 
-    async def start(self, loaded: LoadedSetup, stamps: Stamps) -> None:
+    async def start(self, loaded: LoadedSetup, stamps: Stamps) -> Runtime:
         self._stamps, self.builds = stamps, 1
         self.tried = loaded.toolkit.contributed
         self._edits = Edits(self._inputs.sources, loaded.snapshot.setup, stamps)
@@ -65,6 +65,7 @@ class Supervisor:
         self._log_problems()
         self._report()
         self._is_settled.set()
+        return self.current
 
     async def keep_current(self) -> None:
         """Runs for the life of the engine."""
