@@ -141,7 +141,9 @@ class Client:
         return self.line.problem or self._refusal
 
     async def call(self, *command: Argument) -> Any:
-        self.line.check()
+        if self.line.problem:
+            await self.line.tried.wait()  # The first attempt to connect may still succeed.
+            self.line.check()
         self._queue.append(command)
         self._replies.append(reply := asyncio.get_running_loop().create_future())
         self._has_work.set()
