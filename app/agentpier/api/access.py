@@ -70,7 +70,8 @@ class Access:
                 if "origin" in call.headers:
                     _check_origin(call)
             if path not in OPEN_PATHS and not path.startswith(_OPEN_PREFIXES):
-                call.key_digest = _key_digest(call)
+                get = call.headers.get
+                call.key_digest = _key_digest(get("authorization", ""), get("x-api-key", ""))
                 if call.key_digest is None and path == "/events":
                     call.key_digest = await _redeem_ticket(call)
                 elif call.key_digest is None and path.startswith(gemini.PREFIXES):
@@ -128,10 +129,11 @@ def _envelope_for(call: Call, path: str) -> Envelope:
     return anthropic_envelope if path.startswith("/v1/messages") else openai_envelope
 
 
-def _key_digest(call: Call) -> str | None:
-    scheme, _, token = call.headers.get("authorization", "").partition(" ")
-    key = token.strip() if scheme.lower() == "bearer" else None
-    key = key or call.headers.get("x-api-key")
+@lru_cache(maxsize=64)
+def _key_digest(authorization: str, api_key: str) -> str | None:
+    """Only the hashing is remembered. Whether the key is valid is asked each time."""
+    scheme, _, token = authorization.partition(" ")
+    key = (token.strip() if scheme.lower() == "bearer" else None) or api_key
     return digest(key) if key else None
 
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, repeat
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -35,7 +34,6 @@ TRY_WRITE = "agentpier.try_write"
 Envelope = Callable[[AgentpierError], Json]
 Headers = list[tuple[bytes, bytes]]
 
-_LATIN_1 = repeat("latin-1")
 _PRINTABLE = "".join(map(chr, range(0x20, 0x7F)))
 _LONGEST_HEADER = 1024
 _WEIGHED_BYTES = 1024
@@ -69,9 +67,9 @@ class Call:
         """Of the body, once it has been read, and of whatever it has brought in."""
         self.held = 0
         self._small_body: bytes | None = None
-        # Each name is followed by its value. A loop of ours would take twice as long.
-        texts = map(bytes.decode, chain.from_iterable(scope["headers"]), _LATIN_1)
-        self.headers = dict(zip(texts, texts, strict=True))
+        self.headers: dict[str, str] = {}
+        for name, value in scope["headers"]:
+            self.headers[name.decode("latin-1")] = value.decode("latin-1")
 
     def hints(self) -> Hints:
         get = self.headers.get

@@ -148,7 +148,7 @@ class Connection(asyncio.Protocol):
         )
         self._unanswered.append(self._arriving)
         if len(self._unanswered) == 1:
-            self._serve(self._arriving)
+            self._arriving.start(self._config.loaded_app)
         else:
             self._socket.pause_reading()
 
@@ -172,9 +172,6 @@ class Connection(asyncio.Protocol):
         parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return parser
 
-    def _serve(self, exchange: HttpExchange) -> None:
-        self._server.tasks.add(self._loop.create_task(exchange.serve(self._config.loaded_app)))
-
     def _after_response(self) -> None:
         self._socket.flush()
         if self.transport.is_closing():
@@ -185,7 +182,7 @@ class Connection(asyncio.Protocol):
         self._idle_since = self._loop.time()
         self._socket.resume_reading()
         if self._unanswered:
-            self._serve(self._unanswered[0])
+            self._unanswered[0].start(self._config.loaded_app)
 
     def _close_if_idle(self) -> None:
         """One timer lasts for many requests, since setting one for each would cost them more."""

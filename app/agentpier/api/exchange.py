@@ -38,8 +38,8 @@ class HttpExchange:
     """The connection gives it the body, and hears through `on_end` that the response is whole."""
 
     __slots__ = (
-        "_change", "_has_begun", "_has_news", "_on_end", "_owed_bytes",
-        "_pieces", "_server", "_socket", "_unread_bytes", "is_over", "keeps_alive", "scope",
+        "_change", "_has_begun", "_has_news", "_on_end", "_owed_bytes", "_pieces", "_server",
+        "_socket", "_task", "_unread_bytes", "is_over", "keeps_alive", "scope",
     )  # fmt: skip
 
     def __init__(
@@ -83,7 +83,11 @@ class HttpExchange:
         self._pieces.clear()
         self._tell()
 
-    async def serve(self, app: ASGIApp) -> None:
+    def start(self, app: ASGIApp) -> None:
+        self._task = self._socket.loop.create_task(self._serve(app))
+        self._server.tasks.add(self._task)
+
+    async def _serve(self, app: ASGIApp) -> None:
         """Its task leaves the server's list by itself, which costs less than a callback."""
         try:
             await app(self.scope, self.receive, self.send)
@@ -96,7 +100,7 @@ class HttpExchange:
                 self._socket.unsent += (response_head(500, last_words(text)), text)
             self._socket.close()
         finally:
-            self._server.tasks.discard(asyncio.current_task(self._socket.loop))
+            self._server.tasks.discard(self._task)
 
     # The app calls these.
 

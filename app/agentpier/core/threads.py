@@ -6,12 +6,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from agentpier.core.per_loop import per_loop
 
-P = ParamSpec("P")
+Inputs = TypeVarTuple("Inputs")
 T = TypeVar("T")
 
 LARGE_BYTES = 400_000
@@ -39,13 +38,11 @@ async def imported(path: str) -> Any:
     return await asyncio.to_thread(load)
 
 
-async def in_thread_if(
-    is_large: bool, work: Callable[P, T], *args: P.args, **options: P.kwargs
-) -> T:
+async def in_thread_if(is_large: bool, work: Callable[[*Inputs], T], *args: *Inputs) -> T:
     """Do `work` in a thread if it is large. The interpreter then gives the event loop its turns."""
     if not is_large:
-        return work(*args, **options)
+        return work(*args)
     loop = asyncio.get_running_loop()
     # A key has one piece of work in the thread's queue at a time, so keys take turns.
     async with per_loop((working_for.get(), "translating"), asyncio.Lock):
-        return await loop.run_in_executor(_TRANSLATOR, partial(work, *args, **options))
+        return await loop.run_in_executor(_TRANSLATOR, work, *args)

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from agentpier.core.errors import AgentpierError
 from agentpier.core.models import ModelCall
@@ -16,7 +16,7 @@ from agentpier.providers.balancer import Breaker
 from agentpier.providers.provider import ProviderModel
 from agentpier.providers.spec import Endpoint
 
-P = ParamSpec("P")
+Inputs = TypeVarTuple("Inputs")
 T = TypeVar("T")
 
 
@@ -81,11 +81,7 @@ class Balanced:
         return self._attempt(f"count_tokens {self.info.name}", self.model.count_tokens, request)
 
     async def _attempt(
-        self,
-        name: str,
-        work: Callable[Concatenate[Endpoint, P], Awaitable[T]],
-        *args: P.args,
-        **options: P.kwargs,
+        self, name: str, work: Callable[[Endpoint, *Inputs], Awaitable[T]], *args: *Inputs
     ) -> T:
         host = self.model.host
         try:
@@ -96,7 +92,7 @@ class Balanced:
         breaker.in_flight += 1
         started = time.monotonic()
         try:
-            result = await work(breaker.endpoint, *args, **options)
+            result = await work(breaker.endpoint, *args)
         except AgentpierError as error:
             host.explain(error, breaker.endpoint)
             breaker.fail(name, error)

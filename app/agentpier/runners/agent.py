@@ -38,6 +38,7 @@ class AgentRunner:
                     view = replace(view, tools=[*view.tools, *executor.offer(view)])
                 await run.next_step()
                 transcript.append(await model.call(view, span))
+                await run.next_step()
 
             calls = transcript[-1].calls
             if executor is None:  # We are only a go-between, and every call is the client's.

@@ -77,6 +77,7 @@ async def perform(
                 await engine.active.take_turn(run.caller.name)
             if key := engine.runtime.keys.limits.get(run.caller.name):
                 lease = await engine.key_limits.admit(run, key)
+            await run.next_step()
             operation = await read()
             await run.next_step()
 

@@ -41,7 +41,7 @@ _SHORT_BYTES = 256 << 10
 _EVENT_BYTES = 500
 _BATCH_RUNS = 1024
 _BATCH_BYTES = 2 << 20
-_RECORD_DELAY = 0.015
+_RECORD_DELAY = 0.025
 """Records are cheaper to make in a row. The wait is short, since a run holds its whole request."""
 _WRITE_DELAY = 0.1
 _WATCH_SECONDS = 0.25

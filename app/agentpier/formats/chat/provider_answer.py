@@ -286,11 +286,7 @@ def _usage(usage: _Usage, tier: str | None) -> Usage:
     # xAI counts reasoning in the total but not in `completion_tokens`.
     if usage.total_tokens == prompt + completion + reasoning:
         completion += reasoning
-    media: dict[Medium, int] = {
-        "audio_input": inputs.get("audio_tokens", 0),
-        "audio_output": outputs.get("audio_tokens", 0),
-        "image_output": outputs.get("image_tokens", 0),
-    }
+    has_details = bool(inputs or outputs)
     has_cost = usage.cost is not None or usage.cost_in_usd_ticks is not None
     return Usage(
         input_tokens=prompt,
@@ -300,10 +296,18 @@ def _usage(usage: _Usage, tier: str | None) -> Usage:
         or inputs.get("cache_creation_tokens", 0),
         reasoning_tokens=reasoning,
         cost_usd=_cost(usage) if has_cost else None,
-        native=Native(FORMAT, {"input": inputs, "output": outputs}) if inputs or outputs else None,
+        native=Native(FORMAT, {"input": inputs, "output": outputs}) if has_details else None,
         service_tier=tier,
-        media=media if any(media.values()) else None,
+        media=_media(inputs, outputs) if has_details else None,
     )
+
+
+def _media(inputs: dict[str, int], outputs: dict[str, int]) -> dict[Medium, int] | None:
+    heard = inputs.get("audio_tokens", 0)
+    spoken, drawn = outputs.get("audio_tokens", 0), outputs.get("image_tokens", 0)
+    if heard or spoken or drawn:
+        return {"audio_input": heard, "audio_output": spoken, "image_output": drawn}
+    return None
 
 
 def _cost(usage: _Usage) -> float | None:

@@ -1,6 +1,7 @@
 """The Gemini API of Google AI Studio. Vertex AI is reached through litellm."""
 
 from collections.abc import Awaitable
+from functools import partial
 from urllib.parse import quote
 
 import msgspec
@@ -66,12 +67,8 @@ class GoogleWire(Wire):
             answer = await self.transport.fetch(
                 endpoint, path, headers, body, failure=gemini_error, via=request.hints.via
             )
-            return await in_thread_if(
-                len(answer) > LARGE_BYTES,
-                decode_batch,
-                answer,
-                is_shortened=request.dimensions is not None,
-            )
+            decode = partial(decode_batch, is_shortened=request.dimensions is not None)
+            return await in_thread_if(len(answer) > LARGE_BYTES, decode, answer)
 
         return await joined(request, map(embed, encode_batches(request, _bare(model.name))))
 
