@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import time
 
 import pytest
 import trustme
@@ -9,8 +10,9 @@ from hypothesis import HealthCheck, settings
 from agentpier.runtime import doubt
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import start
+from tests.support.patience import patience
 
-__all__ = ["start"]
+__all__ = ["patience", "start"]
 
 # As in `agentpier serve`. With the default, a third of collection goes on looking for garbage.
 gc.set_threshold(20_000)
@@ -38,6 +40,12 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_runtest_setup():
+    """Budgets and usage go by the day in UTC, so no test starts just before that ends."""
+    if (left := -time.time() % 86_400) < 45:
+        time.sleep(left + 1)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_real_credentials(tmp_path_factory):
     """No test can reach a real model: this machine's keys, logins and Ollama are out of sight."""
@@ -56,10 +64,11 @@ def _no_real_credentials(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _children_hear_ctrl_c():
-    """A shell's background job ignores SIGINT. Children inherit that, but not a handler."""
-    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-        signal.signal(signal.SIGINT, lambda *_: None)
+def _children_hear_signals():
+    """A background job ignores SIGINT, `nohup` SIGHUP. Children inherit that, but not a handler."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -27,7 +27,7 @@ async def test_without_a_key_only_probes_and_static_pages_answer(start):
     gateway = await start(env=ADMIN)
     paths = (await gateway.http.get("/openapi.json")).json()["paths"]
     opened = set()
-    async with httpx.AsyncClient(base_url=gateway.url) as stranger:
+    async with httpx.AsyncClient(base_url=gateway.url, timeout=60) as stranger:
         for path, methods in paths.items():
             for method in methods:
                 if (await stranger.request(method, path)).status_code != 401:
@@ -47,7 +47,7 @@ async def test_without_a_key_only_probes_and_static_pages_answer(start):
 )
 async def test_only_the_whole_key_opens_a_route(start, headers, status):
     gateway = await start(env=ADMIN)
-    async with httpx.AsyncClient(base_url=gateway.url, headers=headers) as client:
+    async with httpx.AsyncClient(base_url=gateway.url, headers=headers, timeout=60) as client:
         assert (await client.get("/runtime")).status_code == status
 
 
@@ -150,7 +150,7 @@ async def test_revoking_a_key_stops_its_running_request(start, upstream):
 async def test_a_ticket_opens_events_and_nothing_else(start):
     gateway = await start(env=ADMIN)
     ticket = (await gateway.http.post("/events/ticket")).json()["ticket"]
-    async with httpx.AsyncClient(base_url=gateway.url) as browser:
+    async with httpx.AsyncClient(base_url=gateway.url, timeout=60) as browser:
         async with browser.stream("GET", "/events", params={"ticket": ticket}) as response:
             assert response.status_code == 200
         assert (await browser.get("/events", params={"ticket": "guess"})).status_code == 401

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from tests.support.clock import LIMIT, skipping
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import function, openai_env, user
 from tests.support.openai_spec import assert_valid
@@ -108,10 +109,16 @@ async def test_line_separators_leave_escaped(gateway, upstream):
 
 
 async def test_silence_is_filled_with_pings_and_a_later_error_is_a_frame(start, upstream):
-    config = {"profiles": {"p": {"model": "gpt-4o", "turn_timeout": 0.5}}}
+    config = {"profiles": {"p": {"model": "gpt-4o", "turn_timeout": LIMIT}}}
     gateway = await start(config, openai_env(upstream) | {"AP_PING_INTERVAL": "0.1"})
     upstream.script(Reply(wait=30))
-    response = await gateway.post("p", stream=True)
+    begun = []
+
+    async def note(response):
+        begun.append(response)
+
+    gateway.http.event_hooks["response"].append(note)
+    response = await skipping(gateway.post("p", stream=True), once=lambda: begun)
     assert response.status_code == 200 and response.text.startswith(": ping\n\n")
     assert chunks_of(response)[-1]["error"]["code"] == "turn_timeout"
 

@@ -73,7 +73,7 @@ async def test_a_body_that_cannot_be_unpacked_says_why(start, body, encoding, st
 
 async def test_an_unpacked_body_counts_as_memory_in_flight(start, upstream):
     gateway = await start(env=openai_env(upstream) | {"AP_MAX_IN_FLIGHT_MB": "4"})
-    upstream.script(Reply("Slow " * 50, pace=0.1))
+    upstream.script(Reply("Slow " * 50, hold_after=3))
     async with await gateway.openai.chat.completions.create(
         model="gpt-4o", messages=user("x" * 5000), stream=True
     ):

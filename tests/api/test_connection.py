@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from agentpier.api.exchange import response_head
+from tests.support.clock import LIMIT, skip, skipping
 from tests.support.gateway import openai_env
 from tests.support.sockets import chat_request, connect, head
 from tests.support.upstream import Reply
@@ -74,11 +75,14 @@ async def test_a_trailer_is_no_header(start):
 async def test_a_connection_is_kept_while_it_works_and_closed_once_idle(
     start, upstream, monkeypatch
 ):
-    monkeypatch.setattr("agentpier.api.server._KEEP_ALIVE_SECONDS", 0.2)
+    monkeypatch.setattr("agentpier.api.server._KEEP_ALIVE_SECONDS", LIMIT)
     gateway = await start(env=openai_env(upstream))
-    upstream.script(Reply("Late.", wait=0.3))
+    upstream.script(Reply("Late.", wait=LIMIT + 0.05))
     async with connect(gateway.url, chat_request()) as client:
-        assert b"Late." in await client.read()
+        answer = await skipping(client.read(until=b"Late."), once=lambda: upstream.requests)
+        assert b"Late." in answer
+        skip()
+        await client.read()
 
 
 @pytest.mark.parametrize("value", [b"a\r\nset-cookie: b", b"a\nb", b"a\x00"])

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 
+import asyncio
 import base64
 import json
 import logging
@@ -285,10 +286,15 @@ async def test_a_quiet_stream_is_kept_open_with_white_space(serve, upstream):
     upstream.default = Reply("One two", wait=0.12)
     parts, _ = await say(gateway.google.chats.create(model="gpt-4o"), "Hi", True)
     assert text_of(parts) == "One two"
-    response = await post(gateway, "gpt-4o", action="streamGenerateContent")
-    assert response.text.startswith("\n\n")
+    upstream.default = Reply("One two", after=(has_waited := asyncio.Event()))
+    path, text = "/v1beta/models/gpt-4o:streamGenerateContent", ""
+    async with gateway.http.stream("POST", path, json=HI) as response:
+        async for piece in response.aiter_text():
+            if (text := text + piece).startswith("\n\n"):
+                has_waited.set()
+    assert text.startswith("\n\n")
     assert response.headers["content-type"] == "application/json"
-    assert response.json()[-1]["candidates"][0]["finishReason"] == "STOP"
+    assert json.loads(text)[-1]["candidates"][0]["finishReason"] == "STOP"
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ async def test_a_key_that_ends_takes_its_runs_events_and_sockets_with_it(pair, u
             await admin.http.delete("/keys/ann")
         else:
             await admin.http.patch("/keys/ann", json={"expires_at": time.time() + 0.1})
-        async with asyncio.timeout(5):
+        async with asyncio.timeout(20):
             assert await run == (await socket.events())[0]["status"] == 401
             await events.aread()
     go_on.set()

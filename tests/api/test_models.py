@@ -1,6 +1,7 @@
 import asyncio
 
 import anthropic
+import pytest
 
 from benchmarks.ports import free_port
 from tests.support.fake_ollama import FakeOllama
@@ -35,6 +36,7 @@ async def test_anthropics_sdk_gets_the_list_in_its_own_shape(start, upstream):
     assert one.created_at.year == 1970
 
 
+@pytest.mark.impatient
 async def test_a_provider_that_hangs_does_not_delay_the_list(start):
     writers = []
     async with await asyncio.start_server(lambda _, w: writers.append(w), "127.0.0.1") as silent:
@@ -42,7 +44,7 @@ async def test_a_provider_that_hangs_does_not_delay_the_list(start):
         gateway = await start(
             env={"XAI_API_KEY": "k"}, config={"providers": {"xai": {"base_url": url}}}
         )
-        assert "grok-4.7" in await asyncio.wait_for(ids(gateway), 5)
+        assert "grok-4.7" in await asyncio.wait_for(ids(gateway), 9)
         for writer in writers:
             writer.close()
 

@@ -111,7 +111,7 @@ async def test_real_answers_have_the_documented_shapes_and_headers(tour):
 
 async def test_a_route_refuses_exactly_the_keys_that_lack_its_right(tour):
     spec = await spec_of(tour.gateway)
-    async with httpx.AsyncClient(base_url=tour.gateway.url) as client:
+    async with httpx.AsyncClient(base_url=tour.gateway.url, timeout=60) as client:
         for route, operation in operations_in(spec).items():
             request, right = example_request(route, operation), operation["x-right"]
             refused = await client.request(**request)

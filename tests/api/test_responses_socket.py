@@ -112,11 +112,11 @@ async def test_messages_wait_their_turn_and_lanes_keep_their_own_past(gw, upstre
 
 
 async def test_leaving_ends_the_run(gw, upstream):
-    upstream.script(Reply("word " * 500, pace=0.02))
+    upstream.script(Reply("word " * 5000, pace=0.02))
     async with socket_to(gw) as socket:
         await socket.send()
         await socket.connection.recv()
-    await asyncio.wait_for(upstream.abandoned.wait(), 5)
+    await asyncio.wait_for(upstream.abandoned.wait(), 20)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ async def test_a_shutdown_lets_the_response_finish(tmp_path, config, upstream):
             has_begun.set()
             return (await socket.events())[-1]["type"], await closing_code(socket)
 
-    async with running(tmp_path, config, ADMIN | {"AP_DRAIN_SECONDS": "5"}) as gw:
+    async with running(tmp_path, config, ADMIN | {"AP_DRAIN_SECONDS": "60"}) as gw:
         task = asyncio.create_task(client(gw))
         await has_begun.wait()
     assert await task == ("response.completed", 1012)

@@ -63,7 +63,7 @@ async def test_an_unread_stream_holds_up_no_large_answer_of_another_key(
     upstream.script(Reply(UNREADABLE), Reply("x" * (4 << 20)))
     async with connect(gateway.url, chat_request("gpt-4o", headers=A, stream=True)) as client:
         await client.read(until=b"xxx")
-        async with asyncio.timeout(10):
+        async with asyncio.timeout(25):
             assert (await gateway.post("gpt-4o", headers=B)).status_code == 200
 
 

@@ -2,6 +2,7 @@ import asyncio
 import json
 import signal
 
+import psutil
 import pytest
 
 from tests.support.claude import Claude, is_running, linux_only
@@ -92,7 +93,9 @@ async def test_a_chat_sends_a_paste_whole_and_no_slip_at_all(cli, upstream):
     await screen.expect("> ")
     screen.press("half a line")
     await screen.expect("half a line")
-    await asyncio.sleep(0.2)  # Readline sees a signal only while it waits for a key.
+    # Readline sees a signal only while it waits for a key.
+    await asyncio.sleep(0.2)
+    await eventually(lambda: psutil.Process(screen.process.pid).status() == psutil.STATUS_SLEEPING)
     screen.press("\x03")
     await screen.answer("> ", "def f():\n    pass")
     await screen.expect("Seen.")

@@ -126,7 +126,9 @@ async def test_a_gateway_runs_on_what_the_chart_renders(render, tmp_path, upstre
     upstream.script(Reply(calls=[Call("add", {"a": 1, "b": 2})]), Reply("Three"))
     async with (
         serving(tmp_path / "pod", env=env, files=files) as gateway,
-        httpx.AsyncClient(base_url=gateway.url, headers={"host": "10.0.0.7:8000"}) as cluster,
+        httpx.AsyncClient(
+            base_url=gateway.url, headers={"host": "10.0.0.7:8000"}, timeout=60
+        ) as cluster,
     ):
         await gateway.chat("helper")
         assert kitchen.results(upstream.last) == ["3"]

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.support.clock import LIMIT, skip
 from tests.support.gateway import eventually, openai_env
 from tests.support.sockets import chat_request, connect, head
 from tests.support.upstream import Reply
@@ -13,6 +14,12 @@ IMPATIENT = {"AP_BODY_TIMEOUT": "0.3"}
 CHUNK = b"10000\r\n" + b" " * 0x10000 + b"\r\n"
 PROBE = head("/healthz", "GET")
 HUGE = Reply(" ".join(["x" * 100_000] * 300))
+
+
+async def until_still(events):
+    seen = None
+    while seen != (seen := len(events)):
+        await asyncio.sleep(0.1)
 
 
 async def keep_sending(client, piece, pause=0.0, most=2000):
@@ -145,11 +152,13 @@ async def test_a_slow_answer_and_an_idle_connection_are_not_the_clients_fault(st
 
 
 async def test_a_client_that_stops_reading_holds_the_upstream_back_and_is_dropped(start, upstream):
-    gateway = await start(env=openai_env(upstream) | {"AP_BODY_TIMEOUT": "0.5"})
+    gateway = await start(env=openai_env(upstream) | {"AP_BODY_TIMEOUT": str(LIMIT)})
     upstream.script(HUGE, Reply("Unhindered."))
     async with connect(gateway.url, chat_request(stream=True)) as stalled:
         await stalled.read(until=b"xxx")
         assert (await gateway.chat()).choices[0].message.content == "Unhindered."
+        await until_still(gateway.events)
+        skip()
         await eventually(lambda: gateway.events_of("agent.message.cancel"))
         await asyncio.wait_for(upstream.abandoned.wait(), 20)
     relayed = sum(len(event["delta"]) for event in gateway.events_of("agent.message.chunk"))
@@ -167,10 +176,11 @@ async def test_a_client_that_pauses_gets_everything_in_the_end(start, upstream):
 
 
 async def test_a_subscriber_that_stops_reading_slows_no_run_and_is_dropped(start, upstream, caplog):
-    gateway = await start(env=openai_env(upstream) | {"AP_BODY_TIMEOUT": "0.5"})
+    gateway = await start(env=openai_env(upstream) | {"AP_BODY_TIMEOUT": str(LIMIT)})
     upstream.script(HUGE)
     async with connect(gateway.url, head("/events", "GET")) as stalled:
         await stalled.read(until=b"connected")
         assert (await gateway.post(stream=True)).text.endswith("data: [DONE]\n\n")
+        skip()
         assert await keep_sending(stalled, b"\r\n", pause=0.02, most=500)
     assert not [record for record in caplog.records if record.levelname == "ERROR"]

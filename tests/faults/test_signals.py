@@ -35,21 +35,24 @@ async def draining(gateway):
     await eventually(is_draining)
 
 
+@pytest.mark.long
 async def test_sigterm_lets_short_runs_finish_and_ends_the_rest(tmp_path, upstream):
     server = ScriptedServer(tmp_path)
     config = {
         "mcp_servers": {"kit": server.stdio("--stubborn")},
         "profiles": {"helper": {"model": "gpt-4o", "tools": ["kit.sleep"]}},
     }
-    env = openai_env(upstream) | {"AP_DRAIN_SECONDS": "3"}
+    env = openai_env(upstream) | {"AP_DRAIN_SECONDS": "5"}
     async with serving(tmp_path / "a", config, env) as gateway, gateway.subscribe() as events:
-        upstream.script(Reply(calls=[Call("sleep")]), ENDLESS, Reply("a b c d e", pace=0.1))
+        held = Reply("a b c d e", hold_after=3, after=asyncio.Event())
+        upstream.script(Reply(calls=[Call("sleep")]), ENDLESS, held)
         in_a_tool = asyncio.create_task(gateway.post("helper"))
         await eventually(lambda: server.seen("call"), timeout=60)
         long, short = await stream(gateway), await stream(gateway)
 
         gateway.process.terminate()
         await draining(gateway)
+        held.after.set()
         refusal = await gateway.post("gpt-4o")
         assert (refusal.status_code, refusal.headers["retry-after"]) == (503, "1")
         assert (await gateway.http.get("/healthz")).status_code == 200

@@ -1,5 +1,6 @@
 """MCP servers that fail while a run needs them."""
 
+from tests.support.clock import LIMIT, skipping
 from tests.support.gateway import eventually, openai_env
 from tests.support.mcp_client import process_state, shell
 from tests.support.mcp_server import ScriptedServer
@@ -35,10 +36,15 @@ async def test_a_crash_is_told_to_the_model_and_the_next_run_has_a_new_server(
 
 async def test_a_call_that_hangs_is_cancelled_and_the_run_goes_on(start, upstream, tmp_path):
     server = ScriptedServer(tmp_path)
-    gateway = await start(config(server.stdio(), tool_timeout=0.5), openai_env(upstream))
-    assert "0.5 s" in await result_of(gateway, upstream, Call("sleep"))
+    gateway = await start(config(server.stdio(), tool_timeout=LIMIT), openai_env(upstream))
+
+    async def result_of_late(call):
+        asking = result_of(gateway, upstream, call)
+        return await skipping(asking, once=lambda: call.name in server.seen("call"))
+
+    assert f"{LIMIT} s" in await result_of_late(Call("sleep"))
     await eventually(lambda: server.seen("cancel"))
-    assert "0.5 s" in await result_of(gateway, upstream, Call("block", {"seconds": 2}))
+    assert f"{LIMIT} s" in await result_of_late(Call("block", {"seconds": 2}))
 
 
 async def test_a_toolset_that_is_down_fails_only_the_runs_that_need_it(start, upstream):

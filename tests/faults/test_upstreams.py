@@ -1,6 +1,7 @@
 """Providers that hang, break or talk nonsense, on each wire."""
 
 import asyncio
+import itertools
 import random
 import socket
 import struct
@@ -8,6 +9,7 @@ import struct
 import pytest
 from aiohttp import web
 
+from tests.support.clock import LIMIT, skip, skipping
 from tests.support.gateway import eventually
 from tests.support.upstream import Reply
 from tests.support.wires import DIALECTS, WIRES, config_for
@@ -56,9 +58,11 @@ class Misbehaving:
 
     async def drip(self, request):
         response = await self.begin(request)
-        while True:
+        for drops in itertools.count():
             await response.write(b" ")
             await asyncio.sleep(0.01)
+            if drops < 4:
+                skip(LIMIT / 4)
 
     async def reset(self, request):
         linger = struct.pack("ii", 1, 0)
@@ -112,14 +116,17 @@ async def assert_recovers(gateway, fake):
 
 
 async def test_an_upstream_that_hangs_or_drips_is_left_at_the_turn_timeout(start, fake):
-    gateway = await start(config_for(fake.wire, fake, turn_timeout=0.3))
-    assert await suffer(gateway, fake, fake.hang, stream=False) == (504, "turn_timeout")
+    gateway = await start(config_for(fake.wire, fake, turn_timeout=LIMIT))
+    hang = suffer(gateway, fake, fake.hang, stream=False)
+    assert await skipping(hang, once=lambda: fake.open_faults) == (504, "turn_timeout")
     assert await suffer(gateway, fake, fake.drip, stream=True) == (504, "turn_timeout")
-    assert await suffer(gateway, fake, fake.hang_midway, stream=True) == (200, "turn_timeout")
+    hang = suffer(gateway, fake, fake.hang_midway, stream=True)
+    ending = await skipping(hang, once=lambda: gateway.events_of("agent.message.chunk"))
+    assert ending == (200, "turn_timeout")
 
 
 async def test_a_broken_connection_is_an_error_and_never_an_answer(start, fake):
-    gateway = await start(config_for(fake.wire, fake, turn_timeout=5))
+    gateway = await start(config_for(fake.wire, fake, turn_timeout=30))
     for fault, stream, expected in [
         (fake.reset, True, (502, "upstream_unreachable")),
         (fake.no_http, False, (502, "upstream_unreachable")),

@@ -10,6 +10,7 @@ import agentpier
 from agentpier import EventBus, MockRunner, create_app, create_runner, tool
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Finish, TextDelta
+from tests.support.clock import LIMIT, skipping
 from tests.support.gateway import eventually, openai_env, user
 from tests.support.upstream import Call, Reply
 
@@ -218,7 +219,7 @@ async def test_an_addition_costs_one_build():
     [
         ({"max_turns": 2}, 0, agentpier.MaxTurnsExceeded),
         ({"token_budget": 20}, 0, agentpier.TokenBudgetExceeded),
-        ({"turn_timeout": 0.5}, 30, agentpier.TurnTimeout),
+        ({"turn_timeout": LIMIT}, 30, agentpier.TurnTimeout),
     ],
 )
 async def test_a_runs_own_guards_are_enforced_and_not_sent(
@@ -231,7 +232,8 @@ async def test_a_runs_own_guards_are_enforced_and_not_sent(
     runner.add_tools(double)
     async with runner:
         with pytest.raises(error):
-            await runner.run("Go", **guard)
+            run = runner.run("Go", **guard)
+            await (skipping(run, once=lambda: upstream.requests) if wait else run)
         assert len(upstream.requests) <= 2 and guard.keys().isdisjoint(upstream.last)
         upstream.script(*[Reply(calls=[Call("double", {"n": 1})])] * 3, Reply("Done"))
         assert (await runner.run("Again")).turns == 4

@@ -40,7 +40,7 @@ async def test_a_large_call_leaves_no_copy_of_its_prompt(start, upstream, reply)
             await client.read()
         upstream.default = Reply("ok")
         await gateway.post(MODEL)  # Its logging task keeps the latest call.
-        await eventually(lambda: not copies(), timeout=5)
+        await eventually(lambda: not copies())
     finally:
         tracemalloc.stop()
         gc.enable()

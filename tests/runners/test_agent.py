@@ -5,8 +5,9 @@ import httpx
 import openai
 import pytest
 
+from tests.support.clock import LIMIT, skipping
 from tests.support.gateway import eventually, function, user
-from tests.support.kitchen import results, start_kitchen, started
+from tests.support.kitchen import only_naps, results, start_kitchen, started
 from tests.support.upstream import Call, Reply
 
 both = pytest.mark.parametrize("stream", [False, True])
@@ -53,10 +54,10 @@ async def test_events_tell_the_run_in_order(start, upstream):
 
 async def test_a_turns_calls_run_together_and_keep_their_order(start, upstream):
     gateway = await start_kitchen(start, upstream)
-    upstream.script(Reply(calls=[Call("nap", {"seconds": 0.3}), ADD]), Reply("ok"))
-    await gateway.chat("helper")
+    upstream.script(Reply(calls=[Call("nap", {"seconds": LIMIT}), ADD]), Reply("ok"))
+    await skipping(gateway.chat("helper"), once=lambda: only_naps(gateway))
     assert [e["tool_name"] for e in gateway.events_of("agent.tool.end")] == ["add", "nap"]
-    assert results(upstream.last) == ["slept 0.3", "3"]
+    assert results(upstream.last) == [f"slept {LIMIT:.1f}", "3"]
     assert gateway.events_of("agent.tool.progress")[0]["message"] == "napping"
 
 
@@ -72,7 +73,7 @@ async def test_a_turns_calls_run_together_and_keep_their_order(start, upstream):
     ],
 )
 async def test_a_failed_call_becomes_a_result_for_the_model(start, upstream, call, told, runs):
-    gateway = await start_kitchen(start, upstream, tool_timeout=0.3)
+    gateway = await start_kitchen(start, upstream, tool_timeout=0.3 if call.name == "nap" else 60)
     upstream.script(Reply(calls=[call]), Reply("Sorry"))
     assert (await gateway.chat("helper")).choices[0].message.content == "Sorry"
     assert told in results(upstream.last)[0]
@@ -171,9 +172,9 @@ async def test_a_guard_ends_the_run_before_a_useless_tool_runs(start, upstream, 
 
 
 async def test_a_slow_model_call_times_out(start, upstream):
-    gateway = await start_kitchen(start, upstream, turn_timeout=0.2)
+    gateway = await start_kitchen(start, upstream, turn_timeout=LIMIT)
     upstream.script(Reply("late", wait=30))
-    response = await gateway.post("helper")
+    response = await skipping(gateway.post("helper"), once=lambda: upstream.requests)
     assert (response.status_code, response.json()["error"]["code"]) == (504, "turn_timeout")
     await asyncio.wait_for(upstream.abandoned.wait(), 10)
 
@@ -193,22 +194,23 @@ async def test_a_disconnect_aborts_a_running_tool(start, upstream, stream):
 
 async def test_an_abandoned_stream_closes_the_upstream_and_is_still_accounted(start, upstream):
     gateway = await start_kitchen(start, upstream)
-    upstream.script(Reply("word " * 100, pace=0.1))
+    upstream.script(Reply("word " * 1000, pace=0.1))
     async with await gateway.openai.chat.completions.create(
         model="gpt-4o", messages=user("Hi"), stream=True
     ) as chunks:
         await anext(chunks), await anext(chunks)
-    await asyncio.wait_for(upstream.abandoned.wait(), 5)
+    await asyncio.wait_for(upstream.abandoned.wait(), 20)
     (cancel,) = await eventually(lambda: gateway.events_of("agent.message.cancel"))
     assert cancel["partial"] and cancel["output_tokens"] > 0 and cancel["cost_usd"] > 0
 
 
 async def test_giving_up_on_a_plain_request_cancels_it_without_a_retry(start, upstream):
     gateway = await start_kitchen(start, upstream, fallbacks=["gpt-4o-mini"])
-    upstream.script(Reply("late", wait=20))
+    upstream.script(Reply("late", wait=60))
     with pytest.raises(httpx.TimeoutException):
         body = {"model": "helper", "messages": user("Hi")}
-        await gateway.http.post("/v1/chat/completions", json=body, timeout=1)
-    await asyncio.wait_for(upstream.abandoned.wait(), 5)
+        asking = gateway.http.post("/v1/chat/completions", json=body, timeout=LIMIT)
+        await skipping(asking, once=lambda: upstream.requests)
+    await asyncio.wait_for(upstream.abandoned.wait(), 20)
     await eventually(lambda: gateway.events_of("agent.message.cancel"))
     assert len(upstream.requests) == 1

@@ -6,6 +6,7 @@ import pytest
 
 from agentpier.providers import balancer
 from benchmarks.ports import free_port
+from tests.support.clock import LIMIT, skipping
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import eventually, openai_env, user
 from tests.support.kitchen import start_kitchen
@@ -113,10 +114,11 @@ async def test_a_stream_that_ends_early_is_an_error(start, upstream):
 
 
 async def test_a_timeout_moves_to_the_fallback(start, upstream, spare):
-    gateway = await start(with_fallback(upstream, spare, turn_timeout=1))
+    gateway = await start(with_fallback(upstream, spare, turn_timeout=LIMIT))
     upstream.script(Reply("late", wait=30))
     spare.script(Reply("Spare"))
-    assert (await gateway.chat("p")).choices[0].message.content == "Spare"
+    answer = await skipping(gateway.chat("p"), once=lambda: upstream.requests)
+    assert answer.choices[0].message.content == "Spare"
 
 
 async def test_an_open_breaker_skips_a_provider_unless_nothing_else_is_left(start, upstream, spare):

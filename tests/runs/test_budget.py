@@ -131,7 +131,7 @@ async def test_six_long_calls_run_side_by_side_on_ten_dollars(on_anthropic, anth
     gateway, all_here, play = await on_anthropic(10), asyncio.Barrier(6), anthropic._play
 
     async def together(*arguments):
-        await asyncio.wait_for(all_here.wait(), 5)
+        await asyncio.wait_for(all_here.wait(), 30)
         return await play(*arguments)
 
     anthropic._play = together
@@ -166,15 +166,27 @@ async def test_a_coding_agent_uses_its_budget_and_no_more(
     assert 9.5 <= (await Team([gateway]).balance())["spent_usd"] <= 10
 
 
-async def test_calls_wait_in_order_for_held_money_and_are_not_cut(team_with, upstream, held_back):
+async def test_calls_wait_in_order_for_held_money_and_are_not_cut(
+    team_with, upstream, held_back, monkeypatch
+):
     team = await team_with(budget_usd=1.1)
     tasks = [await holding(team, upstream, 1000)]
+    line, wait_for_share = set(), budget.Budget._wait_for_share
+
+    async def wait_in_line(*arguments):
+        line.add(asyncio.current_task())
+        try:
+            await wait_for_share(*arguments)
+        finally:
+            line.remove(asyncio.current_task())
+
+    monkeypatch.setattr(budget.Budget, "_wait_for_share", wait_in_line)
     for prompt in ("Second", "Left", "Third"):
         tasks.append(asyncio.create_task(team.raw(prompt=prompt, max_tokens=1000)))
-        await asyncio.sleep(0.06)
+        await eventually(lambda: len(line) == len(tasks) - 1)
     tasks.pop(2).cancel()
     await team.raw(prompt="Tiny", max_tokens=1)
-    await asyncio.sleep(0.05)
+    await eventually(lambda: len(line) == 2)
     held_back.set()
     await asyncio.gather(*tasks)
     assert [(b["messages"][0]["content"], b["max_tokens"]) for b in upstream.requests] == [

@@ -4,6 +4,7 @@ import openai
 import pytest
 
 from agentpier.runs import continuations
+from tests.support.clock import LIMIT, skipping
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.gateway import eventually, function, openai_env, user
 from tests.support.kitchen import answer_calls, results, start_kitchen, started
@@ -102,8 +103,9 @@ async def test_the_sdks_resend_after_a_timeout_is_refused(start, upstream):
     gateway = await start_kitchen(start, upstream)
     upstream.script(Reply(calls=[ADD]), Reply("late", wait=30), Reply(calls=[ADD]), Reply("Again"))
     with pytest.raises(openai.APIStatusError) as raised:
-        client = gateway.openai.with_options(max_retries=1, timeout=2)
-        await client.chat.completions.create(model="helper", messages=user("Hi"))
+        client = gateway.openai.with_options(max_retries=1, timeout=LIMIT)
+        asking = client.chat.completions.create(model="helper", messages=user("Hi"))
+        await skipping(asking, once=lambda: len(upstream.requests) == 2)
     assert (raised.value.code, len(started(gateway))) == ("resend_refused", 1)
 
     await eventually(lambda: not gateway.engine.active)

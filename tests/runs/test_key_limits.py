@@ -4,6 +4,7 @@
 
 import asyncio
 import datetime
+import time
 from contextlib import suppress
 
 import openai
@@ -48,12 +49,13 @@ async def test_tpm_counts_what_was_used_not_what_was_reserved(team_with, upstrea
         assert (await team.raw(max_tokens=900)).headers["x-ratelimit-limit-tokens"] == "1000"
     upstream.script(Reply("Long.", output_tokens=5000))
     await team.raw()
+    began = time.monotonic()
     error = await team.refusal(max_tokens=100)
     assert error.response.headers["x-ratelimit-remaining-tokens"] == "0"
     assert "needs 104 with its `max_tokens`" in error.message
     again = await team.refusal(max_tokens=100)
     waits = [int(each.response.headers["retry-after"]) for each in (error, again)]
-    assert waits[0] - 2 <= waits[1] <= waits[0]
+    assert waits[0] - 1 - (time.monotonic() - began) <= waits[1] <= waits[0]
 
 
 async def test_a_limit_far_beyond_tpm_does_not_take_the_whole_minute(team_with, upstream):

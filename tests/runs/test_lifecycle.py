@@ -36,7 +36,7 @@ async def test_a_key_over_its_limit_is_refused_before_it_sends_its_body(start, u
     upstream.script(Reply("ok"))
     await gateway.post("gpt-4o", headers=A)
     async with connect(gateway.url, head(path, content_length=30 << 20, **A)) as client:
-        answer = await client.read(until=b"}}", timeout=5)
+        answer = await client.read(until=b"}}")
     assert answer.startswith(b"HTTP/1.1 429") and b"x-ratelimit-remaining-requests: 0" in answer
 
 
@@ -94,7 +94,7 @@ async def test_one_key_cannot_take_all_the_memory(start, upstream):
     async with connect(gateway.url, upload):
         await eventually(lambda: gateway.engine.active)
         async with connect(gateway.url, upload) as second:
-            refusal = await second.read(until=b"}}", timeout=5)
+            refusal = await second.read(until=b"}}")
         assert refusal.startswith(b"HTTP/1.1 429") and b"AP_MAX_IN_FLIGHT_MB" in refusal
         dense = await gateway.post("gpt-4o", headers=A, extra=[[]] * 20_000)
         assert dense.status_code == 429
@@ -124,9 +124,9 @@ ENDINGS = {
     "refused": ("gpt-4o", Failure(400)),
     "retried": ("gpt-4o", Failure(500)),
     "cut": ("gpt-4o", Raw(b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n')),
-    "timeout": ("helper", Reply("late", wait=5)),
+    "timeout": ("helper", Reply("late", wait=100)),
     "guard": ("helper", Reply(calls=[Call("explode")])),
-    "left": ("gpt-4o", Reply("late", wait=5)),
+    "left": ("gpt-4o", Reply("late", wait=100)),
 }
 
 
@@ -134,7 +134,8 @@ ENDINGS = {
 @pytest.mark.parametrize("ending", ENDINGS)
 async def test_a_request_is_freed_without_the_collector(start, upstream, ending, stream):
     extra = {"providers": {"openai": {"retries": 1}}}
-    gateway = await start_kitchen(start, upstream, extra=extra, turn_timeout=0.1, max_turns=2)
+    limit = 0.1 if ending == "timeout" else 600
+    gateway = await start_kitchen(start, upstream, extra=extra, turn_timeout=limit, max_turns=2)
     model, upstream.default = ENDINGS[ending]
     prompt = f"{ending} {stream}"
 
@@ -148,7 +149,7 @@ async def test_a_request_is_freed_without_the_collector(start, upstream, ending,
         async with connect(gateway.url, request) as client:
             await (eventually(lambda: upstream.requests) if ending == "left" else client.read())
         await eventually(lambda: gateway.events_of("agent.conversation.end"))
-        await eventually(lambda: not held(), timeout=5)
+        await eventually(lambda: not held())
     finally:
         gc.enable()
 

@@ -9,6 +9,7 @@ import pytest
 from agentpier.core.errors import ResendRefused
 from agentpier.core.request import Hints
 from agentpier.runs.resends import ResendGuard, note_refusal
+from tests.support.clock import LIMIT, skipping
 from tests.support.gateway import eventually, openai_env, running, user
 from tests.support.kitchen import TOOLS, config, results, start_kitchen, started
 from tests.support.state import deployment, new_run, state  # noqa: F401
@@ -142,7 +143,7 @@ async def test_the_retry_of_a_request_that_ran_nothing_is_served(pair, upstream,
         create = chat.create if sdk == "openai" else claude.messages.create
         await create(**options)
         upstream.script(Reply(wait=30))
-        await create(**options, timeout=0.5)
+        await skipping(create(**options, timeout=LIMIT), once=lambda: len(upstream.requests) == 3)
     assert runs(pair) == 2
 
 
@@ -164,7 +165,9 @@ async def test_the_retry_of_a_request_that_a_key_limit_refused_is_served(start, 
     keys = {"keys": {"one": {"key": "key-one", "max_concurrent": 1}}}
     gateway = await start_kitchen(start, upstream, extra=keys)
     chat = gateway.openai.with_options(api_key="key-one", max_retries=3).chat.completions
-    upstream.script(ADD, Reply("First"), Reply(wait=0.4), ADD, Reply("Second"))
+    was_refused = asyncio.Event()
+    gateway.engine.bus.subscribe(lambda event: event.type == "agent.error" and was_refused.set())
+    upstream.script(ADD, Reply("First"), Reply(after=was_refused), ADD, Reply("Second"))
     await chat.create(model="helper", messages=user("Hi"))
     other = asyncio.create_task(chat.create(model="gpt-4o", messages=user("Other")))
     await eventually(lambda: len(upstream.requests) == 3)

@@ -41,7 +41,7 @@ async def kill(gateway):
 async def test_a_run_outlasts_a_kill_in_an_answer_in_a_tool_and_in_a_wait(site, upstream, tmp_path):
     site.ann["budget_usd"] = 50
     gateway = await site.start(is_process=True)
-    upstream.script(Reply("This half is lost for good", reasoning="Hm, well.", pace=0.1))
+    upstream.script(Reply("This half is lost for good", reasoning="Hm, well.", hold_after=6))
     stream, seen = await submit(gateway, stream=True), []
     while not seen or seen[-1].type != "response.output_text.delta":
         seen.append(await anext(stream))

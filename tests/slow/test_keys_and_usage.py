@@ -26,7 +26,9 @@ async def test_an_operator_goes_from_an_open_server_to_a_report(cli, upstream):
     )[0]
 
     async def status(secret, model="gpt-4o"):
-        async with httpx.AsyncClient(headers={"authorization": f"Bearer {secret}"}) as http:
+        async with httpx.AsyncClient(
+            headers={"authorization": f"Bearer {secret}"}, timeout=60
+        ) as http:
             body = {"model": model, "messages": user("Hi"), "user": "=cmd\x1b[2J"}
             return (await http.post(f"{url}/v1/chat/completions", json=body)).status_code
 

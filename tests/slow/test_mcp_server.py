@@ -53,7 +53,7 @@ async def test_the_conformance_suite(start, tmp_path):
 
 @asynccontextmanager
 async def python_client(url, mode, **options):
-    async with httpx2.AsyncClient(headers={"authorization": "Bearer ann-key"}) as http:
+    async with httpx2.AsyncClient(headers={"authorization": "Bearer ann-key"}, timeout=60) as http:
         transport = streamable_http_client(f"{url}/mcp/helper", http_client=http)
         async with Client(transport, mode=mode, **options) as client:
             yield client

@@ -80,7 +80,7 @@ async def test_an_mcp_client_is_asked_if_its_key_may_answer(host, start, key, ac
         content = {"city": "Rome"} if action == "accept" else None
         return types.ElicitResult(action=action, content=content)
 
-    async with httpx2.AsyncClient(headers={"authorization": f"Bearer {key}"}) as http:
+    async with httpx2.AsyncClient(headers={"authorization": f"Bearer {key}"}, timeout=60) as http:
         transport = streamable_http_client(f"{gateway.url}/mcp/helper", http_client=http)
         async with Client(transport, mode="legacy", elicitation_callback=answer) as client:
             calling = asyncio.create_task(client.call_tool("book"))

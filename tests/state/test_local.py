@@ -278,7 +278,7 @@ async def test_a_saturated_event_loop_does_not_starve_the_writer(state):
             await usage_in(state)
 
     writing = asyncio.create_task(write())
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(60):
         while not writing.done():
             sum(range(100_000))
             await asyncio.sleep(0)

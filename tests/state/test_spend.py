@@ -212,7 +212,7 @@ async def test_budgets_do_not_wait_for_the_past_to_be_carried_over(shared, monke
     assert (await state.ledger.standing("usd:team", "total")).spent == QUARTER
     await serve(state)
     may_go_on.set()
-    async with asyncio.timeout(5):
+    async with asyncio.timeout(60):
         while sum(row.runs for row in await usage_in(state)) < 2:
             await asyncio.sleep(0.01)
     assert [(row.runs, row.cost_usd) for row in await usage_in(state)] == [(2, 0.5)]

@@ -117,7 +117,7 @@ async def submit(gateway, key=ANN, **fields):
     return await as_key(gateway, key).responses.create(**fields)
 
 
-async def ended(gateway, response, key=ANN, timeout=20):
+async def ended(gateway, response, key=ANN, timeout=60):
     async def look():
         found = await as_key(gateway, key).responses.retrieve(response.id)
         return found.status not in ("queued", "in_progress") and found

@@ -19,7 +19,7 @@ from tests.support.outside import clean_environment
 from tests.support.upstream import KEY
 
 
-async def eventually(condition, timeout=20):
+async def eventually(condition, timeout=60):
     """Wait until a sync or async function gives something true, and return that."""
     async with asyncio.timeout(timeout):
         while True:

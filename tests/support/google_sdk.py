@@ -13,7 +13,7 @@ def sdk(gateway, key="any", **options):
 @pytest.fixture
 async def serve(start):
     """Like `start`, and the gateway gains Google's SDK and a client that holds no key."""
-    async with httpx.AsyncClient(verify=False) as anonymous:
+    async with httpx.AsyncClient(verify=False, timeout=60) as anonymous:
 
         async def serve(*args, **options):
             gateway = await start(*args, **options)

@@ -87,7 +87,7 @@ class GuideReader:
                 assert await self._type(text) != fails, f"{text}\n{self.printed}"
 
     async def get(self, path):
-        async with httpx.AsyncClient(verify=False) as client:
+        async with httpx.AsyncClient(verify=False, timeout=60) as client:
             return (await client.get(self._url + path)).json()
 
     async def close(self):

@@ -219,7 +219,7 @@ async def hosted(*, has_oauth=True, transport="http", resources=False):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         app = HostedServer(url, has_oauth=has_oauth, transport=transport, resources=resources)
         settings = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 0.05}
-        server = _Server(uvicorn.Config(app, interface="asgi3", **settings))
+        server = _Server(uvicorn.Config(app, interface="asgi3", timeout_keep_alive=600, **settings))
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield app
@@ -250,5 +250,5 @@ def link_in(message):
 
 async def follow(link, person):
     """Open a link and give consent as `person`, or refuse it. Returns the last page."""
-    async with httpx.AsyncClient(follow_redirects=True, verify=False) as http:
+    async with httpx.AsyncClient(follow_redirects=True, verify=False, timeout=60) as http:
         return await http.get(link, headers={"x-person": person or ""})

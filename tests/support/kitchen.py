@@ -56,6 +56,11 @@ async def start_kitchen(start, upstream, *, env=None, extra=None, files=None, **
     )
 
 
+def only_naps(gateway):
+    """Whether `nap` has begun, and the call beside it has ended."""
+    return gateway.events_of("agent.tool.progress") and gateway.events_of("agent.tool.end")
+
+
 def started(gateway):
     """The tools that really ran, with their arguments."""
     return [(e["tool_name"], e["arguments"]) for e in gateway.events_of("agent.tool.start")]

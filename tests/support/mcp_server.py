@@ -38,8 +38,10 @@ class ScriptedServer:
 
     async def http(self, *flags, **config):
         """Start it, on the same port as before if it was stopped. The test must `stop` it."""
+        from benchmarks.ports import free_port  # The server's process cannot import this.
+
+        self._port = self._port or free_port()
         with socket.create_server(("127.0.0.1", self._port)) as listener:
-            self._port = listener.getsockname()[1]
             self._process = await asyncio.create_subprocess_exec(
                 sys.executable,
                 *self._arguments([*flags, f"--socket={listener.fileno()}"]),
@@ -233,7 +235,9 @@ async def _serve_http(server, tools, options):
         await answer(scope, receive, send)
 
     listener = socket.socket(fileno=options.socket)
-    await uvicorn.Server(uvicorn.Config(app, log_level="critical")).serve([listener])
+    await uvicorn.Server(uvicorn.Config(app, timeout_keep_alive=600, log_level="critical")).serve(
+        [listener]
+    )
 
 
 def _refuse_discovery():

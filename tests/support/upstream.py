@@ -43,6 +43,8 @@ class Reply:
     """Seconds between frames."""
     cut_after: int | None = None
     """End the stream cleanly after this many frames."""
+    hold_after: int | None = None
+    """Send this many frames at once. It is the rest that waits for `after`, or for good."""
 
 
 @dataclass
@@ -197,12 +199,14 @@ class FakeUpstream:
             pieces = [data] if step.seed is None else split_randomly(data, step.seed)
             headers = {"content-type": step.content_type, **step.headers}
             return await _stream(request, pieces, step.status, headers, 0)
-        if step.after:
+        if step.after and step.hold_after is None:
             await step.after.wait()
         await asyncio.sleep(step.wait)
         if not self.is_stream(request, body):
             return web.json_response(self.whole(step, body))
         frames = list(self.frames(step, body))[: step.cut_after]
+        if step.hold_after is not None:
+            frames.insert(step.hold_after, step.after or asyncio.Event())
         return await _stream(request, frames, 200, {"content-type": self.stream_type}, step.pace)
 
 
@@ -210,6 +214,6 @@ async def _stream(request, pieces, status, headers, pace):
     response = web.StreamResponse(status=status, headers=headers)
     await response.prepare(request)
     for piece in pieces:
-        await response.write(piece)
+        await (piece.wait() if isinstance(piece, asyncio.Event) else response.write(piece))
         await asyncio.sleep(pace)
     return response

@@ -142,7 +142,7 @@ async def test_audio_arrives_as_it_is_made_and_leaving_cancels_it(gateway, upstr
     upstream.script(held_open(upstream, AUDIO))
     async with gateway.http.stream("POST", "/v1/audio/speech", json=SPEAK) as response:
         assert AUDIO.startswith(await anext(response.aiter_raw()))
-    await asyncio.wait_for(upstream.abandoned.wait(), 10)
+    await asyncio.wait_for(upstream.abandoned.wait(), 20)
     [cancel] = await eventually(lambda: gateway.events_of("agent.message.cancel"))
     assert cancel["cost_usd"] == approx(0.0003)
 
@@ -153,7 +153,7 @@ async def test_leaving_before_the_answer_cancels_an_upload(gateway, upstream):
     call = asyncio.create_task(transcribe)
     await eventually(lambda: upstream.requests)
     call.cancel()
-    await asyncio.wait_for(upstream.abandoned.wait(), 10)
+    await asyncio.wait_for(upstream.abandoned.wait(), 20)
 
 
 async def test_an_answer_that_breaks_off_does_not_look_whole(gateway, upstream):

@@ -13,6 +13,7 @@ from agentpier.formats.tasks.audio import length_of
 from agentpier.formats.tasks.images import IMAGE_EDIT
 from agentpier.providers.http.body import Form, Upload, in_pieces
 from agentpier.runners import failover
+from tests.support.clock import LIMIT, skipping
 from tests.support.fake_tasks import wav
 from tests.support.gateway import openai_env
 from tests.support.upstream import Failure, split_randomly
@@ -47,7 +48,7 @@ async def test_25_mb_before_the_model_and_a_retry_add_under_10_mb(gateway, upstr
 
 
 async def test_bad_input_is_told_what_is_wrong(start, upstream):
-    limits = {"AP_MAX_BODY_MB": "0.1", "AP_BODY_TIMEOUT": "0.2"}
+    limits = {"AP_MAX_BODY_MB": "0.1", "AP_BODY_TIMEOUT": str(LIMIT)}
     gateway = await start(env=openai_env(upstream) | limits)
     model, file = {"model": "whisper-1"}, {"file": ("a.wav", b"RIFF")}
 
@@ -76,7 +77,8 @@ async def test_bad_input_is_told_what_is_wrong(start, upstream):
     reader, writer = await asyncio.open_connection(*gateway.url[7:].split(":"))
     head = f"POST {PATH} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 999\r\ncontent-type: "
     writer.write(f"{head}{FORM['content-type']}\r\n\r\n".encode() + FILE)
-    assert (await reader.read()).startswith(b"HTTP/1.1 408")
+    answer = await skipping(reader.read(1000), once=lambda: gateway.engine.active)
+    assert answer.startswith(b"HTTP/1.1 408")
     writer.close()
 
     for path, param, body in (

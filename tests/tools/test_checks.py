@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -12,7 +13,6 @@ from jsonschema import Draft202012Validator
 from agentpier.tools import checks, executor, memory_share
 from agentpier.tools.arguments import Checker
 from agentpier.tools.modules import call_for
-from tests.support.gateway import eventually
 from tests.support.kitchen import results, start_kitchen, started
 from tests.support.upstream import Call, Reply
 
@@ -20,11 +20,6 @@ RUNAWAY, BAIT = "^(a|aa)+$", "a" * 60 + "!"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 FORKS = {f"n{n}": {"anyOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in range(40)}
 NAMED = {"patternProperties": {RUNAWAY: {}}}
-
-
-@pytest.fixture(autouse=True)
-def _short_limit(monkeypatch):
-    monkeypatch.setattr(checks, "MAX_SECONDS", 0.1)
 
 
 @pytest.mark.parametrize(
@@ -41,12 +36,14 @@ def _short_limit(monkeypatch):
         ({"$ref": "#/$defs/n0", "$defs": FORKS | {"n40": False}}, {}),
     ],
 )
-async def test_a_check_that_would_not_end_refuses_the_call(schema, arguments):
+async def test_a_check_that_would_not_end_refuses_the_call(schema, arguments, monkeypatch):
+    monkeypatch.setattr(checks, "MAX_SECONDS", 0.1)
     assert "takes too long" in await Checker(schema).problem(arguments, "key", is_small=True)
 
 
 async def test_many_unique_objects_are_checked_in_time(monkeypatch):
-    monkeypatch.setattr(checks, "MAX_SECONDS", 2)
+    # Time in which other processes had the processor is not the check's.
+    monkeypatch.setattr(checks, "time", SimpleNamespace(monotonic=time.thread_time))
     checker = Checker({"properties": {"a": {"uniqueItems": True}}})
     items = [{"n": n} for n in range(10_000)]
     assert await checker.problem({"a": items}, "key") is None
@@ -111,10 +108,16 @@ async def test_a_rule_that_runs_away_refuses_while_others_are_served(start, upst
     monkeypatch.setattr(checks, "MAX_SECONDS", 0.5)
     gateway = await start_kitchen(start, upstream, deny={"tool": "kit", "matches": RUNAWAY})
     upstream.script(Reply(calls=[Call("write", {"path": BAIT})]), Reply("ok"))
-    request = asyncio.create_task(gateway.chat("helper"))
-    await eventually(lambda: gateway.events_of("agent.tool.intent"))
-    assert not gateway.events_of("agent.tool.rejected")
-    await request
+    loop, meanwhile = asyncio.get_running_loop(), []
+
+    def look():
+        meanwhile.append(gateway.events_of("agent.tool.rejected"))
+
+    gateway.engine.bus.subscribe(
+        lambda event: event.type == "agent.tool.intent" and loop.call_later(0.01, look)
+    )
+    await gateway.chat("helper")
+    assert meanwhile == [[]]
     assert "takes too long" in results(upstream.last)[0] and not started(gateway)
 
 
@@ -139,7 +142,7 @@ async def test_a_keys_results_are_bounded_until_its_run_ends(start, upstream, mo
 
 @pytest.mark.skipif(not hasattr(time, "pthread_getcpuclockid"), reason="No clock for a thread.")
 async def test_a_key_gets_many_threads_that_wait_but_few_that_compute():
-    barrier = threading.Barrier(20, timeout=10)
+    barrier = threading.Barrier(20, timeout=60)
     await asyncio.gather(*(call_for("key", barrier.wait) for _ in range(20)))
 
     entered, stop = [], threading.Event()

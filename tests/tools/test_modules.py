@@ -13,6 +13,7 @@ from agentpier.tools.modules import call_for, call_user
 from agentpier.tools.threads import MAX_ABANDONED
 from agentpier.tools.toolset import ToolError
 from agentpier.tools.user_code import load_module
+from tests.support.clock import skipping
 from tests.support.toolsets import put
 
 
@@ -85,14 +86,16 @@ async def test_no_exception_stops_the_server_or_hangs_the_call(error, is_async):
 
 
 async def test_hung_calls_starve_nothing_else_and_are_bounded():
-    release = threading.Event()
+    release, entered = threading.Event(), []
 
     def hang(seconds=None):
+        entered.append(True)
         return release.wait(seconds)
 
     try:
-        calls = [asyncio.wait_for(call_user(hang), 0.5) for _ in range(MAX_ABANDONED)]
-        results = await asyncio.gather(*calls, return_exceptions=True)
+        calls = [asyncio.wait_for(call_user(hang), 60) for _ in range(MAX_ABANDONED)]
+        calls = asyncio.gather(*calls, return_exceptions=True)
+        results = await skipping(calls, once=lambda: len(entered) == MAX_ABANDONED, seconds=60)
         assert {type(result) for result in results} == {TimeoutError}
         assert await asyncio.to_thread(abs, -1) == await call_user(abs, -1) == 1
         with pytest.raises(ToolError, match="still running"):
@@ -102,7 +105,7 @@ async def test_hung_calls_starve_nothing_else_and_are_bounded():
         release.set()
     for thread in threading.enumerate():
         if thread.name == "agentpier-user":
-            thread.join(1)
+            thread.join(5)
     assert await call_user(hang) is True
 
 

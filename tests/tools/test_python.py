@@ -15,6 +15,7 @@ from agentpier.core.errors import ConfigError
 from agentpier.core.messages import Image, Text
 from agentpier.tools.python import FunctionToolset, load_tools, tool
 from agentpier.tools.toolset import ToolContext, ToolError
+from tests.support.clock import LIMIT, skipping
 from tests.support.toolsets import CONTEXT, call, put
 
 IMPORT = "from agentpier.tools.python import tool\n"
@@ -192,16 +193,18 @@ async def test_no_part_of_a_sync_tool_runs_on_the_loop():
 
 
 async def test_cancelling_stops_an_async_tool():
-    stopped = asyncio.Event()
+    began, stopped = asyncio.Event(), asyncio.Event()
 
     async def wait():
+        began.set()
         try:
             await asyncio.Event().wait()
         finally:
             stopped.set()
 
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(call(FunctionToolset([wait]), "wait"), 0.01)
+        calling = asyncio.wait_for(call(FunctionToolset([wait]), "wait"), LIMIT)
+        await skipping(calling, once=began.is_set)
     assert stopped.is_set()
 
 

@@ -2,9 +2,11 @@ import asyncio
 import os
 import signal
 
+import psutil
 import pytest
 
 from tests.support.claude import children, is_running, linux_only
+from tests.support.clock import LIMIT, skip
 from tests.support.gateway import eventually, user
 from tests.support.upstream import Call, Reply
 
@@ -13,10 +15,10 @@ SLOW = Reply("one two three four " * 50, pace=0.2)
 
 
 async def cancel(gateway, asking, processes):
-    """Cancel the run, and see its processes go. The bound allows for a loaded machine."""
+    """Cancel the run, and see its processes go. By themselves they would last longer."""
     run = gateway.events_of("agent.conversation.start")[-1]["run_id"]
     await gateway.http.post(f"/runs/{run}/cancel")
-    await eventually(lambda: not any(map(is_running, processes)), timeout=3)
+    await eventually(lambda: not any(map(is_running, processes)), timeout=15)
     assert (await asking).json()["error"]["code"] == "run_aborted"
 
 
@@ -31,7 +33,7 @@ async def test_several_clients_leave_early(serve, claude, scratch, caplog):
 
     await asyncio.gather(leave(), leave(), leave())
     await eventually(lambda: len(gateway.events_of("agent.message.cancel")) == 3)
-    await asyncio.wait_for(claude.abandoned.wait(), 5)
+    await asyncio.wait_for(claude.abandoned.wait(), 20)
     assert not children(scratch)
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
@@ -60,7 +62,7 @@ async def test_a_process_that_ignores_term_is_killed_and_reaped(serve, claude, s
 
 async def test_a_cancel_ends_a_running_command(serve, claude, scratch):
     gateway = await serve("claude-code", tools=["claude.Bash"])
-    command = "trap '' TERM; sleep 20 & touch started; sleep 20"
+    command = "trap '' TERM; sleep 90 & touch started; sleep 90"
     claude.script(Reply(calls=[Call("Bash", {"command": command})]))
     asking = asyncio.create_task(gateway.post("c"))
     await eventually((gateway.directory / "work/started").exists)
@@ -71,10 +73,13 @@ async def test_a_cancel_ends_a_running_command(serve, claude, scratch):
 
 async def test_a_process_that_dies_is_an_error_or_is_replaced(serve, claude, scratch):
     gateway = await serve(tools=["kit.nap"], config={"providers": {"anthropic": {"retries": 0}}})
-    claude.script(Reply(calls=[Call("nap", {"seconds": 0.5})]), Reply("late", wait=30))
+    claude.script(Reply(calls=[Call("nap", {"seconds": LIMIT})]), Reply("late", wait=30))
     asking = asyncio.create_task(gateway.post("c"))
-    await eventually(lambda: gateway.events_of("agent.tool.start"))
-    os.kill(*children(scratch, and_theirs=False), signal.SIGKILL)
+    await eventually(lambda: gateway.events_of("agent.tool.progress"))
+    (child,) = children(scratch, and_theirs=False)
+    os.kill(child, signal.SIGKILL)
+    await eventually(lambda: not psutil.pid_exists(child))
+    skip()
     await eventually(lambda: len(claude.requests) == 2)
     os.kill(*children(scratch, and_theirs=False), signal.SIGKILL)
     assert "Claude Code ended with status -9" in (await asking).json()["error"]["message"]

@@ -5,8 +5,9 @@ import openai
 import pytest
 
 from tests.support.claude import blocks, results, sessions, tool_names
+from tests.support.clock import LIMIT, skipping
 from tests.support.gateway import eventually, function, user
-from tests.support.kitchen import answer_calls
+from tests.support.kitchen import answer_calls, only_naps
 from tests.support.upstream import KEY, Call, Failure, Reply
 
 both = pytest.mark.parametrize("stream", [False, True])
@@ -52,14 +53,14 @@ async def test_history_arrives_as_real_turns(serve, claude, stream):
 async def test_server_tools_run_within_one_answer_and_one_process(serve, claude, stream, caplog):
     gateway = await serve(tools=["kit.*"])
     claude.script(
-        Reply("Adding.", [Call("nap", {"seconds": 0.2}), ADD]), Reply(calls=[ADD]), Reply("Done.")
+        Reply("Adding.", [Call("nap", {"seconds": LIMIT}), ADD]), Reply(calls=[ADD]), Reply("Done.")
     )
-    completion = await gateway.chat("c", stream=stream)
+    completion = await skipping(gateway.chat("c", stream=stream), once=lambda: only_naps(gateway))
 
     assert completion.choices[0].message.content == "Adding.\n\nDone."
     assert not completion.choices[0].message.tool_calls
     assert (completion.usage.prompt_tokens, completion.usage.completion_tokens) == (30, 15)
-    assert results(claude.last) == ["slept 0.2", "3", "3"]
+    assert results(claude.last) == [f"slept {LIMIT:.1f}", "3", "3"]
     assert [e["tool_name"] for e in gateway.events_of("agent.tool.end")] == ["add", "nap", "add"]
     assert sessions(claude) == 1 and "counted" not in caplog.text
 
@@ -138,7 +139,7 @@ async def test_client_tools_reach_the_model_as_they_were_declared(serve, claude)
     ],
 )
 async def test_the_model_sees_the_executors_own_result(serve, claude, call, told):
-    gateway = await serve(tools=["kit.*"], tool_timeout=0.5)
+    gateway = await serve(tools=["kit.*"], tool_timeout=0.05 if call.name == "nap" else 60)
     claude.script(Reply(calls=[call]), Reply("ok"))
     await gateway.chat("c")
     assert told in results(claude.last)[0]

@@ -115,13 +115,18 @@ async def test_a_websocket_continues_a_detached_response_that_was_not_stored(sit
 
 
 async def test_a_stream_that_cannot_take_words_back_never_gets_lost_ones(site, upstream):
-    upstream.script(Reply("These words are lost for good", pace=0.05), Reply("These stay."))
+    upstream.script(Reply("These words are lost for good", hold_after=4), Reply("These stay."))
     async with site.gateway() as gateway:
-        first = asyncio.create_task(ask(gateway, KEYED, stream=True))
-        await eventually(lambda: len(gateway.events_of("agent.message.chunk")) > 1)
-        await gateway.engine.drain(0)
-        assert '"These"' in (await first).text
-        assert "server_overloaded" in (await first).text
+        path, body = ASKED["chat"]
+        headers, text = {"authorization": f"Bearer {ANN}", **KEYED}, ""
+        asking = gateway.http.stream("POST", path, json=body | {"stream": True}, headers=headers)
+        async with asking as first:
+            async for line in first.aiter_lines():
+                text += line
+                if '"These"' in line:
+                    await gateway.engine.drain(0)
+        assert '"These"' in text
+        assert "server_overloaded" in text
     joined = await ask(await site.start(), KEYED, stream=True)
     assert text_of(joined.content) == "These stay."
 

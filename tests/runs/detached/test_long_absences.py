@@ -17,7 +17,7 @@ from tests.support.detached import (
     submit,
     waiting,
 )
-from tests.support.gateway import user
+from tests.support.gateway import eventually, user
 from tests.support.upstream import Reply
 
 
@@ -27,7 +27,9 @@ class Note(BaseModel):
 
 @on_sqlite
 async def test_the_stream_helper_is_not_given_half_of_a_json_text(site, upstream):
-    upstream.script(Reply('{"words": "half of this is lost for good, and is no JSON"}', pace=0.05))
+    upstream.script(
+        Reply('{"words": "half of this is lost for good, and is no JSON"}', hold_after=5)
+    )
     shape = {"type": "json_schema", "name": "Note", "schema": Note.model_json_schema()}
     async with site.gateway() as gateway:
         stream = await submit(gateway, model="gpt-4o", stream=True, text={"format": shape})
@@ -55,14 +57,15 @@ def ask(gateway, headers):
 @on_sqlite
 async def test_a_resend_joins_a_run_that_has_waited_long(site, upstream, monkeypatch, headers):
     for name in ("MARK_SECONDS", "KEYED_MARK_SECONDS"):
-        monkeypatch.setattr(joining, name, 0.6)
+        monkeypatch.setattr(joining, name, 30)
     gateway = await site.start()
     upstream.script(calling("risky"))
     upstream.default = Reply("Done.")
     first = ask(gateway, headers)
     (approval,) = await waiting(gateway)
     first.cancel()
-    await asyncio.sleep(approval["created_at"] + 0.7 - time.time())
+    await eventually(lambda: not gateway.engine.active)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 31)
     second = ask(gateway, headers)
     await decide(gateway, approval)
     assert (await second).headers["x-agentpier-run-id"] == approval["run_id"]

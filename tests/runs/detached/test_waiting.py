@@ -121,7 +121,7 @@ async def _is_empty(gateway):
 
 
 async def test_a_shutdown_hands_back_a_model_call_and_a_tool(site, upstream):
-    upstream.script(Reply("Half of this is lost for good", pace=0.05))
+    upstream.script(Reply("Half of this is lost for good", hold_after=5))
     async with site.gateway() as gateway:
         stream = await submit(gateway, stream=True)
         seen = [(await anext(stream)).to_dict() for _ in range(6)]

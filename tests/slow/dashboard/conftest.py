@@ -29,7 +29,7 @@ def refund(order: int, amount: float) -> str:
     return f"Refunded {amount:g} on {order}"
 '''
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=45_000)
 
 
 @pytest.fixture

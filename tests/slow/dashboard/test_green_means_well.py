@@ -136,6 +136,6 @@ async def test_requests_that_a_proxy_never_answers_are_a_problem(shop, page):
     await page.route(re.compile(r"/runtime/health|/runs\?"), lambda route: None)
     await expect(page.get_by_text("The health report cannot be read")).to_be_visible()
     await expect(light(page)).to_have_text("failing")
-    await expect(page.get_by_text("The runs cannot be shown")).to_be_visible(timeout=30_000)
+    await expect(page.get_by_text("The runs cannot be shown")).to_be_visible()
     await page.unroute_all()
     await expect(page.get_by_text("The health report cannot be read")).to_be_hidden()

@@ -22,7 +22,7 @@ async def take_secret(page):
 async def status_with(gateway, key):
     body = {"model": "auto", "messages": user("Hi")}
     headers = {"authorization": f"Bearer {key}"}
-    async with httpx.AsyncClient(base_url=gateway.url, headers=headers) as client:
+    async with httpx.AsyncClient(base_url=gateway.url, headers=headers, timeout=60) as client:
         return (await client.post("/v1/chat/completions", json=body)).status_code
 
 

@@ -63,7 +63,9 @@ async def mounted(directory, port):
         sys.executable, "-c", MOUNTED, str(port), cwd=directory, env=variables
     )
     try:
-        async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}/team/gateway") as http:
+        async with httpx.AsyncClient(
+            base_url=f"http://127.0.0.1:{port}/team/gateway", timeout=60
+        ) as http:
 
             async def is_up():
                 try:

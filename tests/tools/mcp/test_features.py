@@ -12,6 +12,7 @@ from agentpier.core.request import Caller
 from agentpier.tools.mcp.elicitation import OpenCalls
 from agentpier.tools.questions import Reaction
 from agentpier.tools.toolset import ToolContext
+from tests.support.clock import LIMIT, skip
 from tests.support.gateway import eventually, openai_env
 from tests.support.hosted_mcp import FORM, follow, hosted, link_in, obliging, say
 
@@ -87,13 +88,16 @@ async def test_a_question_waits_for_a_person(host, gateway_with, transport, kind
 
 async def test_a_visit_to_a_page_and_a_question_that_outlasts_the_tools_time(host, gateway_with):
     server = {"url": (await host(transport="legacy")).url}
-    gateway = await gateway_with(server, tool_timeout=0.4, approval_timeout=0.5)
+    gateway = await gateway_with(server, tool_timeout=LIMIT, approval_timeout=2 * LIMIT)
     request = asyncio.create_task(say(gateway, "pay"))
     asked = await question(gateway)
     assert asked["url"] == "https://example.com/pay"
     await answer(gateway, asked)
     assert await request == "paid"
-    assert await say(gateway, "book") == "cancel None"
+    request = asyncio.create_task(say(gateway, "book"))
+    await question(gateway)
+    skip(2 * LIMIT)
+    assert await request == "cancel None"
 
 
 async def test_a_question_that_could_be_anothers_reaches_nobody():

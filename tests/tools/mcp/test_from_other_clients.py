@@ -37,7 +37,7 @@ async def test_half_a_character_over_http_is_replaced(server, connect, flags):
             await response.write(piece)
         return response
 
-    async with httpx.AsyncClient() as client, RawTestServer(cut) as proxy:
+    async with httpx.AsyncClient(timeout=60) as client, RawTestServer(cut) as proxy:
         toolset = connect({"url": str(proxy.make_url("/mcp"))})
         assert await call(toolset, "echo", text="CUT" * 50) == MENDED
 

@@ -30,7 +30,10 @@ async def answering_once(heads):
 
 async def test_every_cookie_is_kept_and_a_request_that_may_have_arrived_is_not_sent_again():
     heads = []
-    async with answering_once(heads) as url, httpx2.AsyncClient(transport=PooledHttp(url)) as http:
+    async with (
+        answering_once(heads) as url,
+        httpx2.AsyncClient(transport=PooledHttp(url), timeout=60) as http,
+    ):
         await http.post(url)
         with pytest.raises(httpx2.ReadError):
             await http.post(url)
@@ -41,6 +44,6 @@ async def test_the_environments_proxy_applies(monkeypatch):
     heads, url = [], "http://mcp.invalid/mcp"
     async with answering_once(heads) as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy)
-        async with httpx2.AsyncClient(transport=PooledHttp(url)) as http:
+        async with httpx2.AsyncClient(transport=PooledHttp(url), timeout=60) as http:
             await http.get(url)
     assert heads[0].startswith(b"GET http://mcp.invalid/mcp ")

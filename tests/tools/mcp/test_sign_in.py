@@ -83,7 +83,9 @@ async def test_a_browser_is_shown_whom_it_lets_in_and_finishes_only_its_own(gate
     assert "say who this is" in await say(gateway, "whoami", "key-a")
     link = link_in(await say(gateway, "whoami", "key-a", user="<b>"))
     headers = {"user-agent": "Mozilla/5.0", "x-person": "ada"}
-    async with httpx.AsyncClient(headers=headers, follow_redirects=True, verify=False) as browser:
+    async with httpx.AsyncClient(
+        headers=headers, follow_redirects=True, verify=False, timeout=60
+    ) as browser:
         begun_elsewhere = (await gateway.http.get(link)).headers["location"]
         assert "different browser" in (await browser.get(begun_elsewhere)).text
         page = (await browser.get(link)).text

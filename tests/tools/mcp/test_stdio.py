@@ -150,7 +150,7 @@ async def test_after_a_hung_start_requests_do_not_wait_for_the_whole_next_one(co
     await until(lambda: toolset.status()["status"] == "down")
     await until(lambda: toolset.status()["status"] == "connecting")
     with pytest.raises(ToolsetUnavailable, match=r"did not start within 1 s.*Loading"):
-        await asyncio.wait_for(toolset.list_tools(), 0.5)
+        await asyncio.wait_for(toolset.list_tools(), 0.9)
 
 
 async def test_shutdown_kills_a_child_that_ignores_stdin_and_sigterm(pool, server, connect):

@@ -12,6 +12,7 @@ from agentpier.core.messages import Image, Text
 from agentpier.tools.mcp import tool_watch
 from agentpier.tools.progress import Progress
 from agentpier.tools.toolset import ToolError
+from tests.support.clock import skip
 from tests.support.mcp_client import CONTEXT, call, until
 from tests.support.mcp_server import PAGE_SIZE, PNG
 
@@ -98,9 +99,12 @@ async def test_a_server_busy_with_a_blocking_tool_is_not_taken_for_hung(
     server, connect, monkeypatch
 ):
     monkeypatch.setattr(tool_watch, "CHECK_EVERY_SECONDS", 0.01)
-    monkeypatch.setattr(tool_watch, "ANSWER_SECONDS", 0.5)
     toolset = connect(server.stdio())
-    assert await call(toolset, "block", seconds=2) == "unblocked"
+    blocking = asyncio.create_task(call(toolset, "block", seconds=2))
+    await until(lambda: server.seen("call"))
+    await asyncio.sleep(0.1)  # For the next check to begin.
+    skip(tool_watch.ANSWER_SECONDS)
+    assert await blocking == "unblocked"
     assert len(server.seen("start")) == 1
 
 
