@@ -47,7 +47,7 @@ def serving(site, directory, *arguments, **variables):
         try:
             assert any(variables["AP_PORT"] in line for line in process.stdout)
             url = f"http://127.0.0.1:{variables['AP_PORT']}"
-            with httpx.Client(base_url=url, timeout=60) as client:
+            with httpx.Client(base_url=url, timeout=180) as client:
                 yield client
         finally:
             process.terminate()

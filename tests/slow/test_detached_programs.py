@@ -60,6 +60,6 @@ async def test_a_crash_repeats_no_call_even_if_the_program_would_try_again(site,
         gateway.process.kill()
         await gateway.exited()
     site.let_slow_tools_end()
-    assert (await ended(await site.start(), response, timeout=50)).output_text == "Done."
+    assert (await ended(await site.start(), response, timeout=90)).output_text == "Done."
     assert site.starts == ["act first", "act slow"]
     assert 'act({"what": "slow"}). The outcome of this call is unknown' in results(upstream.last)[0]

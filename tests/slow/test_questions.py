@@ -104,7 +104,7 @@ async def test_a_restart_ends_a_question_and_its_run_goes_on(host, start, upstre
     await waiting(first)
     await first.engine.aclose()
     second = await start(config({"url": host.url}), env)
-    assert "is unknown" in (await ended(second, response, timeout=30)).output_text
+    assert "is unknown" in (await ended(second, response)).output_text
     assert (await second.http.get("/approvals")).json()["data"] == []
 
 

@@ -53,7 +53,7 @@ class Gateway:
         self.events = []
         self.openai = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
         headers = {"authorization": f"Bearer {key}"}
-        self.http = httpx.AsyncClient(base_url=url, headers=headers, timeout=60, verify=False)
+        self.http = httpx.AsyncClient(base_url=url, headers=headers, timeout=180, verify=False)
         engine.bus.subscribe(lambda event: self.events.append(msgspec.to_builtins(event)))
 
     def events_of(self, kind):

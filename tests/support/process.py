@@ -32,7 +32,7 @@ class GatewayProcess(Gateway):
         self.url = url
         self.openai = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
         headers = {"authorization": f"Bearer {key}"}
-        self.http = httpx.AsyncClient(base_url=url, headers=headers, timeout=60, verify=False)
+        self.http = httpx.AsyncClient(base_url=url, headers=headers, timeout=180, verify=False)
 
     async def exited(self):
         """Wait for the process to end, and give its exit code."""

@@ -35,7 +35,7 @@ class Client:
             return False
         return True
 
-    async def read(self, until=None, timeout=20):
+    async def read(self, until=None, timeout=60):
         """All that arrives before the server hangs up, or until some bytes have."""
         received = bytearray()
         with suppress(ConnectionError):

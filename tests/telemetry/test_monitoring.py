@@ -104,7 +104,7 @@ async def test_every_query_gives_data_and_the_alerts_see_trouble(tmp_path, upstr
             await cause_everything(good, upstream)
             await on_mock.chat()
             scraped = f"sum(agentpier_runs_total) == {3 * times}"
-            await eventually(lambda scraped=scraped: query(scraped), timeout=40)
+            await eventually(lambda scraped=scraped: query(scraped))
 
         for expression, labels in (*dashboard_queries(), *alert_queries()):
             rows = await query(expression)

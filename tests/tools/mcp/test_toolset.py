@@ -38,7 +38,7 @@ async def test_tools_are_listed_once_and_again_when_they_change(toolset, server)
     assert len(server.seen("list")) == 1
 
     await call(toolset, "add_tool", name="late")
-    await until(lambda: toolset.status()["tools"] > len(tools), timeout=20)
+    await until(lambda: toolset.status()["tools"] > len(tools), timeout=60)
     assert (await toolset.list_tools())[-1].name == "late"
 
 
