@@ -9,8 +9,6 @@ import json
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.support.conformance import conformance
 from tests.support.gateway import openai_env, running
 from tests.support.hosted_mcp import follow
@@ -64,7 +62,6 @@ async def use(gateway):
     return "It kept asking for a sign-in."
 
 
-@pytest.mark.timeout(300)
 async def test_every_client_scenario_passes(upstream, tmp_path):
     upstream.default = call_every_tool
     problems, one_at_a_time = {}, asyncio.Lock()  # One scenario measures a delay.

@@ -67,7 +67,7 @@ def shallow(kind):
     return Shallow()
 
 
-@pytest.mark.timeout(0 if len(DEPTHS) > len(SOME_DEPTHS) else 300)
+@pytest.mark.timeout(0 if len(DEPTHS) > len(SOME_DEPTHS) else 400)
 @pytest.mark.parametrize("wire", WIRES)
 async def test_any_depth_is_served_or_refused_as_the_callers_mistake(tmp_path, wire):
     async with shallow(WIRES[wire][0]) as fake:

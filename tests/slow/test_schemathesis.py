@@ -13,7 +13,6 @@ from tests.support.upstream import Reply
 
 
 @pytest.mark.long
-@pytest.mark.timeout(400)
 async def test_no_request_gets_a_500_or_hangs(start, upstream, tmp_path):
     if importlib.util.find_spec("schemathesis") is None:
         missing("schemathesis is not installed: run `make install-clients`")

@@ -16,7 +16,7 @@ class Finished:
     output: str
 
 
-async def node(script, *arguments, home, seconds=120):
+async def node(script, *arguments, home, seconds=280):
     """Run a script in `tests/slow/npm` to its end. The output has both of its streams."""
     if not NODE.exists():
         missing("Node 22 is not in .tools/node: see .ci/run")

@@ -83,7 +83,7 @@ async def mounted(directory, port):
 async def test_under_a_prefix_it_recovers_from_a_restart(tmp_path, page, tolerated):
     tolerated.append("net::ERR_")
     port, runs = free_port(), page.locator(".row-link")
-    lost = page.get_by_text("The server cannot be reached")
+    lost = page.get_by_text("The server cannot be reached", exact=True)
     async with mounted(tmp_path, port) as http:
         await page.goto(f"http://127.0.0.1:{port}/team/gateway")
         await http.post("/v1/chat/completions", json={"model": "first", "messages": user("Hi")})
