@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from agentpier.runs.detached import joining
+from agentpier.runs.detached.journal import RunJournal
 from tests.support.detached import (
     ANN,
     as_key,
@@ -58,13 +59,15 @@ def ask(gateway, headers):
 async def test_a_resend_joins_a_run_that_has_waited_long(site, upstream, monkeypatch, headers):
     for name in ("MARK_SECONDS", "KEYED_MARK_SECONDS"):
         monkeypatch.setattr(joining, name, 30)
+    put_aside, waits = RunJournal.put_aside, []
+    monkeypatch.setattr(RunJournal, "put_aside", lambda self: waits.append(put_aside(self)))
     gateway = await site.start()
     upstream.script(calling("risky"))
     upstream.default = Reply("Done.")
     first = ask(gateway, headers)
     (approval,) = await waiting(gateway)
     first.cancel()
-    await eventually(lambda: not gateway.engine.active)
+    await eventually(lambda: waits)
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 31)
     second = ask(gateway, headers)
     await decide(gateway, approval)
