@@ -6,7 +6,6 @@ import psutil
 import pytest
 
 from agentpier.tools.code import calls, sandbox
-from tests.support.clock import LIMIT, skip
 from tests.support.gateway import eventually
 from tests.support.kitchen import TOOLS, results, start_kitchen, started
 from tests.support.many_tools import names, search
@@ -160,10 +159,10 @@ async def test_inner_calls_pass_the_gates(coder):
 
 
 async def test_waiting_for_a_person_takes_none_of_the_programs_time(coder):
-    gateway = await coder(approve=["kit.write"], tool_timeout=LIMIT)
+    gateway = await coder(approve=["kit.write"], tool_timeout=0.3)
     running = asyncio.create_task(gateway.run("await write('a')"))
     [asked] = await eventually(lambda: gateway.events_of("agent.input.request"))
-    skip()
+    await asyncio.sleep(0.35)
     decision = {"decision": "approve", "arguments": {"path": "b"}}
     await gateway.http.post(f"/approvals/{asked['approval_id']}", json=decision)
     note, value = (await running).splitlines()

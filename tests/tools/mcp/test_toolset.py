@@ -102,8 +102,9 @@ async def test_a_server_busy_with_a_blocking_tool_is_not_taken_for_hung(
     toolset = connect(server.stdio())
     blocking = asyncio.create_task(call(toolset, "block", seconds=2))
     await until(lambda: server.seen("call"))
-    await asyncio.sleep(0.1)  # For the next check to begin.
-    skip(tool_watch.ANSWER_SECONDS)
+    for _ in range(3):  # For a check to begin, and then to go unanswered.
+        await asyncio.sleep(0.1)
+        skip(tool_watch.ANSWER_SECONDS)
     assert await blocking == "unblocked"
     assert len(server.seen("start")) == 1
 
