@@ -27,7 +27,8 @@ async def test_half_a_character_over_http_is_replaced(server, connect, flags):
     url = (await server.http(*flags))["url"]
 
     async def cut(request):
-        if request.method != "POST":
+        # It passes on only answers that end.
+        if request.method != "POST" or b"subscriptions/listen" in await request.read():
             return web.Response(status=405)
         answer = await client.post(url, content=await request.read(), headers=request.headers)
         kept = {k: v for k, v in answer.headers.items() if k.startswith(("mcp-", "content-type"))}
