@@ -223,6 +223,7 @@ class Line:
         self._cut = asyncio.Event()
 
     async def _carry(self, request):
+        cut = self._cut  # It may come before the answer has got as far as where it is held.
         body = await request.read()
         self.asked = body if request.path == "/api/chat" else self.asked
         async with self._http.request(request.method, request.path, data=body) as far:
@@ -233,7 +234,7 @@ class Line:
                 await response.write(piece)
                 if (pieces := pieces + 1) == self.holds_after:
                     far.close()
-                    await self._cut.wait()
+                    await cut.wait()
                     request.transport.abort()
                     break
         return response
