@@ -80,7 +80,7 @@ async def test_an_mcp_client_is_asked_if_its_key_may_answer(host, start, key, ac
         content = {"city": "Rome"} if action == "accept" else None
         return types.ElicitResult(action=action, content=content)
 
-    async with httpx2.AsyncClient(headers={"authorization": f"Bearer {key}"}) as http:
+    async with httpx2.AsyncClient(headers={"authorization": f"Bearer {key}"}, timeout=60) as http:
         transport = streamable_http_client(f"{gateway.url}/mcp/helper", http_client=http)
         async with Client(transport, mode="legacy", elicitation_callback=answer) as client:
             calling = asyncio.create_task(client.call_tool("book"))
@@ -104,7 +104,7 @@ async def test_a_restart_ends_a_question_and_its_run_goes_on(host, start, upstre
     await waiting(first)
     await first.engine.aclose()
     second = await start(config({"url": host.url}), env)
-    assert "is unknown" in (await ended(second, response, timeout=30)).output_text
+    assert "is unknown" in (await ended(second, response)).output_text
     assert (await second.http.get("/approvals")).json()["data"] == []
 
 

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from agentpier.runs.detached import joining
+from agentpier.runs.detached.journal import RunJournal
 from tests.support.detached import (
     ANN,
     as_key,
@@ -17,7 +18,7 @@ from tests.support.detached import (
     submit,
     waiting,
 )
-from tests.support.gateway import user
+from tests.support.gateway import eventually, user
 from tests.support.upstream import Reply
 
 
@@ -27,7 +28,9 @@ class Note(BaseModel):
 
 @on_sqlite
 async def test_the_stream_helper_is_not_given_half_of_a_json_text(site, upstream):
-    upstream.script(Reply('{"words": "half of this is lost for good, and is no JSON"}', pace=0.05))
+    upstream.script(
+        Reply('{"words": "half of this is lost for good, and is no JSON"}', hold_after=5)
+    )
     shape = {"type": "json_schema", "name": "Note", "schema": Note.model_json_schema()}
     async with site.gateway() as gateway:
         stream = await submit(gateway, model="gpt-4o", stream=True, text={"format": shape})
@@ -55,14 +58,17 @@ def ask(gateway, headers):
 @on_sqlite
 async def test_a_resend_joins_a_run_that_has_waited_long(site, upstream, monkeypatch, headers):
     for name in ("MARK_SECONDS", "KEYED_MARK_SECONDS"):
-        monkeypatch.setattr(joining, name, 0.6)
+        monkeypatch.setattr(joining, name, 30)
+    put_aside, waits = RunJournal.put_aside, []
+    monkeypatch.setattr(RunJournal, "put_aside", lambda self: waits.append(put_aside(self)))
     gateway = await site.start()
     upstream.script(calling("risky"))
     upstream.default = Reply("Done.")
     first = ask(gateway, headers)
     (approval,) = await waiting(gateway)
     first.cancel()
-    await asyncio.sleep(approval["created_at"] + 0.7 - time.time())
+    await eventually(lambda: waits)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 31)
     second = ask(gateway, headers)
     await decide(gateway, approval)
     assert (await second).headers["x-agentpier-run-id"] == approval["run_id"]

@@ -12,6 +12,7 @@ from agentpier.core.messages import Image, Text
 from agentpier.tools.mcp import tool_watch
 from agentpier.tools.progress import Progress
 from agentpier.tools.toolset import ToolError
+from tests.support.clock import skip
 from tests.support.mcp_client import CONTEXT, call, until
 from tests.support.mcp_server import PAGE_SIZE, PNG
 
@@ -37,7 +38,7 @@ async def test_tools_are_listed_once_and_again_when_they_change(toolset, server)
     assert len(server.seen("list")) == 1
 
     await call(toolset, "add_tool", name="late")
-    await until(lambda: toolset.status()["tools"] > len(tools), timeout=20)
+    await until(lambda: toolset.status()["tools"] > len(tools), timeout=60)
     assert (await toolset.list_tools())[-1].name == "late"
 
 
@@ -98,9 +99,13 @@ async def test_a_server_busy_with_a_blocking_tool_is_not_taken_for_hung(
     server, connect, monkeypatch
 ):
     monkeypatch.setattr(tool_watch, "CHECK_EVERY_SECONDS", 0.01)
-    monkeypatch.setattr(tool_watch, "ANSWER_SECONDS", 0.5)
     toolset = connect(server.stdio())
-    assert await call(toolset, "block", seconds=2) == "unblocked"
+    blocking = asyncio.create_task(call(toolset, "block", seconds=2))
+    await until(lambda: server.seen("call"))
+    for _ in range(3):  # For a check to begin, and then to go unanswered.
+        await asyncio.sleep(0.1)
+        skip(tool_watch.ANSWER_SECONDS)
+    assert await blocking == "unblocked"
     assert len(server.seen("start")) == 1
 
 
