@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import time
 import weakref
 
 from agentpier.core.countdowns import countdowns
@@ -8,13 +7,14 @@ from agentpier.core.threads import working_for
 
 
 async def test_each_ends_in_its_own_time_and_a_cancelled_one_never():
-    timers, ended = countdowns(asyncio.get_running_loop(), 0.05), asyncio.Queue()
+    loop = asyncio.get_running_loop()
+    timers, ended = countdowns(loop, 0.05), asyncio.Queue()
 
     def start(name):
-        started = time.monotonic()
+        started = loop.time()
 
         def end():
-            ended.put_nowait((name, time.monotonic() - started >= 0.05))
+            ended.put_nowait((name, loop.time() >= started + 0.05))
 
         timers.start(end)
         return end

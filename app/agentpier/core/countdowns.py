@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
-from time import monotonic
 from weakref import WeakValueDictionary
 
 Callback = Callable[[], object]
@@ -26,7 +25,7 @@ class Countdowns:
 
     def start(self, callback: Callback) -> None:
         """Call it when the time is up, in no task's context. Cancel it before any other start."""
-        self._ends[callback] = monotonic() + self._seconds
+        self._ends[callback] = self._loop.time() + self._seconds
         if not self._is_sleeping:
             self._sleep(self._seconds)
 
@@ -38,7 +37,7 @@ class Countdowns:
         self._loop.call_later(min(seconds, _LONGEST_SLEEP), self._wake, context=Context())
 
     def _wake(self) -> None:
-        self._is_sleeping, now, due = False, monotonic(), []
+        self._is_sleeping, now, due = False, self._loop.time(), []
         for callback, end in self._ends.items():
             if end > now:
                 self._sleep(end - now)
