@@ -6,7 +6,8 @@ import pytest
 
 from agentpier.core.events import MessageChunk
 from agentpier.state.interface import Frame
-from agentpier.telemetry.bus import RING_BYTES, EventBus
+from agentpier.telemetry.bus import EventBus
+from agentpier.telemetry.ring import RING_BYTES
 from tests.support.gateway import eventually, openai_env
 from tests.support.upstream import Failure, Reply
 

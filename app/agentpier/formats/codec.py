@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -17,7 +17,8 @@ from agentpier.formats.limits import MAX_ANSWER_VALUES, MAX_VALUES, TooMuchJson,
 T = TypeVar("T")
 Decode = Callable[[bytes], Any]
 
-encode = msgspec.json.Encoder().encode
+_ENCODER = msgspec.json.Encoder()
+encode = _ENCODER.encode
 
 _LOCATION = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)
 _FIELD = re.compile(r"Object (?:missing required|contains unknown) field `(.*)`")
@@ -29,9 +30,18 @@ _LINE_SEPARATORS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u202
 def encode_line(value: object) -> bytes:
     """JSON that is one line even to readers that split on Unicode's line separators."""
     data = encode(value)
-    if not data.isascii():
-        for separator, escaped in _LINE_SEPARATORS.items():
-            data = data.replace(separator, escaped)
+    return data if data.isascii() else _without_separators(data)
+
+
+def encode_lines(values: Iterable[object]) -> bytes:
+    """Such a line for each value."""
+    data = _ENCODER.encode_lines(values)
+    return data if data.isascii() else _without_separators(data)
+
+
+def _without_separators(data: bytes) -> bytes:
+    for separator, escaped in _LINE_SEPARATORS.items():
+        data = data.replace(separator, escaped)
     return data
 
 
