@@ -2,13 +2,14 @@ import asyncio
 import gc
 import weakref
 
-from agentpier.core.countdowns import countdowns
+from agentpier.core.countdowns import Countdowns
 from agentpier.core.threads import working_for
+from tests.support.clock import skip
 
 
 async def test_each_ends_in_its_own_time_and_a_cancelled_one_never():
     loop = asyncio.get_running_loop()
-    timers, ended = countdowns(loop, 0.05), asyncio.Queue()
+    timers, ended = Countdowns(), asyncio.Queue()
 
     def start(name):
         started = loop.time()
@@ -16,10 +17,10 @@ async def test_each_ends_in_its_own_time_and_a_cancelled_one_never():
         def end():
             ended.put_nowait((name, loop.time() >= started + 0.05))
 
-        timers.start(end)
+        timers.start(0.05, end)
         return end
 
-    timers.cancel(start("cancelled"))
+    assert timers.cancel(0.05, start("cancelled"))
     start("first")
     await asyncio.sleep(0.02)
     start("second")
@@ -29,32 +30,33 @@ async def test_each_ends_in_its_own_time_and_a_cancelled_one_never():
 
 
 async def test_a_short_one_does_not_wait_behind_a_long_one():
-    loop, ended = asyncio.get_running_loop(), asyncio.Queue()
-    countdowns(loop, 600).start(lambda: ended.put_nowait("long"))
-    countdowns(loop, 0.01).start(lambda: ended.put_nowait("short"))
+    timers, ended = Countdowns(), asyncio.Queue()
+    timers.start(600, lambda: ended.put_nowait("long"))
+    timers.start(0.01, lambda: ended.put_nowait("short"))
     assert await ended.get() == "short"
 
 
 async def test_a_callback_does_not_see_the_context_of_whoever_started_the_timer():
     ended = asyncio.Queue()
     working_for.set("ann")
-    countdowns(asyncio.get_running_loop(), 0.01).start(lambda: ended.put_nowait(working_for.get()))
+    Countdowns().start(0.01, lambda: ended.put_nowait(working_for.get()))
     assert await ended.get() == ""
 
 
-async def test_one_that_was_held_while_the_loop_had_no_timer_for_it_still_works():
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    timers = countdowns(loop, 0.01)
-    await asyncio.sleep(0.03)
-    timers.start(ended.set)
-    await ended.wait()
-    assert countdowns(loop, 0.01) is timers
+async def test_one_that_has_ended_cannot_be_cancelled_whatever_still_runs():
+    timers, first, second = Countdowns(), asyncio.Event(), asyncio.Event()
+    timers.start(600, first.set)
+    skip(300)
+    timers.start(600, second.set)
+    skip(300)
+    await first.wait()
+    assert [timers.cancel(600, event.set) for event in (first, second)] == [False, True]
 
 
 def test_a_closed_loop_is_not_kept():
     async def leave_one():
-        countdowns(loop := asyncio.get_running_loop(), 600).start(print)
-        return weakref.ref(loop)
+        Countdowns().start(600, print)
+        return weakref.ref(asyncio.get_running_loop())
 
     loop = asyncio.run(leave_one())
     gc.collect()

@@ -34,6 +34,10 @@ TRY_WRITE = "agentpier.try_write"
 Envelope = Callable[[AgentpierError], Json]
 Headers = list[tuple[bytes, bytes]]
 
+_HINT_HEADERS = (
+    "traceparent", "x-agentpier-conversation-id", "x-claude-code-session-id", "via",
+    "x-agentpier-tools", RETRY_COUNT, "idempotency-key",
+)  # fmt: skip
 _PRINTABLE = "".join(map(chr, range(0x20, 0x7F)))
 _LONGEST_HEADER = 1024
 _WEIGHED_BYTES = 1024
@@ -73,17 +77,7 @@ class Call:
 
     def hints(self) -> Hints:
         get = self.headers.get
-        via, user = get("via"), get(self.caller.user_header or "")
-        conversation = get("x-agentpier-conversation-id") or get("x-claude-code-session-id", "")
-        return Hints(
-            traceparent=get("traceparent"),
-            conversation_id=conversation[:256] or None,
-            user=read_user(user) if user else None,
-            via=via and header_text(via),
-            server_tools=get("x-agentpier-tools", "").lower() != "off",
-            is_resend=get(RETRY_COUNT, "0") != "0",
-            idempotency_key=get("idempotency-key") or None,
-        )
+        return _hints(get(self.caller.user_header or ""), *map(get, _HINT_HEADERS))
 
     async def json(self, read: Callable[[bytes], Any] = read_object) -> Json:
         """The body as an object. One that is too large or too slow is refused unread."""
@@ -227,6 +221,20 @@ def over_limit(megabytes: float) -> InvalidRequest:
 def too_slow(message: str) -> InvalidRequest:
     return InvalidRequest(
         message, status=408, code="request_timeout", headers={"connection": "close"}
+    )
+
+
+@lru_cache(maxsize=64)
+def _hints(user: str | None, *values: str | None) -> Hints:
+    traceparent, conversation, session, via, tools, retries, idempotency_key = values
+    return Hints(
+        traceparent=traceparent,
+        conversation_id=(conversation or session or "")[:256] or None,
+        user=read_user(user) if user else None,
+        via=via and header_text(via),
+        server_tools=(tools or "").lower() != "off",
+        is_resend=retries not in (None, "0"),
+        idempotency_key=idempotency_key or None,
     )
 
 

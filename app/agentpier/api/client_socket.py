@@ -39,9 +39,7 @@ class ClientSocket:
         """Add to a stream that has begun, unless the client is slow or gone."""
         if self.drained or self.transport.is_closing():
             return False
-        if not self.unsent:  # The chunks of all streams that are ready then leave in a row.
-            self.loop.call_soon(self.flush)
-        self.unsent.append(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         return True
 
     def pause_reading(self) -> None:

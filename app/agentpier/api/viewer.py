@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from agentpier.api.call import RETRY_COUNT, TRY_WRITE, Call
 from agentpier.api.detaching import Handover, join_before_admission
 from agentpier.core.answer import Answer
-from agentpier.core.countdowns import countdowns
 from agentpier.core.errors import (
     AgentpierError,
     ContextOverflow,
@@ -54,7 +53,6 @@ class Viewer:
         self._call = call
         self._is_stream = self._is_committed = False
         self._try_write: Callable[[bytes], bool] | None = None
-        self._until_watch = countdowns(call.engine.loop, _WATCH_AFTER_SECONDS)
         self._watcher: asyncio.Task[None] | None = None
         unread = Request(messages=[], model="", hints=call.hints())
         self.run = call.run = Run(unread, call.caller, call.engine.bus.publish)
@@ -63,7 +61,7 @@ class Viewer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._until_watch.cancel(self._watch)
+        self._call.engine.countdowns.cancel(_WATCH_AFTER_SECONDS, self._watch)
         if self._watcher is not None:
             self._watcher.cancel()
             self._watcher = None
@@ -76,7 +74,7 @@ class Viewer:
         # What a body holds grows with its values, and so does the work of translating it.
         request.has_large_body = self._call.held > 5 * LARGE_BYTES
         self._last_sent = time.monotonic()
-        self._until_watch.start(self._watch)
+        self._call.engine.countdowns.start(_WATCH_AFTER_SECONDS, self._watch)
 
     def name_from(self, body: Json) -> None:
         """A malformed request can still be found in history by its model and its user."""

@@ -75,6 +75,10 @@ class Choice(Struct, eq=False):
             self._blocks.append((Opaque(native=part.native), []))
             self._open = None
 
+    def count_pieces(self) -> int:
+        """How many pieces of text, reasoning or arguments it has had, and how many calls."""
+        return sum(len(pieces) for _, pieces in self._blocks) + len(self.calls)
+
     def message(self, origin: str | None = None) -> Message:
         content = []
         for block, pieces in self._blocks:

@@ -3,10 +3,11 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agentpier.core.answer import Answer
 from agentpier.core.compaction import Shelf
+from agentpier.core.countdowns import Countdowns
 from agentpier.core.messages import ToolCall, ToolResult
 from agentpier.core.models import Model, ModelInfo
 from agentpier.core.parts import Usage, Write
@@ -59,6 +60,8 @@ class RunContext(Struct):
     meter: Meter | None = None
     write: Write | None = None
     """Gets the answer as it is made. Without it, the answer is only returned."""
+    countdowns: Countdowns = field(default_factory=Countdowns)
+    """Runs that share these share the loop's timers too."""
     executor: Executor | None = None
     remember: Callable[[dict[str, str]], Awaitable[None]] | None = None
     """Stores `run.transcript` for the client's return, given the model's id for each of ours."""

@@ -3,56 +3,48 @@
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
-from weakref import WeakValueDictionary
 
 Callback = Callable[[], object]
 
 _LONGEST_SLEEP = 1.0
-"""The loop's timer is what keeps these alive, so unused ones are gone after this many seconds."""
+"""A length that nobody uses any more is forgotten after this many seconds."""
 
 
 class Countdowns:
-    """Timers of one length. They end in the order of their starts, so they share one of the loop's.
+    """Timers of one length end in the order of their starts, so they share one of the loop's.
 
     Setting and cancelling two of the loop's own takes a twentieth of a small request's CPU.
     """
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
-        self._loop = loop
-        self._seconds = seconds
-        self._ends: dict[Callback, float] = {}
-        self._is_sleeping = False
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._ends: dict[float, dict[Callback, float]] = {}
+        """For each length, when each of its timers ends."""
 
-    def start(self, callback: Callback) -> None:
+    def start(self, seconds: float, callback: Callback) -> None:
         """Call it when the time is up, in no task's context. Cancel it before any other start."""
-        self._ends[callback] = self._loop.time() + self._seconds
-        if not self._is_sleeping:
-            self._sleep(self._seconds)
+        if seconds not in self._ends:
+            self._ends[seconds] = {}
+            self._sleep(seconds, seconds)
+        self._ends[seconds][callback] = self.loop.time() + seconds
 
-    def cancel(self, callback: Callback) -> None:
-        self._ends.pop(callback, None)
+    def cancel(self, seconds: float, callback: Callback) -> bool:
+        """Returns whether it was still running."""
+        return seconds in self._ends and self._ends[seconds].pop(callback, None) is not None
 
-    def _sleep(self, seconds: float) -> None:
-        self._is_sleeping = True
-        self._loop.call_later(min(seconds, _LONGEST_SLEEP), self._wake, context=Context())
+    def _sleep(self, seconds: float, left: float) -> None:
+        self.loop.call_later(min(left, _LONGEST_SLEEP), self._wake, seconds, context=Context())
 
-    def _wake(self) -> None:
-        self._is_sleeping, now, due = False, self._loop.time(), []
-        for callback, end in self._ends.items():
+    def _wake(self, seconds: float) -> None:
+        ends, now, due = self._ends[seconds], self.loop.time(), []
+        for callback, end in ends.items():
             if end > now:
-                self._sleep(end - now)
+                self._sleep(seconds, end - now)
                 break
             due.append(callback)
+        else:
+            del self._ends[seconds]
         for callback in due:
-            if self._ends.pop(callback, None) is not None:
-                callback()
-
-
-_in_use: WeakValueDictionary[tuple[int, float], Countdowns] = WeakValueDictionary()
-
-
-def countdowns(loop: asyncio.AbstractEventLoop, seconds: float) -> Countdowns:
-    try:
-        return _in_use[id(loop), seconds]
-    except KeyError:
-        return _in_use.setdefault((id(loop), seconds), Countdowns(loop, seconds))
+            del ends[callback]
+        for callback in due:
+            callback()

@@ -39,9 +39,11 @@ async def imported(path: str) -> Any:
 
 
 async def in_thread_if(is_large: bool, work: Callable[[*Inputs], T], *args: *Inputs) -> T:
-    """Do `work` in a thread if it is large. The interpreter then gives the event loop its turns."""
-    if not is_large:
-        return work(*args)
+    return await in_thread(work, *args) if is_large else work(*args)
+
+
+async def in_thread(work: Callable[[*Inputs], T], *args: *Inputs) -> T:
+    """Do large `work` in a thread. The interpreter then gives the event loop its turns."""
     loop = asyncio.get_running_loop()
     # A key has one piece of work in the thread's queue at a time, so keys take turns.
     async with per_loop((working_for.get(), "translating"), asyncio.Lock):

@@ -5,6 +5,7 @@ from agentpier.formats.codec import encode_line
 
 MAX_FRAME_BYTES = 64 * 1024 * 1024
 PING = b": ping\n\n"
+_LF, _CR = b"\n\r"
 
 
 def sse(data: object, event: str | None = None) -> bytes:
@@ -30,20 +31,22 @@ class Lines:
         self._after_cr = False
 
     def feed(self, data: bytes) -> list[bytes]:
-        if not data:
-            return []
-        lines, last = data.splitlines(), data[-1]
-        if self._after_cr and data[0] == 0x0A:
+        lines = data.splitlines()
+        if data and (data[-1] != _LF or self._tail or self._after_cr):
+            self._join_at_the_cuts(data, lines)
+        return lines
+
+    def _join_at_the_cuts(self, data: bytes, lines: list[bytes]) -> None:
+        """The first line may have begun in an earlier piece, and the last may go on in the next."""
+        if self._after_cr and data[0] == _LF:
             del lines[0]
-        self._after_cr = last == 0x0D
-        unfinished = b"" if last == 0x0A or self._after_cr else lines.pop()
+        self._after_cr = data[-1] == _CR
+        unfinished = b"" if data[-1] in (_LF, _CR) else lines.pop()
         if self._tail and lines:
             lines[0] = bytes(self._tail) + lines[0]
             self._tail.clear()
-        if unfinished:
-            self._tail += unfinished
-            check_size(len(self._tail))
-        return lines
+        self._tail += unfinished
+        check_size(len(self._tail))
 
 
 class ServerEvents:

@@ -4,10 +4,12 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar, TypeVarTuple
+from typing import Self, TypeVar, TypeVarTuple
+
+from msgspec import Struct
 
 from agentpier.core.errors import AgentpierError
-from agentpier.core.models import ModelCall
+from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.tasks import TaskRequest
@@ -20,45 +22,32 @@ Inputs = TypeVarTuple("Inputs")
 T = TypeVar("T")
 
 
-class Balanced:
-    """Each turn gets one of its own, so that a second attempt goes to another endpoint.
+class Balanced(Struct, eq=False):
+    """Each turn gets a copy of the plan's, so that a second attempt goes to another endpoint."""
 
-    A call that is cancelled after `timeout` seconds counts against its endpoint. One that is
-    cancelled sooner only lost its client.
+    model: ProviderModel
+    info: ModelInfo
+    provider: str
+    retries: int
+    timeout: float = math.inf
+    """A call that is cancelled after this long counts against its endpoint.
+
+    One that is cancelled sooner only lost its client.
     """
+    has_other: bool = False
+    """The run can go on with another model, so an endpoint that keeps failing need not be tried."""
+    room: AnswerRoom | None = None
+    """What the server has said of `max_tokens`. It is kept on the plan's own instance."""
+    stated_window: tuple[int, float] | None = None
+    """The window that the server named in an error, and until when we trust that.
 
-    __slots__ = (
-        "_is_last_resort",
-        "_timeout",
-        "_tried",
-        "info",
-        "model",
-        "provider",
-        "retries",
-        "room",
-        "stated_window",
-    )
+    It too is kept on the plan's own instance.
+    """
+    _tried: tuple[Breaker, ...] = ()
 
-    def __init__(
-        self, model: ProviderModel, timeout: float = math.inf, is_last_resort: bool = True
-    ) -> None:
-        self.model = model
-        self.info = model.info
-        self.provider = model.host.spec.name
-        self.retries = model.host.spec.retries
-        self.room: AnswerRoom | None = None
-        """What the server has said of `max_tokens`.
-
-        It is kept on the plan's own instance, which outlives the turns.
-        """
-        self.stated_window: tuple[int, float] | None = None
-        """The window that the server named in an error, and until when we trust that.
-
-        It too is kept on the plan's own instance.
-        """
-        self._timeout = timeout
-        self._is_last_resort = is_last_resort
-        self._tried: tuple[Breaker, ...] = ()
+    @classmethod
+    def of(cls, model: ProviderModel) -> Self:
+        return cls(model, model.info, model.host.spec.name, model.host.spec.retries)
 
     @property
     def has_spare(self) -> bool:
@@ -85,7 +74,7 @@ class Balanced:
     ) -> T:
         host = self.model.host
         try:
-            breaker = host.balancer.pick(name, self._tried, self._is_last_resort)
+            breaker = host.balancer.pick(name, self._tried, not self.has_other)
         except AgentpierError as error:
             host.explain(error, host.spec.endpoints[0])
             raise
@@ -99,7 +88,7 @@ class Balanced:
             self._tried += (breaker,)
             raise
         except asyncio.CancelledError:
-            if time.monotonic() - started >= self._timeout - 0.01:
+            if time.monotonic() - started >= self.timeout - 0.01:
                 breaker.fail(name, None)
                 self._tried += (breaker,)
             raise

@@ -12,7 +12,7 @@ from agentpier.core.models import ModelCall, ModelInfo
 from agentpier.core.parts import Embeddings, Write
 from agentpier.core.request import EmbeddingRequest, Request
 from agentpier.core.tasks import TaskRequest
-from agentpier.core.threads import in_thread_if
+from agentpier.core.threads import in_thread, in_thread_if
 from agentpier.formats.concessions import learn_from_refusal
 from agentpier.formats.fitting import fit, within_stop_limit
 from agentpier.formats.responses.choosing import needs_responses
@@ -96,8 +96,10 @@ class ProviderModel:
             and bool(request.tools or request.response_format)
             and not request.memo  # A run's later turns find their tools there.
         )
-        request, body, undo = await in_thread_if(
-            is_slow, self._translate, wire.encode, name, request, info, dropped
+        request, body, undo = (
+            await in_thread(self._translate, wire.encode, name, request, info, dropped)
+            if is_slow
+            else self._translate(wire.encode, name, request, info, dropped)
         )
         while True:
             try:

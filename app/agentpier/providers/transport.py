@@ -75,7 +75,9 @@ class Transport:
             if stream and not response.headers.get(b"content-type", b"").startswith(_NOT_STREAMS):
                 await StreamRelay(response, decoder, write, self.sizes).run()
             else:
-                answer = await self.read(response)
+                answer = response.take()
+                if not response.is_drained:
+                    answer = await self.read(response, answer)
                 try:
                     decoder.whole(answer, parts)
                 except SplitCharacter:
@@ -151,12 +153,9 @@ class Transport:
         fields = {**ours, **headers, **endpoint.headers}
         return prepare(method, url, fields, endpoint.proxy, endpoint.ca_file)
 
-    async def read(self, response: Response) -> bytes:
+    async def read(self, response: Response, taken: bytes = b"") -> bytes:
         """The whole body, within the limit for an answer."""
-        data = response.take()
-        if response.is_drained:
-            return data
-        body = bytearray(data)
+        body = bytearray(taken)
         try:
             while not response.is_drained:
                 if len(body) > SMALL_BYTES:

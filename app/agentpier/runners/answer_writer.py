@@ -1,6 +1,7 @@
 """Shows a run's many turns to the client as one ordinary answer."""
 
 from collections.abc import Awaitable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -24,11 +25,18 @@ from agentpier.core.parts import (
 from agentpier.core.request import Request
 from agentpier.core.run import Span
 
-_PROSE = (TextDelta, ReasoningDelta)
+Prose = TypeVar("Prose", bound=TextDelta | ReasoningDelta)
+
+_CHUNKS: dict[type, type[MessageChunk | ReasoningChunk]] = {
+    TextDelta: MessageChunk,
+    ReasoningDelta: ReasoningChunk,
+}
+_COLLECTED_AT_ONCE = 128
+"""A stream's chunks come with pauses between them, so collecting each by itself costs far more."""
 
 
 class AnswerWriter:
-    """Each model call writes here, between `begin` and the next `begin` or `finish`."""
+    """Each model call writes here, between `begin` and `collect`."""
 
     embeddings: Embeddings
     """The result of an embeddings call, which no stream can carry."""
@@ -36,9 +44,8 @@ class AnswerWriter:
     def __init__(self, context: RunContext, request: Request) -> None:
         self.has_spoken = False
         """The client has seen part of this turn, so the turn can no longer be tried again."""
-        self.pieces = 0
-        """How many pieces of text, reasoning or arguments this turn has had."""
         self._turn: Answer | None = None
+        self._uncollected: list[Part] = []
         self._has_answered = self._has_usage = False
         self._context = context
         self._run = context.run
@@ -71,38 +78,25 @@ class AnswerWriter:
         """Give clients of this format further fields with the answer's end."""
         self._ending = Native(format, fields_of(self._ending, format) | fields)
 
-    def begin(self, span: Span) -> Answer:
-        """Start a model call, and return the answer in which its parts are collected."""
-        turn = self._turn = Answer()
-        self.has_spoken, self.pieces = False, 0
-        self._span = span
+    def begin(self, span: Span) -> None:
+        """Start a model call."""
+        self._turn, self._span, self.has_spoken = Answer(), span, False
         self._kinds_in_turn: set[type] = set()
         self._held.clear()
-        return turn
+
+    def collect(self) -> Answer:
+        """All that the latest model call has written so far."""
+        assert self._turn
+        if parts := self._uncollected:
+            self._uncollected = []
+            self._turn.add(parts)
+        return self._turn
 
     def write(self, parts: list[Part]) -> Awaitable[None]:
-        assert self._turn
-        self._turn.add(parts)
-        shown: list[Part] = []
-        for part in parts:
-            if type(part) is TextDelta or (type(part) is BlockEnd and part.kind == "text"):
-                self.pieces += 1
-                if self._holds_text:
-                    self._held.append(part)
-                else:
-                    self._show_prose(part, shown)
-            elif type(part) is Usage:
-                self._has_usage = True
-            elif type(part) is ReasoningDelta:
-                self.pieces += 1
-                self._show_prose(part, shown)
-            elif type(part) is CallStart or type(part) is CallDelta:
-                self.pieces += 1
-                if not self._holds_calls:
-                    shown.append(self._with_own_id(part) if type(part) is CallStart else part)
-            elif type(part) is not Finish:
-                shown.append(part)
-        if shown:
+        self._uncollected += parts
+        if len(self._uncollected) > _COLLECTED_AT_ONCE:
+            self.collect()
+        if shown := self._to_show(self._hold_text(parts) if self._holds_text else parts):
             self.has_spoken = True
         elif self._has_answered or all(type(part) is Usage for part in parts):
             return WRITTEN
@@ -130,9 +124,7 @@ class AnswerWriter:
         Returns the whole answer, or only its last turn where a stream has had the parts.
         """
         run, context, turn = self._run, self._context, self._turn or Answer()
-        parts: list[Part] = []
-        for part in self._held:
-            self._show_prose(part, parts)
+        parts = self._to_show(self._held) if self._held else []
         if self._holds_calls:
             parts += self._release(calls)
         if context.remember and (self._handed_back or self._holds_calls):
@@ -167,27 +159,51 @@ class AnswerWriter:
             if Reasoning in said:
                 self._kinds_sent.add(ReasoningDelta)
 
-    def _show_prose(self, part: Part, shown: list[Part]) -> None:
-        if isinstance(part, _PROSE) and part.text and not part.choice:
-            if (kind := type(part)) not in self._kinds_in_turn:
-                if kind is ReasoningDelta:
-                    self._run.emit(ThinkingStart(), self._span)
-                if kind in self._kinds_sent:
-                    part = replace(part, text=f"\n\n{part.text}")
-                self._kinds_in_turn.add(kind)
-                self._kinds_sent.add(kind)
-            event = MessageChunk(part.text) if kind is TextDelta else ReasoningChunk(part.text)
-            self._run.emit(event, self._span)
-        shown.append(part)
+    def _hold_text(self, parts: list[Part]) -> list[Part]:
+        """Returns the other parts."""
+        others: list[Part] = []
+        for part in parts:
+            is_text = type(part) is TextDelta or (type(part) is BlockEnd and part.kind == "text")
+            (self._held if is_text else others).append(part)
+        return others
 
-    def _with_own_id(self, call: CallStart) -> CallStart:
+    def _to_show(self, parts: list[Part]) -> list[Part]:
+        """What the client gets of these now. Text and reasoning also go out as events."""
+        shown: list[Part] = []
+        for part in parts:
+            if type(part) is TextDelta or type(part) is ReasoningDelta:
+                if part.text and not part.choice:
+                    if type(part) not in self._kinds_in_turn:
+                        part = self._first_in_turn(part)
+                    self._run.emit(_CHUNKS[type(part)](part.text), self._span)
+                shown.append(part)
+            elif type(part) is Usage:
+                self._has_usage = True
+            elif type(part) is CallStart or type(part) is CallDelta:
+                turn = self.collect()  # Arguments without a call then fail the write itself.
+                if not self._holds_calls:
+                    shown.append(self._with_own_id(part, turn) if type(part) is CallStart else part)
+            elif type(part) is not Finish:
+                shown.append(part)
+        return shown
+
+    def _first_in_turn(self, part: Prose) -> Prose:
+        """A blank line sets it apart from what earlier turns have said."""
+        kind = type(part)
+        if kind is ReasoningDelta:
+            self._run.emit(ThinkingStart(), self._span)
+        if kind in self._kinds_sent:
+            part = replace(part, text=f"\n\n{part.text}")
+        self._kinds_in_turn.add(kind)
+        self._kinds_sent.add(kind)
+        return part
+
+    def _with_own_id(self, call: CallStart, turn: Answer) -> CallStart:
         """A call keeps the upstream's id unless its turn holds something that we must keep."""
-        assert self._turn
         if call.choice:
             return call
         if not (
-            self._handed_back
-            or (call.index == 0 and self._would_be_lost(self._turn.first.message()))
+            self._handed_back or (call.index == 0 and self._would_be_lost(turn.first.message()))
         ):
             return call
         return replace(call, id=self._hand_back(call.id, holds_server_calls=False), native=None)

@@ -81,7 +81,7 @@ class Failover(Struct):
                 request = model.room.fit(request, run.dropped)
             has_fallback = (deployments if is_deployment else place + 1) < len(context.models)
             has_other = has_fallback or (is_deployment and self._spares(failed))
-            model = Balanced(model.model, context.limits.turn_timeout, not has_other)
+            model = replace(model, timeout=context.limits.turn_timeout, has_other=bool(has_other))
         return _Attempt(model, request, retries, failed)
 
     def _after(

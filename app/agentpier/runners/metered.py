@@ -3,13 +3,14 @@
 import asyncio
 import time
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
-from agentpier.core.context import RunContext
-from agentpier.core.countdowns import countdowns
+from agentpier.core.context import Count, RunContext
+from agentpier.core.countdowns import Countdowns
 from agentpier.core.errors import AgentpierError, RunAborted, TurnTimeout
 from agentpier.core.events import LlmEnd, LlmStart
 from agentpier.core.messages import Message
@@ -36,35 +37,34 @@ class Metered(Struct):
         model, context, writer = self._model, self._context, self._writer
         run, settle = context.run, None
         if context.meter is not None:
-            count = None
             request = replace(request, params=dict(request.params))  # It may lower a limit.
-            if isinstance(request, Request) and isinstance(model, Balanced):
-                count = partial(Balanced(model.model).count_tokens, request)
-            settle = await context.meter.reserve(model.info, request, count)
+            settle = await context.meter.reserve(model.info, request, self._count_of(request))
 
         run.provider, run.model = model.provider, model.info.name
         run.emit(LlmStart(run.provider, run.model), span)
-        turn, end = writer.begin(span), LlmEnd(run.provider, run.model)
-        started, was_refused = time.perf_counter(), False
+        writer.begin(span)
+        end, started, was_refused = LlmEnd(run.provider, run.model), time.perf_counter(), False
         try:
-            with _TimeLimit(context.limits.turn_timeout, run.model):
+            with _TimeLimit(context.countdowns, context.limits.turn_timeout, run.model):
                 if isinstance(request, Request):
                     await model.complete(ModelCall(request, run.dropped), writer.write)
                 else:
                     await self._call_once(request)
-            for choice in turn.choices.values():
+            for choice in writer.collect().choices.values():
                 if not choice.finish:
                     raise ended_early()
         except AgentpierError as error:
             end.error, end.status, end.message = error.code, error.status, error.message
             was_refused = not isinstance(error, TurnTimeout)
-            turn.usage = Usage(error.paid_tokens) if error.paid_tokens else turn.usage
+            if error.paid_tokens:
+                writer.collect().usage = Usage(error.paid_tokens)
             raise
         except BaseException:
             end.error = RunAborted.code
             raise
         finally:
             end.duration_ms = milliseconds(time.perf_counter() - started)
+            turn = writer.collect()
             message, usage = turn.first.message(model.provider), turn.usage
             if end.message and message.content:
                 run.broken_turns += (message,)
@@ -75,8 +75,8 @@ class Metered(Struct):
             if type(request) is TaskRequest and (writer.has_spoken or not was_refused):
                 usage, is_estimate = charge(model.info, request.extent, usage)
                 run.partial |= is_estimate or bool(end.error)
-            elif (end.error or not usage) and (message.content or writer.pieces or not was_refused):
-                usage, run.partial = _estimate(request, turn, writer.pieces), True
+            elif (end.error or not usage) and (message.content or _pieces(turn) or not was_refused):
+                usage, run.partial = _estimate(request, turn), True
                 usage.searches = usage.searches or self._searches(request, message)
             if usage is not None:
                 self._charge(usage, end)
@@ -84,6 +84,11 @@ class Metered(Struct):
             if settle is not None:
                 await settle(usage, end.cost_usd)
         return message
+
+    def _count_of(self, request: Request | SingleRequest) -> Count | None:
+        if isinstance(request, Request) and isinstance(self._model, Balanced):
+            return partial(Balanced.of(self._model.model).count_tokens, request)
+        return None
 
     async def _call_once(self, request: SingleRequest) -> None:
         assert isinstance(self._model, Balanced)
@@ -112,39 +117,41 @@ class Metered(Struct):
             self._context.run.partial = True
 
 
-class _TimeLimit:
+class _TimeLimit(Struct, eq=False):
     """Does for a model call what `asyncio.timeout` would, at a fraction of its cost."""
 
-    __slots__ = ("_countdowns", "_has_expired", "_model", "_seconds", "_task")
-
-    def __init__(self, seconds: float, model: str) -> None:
-        task = asyncio.current_task()
-        assert task
-        self._task, self._seconds, self._model, self._has_expired = task, seconds, model, False
-        self._countdowns = countdowns(task.get_loop(), seconds)
+    _countdowns: Countdowns
+    _seconds: float
+    _model: str
+    _task: Any = None
 
     def __enter__(self) -> None:
-        self._countdowns.start(self._expire)
+        self._task = asyncio.current_task(self._countdowns.loop)
+        self._countdowns.start(self._seconds, self._expire)
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._countdowns.cancel(self._expire)
-        if self._has_expired and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
+        if self._countdowns.cancel(self._seconds, self._expire):
+            return
+        if self._task.uncancel() == 0 and kind is asyncio.CancelledError:
             raise TurnTimeout(
                 f"`{self._model}` did not finish within {self._seconds:g} s. "
                 "Raise the profile's `turn_timeout`, or ask for less."
             ) from TimeoutError()
 
     def _expire(self) -> None:
-        self._has_expired = True
         self._task.cancel()
 
 
-def _estimate(request: Request | SingleRequest, turn: Answer, pieces: int) -> Usage:
+def _pieces(turn: Answer) -> int:
+    return sum(choice.count_pieces() for choice in turn.choices.values())
+
+
+def _estimate(request: Request | SingleRequest, turn: Answer) -> Usage:
     """A provider writes all `n` choices at once, whichever of them it has sent so far."""
     usage = turn.usage or Usage(estimate_prompt(request))
     messages = [choice.message() for choice in turn.choices.values()]
     longest = max(estimate_tokens([message]) if message.content else 0 for message in messages)
     choices = request.params.get("n") or 1
     # No piece of a stream is less than a token, however short its text.
-    written = max(usage.output_tokens, longest * choices, pieces)
+    written = max(usage.output_tokens, longest * choices, _pieces(turn))
     return replace(usage, output_tokens=written, cost_usd=None)

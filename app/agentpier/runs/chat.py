@@ -13,6 +13,7 @@ from agentpier.core.models import estimate_prompt, estimate_tokens
 from agentpier.core.parts import Write
 from agentpier.core.request import Request
 from agentpier.formats.context import asking, edits, summary_items
+from agentpier.providers.balanced import Balanced
 from agentpier.runners.compaction.window import Gauge
 from agentpier.runs import continuations
 from agentpier.runs.kept_summaries import SummaryKeeper, needs_keeping
@@ -32,8 +33,8 @@ class Chat(Struct):
     async def do(self, job: Job) -> Answer:
         run, plan, values = job.run, job.plan, job.engine.state.values
         request, tools = await _prepare(job)
-        ttl = job.runtime.setup.settings.continuation_ttl
-        context = RunContext(run, plan.models, plan.limits, job.meter, self.write)
+        ttl, countdowns = job.runtime.setup.settings.continuation_ttl, job.engine.countdowns
+        context = RunContext(run, plan.models, plan.limits, job.meter, self.write, countdowns)
         shelf = context.shelf = tools.shelf if tools else None
         if plan.remembers:
             context.remember = partial(continuations.store, values, run, ttl, plan, shelf)
@@ -96,7 +97,8 @@ class CountTokens:
 
 async def _count(plan: Plan, request: Request) -> int:
     model = provider_model(plan)
-    return (model and await model.count_tokens(request)) or estimate_prompt(request)
+    counted = model and await Balanced.of(model.model).count_tokens(request)
+    return counted or estimate_prompt(request)
 
 
 async def _prepare(job: Job) -> tuple[Request, ServerTools | None]:

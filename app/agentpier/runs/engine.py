@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from agentpier.config.address import public_url
 from agentpier.config.setup import Sources
 from agentpier.core.context import Runner
+from agentpier.core.countdowns import Countdowns
 from agentpier.core.models import Model
 from agentpier.core.run import Run
 from agentpier.providers.transport import Transport
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 class Engine:
     # These exist once the engine has started.
     loop: asyncio.AbstractEventLoop
+    countdowns: Countdowns
     state: State
     health: Health
     key_limits: KeyLimits
@@ -88,6 +90,7 @@ class Engine:
         """Start, unless already started. Raises `ConfigError` for a setup that cannot work."""
         if self._life is None or self._life.done():
             self.loop = asyncio.get_running_loop()
+            self.countdowns = Countdowns()
             self._has_started = self.loop.create_future()
             self._life = asyncio.create_task(self._live(), name="agentpier-engine")
         await asyncio.shield(self._has_started)

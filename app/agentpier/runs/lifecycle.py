@@ -21,7 +21,6 @@ from agentpier.core.events import (
     ConversationStart,
     MessageCancel,
     MessageComplete,
-    MessageEnd,
     MessageStart,
     RunError,
 )
@@ -67,7 +66,7 @@ async def perform(
         await engine.catch_up()
     if not run.journal:
         _check_room(engine, run)
-    engine.active.add(run)
+    engine.active.add(run, asyncio.current_task(engine.loop))
     working_for.set(run.caller.name)
     lease = runtime = None
     try:
@@ -171,12 +170,14 @@ def end(engine: Engine, run: Run, error: AgentpierError | None) -> None:
     run.duration_seconds, run.error = run.elapsed, error
     if not run.is_recorded:
         return
+    read, written = (run.usage.input_tokens, run.usage.output_tokens) if run.usage else (None, None)
+    totals = (run.model, run.iterations, read, written, run.cost_usd, run.partial or None)
     if error is None:
         run.outcome = "success"
-        run.emit(_with_totals(MessageComplete(finish_reason=run.finish_reason), run))
+        run.emit(MessageComplete(*totals, run.finish_reason))
     elif isinstance(error, RunAborted):
         run.outcome, run.finish_reason = "cancelled", None
-        run.emit(_with_totals(MessageCancel(reason=error.message), run))
+        run.emit(MessageCancel(*totals, error.message))
     else:
         run.outcome, run.finish_reason = "error", None
         run.emit(RunError(error.code, error.message, error.status))
@@ -187,11 +188,3 @@ def end(engine: Engine, run: Run, error: AgentpierError | None) -> None:
     engine.state.history.add(run)
     for observe in engine.observers:
         observe(run)
-
-
-def _with_totals(event: MessageEnd, run: Run) -> MessageEnd:
-    event.model, event.iterations, event.cost_usd = run.model, run.iterations, run.cost_usd
-    event.partial = run.partial or None
-    if run.usage is not None:
-        event.input_tokens, event.output_tokens = run.usage.input_tokens, run.usage.output_tokens
-    return event

@@ -252,7 +252,7 @@ class Runtime:
             return own
         provider = provider or self.providers[target.provider]
         info = catalogue.describe(provider.spec, target.model, self.setup.config)
-        return Balanced(ProviderModel(provider, info, target.wire))
+        return Balanced.of(ProviderModel(provider, info, target.wire))
 
 
 def _marked(config: McpServerConfig, services: Services) -> McpServerConfig:

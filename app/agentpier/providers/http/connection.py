@@ -7,8 +7,13 @@ from typing import cast
 
 import httptools
 
+from agentpier.providers.http.target import NetworkPath
+
 Listener = Callable[[], bool]
-"""Takes what has arrived, inside the socket's callback, and says whether to wake the task."""
+"""Takes what has arrived, inside the socket's callback, and says whether to wake the task.
+
+The task also wakes if the listener leaves anything.
+"""
 
 _MOST_UNREAD_BYTES = 128 * 1024
 """Reading pauses when this much of a body waits. It is also the most that a head may hold."""
@@ -22,6 +27,7 @@ class UpstreamConnection(asyncio.Protocol):
     """
 
     transport: asyncio.Transport
+    path: NetworkPath
 
     def __init__(self) -> None:
         self.sent = 0
@@ -33,6 +39,9 @@ class UpstreamConnection(asyncio.Protocol):
         self.earlier_headers: list[tuple[bytes, bytes]] = []
         self.pieces: list[bytes] = []
         """The part of the body that has arrived and has not been taken."""
+        self.unread = 0
+        """How many bytes have arrived since that was last empty."""
+        self.is_paused = False
         self.is_complete = False
         self.is_reusable = False
         self.has_heard = False
@@ -46,14 +55,13 @@ class UpstreamConnection(asyncio.Protocol):
         self.on_body = self.pieces.append
         self._loop = asyncio.get_running_loop()
         self._unsent: tuple[bytes, ...] = ()
-        self._unread = 0
-        self._is_reading = self._can_write = True
+        self._can_write = True
         self._waiter: asyncio.Future[None] | None = None
         self._listener: Listener | None = None
 
     def send(self, head: bytes, body: bytes = b"") -> None:
         """Begin a request."""
-        self.sent, self.status, self._unread = len(head) + len(body), 0, 0
+        self.sent, self.status, self.unread = len(head) + len(body), 0, 0
         self.is_complete = self.is_reusable = self.has_heard = False
         # A busy server then writes many requests in a row, and so keeps that code in the cache.
         self._unsent = head, body
@@ -79,16 +87,10 @@ class UpstreamConnection(asyncio.Protocol):
         self._waiter = self._loop.create_future()
         return self._waiter
 
-    def take(self) -> bytes:
-        if not self.pieces:
-            return b""
-        data = b"".join(self.pieces)
-        self.pieces.clear()
-        self._unread = 0
-        if not (self._is_reading or self.failure):
-            self._is_reading = True
+    def resume_reading(self) -> None:
+        self.is_paused = False
+        if not self.failure:
             self.transport.resume_reading()
-        return data
 
     def close(self, reason: str = "the connection was closed") -> None:
         """Close at once, since a graceful close would wait for a server that may never read."""
@@ -126,20 +128,19 @@ class UpstreamConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self.failure:
             return
-        self.has_heard = True
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.close(f"what it sent is not valid HTTP ({error})")
             return
-        self._unread += len(data)
+        self.unread += len(data)
         # Cancelling a task cancels its waiter at once, so its listener hears nothing more.
         waiter, listener = self._waiter, self._listener
-        if waiter and (not listener or waiter.done() or listener()):
+        if waiter and (not listener or waiter.done() or listener() or self.pieces):
             self._wake()
-        if self._unread > _MOST_UNREAD_BYTES and not self.failure:
+        if self.unread > _MOST_UNREAD_BYTES and not self.failure:
             if self.pieces:
-                self._is_reading = False
+                self.is_paused = True
                 self.transport.pause_reading()
             else:
                 self.close(f"its headers are over {_MOST_UNREAD_BYTES >> 10} KB")
@@ -167,6 +168,7 @@ class UpstreamConnection(asyncio.Protocol):
     # The parser calls these, and `on_body`.
 
     def on_message_begin(self) -> None:
+        self.has_heard = True
         if self.is_complete:
             raise httptools.HttpParserError("This answer is to no request.")
         self.headers, self.earlier_headers = {}, []

@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator
-from functools import partial
 from time import monotonic
 from weakref import WeakSet
 
@@ -12,7 +11,7 @@ from agentpier.formats.codec import encode
 from agentpier.providers.http.body import PIECE_BYTES, Form, in_pieces, length
 from agentpier.providers.http.connection import UpstreamConnection
 from agentpier.providers.http.dialer import QUIET_SECONDS, Dialer, expect_acknowledgements
-from agentpier.providers.http.response import Response
+from agentpier.providers.http.response import CompressedResponse, Response
 from agentpier.providers.http.target import NetworkPath, PreparedRequest
 
 IDLE_SECONDS = 15.0
@@ -78,10 +77,13 @@ class Pool:
                 connection.close()
                 raise
             if connection.status:
+                status, headers = connection.status, connection.headers
                 # The unread end of a refused body would be taken for the next request.
-                if not is_sent or (connection.status >= 300 and connection.sent > _UNREAD_BYTES):
-                    return Response(connection, connection.close)
-                return Response(connection, partial(self._give_back, path, connection))
+                is_spoiled = not is_sent or (status >= 300 and connection.sent > _UNREAD_BYTES)
+                give_back = UpstreamConnection.close if is_spoiled else self._give_back
+                is_packed = headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate")
+                kind = CompressedResponse if is_packed else Response
+                return kind(status, headers, connection, give_back)
             if kept:
                 self._drop_idle(path)  # Whatever ended this one has probably ended them too.
             if self._is_closed or not (kept and self._may_resend and _was_dead(connection)):
@@ -100,11 +102,14 @@ class Pool:
             connection = await self._dialer.open(path)
         except OSError as error:
             raise NotConnected(path, str(error) or "connecting took too long") from None
+        connection.path = path
         self._open.add(connection)
         return connection
 
-    def _give_back(self, path: NetworkPath, connection: UpstreamConnection) -> None:
-        connection.take()
+    def _give_back(self, connection: UpstreamConnection) -> None:
+        connection.pieces.clear()
+        if connection.is_paused:
+            connection.resume_reading()
         is_sound = connection.is_reusable and not (connection.failure or self._is_closed)
         if not is_sound or connection.transport.get_write_buffer_size():
             connection.close()
@@ -113,7 +118,7 @@ class Pool:
             self._with_short_timeout.add(connection)
             expect_acknowledgements(connection, True)
         connection.since = monotonic()
-        self._idle[path].append(connection)
+        self._idle[connection.path].append(connection)
         if not self._sweep:
             self._sweep_later()
 

@@ -103,9 +103,8 @@ class StreamRelay:
         except Exception as error:
             self._error = error
             return True
-        if self._writing is not None or self._size > self._allowed:
-            return True
-        return decoder.done or response.is_ready()
+        is_held_up = self._writing is not None or self._size > self._allowed
+        return is_held_up or decoder.done or response.is_drained
 
     def _weigh(self, frames: list[bytes]) -> None:
         self._width = max([self._width, *map(width, frames)])

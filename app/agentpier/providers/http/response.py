@@ -3,33 +3,27 @@
 import asyncio
 import zlib
 from collections.abc import Awaitable, Callable
+from functools import partial
+
+from msgspec import Struct, field
 
 from agentpier.core.errors import UpstreamError
 from agentpier.providers.http.connection import Listener, UpstreamConnection
 
 _PIECE_BYTES = 512 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_new_inflater = partial(zlib.decompressobj, _GZIP_OR_ZLIB)
 
 
-class Response:
+class Response(Struct, eq=False):
     """Read it, then release it. A connection with anything left over is closed, not reused."""
 
-    __slots__ = (
-        "_connection", "_give_back", "_inflater", "_is_inflating", "_rest",
-        "headers", "is_drained", "status",
-    )  # fmt: skip
-
-    def __init__(self, connection: UpstreamConnection, give_back: Callable[[], None]) -> None:
-        self.status = connection.status
-        self.headers = connection.headers
-        self.is_drained = False
-        """Whether the whole body has been taken."""
-        self._connection = connection
-        self._give_back: Callable[[], None] | None = give_back
-        self._rest = b""
-        is_compressed = self.headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate")
-        self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if is_compressed else None
-        self._is_inflating = False
+    status: int
+    headers: dict[bytes, bytes]
+    _connection: UpstreamConnection
+    _give_back: Callable[[UpstreamConnection], None] | None
+    is_drained: bool = False
+    """Whether the whole body has been taken."""
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1").strip()
@@ -41,28 +35,25 @@ class Response:
     def is_ready(self) -> bool:
         """Whether `take` has something to give or to report."""
         connection = self._connection
-        if self._rest or self._is_inflating or connection.pieces:
-            return True
-        return connection.is_complete or connection.failure is not None
+        return bool(connection.pieces or connection.is_complete or connection.failure)
 
     def take(self, at_most: int = _PIECE_BYTES) -> bytes:
         """The next bytes of the body, if any are here."""
         if self.is_drained:
             return b""
         connection = self._connection
-        data = self._rest or connection.take()
-        if connection.failure and not (data or self._is_inflating or connection.is_complete):
-            raise _cut(connection.failure)
-        if self._inflater:
-            data = self._inflate(data, at_most)
-        elif len(data) > at_most:
-            data, self._rest = data[:at_most], data[at_most:]
-        else:
-            self._rest = b""
+        data = b"".join(connection.pieces)
+        connection.pieces.clear()
+        if len(data) > at_most:
+            connection.pieces.append(data[at_most:])
+            return data[:at_most]
         if connection.is_complete:
-            self.is_drained = not (self._rest or self._is_inflating or connection.pieces)
-            if self.is_drained and self._inflater and not self._inflater.eof:
-                raise _cut("its compressed body stops short")
+            self.is_drained = True
+        elif connection.failure and not data:
+            raise _cut(connection.failure)
+        if connection.is_paused:
+            connection.resume_reading()
+        connection.unread = 0
         return data
 
     def wait(self, listener: Listener | None = None) -> Awaitable[None]:
@@ -78,25 +69,36 @@ class Response:
         return b""
 
     def release(self) -> None:
-        give_back, self._give_back = self._give_back, None
-        if give_back:
-            self._rest, self.is_drained = b"", True
-            give_back()
+        if give_back := self._give_back:
+            self._give_back, self.is_drained = None, True
+            give_back(self._connection)
 
-    def _inflate(self, data: bytes, at_most: int) -> bytes:
-        """A piece at a time, since a kilobyte can stand for a megabyte."""
-        assert self._inflater
-        if self._inflater.eof and data:  # Some servers compress each event by itself.
-            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+
+class CompressedResponse(Response):
+    """Inflates a piece at a time, since a kilobyte can stand for a megabyte."""
+
+    _inflater: "zlib._Decompress" = field(default_factory=_new_inflater)
+
+    def take(self, at_most: int = _PIECE_BYTES) -> bytes:
+        if self.is_drained:
+            return b""
+        packed = super().take(at_most)
+        if self._inflater.eof and packed:  # Some servers compress each event by itself.
+            self._inflater = _new_inflater()
         inflater = self._inflater
         try:
-            data = inflater.decompress(data, at_most)
+            data = inflater.decompress(packed, at_most)
         except zlib.error as error:
             raise UpstreamError(
                 f"The answer could not be decompressed. {error}.", code="upstream_bad_response"
             ) from None
-        self._rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-        self._is_inflating = len(data) == at_most and not inflater.eof
+        rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+        if rest or (len(data) == at_most and not inflater.eof):
+            # Even an empty piece keeps the response ready, for what the inflater still holds.
+            self._connection.pieces.insert(0, rest)
+            self.is_drained = False
+        elif self.is_drained and not inflater.eof:
+            raise _cut("its compressed body stops short")
         return data
 
 

@@ -64,7 +64,7 @@ class ClaudeRunner:
             folder = workspace.root if workspace else None
             child = _Child(self, context, folder, has_budget=has_budget)
             models = [
-                Balanced(_Model(model.model, child)) if isinstance(model, Balanced) else model
+                Balanced.of(_Model(model.model, child)) if isinstance(model, Balanced) else model
                 for model in context.models
             ]
             inner = replace(context, models=models, executor=context.executor and child)

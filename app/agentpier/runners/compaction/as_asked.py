@@ -184,4 +184,5 @@ class Shortening:
         self._writer.add_to_end(ANTHROPIC, stop_reason="compaction")
         self._writer.begin(span)
         await self._writer.write([Finish("stop"), self._run.usage or Usage()])
+        self._writer.collect()
         return Message("assistant", [])
