@@ -3,8 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from agentpier.config.environment import Environment
 from agentpier.config.section import AnyCase, HttpUrl, RunnerName, Tier
@@ -20,11 +27,11 @@ def _split_commas(value: object) -> object:
     return value
 
 
-CommaList = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+CommaList = Annotated[list[str], BeforeValidator(_split_commas)]
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=PREFIX, frozen=True, extra="ignore")
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore")
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
@@ -73,15 +80,10 @@ class Settings(BaseSettings):
     no_prompt: bool = False
 
     @classmethod
-    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
-        """Only what `read` passes in: the process's environment is not always the one meant."""
-        return (sources["init_settings"],)
-
-    @classmethod
     def read(cls, environment: Environment, **overrides: object) -> Self:
-        source = EnvSettingsSource(cls)
-        source.env_vars = {name.lower(): value for name, value in environment.items()}
-        values: dict[str, Any] = source() | {k: v for k, v in overrides.items() if v is not None}
+        variables = {name: environment.get(PREFIX + name) for name in cls.model_fields}
+        given = (*variables.items(), *overrides.items())
+        values: dict[str, Any] = {name: value for name, value in given if value is not None}
         try:
             return cls(**values)
         except ValidationError as error:
