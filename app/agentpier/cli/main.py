@@ -19,9 +19,13 @@ from agentpier.core.errors import AgentpierError, ConfigError
 if TYPE_CHECKING:
     from agentpier.config.setup import Sources
 
+_OBJECTS_OF_A_START = 250_000
+"""Imports make this many objects and little garbage, so the collector has nothing to do before."""
+
 
 class _Commands(TyperGroup):
     def main(self, *args: Any, **options: Any) -> Any:
+        gc.set_threshold(_OBJECTS_OF_A_START)
         sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 - it was closed
         try:
             return super().main(*args, **options)
@@ -34,7 +38,6 @@ class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # Not every console has emoji.
-        gc.set_threshold(20_000)  # Imports make many objects and little garbage.
         try:
             return super().invoke(ctx)
         except AgentpierError as error:
