@@ -7,8 +7,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from agentpier.api import gemini
+from agentpier.api.gateway import MODEL_ROUTES
 from agentpier.api.reference.entries import read_file
-from agentpier.api.routes import MODEL_ROUTES
 from agentpier.config.schema import KeyConfig
 from agentpier.core.approvals import Approval
 from agentpier.core.run import RunSummary

@@ -8,6 +8,7 @@ import re
 import httpx
 from websockets.asyncio.client import connect
 
+from agentpier.api import probes
 from agentpier.api.routes import ROUTERS
 from tests.api.test_reference import departures, problems, spec_of, tour  # noqa: F401
 from tests.support.reference_tour import operations_in
@@ -21,7 +22,7 @@ async def test_no_route_is_missing(start):
 
     served = {
         unnamed(f"{method} {route.path}")
-        for router in ROUTERS
+        for router in (probes.router, *ROUTERS)
         for route in router.routes
         for method in getattr(route, "methods", {"GET"}) - {"HEAD"}
     }

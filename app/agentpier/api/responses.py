@@ -1,21 +1,14 @@
 """`/v1/responses`: OpenAI's Responses dialect."""
 
-import math
-from contextlib import nullcontext, suppress
-from typing import Annotated, Literal, NamedTuple
+from typing import NamedTuple
 
-from fastapi import APIRouter, Query, Response
-from fastapi.responses import StreamingResponse
-
-from agentpier.api.background import DetachedResponse, refuse_unfinished
+from agentpier.api.background import refuse_unfinished
 from agentpier.api.call import Call
-from agentpier.api.dependencies import AnyCall, json_response
 from agentpier.api.model_route import ModelRoute
 from agentpier.api.viewer import Viewer
-from agentpier.core.errors import InvalidRequest, NotFound, Unsupported
+from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import Json
 from agentpier.core.request import Request
-from agentpier.core.threads import LARGE_BYTES
 from agentpier.formats.codec import encode, required
 from agentpier.formats.limits import memory_for
 from agentpier.formats.responses import client_request as dialect
@@ -28,8 +21,6 @@ from agentpier.runs.chat import Chat, CountTokens, NoAnswer
 from agentpier.runs.lifecycle import perform
 from agentpier.runs.recent_responses import Recent, RecentResponses
 from agentpier.runs.stored_responses import StoredResponses, Turn, output_of
-
-router = APIRouter(tags=["models"])
 
 PATH = "/v1/responses"
 SOCKET_TURN = "agentpier.socket_turn"
@@ -51,7 +42,7 @@ class _NewResponse:
 
     def __init__(self, call: Call) -> None:
         self.viewer = Viewer(call)
-        self.stored = _stored(call)
+        self.stored = store_of(call)
         self.call = call
 
     async def read(self) -> Chat:
@@ -170,74 +161,7 @@ async def count_input_tokens(call: Call) -> None:
     await call.respond(encode({"object": "response.input_tokens", "input_tokens": tokens}))
 
 
-@router.get("/v1/responses/{id}/input_items")
-async def list_input_items(
-    call: AnyCall,
-    id: str,
-    after: str | None = None,
-    limit: Annotated[int, Query(ge=1, le=100)] = 20,
-    order: Literal["asc", "desc"] = "desc",
-) -> Response:
-    """List the items that a stored response of your own was made from."""
-    detached = await DetachedResponse.find(call, id)
-    turn = await detached.turn() if detached else None
-    items = turn.all_items if turn else await _stored(call).input_of(id)
-    page = await call.translate(listing.page, items, id, after, limit, order)
-    return _counted(call, page)
-
-
-@router.get("/v1/responses/{id}")
-async def get_response(
-    call: AnyCall, id: str, stream: bool = False, starting_after: Annotated[int, Query(ge=-1)] = -1
-) -> Response:
-    """Read a response of your own. A detached one can be streamed, from any of its events on."""
-    if stream:
-        return (await _detached(call, id, "streamed", starting_after)).stream()
-    try:
-        return _counted(call, await _stored(call).get(id))
-    except NotFound:
-        if (detached := await DetachedResponse.find(call, id)) is None:
-            raise
-    return _counted(call, await detached.current())
-
-
-@router.post("/v1/responses/{id}/cancel")
-async def cancel_response(call: AnyCall, id: str) -> Response:
-    """Stop a detached response of your own. One that has ended is returned as it is."""
-    detached = await _detached(call, id, "cancelled")
-    await detached.cancel()
-    return _counted(call, await detached.current())
-
-
-@router.delete("/v1/responses/{id}")
-async def delete_response(call: AnyCall, id: str) -> Response:
-    """Delete a response of your own. One that is under way is cancelled first."""
-    if detached := await DetachedResponse.find(call, id):
-        await detached.delete()
-    with suppress(NotFound) if detached else nullcontext():
-        await _stored(call).delete(id)
-    return json_response({"id": id, "object": "response", "deleted": True})
-
-
-async def _detached(
-    call: Call, id: str, done: str, starting_after: float = math.inf
-) -> DetachedResponse:
-    if detached := await DetachedResponse.find(call, id, starting_after):
-        return detached
-    await _stored(call).get(id)
-    message = f"Only a response that was made with `background: true` can be {done}."
-    raise Unsupported(message, param="stream" if done == "streamed" else None)
-
-
-def _counted(call: Call, body: bytes) -> Response:
-    """As a stream, a large body keeps its request, and so its count, until it has been read."""
-    if len(body) <= LARGE_BYTES:
-        return Response(body, media_type="application/json")
-    call.hold_answer(len(body))
-    return StreamingResponse([body], media_type="application/json")
-
-
-def _stored(call: Call) -> StoredResponses:
+def store_of(call: Call) -> StoredResponses:
     values, settings = call.engine.state.values, call.settings
     max_bytes = int(settings.max_body_mb * 2**20)
     return StoredResponses(values, settings.response_ttl, call.caller, max_bytes, call.bring_in)

@@ -1,41 +1,34 @@
-"""Every route of the gateway."""
+"""The routes that call no model, apart from the probes."""
+
+from functools import cache
 
 from agentpier.api import (
     admin,
     admin_key,
     approvals,
-    chat,
+    dashboard,
     dashboard_socket,
     events,
+    gemini,
     history,
     keys,
     markdown,
-    messages,
     models,
     openapi,
-    probes,
-    responses,
+    response_records,
     responses_socket,
     sign_in_pages,
     sign_ins,
-    tasks,
     usage,
     webhooks,
     whoami,
 )
-
-MODEL_ROUTES = [
-    *chat.model_routes,
-    *responses.model_routes,
-    *messages.model_routes,
-    *tasks.model_routes,
-]
-"""The access check hands these straight to their handlers."""
+from agentpier.api.gateway import MODEL_ROUTES, GatewayApp
+from agentpier.runtime.model_list import ModelListing
 
 ROUTERS = [
-    probes.router,
     models.router,
-    responses.router,
+    response_records.router,
     responses_socket.router,
     events.router,
     history.router,
@@ -53,3 +46,15 @@ ROUTERS = [
     webhooks.router,
 ]
 """FastAPI serves these, and tries them in this order."""
+
+
+def add_routes(app: GatewayApp) -> None:
+    if app.has_all_routes:
+        return
+    for router in ROUTERS:
+        app.include_router(router)
+    app.router.routes.extend(dashboard.routes)
+    documented = [*MODEL_ROUTES, *gemini.model_routes]
+    app.openapi = cache(lambda: openapi.document(app, documented))  # type: ignore[method-assign]
+    app.state.listing = ModelListing()
+    app.has_all_routes = True

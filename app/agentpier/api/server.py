@@ -15,8 +15,8 @@ from typing import Any, cast
 
 import uvicorn
 
-from agentpier.api.app import create_app, without_outer_layers
 from agentpier.api.connection import Connection
+from agentpier.api.gateway import GatewayApp, without_outer_layers
 from agentpier.api.memory import give_back_huge_blocks, tune_collector
 from agentpier.config.address import local_url
 from agentpier.config.settings import Settings
@@ -41,7 +41,7 @@ class Server(uvicorn.Server):
         connection = partial(Connection, patience=patience, open_socket=open_socket)
         super().__init__(
             uvicorn.Config(
-                without_outer_layers(create_app(engine)),
+                without_outer_layers(GatewayApp(engine)),
                 interface="asgi3",
                 http=cast(type[Connection], connection),
                 lifespan="off",

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from agentpier.api.approvals import ApprovalDecision, find_waiting, settle
+from agentpier.api.approval_decisions import ApprovalDecision, find_waiting, settle
 from agentpier.api.call import Call
 from agentpier.core.errors import AgentpierError, Conflict, NotFound
 from agentpier.core.messages import Json
