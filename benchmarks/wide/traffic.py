@@ -35,15 +35,6 @@ _SECTION = f"""## Tides
 | North | 4 m |
 
 """
-_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "place": {"type": "string", "description": prose(80)},
-        "days": {"type": "integer", "minimum": 1},
-        "units": {"enum": ["feet", "metres"]},
-    },
-    "required": ["place"],
-}
 
 
 def post(client: Client, path: str, body: Json, is_right: Callable[[bytes], bool]) -> Job:
@@ -64,9 +55,15 @@ def ask(
 def tool(name: str, dialect: Dialect = CHAT) -> Json:
     """A client's tool, as the dialect declares it."""
     function: Json = {"name": name, "description": prose(200)}
+    properties = {
+        "place": {"type": "string", "description": f"For {name}. {prose(70)}"},  # No two are alike.
+        "days": {"type": "integer", "minimum": 1},
+        "units": {"enum": ["feet", "metres"]},
+    }
+    parameters = {"type": "object", "properties": properties, "required": ["place"]}
     if dialect is MESSAGES:
-        return {**function, "input_schema": _PARAMETERS}
-    function["parameters"] = _PARAMETERS
+        return {**function, "input_schema": parameters}
+    function["parameters"] = parameters
     return {"type": "function", **(function if dialect is RESPONSES else {"function": function})}
 
 

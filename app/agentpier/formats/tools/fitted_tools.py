@@ -85,7 +85,7 @@ class FittedTools:
                 fitted = _as_function(fitted, tool.text_input)
         elif tool.parameters is not None:
             try:
-                repaired = _KNOWN.repaired(tool.name, tool.parameters, rules.schemas)
+                repaired = _KNOWN.repaired(tool.parameters, rules.schemas)
             except Unusable as problem:
                 _warn(tool.name[:200], str(problem))
                 self._leave_out(tool)
