@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from agentpier.core.threads import LARGE_BYTES
 
@@ -23,6 +24,8 @@ _PIECE_BYTES = 256 * 1024
 _MARKS = bytes.maketrans(b"{.eE:123456789", b"[...,000000000")
 _TOO_MANY_DIGITS = b"0" * (MAX_DIGITS + 1)
 _BYTES_PER_VALUE = 250
+_TEXT_PER_VALUE = 50
+"""What is counted for a value has room for this many bytes of text, even at four times the size."""
 _COPIES = 2
 """A request holds its body twice: as it came, and as it is sent on."""
 
@@ -51,11 +54,13 @@ def check_values(texts: Iterable[bytes], most: int, *, counts_numbers: bool = Tr
 
 def memory_for(body: bytes, decoded: object) -> int:
     """About how many bytes a request holds while it runs: its body, translated and sent on."""
-    values, built, level = 0, 0, [decoded]
+    values, levels, level = 0, [], [decoded]
     while level and (values := values + len(level)) < MAX_VALUES:
-        if len(body) > LARGE_BYTES:  # One emoji makes a whole string four times as large.
-            built += sum(map(sys.getsizeof, level))
+        levels.append(level)
         level = gc.get_referents(*level)
+    # One emoji makes a whole string four times as large. Measuring each value is slow, though.
+    is_mostly_text = len(body) > max(LARGE_BYTES, values * _TEXT_PER_VALUE)
+    built = sum(map(sys.getsizeof, chain(*levels))) if is_mostly_text else 0
     translated = len(body) + min(values, MAX_VALUES) * _BYTES_PER_VALUE
     return len(body) * _COPIES + max(built, translated)
 
