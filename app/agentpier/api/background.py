@@ -12,6 +12,7 @@ from agentpier.api.call import Call
 from agentpier.api.detaching import Following, opening_of, worker_of
 from agentpier.api.viewer import STREAM_HEADERS, Viewer
 from agentpier.core.errors import AgentpierError, Conflict, InvalidRequest
+from agentpier.core.threads import in_thread_if
 from agentpier.runs.detached.checkpoints import read_start
 from agentpier.runs.detached.output import value_name
 from agentpier.runs.detached.replay import ResponseReplay
@@ -85,7 +86,10 @@ class DetachedResponse:
         with suppress(AgentpierError):
             async for frames in self._following.frames(self._call.settings.ping_interval):
                 yield frames or Viewer.ping
-            yield encoder.error(run, run.error) if run.error else encoder.end(run)
+            if run.error:
+                yield encoder.error(run, run.error)
+            else:
+                yield await in_thread_if(encoder.is_long, encoder.end, run)
 
 
 async def refuse_unfinished(call: Call, previous_id: object) -> None:

@@ -9,6 +9,7 @@ from agentpier.api.viewer import Viewer
 from agentpier.core.errors import InvalidRequest, Unsupported
 from agentpier.core.messages import Json
 from agentpier.core.request import Request
+from agentpier.core.threads import in_thread_if
 from agentpier.formats.codec import encode, required
 from agentpier.formats.limits import memory_for
 from agentpier.formats.responses import client_request as dialect
@@ -70,7 +71,9 @@ class _NewResponse:
         return request
 
     async def save(self) -> None:
-        run = self.viewer.run
+        run, encoder = self.viewer.run, self.viewer.encoder
+        if isinstance(encoder, ResponsesEncoder) and encoder.is_long:
+            await in_thread_if(True, encoder.end, run)
         if self.is_stored and not run.is_detached:  # A detached run stores its own.
             await self.stored.save(response_id(run), self.turn, self.encoder.finished(run))
 

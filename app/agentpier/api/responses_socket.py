@@ -7,6 +7,7 @@ the very same checks, limits and middleware, with the keys and settings of that 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable
+from io import BytesIO
 from typing import Annotated
 
 import msgspec
@@ -262,11 +263,14 @@ class _Exchange:
 
     async def _relay(self, frames: bytes) -> None:
         """A socket has no headers, so the first event carries them."""
-        for frame in frames.split(b"\n\n"):
-            name, _, event = frame.partition(b"\ndata: ")
-            if name == b"event: error":  # `response.failed` follows, and a turn ends only once.
-                self.has_failed = True
-            elif event:
+        is_error = False
+        for line in BytesIO(frames):  # One at a time, since an ending can be tens of megabytes.
+            if line.startswith(b"event: "):
+                is_error = line == b"event: error\n"
+                self.has_failed |= is_error
+            # `response.failed` follows an error, and a turn ends only once.
+            elif line.startswith(b"data: ") and not is_error:
+                event = line[len(b"data: ") : -1]
                 more = present(headers=self._headers or None, stream_id=self._lane)
                 self._headers = {}
                 await self._socket.send_event(event, more)

@@ -9,6 +9,7 @@ from agentpier.core.errors import AgentpierError, ContextOverflow
 from agentpier.core.messages import Json, Native, fields_of
 from agentpier.core.parts import Finish, OpaquePart, Part, TextDelta, Usage
 from agentpier.core.run import Run
+from agentpier.core.threads import LARGE_BYTES
 from agentpier.formats.chat.client_answer import envelope
 from agentpier.formats.codec import encode_line
 from agentpier.formats.responses import FORMAT, compaction
@@ -30,11 +31,16 @@ class ResponsesEncoder:
         """The id and the response of a stream that failed, or whose client left."""
         self.settings = settings
         self.built_ins = built_ins
-        self._response = b""
+        self._response = self._ending = b""
         self._status = "in_progress"
         self._stream: StreamedOutput | None = None
         self._finish: Finish | None = None
         self._usage: Usage | None = None
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the ending, which repeats all that was streamed, is work for a thread."""
+        return self._stream is not None and self._stream.characters > LARGE_BYTES
 
     def whole(self, run: Run, answer: Answer) -> bytes:
         self._finish, self._usage = answer.first.finish, answer.usage
@@ -63,10 +69,13 @@ class ResponsesEncoder:
         return stream.drain()
 
     def end(self, run: Run) -> bytes:
-        stream = self._stream or self._open(run)
-        response = Raw(self.finished(run))
-        stream.emit(f"response.{self._status}", {"response": response})
-        return stream.drain()
+        """The last frames. They are written once, so a caller can have that done in advance."""
+        if not self._ending:
+            stream = self._stream or self._open(run)
+            response = Raw(self.finished(run))
+            stream.emit(f"response.{self._status}", {"response": response})
+            self._ending = stream.drain()
+        return self._ending
 
     def error(self, run: Run, error: AgentpierError) -> bytes:
         stream = self._stream or self._open(run)

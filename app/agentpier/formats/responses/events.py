@@ -40,11 +40,16 @@ class StreamedOutput(OutputItems):
     def __init__(self, run: Run, built_ins: Mapping[str, BuiltIn]) -> None:
         super().__init__(run, built_ins)
         self._frames: list[bytes] = []
-        self._sequence = self._characters = 0
+        self._sequence = self._characters = self._held_back = 0
         self._live_call: int | None = None
         self._waiting = Choice()
         self._delta_type = ""
         self._position: Json = {}
+
+    @property
+    def characters(self) -> int:
+        """Of all the text so far, whether it has been shown or waits."""
+        return self._characters + self._held_back
 
     def take(self, part: Part) -> None:
         if self._live_call is None:
@@ -54,6 +59,8 @@ class StreamedOutput(OutputItems):
             self.add(part)
         else:
             self._waiting.add(part)
+            text = part.arguments if type(part) is CallDelta else getattr(part, "text", "")
+            self._held_back += len(text)
 
     def release(self) -> None:
         self.add_choice(self._waiting)
