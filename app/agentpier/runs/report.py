@@ -40,8 +40,7 @@ def explain(asked: str, route: Route, snapshot: Snapshot) -> Json:
 async def report(engine: Engine) -> Json:
     runtime, supervisor = engine.runtime, engine.runtimes
     setup = runtime.setup
-    profiles = [_model(name, runtime) for name in (AUTO, *setup.config.profiles)]
-    default, *described = await asyncio.gather(*profiles)
+    default, *described = await _models([AUTO, *setup.config.profiles], runtime)
     return present(
         status=supervisor.status,
         error=supervisor.error,
@@ -63,6 +62,16 @@ async def report(engine: Engine) -> Json:
         mcp_servers=[{"name": n, **server.status()} for n, server in runtime.mcp_servers.items()],
         profiles=described,
     )
+
+
+async def _models(names: list[str], runtime: Runtime) -> list[Json]:
+    """They wait for their toolsets together, but only one is planned in each turn of the loop."""
+    tasks = []
+    async with asyncio.TaskGroup() as group:
+        for name in names:
+            tasks.append(group.create_task(_model(name, runtime)))
+            await asyncio.sleep(0)
+    return [task.result() for task in tasks]
 
 
 async def _model(name: str, runtime: Runtime) -> Json:
