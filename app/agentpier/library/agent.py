@@ -19,7 +19,7 @@ from agentpier.library.routing import destination
 from agentpier.library.running import LibraryRun, on_top, require_built
 from agentpier.routing.route import Route
 from agentpier.runs.engine import Engine
-from agentpier.runs.report import STILL_CONNECTING, describe_plan
+from agentpier.runs.report import describe_plan
 from agentpier.telemetry.logs import Log
 
 log = logging.getLogger(__name__)
@@ -83,20 +83,21 @@ class Agent(Asking):
 
     async def state(self) -> RunnerState:
         await self.engine.catch_up()
-        supervisor, found = self.engine.runtimes, {}
+        supervisor = self.engine.runtimes
+        found: Json = {}
         status, error = supervisor.status, supervisor.error
         try:
             plan = await self._planner.plan(self._arguments, self.engine.runtime)
         except AgentpierError as failure:
             status, error = "error" if status == "ready" else status, error or failure.message
         else:
-            found = await describe_plan("auto", plan, self.engine.runtime.snapshot)
+            found, is_connecting = await describe_plan("auto", plan, self.engine.runtime.snapshot)
             for model in plan.models[:1]:  # An object has names that the route does not know.
                 found |= {"provider": model.provider, "model": model.info.name}
             if status in ("no-providers", "no-active-model"):  # That was before `set_model`.
                 status, error = "ready", None
             if status == "ready" and "error" in found:
-                status = "loading" if found["error"] == STILL_CONNECTING else "error"
+                status = "loading" if is_connecting else "error"
         return RunnerState(
             status=status,
             error=error or found.get("error"),

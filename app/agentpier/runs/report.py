@@ -1,6 +1,7 @@
 """The runtime's state in plain data, for `/runtime`, `/resolve` and the command line."""
 
 import asyncio
+from typing import NamedTuple
 
 from agentpier.core.errors import AgentpierError
 from agentpier.core.messages import Json
@@ -11,8 +12,13 @@ from agentpier.runs.engine import Engine
 from agentpier.runtime.plan import Plan
 from agentpier.runtime.runtime import Runtime
 
-STILL_CONNECTING = "A toolset is still connecting."
 _TOOLS_SECONDS = 0.2
+
+
+class PlanReport(NamedTuple):
+    fields: Json
+    is_connecting: bool = False
+    """The `error` among the fields is only that a toolset has not answered yet."""
 
 
 def explain(asked: str, route: Route, snapshot: Snapshot) -> Json:
@@ -76,12 +82,12 @@ async def _models(names: list[str], runtime: Runtime) -> list[Json]:
 
 async def _model(name: str, runtime: Runtime) -> Json:
     try:
-        return await describe_plan(name, await runtime.plan(name), runtime.snapshot)
+        return (await describe_plan(name, await runtime.plan(name), runtime.snapshot)).fields
     except AgentpierError as error:
         return {"requested": name, "error": error.message}
 
 
-async def describe_plan(name: str, plan: Plan, snapshot: Snapshot) -> Json:
+async def describe_plan(name: str, plan: Plan, snapshot: Snapshot) -> PlanReport:
     described: Json = explain(name, plan.route, snapshot) | {"tools": []}
     try:
         if plan.tools:
@@ -99,5 +105,6 @@ async def describe_plan(name: str, plan: Plan, snapshot: Snapshot) -> Json:
     except AgentpierError as error:
         described["error"] = error.message
     except TimeoutError:
-        described["error"] = STILL_CONNECTING
-    return described
+        described["error"] = "A toolset is still connecting."
+        return PlanReport(described, is_connecting=True)
+    return PlanReport(described)
