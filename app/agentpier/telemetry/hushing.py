@@ -12,8 +12,6 @@ _HTTP = ("connection", "http11", "http2", "proxy", "socks")
 _LOWEST_KEPT = {
     "httpx2": logging.CRITICAL,
     **{f"httpcore2.{part}": logging.CRITICAL for part in _HTTP},
-    "mcp.client.streamable_http": logging.CRITICAL,
-    "mcp.client.sse": logging.CRITICAL,
     "mcp.client.oauth": logging.WARNING,
     "client": logging.NOTSET,  # The SDK's session logs under this bare name.
 }

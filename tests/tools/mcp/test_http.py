@@ -69,9 +69,9 @@ async def test_a_bad_answer_fails_its_own_call_and_no_other(server, connect):
     endless = {"text": "x" * 1_000_000, "times": 1_000_000}
     for fault, cause in [
         ({"media_type": "application/json", **endless}, "over 16 MB"),
-        ({"media_type": "text/event-stream", **endless}, "SSE stream failed"),
+        ({"media_type": "text/event-stream", **endless}, "over 16 MB"),
         ({"media_type": "text/event-stream", "text": noise * 1000}, "ended without a response"),
-        ({"media_type": "application/json", "text": "{"}, "Failed to parse"),
+        ({"media_type": "application/json", "text": "{"}, "malformed answer"),
         ({"media_type": "text/html", "text": "<p>Log in"}, "content type"),
         ({"media_type": "text/html", "text": "<p>Bad gateway", "status": 502}, "HTTP 502"),
     ]:

@@ -22,7 +22,6 @@ from agentpier.tools.mcp.content import blocks_of
 from agentpier.tools.mcp.elicitation import OpenCalls
 from agentpier.tools.mcp.failures import could_not_ask, describe, first_of, one_line
 from agentpier.tools.mcp.http import HttpTransport
-from agentpier.tools.mcp.listing import mend_listing
 from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
 from agentpier.tools.mcp.resources import use_resources
 from agentpier.tools.mcp.secrets import Mask
@@ -98,7 +97,6 @@ class McpConnection:
                     client_info=_IDENTITY,
                     message_handler=self._watch.on_message,
                     elicitation_callback=self._calls.elicit,
-                    middleware=[mend_listing],
                     cache=None,
                     # The check would run a server's regular expressions on the event loop.
                     validate_tool_results=False,
@@ -235,7 +233,7 @@ async def _report(
 
 
 def _check_sendable(arguments: Json) -> None:
-    """The SDK encodes in a task that all calls share, where a failure would end the connection."""
+    """A server that cannot parse a call cannot say which one it was, so the call would hang."""
     try:
         from_json(to_json(arguments))  # The parser has the lowest limit on nesting.
     except ValueError:

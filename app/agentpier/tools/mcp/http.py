@@ -1,38 +1,56 @@
-"""A server behind streamable HTTP: the SDK's transport, with limits and clearer failures."""
+"""A server behind streamable HTTP: a POST for each message, whose body holds the answer.
 
-from collections import deque
-from collections.abc import AsyncIterator, Callable
+The SDK's own transport puts three tasks and httpx under each call, and does not name a refusal.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
 from typing import Any
 
 import anyio
-import httpx2
-from anyio.abc import ObjectReceiveStream
-from mcp.client.oauth import Challenge
-from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
-from mcp.shared.exceptions import SessionNotFoundError
-from mcp.shared.message import SessionMessage
-from mcp.types import JSONRPCRequest
+from mcp import types
+from mcp.client.oauth import OAuthError
+from mcp.client.session import DISCOVER_TIMEOUT_SECONDS
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.message import ClientMessageMetadata, SessionMessage
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentpier.config.mcp_server import McpServerConfig
-from agentpier.formats.broken_text import mend
-from agentpier.tools.mcp.oauth.access import ServerAccess
-from agentpier.tools.mcp.pooled_http import PooledHttp
-from agentpier.tools.mcp.transport import (
-    MAX_MESSAGE_BYTES,
-    SERVER_REQUEST_SECONDS,
-    TOO_LARGE,
-    OnLost,
-    Pace,
+from agentpier.providers.http.response import Response
+from agentpier.tools.mcp.endpoint import (
+    EVENTS,
+    JSON,
+    Endpoint,
+    HttpFailure,
+    NotSent,
+    Refused,
+    TooLarge,
+    has_type,
 )
+from agentpier.tools.mcp.events import ASKING_FOR_EVENTS, EventStream
+from agentpier.tools.mcp.failures import describe
+from agentpier.tools.mcp.messages import (
+    MALFORMED,
+    Answer,
+    Inbox,
+    Outbox,
+    encode,
+    is_awaited,
+    is_cancellation,
+    parse,
+)
+from agentpier.tools.mcp.oauth.access import ServerAccess
+from agentpier.tools.mcp.transport import OnLost
 
-_LAST_BYTES_SECONDS = 0.1
-_TOKENS_HIDDEN, _SHORTEST_TOKEN = 4, 8
-_ADVICE = {
-    401: "it wants a valid credential in `headers`, or `auth: oauth`",
-    403: "it refused the credential",
-    404: "the path of `url` may be wrong; it often ends in /mcp",
-}
+_POSTING = {"accept": f"{JSON}, {EVENTS}", "content-type": JSON}
+
+_SESSION, _VERSION = "mcp-session-id", "mcp-protocol-version"
+_DISCOVER = "server/discover"
+_GOODBYE_SECONDS = 1.5
+_ATTEMPTS = 2
+"""How often in a row opening a stream may fail."""
 
 
 class HttpTransport:
@@ -46,149 +64,177 @@ class HttpTransport:
         self._config = config
         self._access = access
         self._on_lost = on_lost
-        self._pace = Pace()
-        self._tokens: deque[bytes] = deque(maxlen=_TOKENS_HIDDEN)
+        self._was_accepted = asyncio.Event()
 
     def never_arrived(self, error: Exception) -> bool:
-        return isinstance(error, SessionNotFoundError) or (
-            isinstance(error.__cause__, httpx2.ConnectError)
-            # The SDK also connects to resume the stream of a call that is running, with a GET.
-            and error.__cause__.request.method == "POST"
-        )
+        return isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, NotSent)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
-        assert self._config.url is not None
-        client = await self._client(httpx2.AsyncClient)
-        try:
-            async with streamable_http_client(
-                self._config.url,
-                http_client=client,
-                max_sse_event_size=MAX_MESSAGE_BYTES,
-                keep_open_on_network_error=True,
-            ) as (received, outbound):
-                yield Inbound(received), outbound
-        finally:
-            with anyio.CancelScope(shield=True):
-                await client.aclose()
-
-    async def _client(self, make: Callable[..., httpx2.AsyncClient]) -> httpx2.AsyncClient:
-        assert self._config.url is not None
-        return make(
-            headers=self._config.headers,
-            auth=self._access and await self._access.auth(),
-            transport=PooledHttp(self._config.url),
-            event_hooks={
-                "request": [self._note_token],
-                "response": [self._check_status, self._limit],
-            },
-        )
-
-    async def _note_token(self, request: httpx2.Request) -> None:
-        if self._access:
-            token = request.headers.get("authorization", "").removeprefix("Bearer ").encode()
-            if len(token) >= _SHORTEST_TOKEN and token not in self._tokens:
-                self._tokens.append(token)
-
-    def _without_tokens(self, text: bytes) -> bytes:
-        """A server may quote its token in a result or an error, which a model and the log see."""
-        for token in self._tokens:
-            text = text.replace(token, b"***").replace(token.replace(b"/", b"\\/"), b"***")
-        return text
-
-    def _is_challenge(self, response: httpx2.Response) -> bool:
-        """The SDK answers those, with a new token if it can."""
-        return bool(self._access and Challenge.from_response(response, self._access.account.url))
-
-    async def _check_status(self, response: httpx2.Response) -> None:
-        """Name the status of a refusal, which the SDK reports only as "an error response"."""
-        request, status = response.request, response.status_code
-        if status < 400 or request.method != "POST" or self._is_challenge(response):
-            return
-        if request.headers.get("mcp-method") == "server/discover":
-            return  # Older servers refuse this in any number of ways; the handshake comes next.
-        has_session = MCP_SESSION_ID in request.headers
-        self.may_be_other_kind = status in (400, 404, 405) and not has_session
-        if status in (400, 404) and has_session:
-            # The specification has 404 for a forgotten session; the reference Node server, 400.
-            response.status_code = 404
-        elif status not in (400, 500) or not has_type(response, "application/json"):
-            raise refusal(response)
-
-    async def _limit(self, response: httpx2.Response) -> None:
-        if response.headers.get("content-encoding", "identity") != "identity":
-            raise httpx2.DecodingError("it compressed its answer, though asked not to")
-        response.stream = _LimitedBody(response, self._pace, self._without_tokens)
-
-
-class _LimitedBody(httpx2.AsyncByteStream):
-    def __init__(
-        self, response: httpx2.Response, pace: Pace, clean: Callable[[bytes], bytes]
-    ) -> None:
-        assert isinstance(response.stream, httpx2.AsyncByteStream)
-        self._body = response.stream
-        self._chunks = aiter(self._body)
-        self._pace = pace
-        self._clean = clean
-        self._is_events = response.is_success and has_type(response, "text/event-stream")
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size, held = 0, bytearray()
-        async for chunk in self._pace.read(self._chunks, b"data:" if self._is_events else None):
-            size += len(chunk)
-            if size > MAX_MESSAGE_BYTES and not self._is_events:  # The SDK limits each event.
-                raise httpx2.ReadError(TOO_LARGE)
-            # A character that is cut can be told from one that goes on only where its text ends.
-            end = max(map(chunk.rfind, b'"\r\n')) + 1
-            if end or len(held) > MAX_MESSAGE_BYTES:
-                yield self._clean(mend(bytes(held) + chunk[:end]))
-                held.clear()
-            held += chunk[end:]
-        yield self._clean(bytes(held))
-
-    async def aclose(self) -> None:
-        try:
-            # The SDK stops reading at the result, just short of the stream's end. A connection
-            # that is left there cannot be used again, and each call would pay for a new one.
-            if self._is_events:
-                with anyio.move_on_after(_LAST_BYTES_SECONDS), suppress(httpx2.TransportError):
-                    await anext(self._chunks, None)
-        finally:
-            await self._body.aclose()
-
-
-class Inbound(ObjectReceiveStream[SessionMessage | Exception]):
-    """What the server sends, slowed down if it is a flood of requests."""
-
-    def __init__(self, received: Any, on_end: Callable[[], None] = lambda: None) -> None:
-        self._received = received
-        self._on_end = on_end
-        self._pace = Pace()
+        self._endpoint = Endpoint(self._config, await self._access.auth() if self._access else None)
+        async with Inbox() as self._inbox:
+            try:
+                yield self._inbox, Outbox(self._send)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    try:
+                        await self._end_session()
+                    finally:
+                        await self._endpoint.aclose()
 
     @property
-    def last_context(self) -> Any:
-        """The SDK handles a server's request in this, which is that of the call that led to it."""
-        return self._received.last_context
+    def _has_session(self) -> bool:
+        return _SESSION in self._endpoint.headers
 
-    async def receive(self) -> SessionMessage | Exception:
+    async def _send(self, item: SessionMessage) -> None:
+        message, lasting = item.message, self._endpoint.headers
+        own = item.metadata.headers if isinstance(item.metadata, ClientMessageMetadata) else None
+        headers, method = _POSTING | (own or {}), getattr(message, "method", None)
+        if method == "initialize":  # The version that discovery tried is not the one agreed on.
+            lasting.pop(_VERSION, None)
+        elif _VERSION in headers:
+            lasting[_VERSION] = headers[_VERSION]
+
+        if isinstance(message, types.JSONRPCRequest):
+            await self._call(message, headers)
+        elif not is_cancellation(message):
+            await self._tell(message, headers)
+        elif lasting.get(_VERSION) not in MODERN_PROTOCOL_VERSIONS:  # There, hanging up says it.
+            self._endpoint.in_background(self._tell(message, headers))
+        if method == "notifications/initialized" and self._has_session:
+            self._endpoint.in_background(self._listen())
+
+    async def _tell(self, message: types.JSONRPCMessage, headers: dict[str, str]) -> None:
         try:
-            item: SessionMessage | Exception = await self._received.receive()
-        except anyio.EndOfStream:
-            self._on_end()
+            with suppress(HttpFailure):
+                response = await self._endpoint.send("POST", headers, encode(message))
+                self._endpoint.release_at_end(response)
+                if response.status == 404 and self._has_session and is_awaited(message):
+                    self._on_lost("it no longer knows the session")
+        except OAuthError as error:
+            if is_awaited(message):
+                self._on_lost(describe(error))
+
+    async def _call(self, request: types.JSONRPCRequest, headers: dict[str, str]) -> None:
+        try:
+            if request.method == _DISCOVER:
+                answer = await self._discover(request, headers)
+            else:
+                answer = await self._answer_to(request, headers)
+        except HttpFailure as failure:
+            raise ConnectionClosedError(types.CONNECTION_CLOSED, str(failure)) from failure
+        answer.id = request.id  # An error may have none.
+        await self._inbox.put(answer)
+
+    async def _discover(self, request: types.JSONRPCRequest, headers: dict[str, str]) -> Answer:
+        """Older servers refuse this in any number of ways; the handshake comes next."""
+        with suppress(Refused), anyio.move_on_after(DISCOVER_TIMEOUT_SECONDS):
+            return await self._answer_to(request, headers)
+        raise MCPError(types.METHOD_NOT_FOUND, "it does not answer discovery")
+
+    async def _answer_to(self, request: types.JSONRPCRequest, headers: dict[str, str]) -> Answer:
+        response = await self._endpoint.send("POST", headers, encode(request))
+        if response.status < 300:
+            self._was_accepted.set()
+            if request.method == "initialize" and (session := response.header(_SESSION.encode())):
+                self._endpoint.headers[_SESSION] = session
+            if response.status != 202 and has_type(response, EVENTS):
+                return await self._answer_among_events(response)
+        try:
+            if response.status >= 300:
+                return await self._error_in(response, request)
+            if not has_type(response, JSON):
+                kind = f"HTTP {response.status}, content type `{response.header(b'content-type')}`"
+                raise MCPError(types.INVALID_REQUEST, f"it sent no answer ({kind})")
+            if not isinstance(answer := parse(await self._endpoint.read_all(response)), Answer):
+                raise MCPError.from_error_data(MALFORMED)
+            return answer
+        finally:
+            response.release()
+
+    async def _error_in(self, response: Response, request: types.JSONRPCRequest) -> Answer:
+        status, is_discovery = response.status, request.method == _DISCOVER
+        if not is_discovery:
+            self.may_be_other_kind = status in (400, 404, 405) and not self._has_session
+        # The specification has 404 for a forgotten session; the reference Node server, 400.
+        if status in (400, 404) and self._has_session:
+            raise SessionNotFoundError(types.INVALID_REQUEST, "Session not found")
+        if (is_discovery or status in (400, 500)) and has_type(response, JSON):
+            answer = parse(await self._endpoint.read_all(response))
+            if isinstance(answer, types.JSONRPCError):
+                return answer
+        raise Refused(status)
+
+    async def _answer_among_events(self, response: Response) -> Answer:
+        """A stream that breaks is resumed, if its events have ids."""
+        events, failures = EventStream(self._endpoint), 0
+        opened: Response | None = response
+        while True:
+            cause = ""
+            try:
+                opened = opened or await self._open_stream(events)
+                failures = 0
+                if answer := await self._pass_on(events, opened, is_for_call=True):
+                    return answer
+            except TooLarge:
+                raise
+            except (HttpFailure, OAuthError) as error:  # Neither may pass for a call never made.
+                cause, failures = describe(error), failures + (opened is None)
+            if not events.last_id or failures == _ATTEMPTS:
+                if cause:
+                    raise HttpFailure(cause)
+                message = "its stream ended without a response"
+                raise ConnectionClosedError(types.CONNECTION_CLOSED, message)
+            opened = None
+            await self._endpoint.pause(events.delay)
+
+    async def _listen(self) -> None:
+        """On the older protocol, what belongs to no call comes on a stream of its own."""
+        events, failures = EventStream(self._endpoint), 0
+        while failures < _ATTEMPTS:
+            failures += 1
+            try:
+                response = await self._open_stream(events)
+                failures = 0
+                await self._pass_on(events, response, is_for_call=False)
+            except OAuthError:
+                self._was_accepted.clear()
+                await self._was_accepted.wait()  # That shows that there is a token again.
+            except HttpFailure as failure:
+                if isinstance(failure, Refused) and failure.status == 405:
+                    return  # It offers none.
+            await asyncio.sleep(events.delay)
+
+    async def _open_stream(self, events: EventStream) -> Response:
+        place = {"last-event-id": events.last_id} if events.last_id else {}
+        response = await self._endpoint.send("GET", ASKING_FOR_EVENTS | place)
+        if response.status >= 300 or not has_type(response, EVENTS):
+            response.release()
+            raise Refused(response.status)
+        return response
+
+    async def _pass_on(
+        self, events: EventStream, response: Response, *, is_for_call: bool
+    ) -> Answer | None:
+        """Give the client a stream's messages, up to the call's answer. Releases the response."""
+        events.begin(response)
+        try:
+            while data := await events.next():
+                message = parse(data)
+                if is_for_call and isinstance(message, Answer):
+                    self._endpoint.release_at_end(response)
+                    return message
+                if message:
+                    await self._inbox.put(message, copy_context())
+                elif is_for_call:
+                    raise MCPError.from_error_data(MALFORMED)
+        except BaseException:
+            response.release()
             raise
-        if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCRequest):
-            await self._pace.spend(SERVER_REQUEST_SECONDS)
-        return item
+        response.release()
+        return None
 
-    async def aclose(self) -> None:
-        await self._received.aclose()
-
-
-def refusal(response: httpx2.Response) -> httpx2.RequestError:
-    status = response.status_code
-    advice = f": {_ADVICE[status]}" if status in _ADVICE else ""
-    return httpx2.RequestError(f"it answered HTTP {status}{advice}")
-
-
-def has_type(response: httpx2.Response, media_type: str) -> bool:
-    return bool(response.headers.get("content-type", "").lower().startswith(media_type))
+    async def _end_session(self) -> None:
+        if self._has_session:
+            with suppress(HttpFailure, OAuthError), anyio.move_on_after(_GOODBYE_SECONDS):
+                (await self._endpoint.send("DELETE", _POSTING)).release()

@@ -3,11 +3,9 @@
 import itertools
 import logging
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 from mcp import Client, types
-from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import MCPError
 
 from agentpier.core.annotations import MCP_HINTS, Annotations
@@ -65,12 +63,11 @@ def _tool_of(listed: types.Tool) -> Tool:
     )
 
 
-async def mend_listing(message: MCPMessage[Any], call_next: SendNext) -> Json:
-    """It runs before the SDK reads a list, since that refuses all for one odd tool."""
-    result = await call_next(message)
-    if message.method == "tools/list" and type(listed := result.get("tools")) is list:
-        return result | {"tools": [tool for raw in listed if (tool := _mended(raw))]}
-    return result
+def mend_listing(result: Json) -> None:
+    """It sees each result before the SDK does, since that refuses a list for one odd tool."""
+    is_of_a_call = "content" in result  # Such a result may have any other field.
+    if type(listed := result.get("tools")) is list and not is_of_a_call:
+        result["tools"] = [tool for raw in listed if (tool := _mended(raw))]
 
 
 def _mended(raw: object) -> Json | None:

@@ -1,75 +1,119 @@
 """A server on the older transport: one stream of events down, and a POST for each message up."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-import httpx2
-from mcp.client.sse import sse_client
+import anyio
+from mcp import types
+from mcp.client.oauth import OAuthError
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp.shared.message import SessionMessage
 
-from agentpier.tools.mcp.http import HttpTransport, Inbound, has_type, refusal
-from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, OnLost
+from agentpier.config.mcp_server import McpServerConfig
+from agentpier.tools.mcp.endpoint import (
+    EVENTS,
+    JSON,
+    Endpoint,
+    HttpFailure,
+    Refused,
+    TooLarge,
+    has_type,
+    on_same_origin,
+)
+from agentpier.tools.mcp.events import ASKING_FOR_EVENTS, EventStream
+from agentpier.tools.mcp.failures import describe
+from agentpier.tools.mcp.messages import Inbox, Outbox, encode, is_awaited, is_cancellation, parse
+from agentpier.tools.mcp.oauth.access import ServerAccess
+from agentpier.tools.mcp.transport import TOO_LARGE, OnLost
 
 _ENDPOINT_SECONDS = 5.0
 
 
-class SseTransport(HttpTransport):
-    """The SDK only logs a POST that fails, and sends no more. So that ends the connection here."""
+class SseTransport:
+    broken = False
+    output = ""
+    may_be_other_kind = False
 
-    _silence: asyncio.TimerHandle | None = None
+    def __init__(
+        self, config: McpServerConfig, access: ServerAccess | None, on_lost: OnLost
+    ) -> None:
+        self._config = config
+        self._access = access
+        self._on_lost = on_lost
 
     def never_arrived(self, error: Exception) -> bool:
         return False
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
-        assert self._config.url is not None
-        client = await self._client(partial(_WatchedClient, self.lose))
-        streams = sse_client(
-            self._config.url,
-            httpx_client_factory=lambda headers=None, timeout=None, auth=None: client,
-            max_sse_event_size=MAX_MESSAGE_BYTES,
-        )
-        async with AsyncExitStack() as stack:
+        self._endpoint = Endpoint(self._config, await self._access.auth() if self._access else None)
+        async with Inbox() as inbox:
             try:
-                received, outbound = await stack.enter_async_context(streams)
+                events = await self._open_stream()
+                self._post_to = await self._address_in(events)
+                self._endpoint.in_background(self._pass_on(events, inbox))
+                yield inbox, Outbox(self._send)
             finally:
-                if self._silence:
-                    self._silence.cancel()
-            yield Inbound(received, lambda: self.lose("it closed its stream")), outbound
+                with anyio.CancelScope(shield=True):
+                    await self._endpoint.aclose()
 
-    def lose(self, cause: str) -> None:
+    async def _open_stream(self) -> EventStream:
+        response = await self._endpoint.send("GET", ASKING_FOR_EVENTS)
+        self.may_be_other_kind = response.status not in (401, 403)
+        if response.status >= 300:
+            raise Refused(response.status)
+        if not has_type(response, EVENTS):
+            raise HttpFailure("it did not answer with a stream of events")
+        events = EventStream(self._endpoint)
+        events.begin(response)
+        return events
+
+    async def _address_in(self, events: EventStream) -> str:
+        # The newer transport may open a stream too, but never says where to post.
+        with anyio.move_on_after(_ENDPOINT_SECONDS):
+            if address := await events.next(b"endpoint"):
+                if url := on_same_origin(self._endpoint.url, address.decode(errors="replace")):
+                    return url
+                raise HttpFailure("its endpoint for messages is on another server")
+        raise HttpFailure("it named no endpoint for messages")
+
+    async def _pass_on(self, events: EventStream, inbox: Inbox) -> None:
+        with suppress(HttpFailure):
+            try:
+                while data := await events.next():
+                    if message := parse(data):
+                        await inbox.put(message)
+            except TooLarge:
+                self._lose(TOO_LARGE)
+        self._lose("it closed its stream")
+        await inbox.aclose()
+
+    async def _send(self, item: SessionMessage) -> None:
+        if is_cancellation(item.message):
+            self._endpoint.in_background(self._post(item.message))
+        else:
+            await self._post(item.message)
+
+    async def _post(self, message: types.JSONRPCMessage) -> None:
+        is_call = isinstance(message, types.JSONRPCRequest)
+        try:
+            headers = {"content-type": JSON}
+            response = await self._endpoint.send("POST", headers, encode(message), self._post_to)
+            self._endpoint.release_at_end(response)
+            if response.status >= 300:
+                raise Refused(response.status)
+            self.may_be_other_kind = False
+        except HttpFailure as failure:
+            self._lose(str(failure))
+            if is_call:
+                raise ConnectionClosedError(types.CONNECTION_CLOSED, str(failure)) from failure
+        except OAuthError as error:
+            if is_call:
+                raise
+            if is_awaited(message):
+                self._lose(describe(error))
+
+    def _lose(self, cause: str) -> None:
         self.broken = True
         self._on_lost(cause)
-
-    async def _check_status(self, response: httpx2.Response) -> None:
-        if self._is_challenge(response) or response.is_redirect:
-            return
-        is_stream = response.request.method == "GET"
-        if is_stream and response.status_code not in (401, 403):
-            self.may_be_other_kind = True
-        if response.is_error:
-            raise refusal(response)
-        if is_stream and not has_type(response, "text/event-stream"):
-            raise httpx2.RequestError("it did not answer with a stream of events")
-        if is_stream:
-            # The newer transport may open a stream too, but never says where to post.
-            loop, cause = asyncio.get_running_loop(), "it named no endpoint for messages"
-            self._silence = loop.call_later(_ENDPOINT_SECONDS, self.lose, cause)
-        else:
-            self.may_be_other_kind = False
-
-
-class _WatchedClient(httpx2.AsyncClient):
-    def __init__(self, on_lost: OnLost, **options: Any) -> None:
-        super().__init__(**options)
-        self._on_lost = on_lost
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        try:
-            return await super().send(request, **options)
-        except httpx2.RequestError as error:
-            self._on_lost(str(error) or type(error).__name__)
-            raise

@@ -5,28 +5,20 @@ grandchildren running when the child itself exits.
 """
 
 import asyncio
-import json
 import signal
 from asyncio.subprocess import SubprocessStreamProtocol
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import anyio
-from anyio.abc import ObjectSendStream
-from mcp import types
 from mcp.shared.message import SessionMessage
 
 from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.processes import signal_group
-from agentpier.formats.broken_text import mend
-from agentpier.tools.mcp.transport import (
-    MAX_MESSAGE_BYTES,
-    SERVER_REQUEST_SECONDS,
-    TOO_LARGE,
-    OnLost,
-    Pace,
-)
+from agentpier.tools.mcp.messages import Inbox, Outbox, encode, parse
+from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, TOO_LARGE, OnLost, Pace
 
 GRACE_SECONDS = 1.5
 """How long a child gets after its stdin closes, and again after SIGTERM."""
@@ -69,7 +61,6 @@ class StdioTransport:
         self._variables = {**inherited, **config.env}
         self._on_lost = on_lost
         self._output = b""
-        self._server_requests = Pace()
         self.broken = False
 
     @property
@@ -83,8 +74,8 @@ class StdioTransport:
     async def open(self) -> AsyncIterator[Any]:
         with anyio.CancelScope(shield=True):
             process, pipes = await self._spawn()
-        to_client, inbound = anyio.create_memory_object_stream[SessionMessage]()
-        messages = asyncio.create_task(self._read(pipes.stdout, to_client))
+        inbox = Inbox()
+        messages = asyncio.create_task(self._read(pipes.stdout, inbox))
         stderr = asyncio.create_task(self._read_stderr(pipes.stderr))
 
         async def report_exit() -> None:
@@ -93,23 +84,22 @@ class StdioTransport:
             self.broken = True
             await asyncio.wait([pipes.exited, messages, stderr], timeout=_LAST_WORDS_SECONDS)
             self._on_lost(_describe_exit(process.get_returncode()))
-            to_client.close()
+            await inbox.aclose()
 
         watcher = asyncio.create_task(report_exit())
         tasks = [messages, stderr, watcher]
-        with to_client, inbound:
-            try:
-                yield inbound, _Outbound(pipes.stdin)
-            finally:
-                watcher.cancel()
-                inbound.close()
-                with anyio.CancelScope(shield=True):
-                    try:
-                        await _stop(process, pipes)
-                    finally:
-                        for task in tasks:
-                            task.cancel()
-                    await asyncio.wait(tasks)
+        try:
+            yield inbox, Outbox(partial(_write, pipes.stdin))
+        finally:
+            watcher.cancel()
+            await inbox.aclose()
+            with anyio.CancelScope(shield=True):
+                try:
+                    await _stop(process, pipes)
+                finally:
+                    for task in tasks:
+                        task.cancel()
+                await asyncio.wait(tasks)
 
     async def _spawn(self) -> tuple[asyncio.SubprocessTransport, _Pipes]:
         config = self._config
@@ -133,11 +123,9 @@ class StdioTransport:
             hint = "; arguments belong in `args`" if rest else ""
             raise OSError(f"`{program}` could not be run ({error.strerror}{hint})") from error
 
-    async def _read(
-        self, stdout: asyncio.StreamReader, client: ObjectSendStream[SessionMessage]
-    ) -> None:
+    async def _read(self, stdout: asyncio.StreamReader, inbox: Inbox) -> None:
         pending = bytearray()
-        async for chunk in Pace().read(_chunks(stdout), _MESSAGE_MARK):
+        async for chunk in _chunks(stdout, _MESSAGE_MARK):
             pending += chunk
             if len(pending) > MAX_MESSAGE_BYTES:
                 self._on_lost(TOO_LARGE)
@@ -148,59 +136,30 @@ class StdioTransport:
             if _MESSAGE_MARK not in lines:  # Many servers also print banners and logs here.
                 continue
             for line in lines.split(b"\n"):
-                if _MESSAGE_MARK in line:
-                    await self._deliver(bytes(line), client)
-
-    async def _deliver(self, line: bytes, client: ObjectSendStream[SessionMessage]) -> None:
-        if (message := _parse(line)) is None:
-            return
-        if isinstance(message, types.JSONRPCRequest):
-            await self._server_requests.spend(SERVER_REQUEST_SECONDS)
-        # Reading goes on after the client has left: a child stuck on a full pipe cannot exit.
-        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            await client.send(SessionMessage(message))
+                if _MESSAGE_MARK in line and (message := parse(bytes(line))):
+                    await inbox.put(message)
 
     async def _read_stderr(self, stderr: asyncio.StreamReader) -> None:
-        async for chunk in Pace().read(_chunks(stderr)):
+        async for chunk in _chunks(stderr):
             self._output = (self._output + chunk)[-_KEPT_OUTPUT_BYTES:]
 
 
-class _Outbound(ObjectSendStream[SessionMessage]):
-    """Writes from the sender's own task, which saves a turn of the event loop on each call."""
-
-    def __init__(self, stdin: asyncio.StreamWriter) -> None:
-        self._stdin = stdin
-
-    async def send(self, item: SessionMessage) -> None:
-        stdin = self._stdin
-        # Buffered generously, because a cancelled call waits until its notice has been taken.
-        if not stdin.is_closing() and stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
-            with suppress(ConnectionError):
-                await stdin.drain()
-        if not stdin.is_closing():
-            line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-            stdin.write(line.encode() + b"\n")
-
-    async def aclose(self) -> None:
-        """The pipe is closed as the first step of stopping the child."""
+async def _write(stdin: asyncio.StreamWriter, item: SessionMessage) -> None:
+    # Buffered generously, because a cancelled call waits until its notice has been taken.
+    if not stdin.is_closing() and stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+        with suppress(ConnectionError):
+            await stdin.drain()
+    if not stdin.is_closing():
+        stdin.write(encode(item.message) + b"\n")
 
 
-def _parse(line: bytes) -> types.JSONRPCMessage | None:
-    text = mend(line).decode("utf-8-sig", errors="replace")
-    with suppress(ValueError):
-        return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
-    # A malformed answer fails its call now, rather than leaving it to time out.
-    with suppress(ValueError, RecursionError):
-        match json.loads(text):
-            case {"id": int(request_id), **rest} if "method" not in rest:
-                error = types.ErrorData(code=types.PARSE_ERROR, message="malformed answer")
-                return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
-    return None
-
-
-async def _chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
+async def _chunks(
+    stream: asyncio.StreamReader, marker: bytes | None = None
+) -> AsyncIterator[bytes]:
+    pace = Pace()
     while chunk := await stream.read(_CHUNK_BYTES):
         yield chunk
+        await pace.pay_for(chunk, marker)
 
 
 def _describe_exit(status: int | None) -> str:

@@ -4,8 +4,8 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Container, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Collection, Container, Mapping, Sequence
+from typing import TypeVar
 
 from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
@@ -18,6 +18,8 @@ from agentpier.tools.mcp.sharing import EVERYONE, InstanceLease, Owner, make_roo
 from agentpier.tools.toolset import ToolContext, ToolError
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 SWEEP_SECONDS = 1.0
 CHECK_SECONDS = 10.0
@@ -78,8 +80,7 @@ class McpToolset:
 
     async def list_tools(self, context: ToolContext | None = None) -> Sequence[Tool]:
         if context is not None:
-            async with self._instance_for(context) as instance:
-                return await instance.list_tools()
+            return await self._use(context, Instance.list_tools)
         # A report starts no instance and keeps none alive.
         while best := self._best_instance():
             try:
@@ -98,8 +99,7 @@ class McpToolset:
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> list[Text | Image]:
         try:
-            async with self._instance_for(context) as instance:
-                return await instance.call(name, arguments, context)
+            return await self._use(context, lambda one: one.call(name, arguments, context))
         except ToolsetUnavailable as error:
             raise ToolError(f"The tool did not run. {error.message}") from error
 
@@ -127,13 +127,12 @@ class McpToolset:
                 return f"for the key `{owner.key}`, {lease.instance.error}"
         return ""
 
-    @asynccontextmanager
-    async def _instance_for(self, context: ToolContext) -> AsyncIterator[Instance]:
+    async def _use(self, context: ToolContext, work: Callable[[Instance], Awaitable[T]]) -> T:
         check_user(self.name, self.config, context.user)
         with self._lease_for(context) as instance:
             try:
                 await instance.follow_sign_in()
-                yield instance
+                return await work(instance)
             except SignedOut as cause:
                 assert instance.access
                 raise await instance.access.refusal(cause, context.caller) from None

@@ -2,14 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 TOO_LARGE = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB"
-SERVER_REQUEST_SECONDS = 0.05
-"""What a server's own request costs it. The SDK keeps a task for each until it is answered."""
 
 _BYTES_PER_SECOND = 32e6
 _LINES_PER_SECOND = 200_000
@@ -61,17 +59,13 @@ class Pace:
         if self._paid_until > now:
             await asyncio.sleep(self._paid_until - now)
 
-    async def read(
-        self, chunks: AsyncIterable[bytes], marker: bytes | None = None
-    ) -> AsyncIterator[bytes]:
-        """Pass the chunks on. Each `marker` in them counts as a message, which costs far more."""
-        async for chunk in chunks:
-            yield chunk
-            lines = chunk.count(b"\n")
-            # A message ends a line; a marker without one is only quoted in some result.
-            messages = min(lines, chunk.count(marker)) if marker else 0
-            await self.spend(
-                len(chunk) / _BYTES_PER_SECOND
-                + lines / _LINES_PER_SECOND
-                + messages / _MESSAGES_PER_SECOND
-            )
+    async def pay_for(self, chunk: bytes, marker: bytes | None = None) -> None:
+        """Each `marker` in the chunk counts as a message, which costs far more than its bytes."""
+        lines = chunk.count(b"\n") if marker else 0  # Without one, it is not read by the line.
+        # A message ends a line; a marker without one is only quoted in some result.
+        messages = min(lines, chunk.count(marker)) if marker and lines else 0
+        await self.spend(
+            len(chunk) / _BYTES_PER_SECOND
+            + lines / _LINES_PER_SECOND
+            + messages / _MESSAGES_PER_SECOND
+        )

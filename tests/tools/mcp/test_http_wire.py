@@ -1,0 +1,285 @@
+"""What goes over HTTP to an MCP server, against one that answers with the bytes a test chooses."""
+
+import asyncio
+import json
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.client.session import DISCOVER_TIMEOUT_SECONDS
+from mcp.shared.exceptions import ConnectionClosedError
+
+from agentpier.config.mcp_server import McpServerConfig
+from agentpier.core.errors import ToolsetUnavailable
+from agentpier.tools.mcp.http import HttpTransport
+from agentpier.tools.toolset import ToolError
+from tests.support.clock import skipping
+from tests.support.mcp_client import call, until
+
+VERSION = "2025-06-18"
+STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"
+"""Its body ends with the connection."""
+RESUMABLE = STREAM + b"id: 7\nretry: 1\ndata:\n\n"
+HANG_UP, SILENCE = b"", b" "
+DONE = {"content": [{"type": "text", "text": "done"}]}
+
+
+@dataclass
+class Seen:
+    verb: str
+    target: str
+    headers: dict
+    message: dict
+
+    @property
+    def method(self):
+        return self.message.get("method", self.verb)
+
+    def answer(self, result):
+        return json.dumps({"jsonrpc": "2.0", "id": self.message["id"], "result": result}).encode()
+
+
+def whole(status, *headers, body=b""):
+    lines = [f"HTTP/1.1 {status} X", f"content-length: {len(body)}", *headers, "", ""]
+    return "\r\n".join(lines).encode() + body
+
+
+def result(seen, value, *headers):
+    return whole(200, "content-type: application/json", *headers, body=seen.answer(value))
+
+
+class RawServer:
+    """It speaks the older protocol. `script` may answer a request in its place."""
+
+    def __init__(self, script):
+        self.requests = []
+        self._script = script
+        self._writers = []
+
+    def seen(self, method):
+        return [seen for seen in self.requests if seen.method == method]
+
+    async def __aenter__(self):
+        self.listener = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.origin = f"http://127.0.0.1:{self.listener.sockets[0].getsockname()[1]}"
+        self.url = f"{self.origin}/mcp"
+        return self
+
+    async def __aexit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        self.listener.close()
+        for writer in self._writers:
+            writer.close()
+
+    async def _serve(self, reader, writer):
+        self._writers.append(writer)
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+                headers = {n.lower(): v for n, v in (line.split(": ", 1) for line in lines)}
+                body = await reader.readexactly(int(headers.get("content-length", 0)))
+                seen = Seen(*first.split()[:2], headers, json.loads(body or "{}"))
+                self.requests.append(seen)
+                answer = self._script(seen)
+                answer = self._usual(seen) if answer is None else answer
+                writer.write(b"" if answer == SILENCE else answer)
+                if answer == HANG_UP or answer.startswith(STREAM):
+                    break
+        writer.close()
+
+    def _usual(self, seen):
+        match seen.method:
+            case "initialize":
+                about = {"name": "raw", "version": "1"}
+                hello = {"protocolVersion": VERSION, "capabilities": {}, "serverInfo": about}
+                cookies = ("set-cookie: a=1", "set-cookie: b=2")
+                return result(seen, hello, "mcp-session-id: s1", *cookies)
+            case "tools/list":
+                return result(seen, {"tools": [{"name": "it", "inputSchema": {"type": "object"}}]})
+            case "tools/call":
+                return result(seen, DONE)
+        return whole({"server/discover": 400, "GET": 405}.get(seen.method, 202))
+
+
+@pytest.fixture
+async def raw():
+    async with AsyncExitStack() as stack:
+        yield lambda script=lambda seen: None: stack.enter_async_context(RawServer(script))
+
+
+def on(method, answer):
+    def script(seen):
+        if seen.method == method:
+            return answer(seen) if callable(answer) else answer
+
+    return script
+
+
+async def test_the_session_its_version_and_cookies_go_with_all_until_its_end(raw, connect, pool):
+    server = await raw()
+    assert await call(connect({"url": server.url}), "it") == "done"
+    await until(lambda: server.seen("GET"))
+    await pool.aclose()
+    assert "mcp-protocol-version" not in server.seen("initialize")[0].headers
+    for method in ("notifications/initialized", "GET", "tools/call", "DELETE"):
+        (seen,) = server.seen(method)
+        names = ("mcp-session-id", "mcp-protocol-version", "cookie")
+        assert [seen.headers[name] for name in names] == ["s1", VERSION, "a=1; b=2"]
+
+
+async def test_a_call_that_may_have_arrived_is_not_sent_again(raw, connect):
+    server = await raw(on("tools/call", HANG_UP))
+    with pytest.raises(ToolError, match="may have run"):
+        await call(connect({"url": server.url}), "it")
+    assert len(server.seen("tools/call")) == 1
+
+
+async def test_the_environments_proxy_applies(raw, connect, monkeypatch):
+    proxy, url = await raw(), "http://mcp.invalid/mcp"
+    monkeypatch.setenv("HTTP_PROXY", proxy.origin)
+    assert await call(connect({"url": url}), "it") == "done"
+    assert {seen.target for seen in proxy.requests} == {url}
+
+
+async def test_a_redirect_is_followed_within_the_server(raw, connect):
+    server = await raw(
+        lambda seen: whole(307, "location: /mcp/") if seen.target == "/mcp" else None
+    )
+    assert await call(connect({"url": server.url, "headers": {"X-Key": "k"}}), "it") == "done"
+    last = server.seen("tools/call")[-1]
+    assert (last.target, last.headers["x-key"]) == ("/mcp/", "k")
+
+
+@pytest.mark.parametrize(
+    ("status", "location"),
+    [(307, "{other}?code=s3cret"), (307, "//me:s3cret@{host}/"), (302, "/new"), (308, "/mcp")],
+)
+async def test_any_other_redirect_is_named_and_not_followed(raw, connect, status, location):
+    other = await raw()
+
+    def redirect(seen):
+        target = location.format(other=other.url, host=seen.headers["host"])
+        return whole(status, f"location: {target}")
+
+    server = await raw(redirect)
+    with pytest.raises(ToolsetUnavailable, match=r"(?i)redirect") as raised:
+        await connect({"url": server.url}).list_tools()
+    assert "s3cret" not in str(raised.value)
+    assert not other.requests and {seen.target for seen in server.requests} == {"/mcp"}
+
+
+async def test_the_old_transport_posts_to_no_other_server(raw, connect):
+    other = await raw()
+    stream = STREAM + f"event: endpoint\ndata: {other.url}\n\n".encode()
+    server = await raw(lambda seen: stream if seen.verb == "GET" else whole(405))
+    with pytest.raises(ToolsetUnavailable):
+        await connect({"url": server.url, "type": "sse"}).list_tools()
+    assert not other.requests
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+async def test_events_are_read_as_the_standard_spells_them(raw, connect, newline):
+    def events(seen):
+        first, rest = seen.answer(DONE).split(b",", 1)
+        lines = [b"\xef\xbb\xbfevent: other", b"data: {", b"", b": ping", b"", b"event:message"]
+        return STREAM + newline.join([*lines, b"data:%b," % first, b"data: " + rest, b"", b"", b""])
+
+    server = await raw(on("tools/call", events))
+    assert await call(connect({"url": server.url}), "it") == "done"
+
+
+async def test_a_broken_stream_is_resumed_after_its_last_whole_event(raw, connect):
+    def script(seen):
+        match seen.method, seen.headers.get("last-event-id"):
+            case "tools/call", _:
+                return RESUMABLE + b"id: 8\ndata: {"
+            case "GET", "7":
+                return STREAM + b"id: 9\ndata:\n\n"
+            case "GET", "9":
+                return STREAM + b"data: %b\n\n" % server.seen("tools/call")[0].answer(DONE)
+
+    server = await raw(script)
+    assert await call(connect({"url": server.url}), "it") == "done"
+    assert len(server.seen("tools/call")) == 1
+
+
+@pytest.mark.parametrize("is_gone", [True, False])
+async def test_a_call_that_cannot_be_resumed_may_have_run(raw, connect, is_gone):
+    def script(seen):
+        if seen.method == "tools/call":
+            if is_gone:
+                asyncio.get_running_loop().call_soon(server.stop)
+            return RESUMABLE
+        return whole(404) if "last-event-id" in seen.headers else None
+
+    server = await raw(script)
+    with pytest.raises(ToolError, match="may have run"):
+        await call(connect({"url": server.url}), "it")
+    assert len(server.seen("tools/call")) == 1
+
+
+async def test_a_sign_in_that_ends_during_a_call_does_not_pass_for_a_refusal(raw):
+    """A refused call is made again after the next sign-in, and this one has been running."""
+    server = await raw(on("tools/call", RESUMABLE))
+
+    class EndsWithTheCall(httpx2.Auth):
+        def auth_flow(self, request):
+            if server.seen("tools/call"):
+                raise AuthorizationRequiredError("It has ended.", reason="no_tokens")
+            yield request
+
+    async def auth():
+        return EndsWithTheCall()
+
+    access = SimpleNamespace(auth=auth, account=SimpleNamespace(url=server.url))
+    transport = HttpTransport(McpServerConfig(url=server.url), access, lambda cause: None)
+    async with Client(transport.open(), mode="legacy") as client:
+        with pytest.raises(ConnectionClosedError) as raised:
+            await client.call_tool("it")
+    assert not transport.never_arrived(raised.value)
+
+
+async def test_a_server_that_ignores_discovery_gets_the_handshake(raw, connect):
+    server = await raw(on("server/discover", SILENCE))
+    calling = call(connect({"url": server.url}), "it")
+    said = await skipping(calling, once=lambda: server.requests, seconds=DISCOVER_TIMEOUT_SECONDS)
+    assert said == "done"
+
+
+async def test_a_cancelled_call_does_not_wait_for_the_server_to_hear_of_it(raw, connect, caplog):
+    slow = ("tools/call", "notifications/cancelled")
+    server = await raw(lambda seen: SILENCE if seen.method in slow else None)
+    calling = asyncio.create_task(call(connect({"url": server.url}), "it"))
+    await until(lambda: server.seen("tools/call"))
+    calling.cancel()
+    await asyncio.wait([calling])
+    await until(lambda: server.seen("notifications/cancelled"))
+    (sent,), (notice,) = map(server.seen, slow)
+    assert notice.message["params"]["requestId"] == sent.message["id"]
+    assert "gave up" not in caplog.text
+
+
+@pytest.mark.parametrize("flags", [[], ["--legacy"]])
+async def test_a_cancelled_call_stops_its_tool(server, connect, flags):
+    calling = asyncio.create_task(call(connect(await server.http(*flags)), "sleep"))
+    await until(lambda: server.seen("call"))
+    calling.cancel()
+    await until(lambda: server.seen("cancel"))
+
+
+async def test_one_odd_tool_does_not_spoil_the_list(raw, connect):
+    tools = [{"name": "it"}, {"title": "nameless"}, {"name": "odd", "inputSchema": 3}]
+    server = await raw(on("tools/list", lambda seen: result(seen, {"tools": tools})))
+    assert [tool.name for tool in await connect({"url": server.url}).list_tools()] == ["it"]
+
+
+async def test_half_a_character_is_mended(raw, connect):
+    cut = {"content": [{"type": "text", "text": "cut \ud83d"}]}
+    server = await raw(on("tools/call", lambda seen: result(seen, cut)))
+    assert await call(connect({"url": server.url}), "it") == "cut \ufffd"
