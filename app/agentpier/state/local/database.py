@@ -1,13 +1,11 @@
 """The SQLite file, reached only from threads of its own."""
 
-import asyncio
 import logging
 import math
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
@@ -15,6 +13,7 @@ from typing import Any, TypeVar
 
 from agentpier.core.errors import ConfigError, StateUnavailable
 from agentpier.state.local import rescue
+from agentpier.state.local.job_thread import JobThread
 from agentpier.state.local.migrations import MIGRATIONS
 
 log = logging.getLogger(__name__)
@@ -36,8 +35,6 @@ _ROWS_A_STATEMENT = 256
 _QUIET_SECONDS = 0.9
 _CHECKPOINT_SECONDS = 5.0
 """For so long after another process's last write, its checkpoint may still change the file."""
-_HANDOVER_INTERVAL = 0.002
-_HANDOVER_SECONDS = 0.00005
 
 
 class Database:
@@ -60,12 +57,12 @@ class Database:
         self._written = self._settled = 0
         self._settle_at = 0.0
         self._rescued: rescue.Rescued = {}
-        self._thread = ThreadPoolExecutor(1, "agentpier-sqlite")
-        self._reporter = ThreadPoolExecutor(1, "agentpier-reports")
+        self._thread = JobThread("agentpier-sqlite")
+        self._reporter = JobThread("agentpier-reports")
         self._connection: Connection | None = None
 
     async def read(self, job: Callable[[Connection], T]) -> T:
-        return await _in_thread(self._thread, lambda: self._attempt(job))
+        return await self._thread.do(lambda: self._attempt(job))
 
     async def report(self, job: Callable[[Connection], T]) -> T:
         """Read on another thread and connection, so that no request waits behind it."""
@@ -79,7 +76,7 @@ class Database:
                 raise self._unavailable(error) from error
 
         await self.read(lambda db: None)
-        return await _in_thread(self._reporter, apart)
+        return await self._reporter.do(apart)
 
     async def settle(self) -> None:
         """Empty the log if nothing was written since the last call, so that the file is whole."""
@@ -106,9 +103,9 @@ class Database:
         return await self.read(transaction)
 
     async def aclose(self) -> None:
-        self._reporter.shutdown(wait=False)
-        await _in_thread(self._thread, self._disconnect)
-        self._thread.shutdown(wait=False)
+        self._reporter.close()
+        await self._thread.do(self._disconnect)
+        self._thread.close()
 
     def _attempt(self, job: Callable[[Connection], T]) -> T:
         try:
@@ -204,24 +201,6 @@ class Database:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
-
-
-async def _in_thread(thread: ThreadPoolExecutor, work: Callable[[], T]) -> T:
-    loop = asyncio.get_running_loop()
-    timer: asyncio.TimerHandle
-
-    def make_way() -> None:
-        # A saturated loop drops the GIL too briefly for a waiting thread to take it, yet often
-        # enough that Python never forces a switch. A write could then wait for seconds.
-        nonlocal timer
-        time.sleep(_HANDOVER_SECONDS)
-        timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
-
-    timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
-    try:
-        return await loop.run_in_executor(thread, work)
-    finally:
-        timer.cancel()
 
 
 def _inode(path: str) -> int | None:
