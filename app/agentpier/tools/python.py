@@ -190,8 +190,8 @@ def _adapt(function: Callable[..., Any], signature: Signature) -> Callable[..., 
     """Validators and lazy results are the user's code too, so run where the function does."""
 
     def run(arguments: Json, context: ToolContext) -> Any:
-        bound = signature.bind(arguments, context)
-        result = function(*bound.args, **bound.kwargs)
+        args, kwargs = signature.bind(arguments, context)
+        result = function(*args, **kwargs)
         return finish(result, context) if inspect.isawaitable(result) else _blocks(result, context)
 
     async def finish(result: Awaitable[object], context: ToolContext) -> list[Text | Image]:

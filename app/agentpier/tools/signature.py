@@ -90,11 +90,12 @@ def _described_parameters(docstring: str) -> list[tuple[str, str]]:
 
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._signature = inspect.signature(function, eval_str=True)
+        parameters = inspect.signature(function, eval_str=True).parameters
+        self._by_position = [n for n, p in parameters.items() if p.kind != Parameter.KEYWORD_ONLY]
         source = function.func if isinstance(function, partial) else function
         self._context_names: list[str] = []
         fields: Fields = {}
-        for name, parameter in self._signature.parameters.items():
+        for name, parameter in parameters.items():
             if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
                 raise TypeError(f"`{parameter}` has no schema; name each parameter")
             if isinstance(function, partial) and name in function.keywords:
@@ -116,7 +117,7 @@ class Signature:
                 properties[name] = properties[name] | {"description": description}
         self.schema = self._shape.schema | {"properties": properties}
 
-    def bind(self, arguments: Json, context: ToolContext) -> inspect.BoundArguments:
+    def bind(self, arguments: Json, context: ToolContext) -> tuple[list[Any], Json]:
         """The model's arguments as the annotated types, with the context where it is asked for."""
         try:
             # As JSON, so that even a strict model takes a date from a string.
@@ -127,7 +128,6 @@ class Signature:
                 for problem in error.errors()[:10]
             ]
             raise ToolError(f"Invalid arguments. {'; '.join(problems)}") from None
-        bound = self._signature.bind_partial()
-        bound.arguments.update({name.removeprefix("arg_"): value for name, value in converted})
-        bound.arguments.update(dict.fromkeys(self._context_names, context))
-        return bound
+        values = {name.removeprefix("arg_"): value for name, value in vars(converted).items()}
+        values |= dict.fromkeys(self._context_names, context)
+        return [values.pop(name) for name in self._by_position], values
