@@ -11,8 +11,8 @@ async def test_jobs_run_in_order_and_one_that_is_cancelled_in_the_queue_is_skipp
     jobs = [go.wait, lambda: done.append(1), lambda: done.append(2), lambda: done.append(3)]
     tasks = [asyncio.create_task(thread.do(job)) for job in jobs]
     await asyncio.sleep(0)
-    tasks[0].cancel()
     tasks[2].cancel()
+    tasks[0].cancel()
     go.set()
     await asyncio.wait(tasks)
     assert done == [1, 3]

@@ -114,11 +114,8 @@ async def raw():
 
 
 def on(method, answer):
-    def script(seen):
-        if seen.method == method:
-            return answer(seen) if callable(answer) else answer
-
-    return script
+    reply = answer if callable(answer) else lambda seen: answer
+    return lambda seen: reply(seen) if seen.method == method else None
 
 
 async def test_the_session_its_version_and_cookies_go_with_all_until_its_end(raw, connect, pool):
