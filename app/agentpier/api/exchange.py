@@ -132,8 +132,8 @@ class HttpExchange:
             self._begin(message["status"], headers)
             return
         body, has_more = message.get("body", b""), message.get("more_body", False)
-        if self.scope["method"] != "HEAD" and (data := self._framed(body, has_more)):
-            socket.unsent.append(data)
+        if self.scope["method"] != "HEAD":
+            socket.unsent += self._framed(body, has_more)
         if has_more:
             socket.flush()
         else:
@@ -169,11 +169,12 @@ class HttpExchange:
         self._socket.unsent.append(response_head(status, headers))
         self._has_begun = True
 
-    def _framed(self, body: bytes, has_more: bool) -> bytes:
+    def _framed(self, body: bytes, has_more: bool) -> tuple[bytes, ...]:
+        """In pieces, because copying a body of many megabytes would hold the loop."""
         if self._owed_bytes is None:
-            ending = b"" if has_more else b"0\r\n\r\n"
-            return b"%x\r\n%b\r\n%b" % (len(body), body, ending) if body else ending
+            chunk = (b"%x\r\n" % len(body), body, b"\r\n") if body else ()
+            return chunk if has_more else (*chunk, b"0\r\n\r\n")
         self._owed_bytes -= len(body)
         if self._owed_bytes < 0 or (self._owed_bytes and not has_more):
             raise RuntimeError("The response's body is not of the length that it declared.")
-        return body
+        return (body,) if body else ()

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, TypeVarTuple
 
-from agentpier.core.messages import Message
+from msgspec import Raw, json
+
+from agentpier.core.messages import Json, Message
 
 Memo = dict[object, Any]
 """What a run's earlier turns have worked out. Only this module reads or writes it."""
@@ -54,3 +56,13 @@ def remembered(memo: Memo | None, work: Callable[[*Inputs], T], *inputs: *Inputs
         memo[work] = inputs, work(*inputs)
     result: T = memo[work][1]
     return result
+
+
+def written(memo: Memo, entries: list[Json]) -> list[Raw]:
+    """Each entry as JSON. Those that the last turn began with are not written again."""
+    known, texts = memo.get(written, ([], []))
+    if entries[: len(known)] != known:
+        known, texts = [], []
+    whole: list[Raw] = texts + [Raw(json.encode(entry)) for entry in entries[len(known) :]]
+    memo[written] = entries.copy(), whole
+    return whole

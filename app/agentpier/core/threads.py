@@ -2,7 +2,6 @@
 
 import asyncio
 import pkgutil
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -18,7 +17,8 @@ LARGE_COUNT = 2000
 
 # More threads would finish no sooner, and the loop would wait for the interpreter behind each.
 _TRANSLATOR = ThreadPoolExecutor(1, "agentpier-translate")
-_IMPORTING = threading.Lock()
+# Tools can fill the loop's own threads, and the routes that revoke a key must still load.
+_IMPORTER = ThreadPoolExecutor(1, "agentpier-import")
 
 working_for = ContextVar("working_for", default="")
 """The name of the key whose run this task carries."""
@@ -30,12 +30,8 @@ async def imported(path: str) -> Any:
     One loads at a time: two threads that enter the `mcp` package at different modules each wait
     for the other, and Python then fails one of them.
     """
-
-    def load() -> Any:
-        with _IMPORTING:
-            return pkgutil.resolve_name(path if ":" in path else f"{path}:")
-
-    return await asyncio.to_thread(load)
+    name = path if ":" in path else f"{path}:"
+    return await asyncio.get_running_loop().run_in_executor(_IMPORTER, pkgutil.resolve_name, name)
 
 
 async def in_thread_if(is_large: bool, work: Callable[[*Inputs], T], *args: *Inputs) -> T:

@@ -4,7 +4,6 @@ Neither `sys.path` nor Python's own table of modules decides what such an import
 has a table of its own, so two folders' `helpers.py` do not clash, and a new build starts afresh.
 """
 
-import ast
 import builtins
 import hashlib
 import importlib.util
@@ -19,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from agentpier.core.errors import ConfigError
+from agentpier.tools.compiling import Compiler, Import
 
 Watch = Callable[[Iterable[Path]], None]
 Load = Callable[[Path], ModuleType]
@@ -54,12 +54,15 @@ class UserCode:
         self._names = names or ModuleNames()
         self._watch = watch
         self._folders: dict[Path, _Folder] = {}
+        self._compiler = Compiler()
 
     def read(self, paths: Iterable[Path], previous: "UserCode | None" = None) -> list[Path]:
         """Read, and run nothing. Gives every file that could be imported, even if it is missing.
 
         A file that does not parse hides its imports, so those of the `previous` build stay.
         """
+        if previous:
+            self._compiler.follow(previous._compiler)
         for path in paths:
             self._folder(path).read(path)
         for place, folder in self._folders.items():
@@ -82,7 +85,9 @@ class UserCode:
 
     def _folder(self, path: Path) -> "_Folder":
         if path.parent not in self._folders:
-            self._folders[path.parent] = _Folder(path.parent, self._names, self._watch)
+            self._folders[path.parent] = _Folder(
+                path.parent, self._names, self._watch, self._compiler
+            )
         return self._folders[path.parent]
 
 
@@ -96,7 +101,7 @@ class _Folder:
     Files run from their source, because bytecode would miss a second edit within one second.
     """
 
-    def __init__(self, path: Path, names: ModuleNames, watch: Watch) -> None:
+    def __init__(self, path: Path, names: ModuleNames, watch: Watch, compiler: Compiler) -> None:
         self.sources: dict[Path, bytes | OSError] = {}
         self.has_broken_file = False
         self._path = path
@@ -106,6 +111,7 @@ class _Folder:
         self._root = ModuleType(self._prefix)
         self._root.__path__ = []
         self._modules: dict[Path, ModuleType] = {}
+        self._compiler = compiler
         self._is_own: dict[str, bool] = {}
         self._builtins = vars(builtins) | {"__import__": self._import}
         self._lock = threading.RLock()
@@ -116,13 +122,13 @@ class _Folder:
         self._watch([path])
         try:
             self.sources[path] = source = path.read_bytes()
-            tree = ast.parse(source)
+            _, imports = self._compiler.compile(source, str(path))
         except OSError as error:
             self.sources[path] = error.with_traceback(None)  # Its frames hold the last build.
         except (SyntaxError, ValueError, RecursionError):  # Running it will report the cause.
             self.has_broken_file = True
         else:
-            for parts in self._imports_in(tree, path.parent.relative_to(self._path).parts):
+            for parts in self._own_imports(imports, path.parent.relative_to(self._path).parts):
                 self._read_module(parts)
 
     def run(self, name: str, path: Path) -> ModuleType:
@@ -143,25 +149,23 @@ class _Folder:
             try:
                 if isinstance(source, OSError):
                     raise source
-                exec(compile(source or "", str(path), "exec", dont_inherit=True), vars(module))
+                code, _ = self._compiler.compile(source or b"", str(path))
+                exec(code, vars(module))
             except BaseException:
                 del self._modules[path]
                 self._names.enter(module.__name__, previous)
                 raise
             return module
 
-    def _imports_in(self, tree: ast.AST, package: Sequence[str]) -> Iterator[list[str]]:
+    def _own_imports(self, imports: list[Import], package: Sequence[str]) -> Iterator[list[str]]:
         """The names that a file may import from this folder, also from inside a function."""
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import):
-                names = (alias.name.split(".") for alias in node.names)
-                yield from (parts for parts in names if self._owns(parts[0]))
-            elif isinstance(node, ast.ImportFrom) and node.level <= len(package) + 1:
-                parts = node.module.split(".") if node.module else []
-                if node.level:
-                    parts = [*package[: len(package) + 1 - node.level], *parts]
-                if node.level or self._owns(parts[0]):
-                    yield from ([*parts, alias.name] for alias in node.names)
+        for level, module, names in imports:
+            parts = module.split(".") if module else []
+            if level > len(package) + 1 or not (level or self._owns(parts[0])):
+                continue
+            if level:
+                parts = [*package[: len(package) + 1 - level], *parts]
+            yield from ([*parts, name] for name in names) if names else [parts]
 
     def _read_module(self, parts: Sequence[str]) -> None:
         place = self._path

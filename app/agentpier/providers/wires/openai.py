@@ -5,6 +5,7 @@ from functools import cached_property
 
 import msgspec
 
+from agentpier.core.memo import written
 from agentpier.core.messages import Json
 from agentpier.core.models import ModelInfo
 from agentpier.core.parts import Embeddings, Write
@@ -42,7 +43,10 @@ class OpenAIWire(Wire):
     does_tasks = True
 
     def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
-        return encode_request(request, model, self.provider.vendor.quirks, dropped)
+        body = encode_request(request, model, self.provider.vendor.quirks, dropped)
+        if request.memo is not None:
+            body["messages"] = written(request.memo, body["messages"])
+        return body
 
     def send(
         self,
