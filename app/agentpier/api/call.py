@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
@@ -79,20 +79,19 @@ class Call:
         get = self.headers.get
         return _hints(get(self.caller.user_header or ""), *map(get, _HINT_HEADERS))
 
-    async def json(self, read: Callable[[bytes], Any] = read_object) -> Json:
+    async def json(self, read: Callable[[bytes], Json] = read_object) -> Json:
         """The body as an object. One that is too large or too slow is refused unread."""
-        encoding = "content-encoding" in self.headers and encoding_of(
-            self.headers["content-encoding"]
-        )
+        headers = self.headers
+        encoding = "content-encoding" in headers and encoding_of(headers["content-encoding"])
         body = await (self._body() if HAS_ARRIVED in self.scope else self._body_in_time())
         self.size = len(body)
-        is_wanted = RETRY_COUNT in self.headers and self.size <= _DIGESTED_BYTES
-        self._small_body = body if is_wanted else b""
+        self._small_body = body if RETRY_COUNT in headers and self.size <= _DIGESTED_BYTES else b""
         if encoding:
             body = await self._unpacked(body, encoding)
-        document: Json = await self.translate(read, body)
-        if self.size > _WEIGHED_BYTES:
-            self.hold(memory_for(body, document))
+        if self.size <= _WEIGHED_BYTES:
+            return read(body)
+        document = await self.translate(read, body)
+        self.hold(memory_for(body, document))
         return document
 
     def digest(self) -> bytes | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, cast
 from urllib.parse import unquote
 
@@ -12,6 +13,8 @@ from uvicorn.server import ServerState
 from agentpier.api.call import TRY_WRITE, Headers
 from agentpier.api.client_socket import ClientSocket, expect_reading
 from agentpier.api.exchange import HttpExchange, last_words, response_head
+from agentpier.core.cohorts import Cohorts
+from agentpier.core.per_loop import per_loop
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 100
@@ -29,11 +32,11 @@ class Connection(asyncio.Protocol):
         open_socket: Callable[..., asyncio.Protocol],
         **_: object,
     ) -> None:
-        self._config = config
+        self._config, self._app = config, config.loaded_app
         self._server = server_state
         self._patience = patience
         self._open_socket = open_socket
-        self._loop = asyncio.get_running_loop()
+        self._cohorts = per_loop("requests", Cohorts)
         self._url = b""
         self._headers: Headers = []
         self._head_bytes = 0
@@ -68,7 +71,7 @@ class Connection(asyncio.Protocol):
         }
         self._server.connections.add(cast(Any, self))
         # A proxy or a browser may connect well before it has a request.
-        self._idle_since = self._loop.time()
+        self._idle_since = self._socket.loop.time()
         self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -101,7 +104,7 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
         elif self._head_timer is None and not self._unanswered:
             # These bytes are part of a head, or the rest of a body that was refused.
-            self._head_timer = self._loop.call_later(self._patience(), self.transport.close)
+            self._head_timer = self._socket.loop.call_later(self._patience(), self.transport.close)
 
     def eof_received(self) -> None:
         self._socket.flush()
@@ -132,23 +135,17 @@ class Connection(asyncio.Protocol):
             self._head_timer = None
         if parser.should_upgrade():  # `data_received` is about to deal with it.
             return
-        url, version = httptools.parse_url(self._url), parser.get_http_version()
-        path = url.path.decode("ascii")
-        scope = self._scope.copy()
-        scope["http_version"] = version
-        scope["method"] = parser.get_method().decode()
-        scope["path"] = unquote(path) if "%" in path else path
-        scope["raw_path"] = url.path
-        scope["query_string"] = url.query or b""
-        scope["headers"] = self._headers
+        version = parser.get_http_version()
+        line = _request_line(parser.get_method(), self._url, version)
+        scope = {**self._scope, **line, "headers": self._headers}
         self._url, self._headers = b"", []
         keeps_alive = version != "1.0" and parser.should_keep_alive()
         self._arriving = HttpExchange(
-            scope, self._socket, keeps_alive, self._server, self._after_response
+            scope, keeps_alive, self._app, self._socket, self._server, self._after_response
         )
         self._unanswered.append(self._arriving)
         if len(self._unanswered) == 1:
-            self._arriving.start(self._config.loaded_app)
+            self._cohorts.begin(self._arriving.start)
         else:
             self._socket.pause_reading()
 
@@ -159,7 +156,7 @@ class Connection(asyncio.Protocol):
         else:
             # Left alone, the loop would discard megabytes of each refused body in every turn.
             self._socket.pause_reading()
-            self._loop.call_soon(self._socket.resume_reading)
+            self._socket.loop.call_soon(self._socket.resume_reading)
 
     def on_message_complete(self) -> None:
         if self._arriving is not None:
@@ -179,18 +176,18 @@ class Connection(asyncio.Protocol):
         if not self._unanswered.pop(0).keeps_alive:
             self.transport.close()
             return
-        self._idle_since = self._loop.time()
+        self._idle_since = self._socket.loop.time()
         self._socket.resume_reading()
         if self._unanswered:
-            self._unanswered[0].start(self._config.loaded_app)
+            self._unanswered[0].start()
 
     def _close_if_idle(self) -> None:
         """One timer lasts for many requests, since setting one for each would cost them more."""
         seconds: float = self._config.timeout_keep_alive
         if not (self._unanswered or self._head_timer):
-            seconds -= self._loop.time() - self._idle_since
+            seconds -= self._socket.loop.time() - self._idle_since
         if seconds > 0:
-            self._idle_timer = self._loop.call_later(seconds, self._close_if_idle)
+            self._idle_timer = self._socket.loop.call_later(seconds, self._close_if_idle)
         else:
             self.transport.close()
 
@@ -222,6 +219,19 @@ class Connection(asyncio.Protocol):
     def _head_with(self, headers: Headers) -> bytes:
         line = b"%b %b HTTP/1.1" % (self._parser.get_method(), self._url)
         return b"\r\n".join([line, *map(b": ".join, headers), b"\r\n"])
+
+
+@lru_cache(maxsize=16)
+def _request_line(method: bytes, target: bytes, version: str) -> dict[str, object]:
+    """What a request's first line puts in its scope. Nearly all have one of a few."""
+    url = httptools.parse_url(target)
+    return {
+        "http_version": version,
+        "method": method.decode(),
+        "path": unquote(url.path.decode("ascii")),
+        "raw_path": url.path,
+        "query_string": url.query or b"",
+    }
 
 
 def _address(transport: asyncio.BaseTransport, side: str) -> tuple[str, int] | None:

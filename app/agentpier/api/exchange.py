@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
+from msgspec import Struct
 from starlette.types import ASGIApp, Message, Scope
 from uvicorn.server import ServerState
 
@@ -34,36 +35,26 @@ def last_words(text: bytes) -> Headers:
     return [(b"content-type", b"text/plain; charset=utf-8"), (b"content-length", length), _CLOSE]
 
 
-class HttpExchange:
+class HttpExchange(Struct, eq=False):
     """The connection gives it the body, and hears through `on_end` that the response is whole."""
 
-    __slots__ = (
-        "_change", "_has_begun", "_has_news", "_on_end", "_owed_bytes", "_pieces", "_server",
-        "_socket", "_task", "_unread_bytes", "is_over", "keeps_alive", "scope",
-    )  # fmt: skip
-
-    def __init__(
-        self,
-        scope: Scope,
-        socket: ClientSocket,
-        keeps_alive: bool,
-        server: ServerState,
-        on_end: Callable[[], None],
-    ) -> None:
-        self.scope = scope
-        self.keeps_alive = keeps_alive
-        self.is_over = False
-        """The response is whole, or the client has left."""
-        self._socket = socket
-        self._server = server
-        self._on_end = on_end
-        self._pieces: list[bytes] = []
-        self._unread_bytes = 0
-        self._has_news = self._has_begun = False
-        self._change: asyncio.Event | None = None
-        """Most requests have arrived before they are read, and never need one."""
-        self._owed_bytes: int | None = None
-        """What is left of the response's declared length. Without one, it goes in chunks."""
+    scope: Scope
+    keeps_alive: bool
+    _app: ASGIApp
+    _socket: ClientSocket
+    _server: ServerState
+    _on_end: Callable[[], None]
+    is_over: bool = False
+    """The response is whole, or the client has left."""
+    _task: asyncio.Task[None] | None = None
+    _pieces: list[bytes] = []
+    """What `receive` has yet to give. An empty one can stand for the end of the body."""
+    _unread_bytes: int = 0
+    _change: asyncio.Event | None = None
+    """Most requests have arrived before they are read, and never need one."""
+    _has_begun: bool = False
+    _owed_bytes: int | None = None
+    """What is left of the response's declared length. Without one, it goes in chunks."""
 
     # The connection calls these.
 
@@ -72,25 +63,28 @@ class HttpExchange:
         if self._pieces and self._unread_bytes > _MOST_UNREAD_BYTES:
             self._socket.pause_reading()
         self._pieces.append(piece)
-        self._tell()
+        if self._change:
+            self._change.set()
 
     def end_body(self) -> None:
         self.scope[HAS_ARRIVED] = True
-        self._tell()
+        if not self._pieces:
+            self.add_to_body(b"")
 
     def end(self) -> None:
         self.is_over = True
         self._pieces.clear()
-        self._tell()
+        if self._change:
+            self._change.set()
 
-    def start(self, app: ASGIApp) -> None:
-        self._task = self._socket.loop.create_task(self._serve(app))
+    def start(self) -> None:
+        self._task = self._socket.loop.create_task(self._serve())
         self._server.tasks.add(self._task)
 
-    async def _serve(self, app: ASGIApp) -> None:
+    async def _serve(self) -> None:
         """Its task leaves the server's list by itself, which costs less than a callback."""
         try:
-            await app(self.scope, self.receive, self.send)
+            await self._app(self.scope, self.receive, self.send)
             if not self.is_over:
                 raise RuntimeError("The app returned before the end of its response.")
         except BaseException:
@@ -105,7 +99,7 @@ class HttpExchange:
     # The app calls these.
 
     async def receive(self) -> Message:
-        while not (self._has_news or self.is_over):
+        while not (self._pieces or self.is_over):
             if self._change is None:
                 self._change = asyncio.Event()
                 self._invite_body()
@@ -116,7 +110,7 @@ class HttpExchange:
             return {"type": "http.disconnect"}
         body = b"".join(self._pieces)
         self._pieces.clear()
-        self._unread_bytes, self._has_news = 0, False
+        self._unread_bytes = 0
         return {"type": "http.request", "body": body, "more_body": HAS_ARRIVED not in self.scope}
 
     async def send(self, message: Message) -> None:
@@ -140,11 +134,6 @@ class HttpExchange:
             self.end()
             # A busy server then writes many answers in a row, and so keeps its code in the cache.
             socket.loop.call_soon(self._on_end)
-
-    def _tell(self) -> None:
-        self._has_news = True
-        if self._change is not None:
-            self._change.set()
 
     def _invite_body(self) -> None:
         expected = (value.lower() for name, value in self.scope["headers"] if name == b"expect")

@@ -226,7 +226,8 @@ def answer(
     async def read() -> Chat:
         body = await call.json()
         try:
-            return viewer.chat(*await call.translate(decode, body, call.headers))
+            request, encoder = await call.translate(decode, body, call.headers)
+            return viewer.chat(request, encoder)
         except InvalidRequest:
             viewer.name_from(body)
             raise

@@ -7,6 +7,8 @@ from typing import cast
 
 import httptools
 
+from agentpier.core.cohorts import Cohorts
+from agentpier.core.per_loop import per_loop
 from agentpier.providers.http.target import NetworkPath
 
 Listener = Callable[[], bool]
@@ -54,6 +56,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.seconds_to_open = 0.0
         self.on_body = self.pieces.append
         self._loop = asyncio.get_running_loop()
+        self._cohorts = per_loop("answers", Cohorts)
         self._unsent: tuple[bytes, ...] = ()
         self._can_write = True
         self._waiter: asyncio.Future[None] | None = None
@@ -136,7 +139,9 @@ class UpstreamConnection(asyncio.Protocol):
         self.unread += len(data)
         # Cancelling a task cancels its waiter at once, so its listener hears nothing more.
         waiter, listener = self._waiter, self._listener
-        if waiter and (not listener or waiter.done() or listener() or self.pieces):
+        if self.is_complete and not listener:
+            self._cohorts.begin(self._wake)
+        elif waiter and (not listener or waiter.done() or listener() or self.pieces):
             self._wake()
         if self.unread > _MOST_UNREAD_BYTES and not self.failure:
             if self.pieces:
