@@ -9,7 +9,7 @@ from fastapi.openapi.utils import get_openapi
 
 from agentpier.api.dependencies import json_response
 from agentpier.api.model_route import ModelRoute
-from agentpier.api.reference.entries import Entry, Terms, read_file, read_sections, read_terms
+from agentpier.api.reference.entries import RouteEntry, Terms, read_file, read_sections, read_terms
 from agentpier.api.reference.shapes import REF, object_schema, schema_of
 from agentpier.core.events import Event
 from agentpier.core.messages import Json
@@ -96,7 +96,7 @@ def _by_hand(route: str, summary: str) -> Json:
     return {"description": summary, "parameters": in_path, "responses": {"200": {}}}
 
 
-def _describe_request(operation: Json, entry: Entry, terms: Terms) -> None:
+def _describe_request(operation: Json, entry: RouteEntry, terms: Terms) -> None:
     summary, right = " ".join(operation["description"].split()), terms.rights[entry.right]
     paragraphs = filter(None, (entry.note, f"Needs: {right}"))
     operation |= {
@@ -124,7 +124,7 @@ def _describe_request(operation: Json, entry: Entry, terms: Terms) -> None:
         media["example"] = entry.body
 
 
-def _describe_answers(operation: Json, entry: Entry, terms: Terms, example: object) -> None:
+def _describe_answers(operation: Json, entry: RouteEntry, terms: Terms, example: object) -> None:
     content: Json = {_JSON: {"schema": schema_of(entry.answer)}} if entry.answer else {}
     content |= _other_media(entry.media)
     if entry.streams:

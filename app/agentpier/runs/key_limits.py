@@ -28,7 +28,7 @@ _LIKELY_ANSWER = 4096
 _MAX_TOKENS_HEADER = "x-agentpier-max-tokens"
 
 
-class Account:
+class KeyAccount:
     """What the runs of one key share in this process."""
 
     def __init__(self, state: State, name: str, key: KeyConfig, alerts: BudgetAlerts) -> None:
@@ -46,7 +46,7 @@ class KeyLimits:
     def __init__(self, state: State, alerts: BudgetAlerts) -> None:
         self._alerts = alerts
         self._state = state
-        self._accounts: dict[str, Account] = {}
+        self._accounts: dict[str, KeyAccount] = {}
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def admit(self, run: Run, key: KeyConfig) -> "Lease":
@@ -93,9 +93,9 @@ class KeyLimits:
         used = [self._account(name, keys[name]) for name in keys.keys() & self._accounts.keys()]
         return bool(used)
 
-    def _account(self, name: str, key: KeyConfig) -> Account:
+    def _account(self, name: str, key: KeyConfig) -> KeyAccount:
         if (account := self._accounts.get(name)) is None:
-            account = self._accounts[name] = Account(self._state, name, key, self._alerts)
+            account = self._accounts[name] = KeyAccount(self._state, name, key, self._alerts)
         account.key = key
         return account
 
@@ -103,7 +103,7 @@ class KeyLimits:
 class Lease:
     """One run's share of its key's limits. A key without limits never waits for the store."""
 
-    def __init__(self, account: Account, run: Run) -> None:
+    def __init__(self, account: KeyAccount, run: Run) -> None:
         self._account = account
         self._run = run
         self._slot: Hold | None = None

@@ -33,7 +33,7 @@ _MAX_REFERENCES = 10_000
 _MAX_ITEMS = 100_000
 
 
-class _Link(Struct, omit_defaults=True):
+class _Addition(Struct, omit_defaults=True):
     """What a response adds to its conversation, and where the rest of that is."""
 
     items: list[Any]
@@ -49,7 +49,7 @@ class Turn(Struct):
     """A turn that is under way, with the turns before it by their responses' ids."""
 
     items: list[Any] = []
-    chain: dict[str, _Link] = {}
+    chain: dict[str, _Addition] = {}
     recalled_bytes: int = 0
     unstored: list[Json] = []
     """The items of earlier turns that were never stored, and so are stored with this one."""
@@ -68,7 +68,7 @@ class Turn(Struct):
 class _Record(Struct):
     """In MessagePack, which copies a long text where JSON would scan it for what to escape."""
 
-    turn: _Link
+    turn: _Addition
     response: bytes
 
 
@@ -77,7 +77,7 @@ class _Output(Struct):
 
 
 _read_record = msgspec.msgpack.Decoder(_Record).decode
-_read_link = msgspec.msgpack.Decoder(_Link).decode
+_read_link = msgspec.msgpack.Decoder(_Addition).decode
 _read_output = msgspec.json.Decoder(_Output).decode
 
 
@@ -136,7 +136,7 @@ class StoredResponses:
     async def save(self, id: str, turn: Turn, response: bytes) -> None:
         """The answer has been paid for, so the client gets it even if it cannot be stored."""
         items = [_without_parsed(item) for item in (*turn.unstored, *turn.items)]
-        own = _Link(items, list(islice(turn.chain, _ANCESTORS)), is_linked=bool(turn.chain))
+        own = _Addition(items, list(islice(turn.chain, _ANCESTORS)), is_linked=bool(turn.chain))
         try:
             record = msgspec.msgpack.encode(_Record(own, response))
             await self._keep_links(turn.chain)
@@ -179,7 +179,7 @@ class StoredResponses:
         found = await self._values.get([self._records + id[:_MAX_ID_LENGTH] for id in ids])
         return [_read_record(data) if data else None for data in found]
 
-    async def _walk(self, last: str, record: _Record) -> AsyncIterator[tuple[str, _Link, int]]:
+    async def _walk(self, last: str, record: _Record) -> AsyncIterator[tuple[str, _Addition, int]]:
         """Each id, link and size in bytes, from the response `last` backwards."""
         link, size = _link_of(record)
         yield last, link, size
@@ -195,7 +195,7 @@ class StoredResponses:
                     raise self._broken("An earlier response in this conversation,", id)
                 yield id, link, size
 
-    async def _keep_links(self, chain: dict[str, _Link]) -> None:
+    async def _keep_links(self, chain: dict[str, _Addition]) -> None:
         """A link is written for two lifetimes, so at most once in each, however many need it."""
         now = time.time()
         for id, link in chain.items():
@@ -282,8 +282,8 @@ def _without_parsed(item: Json) -> Json:
     return {name: value for name, value in item.items() if name not in _PARSED}
 
 
-def _link_of(record: _Record) -> tuple[_Link, int]:
-    link = _Link(record.turn.items + output_of(record.response), record.turn.ancestors)
+def _link_of(record: _Record) -> tuple[_Addition, int]:
+    link = _Addition(record.turn.items + output_of(record.response), record.turn.ancestors)
     return link, len(msgspec.msgpack.encode(link))
 
 

@@ -43,7 +43,7 @@ def has_expired(key: KeyConfig) -> bool:
     return key.expires_at is not None and key.expires_at <= time.time()
 
 
-class Holder(NamedTuple):
+class WorkingKey(NamedTuple):
     """A key that works now."""
 
     caller: Caller
@@ -60,7 +60,7 @@ class Keyring:
     def __init__(self, setup: Setup, *, may_be_open: bool = True) -> None:
         self._snapshot = Snapshot(setup, {})
         self.configured = setup.config.keys
-        self.holders: dict[str, Holder] = {}
+        self.holders: dict[str, WorkingKey] = {}
         """By the key's name."""
         self.limits: dict[str, KeyConfig] = {}
         """By the caller's name, which is the key's id."""
@@ -229,7 +229,7 @@ class Keyring:
             can_scrape=key.can_scrape,
             user_header=key.user_header,
         )
-        self.holders[name], self.limits[caller.name] = Holder(caller, key, digests), key
+        self.holders[name], self.limits[caller.name] = WorkingKey(caller, key, digests), key
         self._callers.update(dict.fromkeys(digests, caller))
         if coming := [end for end in (key.expires_at, *ends.values()) if end and end > now]:
             heapq.heappush(self._due, (min(coming), name))

@@ -36,7 +36,7 @@ def check_batch(bodies: list[Any], version: str) -> None:
         raise InvalidRequest("`initialize` cannot be part of a batch.")
 
 
-class Batch:
+class RequestBatch:
     """The response is one JSON array, unless a call has something to say meanwhile."""
 
     def __init__(self, call: Call) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from agentpier.api.call import Call, Headers
 from agentpier.api.mcp import questions
-from agentpier.api.mcp.batch import Batch, acknowledge, check_batch
+from agentpier.api.mcp.batch import RequestBatch, acknowledge, check_batch
 from agentpier.api.mcp.changes import Changes, fingerprint
 from agentpier.api.mcp.tool_viewer import SESSION_HEADER, ToolViewer, cancel_id
 from agentpier.core.errors import AgentpierError, InvalidRequest
@@ -48,7 +48,7 @@ async def serve(call: Call, profile: str) -> None:
         elif type(body := await _read_body(call)) is list:
             check_batch(body, messages.version_in(call.headers))
             await allowed_plan(call.engine.runtime, _asker(call, profile))
-            await Batch(call).answer(body, partial(_serve_message, profile))
+            await RequestBatch(call).answer(body, partial(_serve_message, profile))
         else:
             await _serve_message(profile, call, body)
     except AgentpierError as error:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from agentpier.core.messages import Json
 
 
-class Entry(Struct, kw_only=True, forbid_unknown_fields=True):
+class RouteEntry(Struct, kw_only=True, forbid_unknown_fields=True):
     """One route in routes.yaml. Its shapes are written as in shapes.yaml."""
 
     right: str
@@ -56,9 +56,9 @@ def read_file(name: str) -> Any:
     return yaml.load(Path(__file__).with_name(name).read_bytes(), yaml.CSafeLoader)
 
 
-def read_sections() -> dict[str, dict[str, Entry]]:
+def read_sections() -> dict[str, dict[str, RouteEntry]]:
     """By section, and then by `METHOD /path`."""
-    return msgspec.convert(read_file("routes.yaml"), dict[str, dict[str, Entry]])
+    return msgspec.convert(read_file("routes.yaml"), dict[str, dict[str, RouteEntry]])
 
 
 def read_terms() -> Terms:

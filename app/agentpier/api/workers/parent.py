@@ -13,7 +13,7 @@ from msgspec import convert, json
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 
 from agentpier.api.server import start_log
-from agentpier.api.workers.link import Link
+from agentpier.api.workers.peer_socket import PeerSocket
 from agentpier.api.workers.port import SharedPort
 from agentpier.api.workers.totals import Family, Totals
 from agentpier.api.workers.worker import Orders, check_store
@@ -50,7 +50,7 @@ class Parent:
         self._sources = sources
         self._settings = settings
         self._processes: set[asyncio.subprocess.Process] = set()
-        self._serving: dict[int, Link] = {}
+        self._serving: dict[int, PeerSocket] = {}
         self._stopping = asyncio.Event()
         self._failure: int | None = None
         """The exit code of a worker that could not start with the server."""
@@ -114,27 +114,27 @@ class Parent:
             command = (sys.executable, "-P", "-m", Orders.__module__, orders)
             process = await asyncio.create_subprocess_exec(*command, pass_fds=files)
         self._processes.add(process)
-        link = Link(own_end)
+        peer = PeerSocket(own_end)
 
         async def ready(_: Json) -> None:
-            self._serving[process.pid] = link
+            self._serving[process.pid] = peer
             log.info("Worker %d is serving.", process.pid)
             started.set()
             if self._stopping.is_set():
-                link.tell("stop")
+                peer.tell("stop")
 
         async def rebuild(change: Json) -> None:
             self._model = change.get("model", self._model)
-            others = [other for other in self._serving.values() if other is not link]
+            others = [other for other in self._serving.values() if other is not peer]
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REBUILD_SECONDS):
                     await asyncio.gather(*(other.ask("rebuild", change) for other in others))
 
-        link.answerers.update(ready=ready, rebuild=rebuild, model=self._own_model)
-        link.answerers.update(metrics=self._scrape)
-        await link.open()
+        peer.answerers.update(ready=ready, rebuild=rebuild, model=self._own_model)
+        peer.answerers.update(metrics=self._scrape)
+        await peer.open()
         code = await process.wait()
-        link.listening.cancel()
+        peer.listening.cancel()
         self._processes.remove(process)
         self._serving.pop(process.pid, None)
         self._totals.retire(process.pid)
@@ -150,8 +150,8 @@ class Parent:
     async def _read_metrics(self) -> None:
         """A worker that does not answer in time keeps its last reading."""
 
-        async def read(pid: int, link: Link) -> None:
-            for reading in await link.ask("report", {}):
+        async def read(pid: int, peer: PeerSocket) -> None:
+            for reading in await peer.ask("report", {}):
                 if reading is not None and pid in self._serving:
                     self._totals.readings[pid] = convert(reading, list[Family])
 
@@ -165,8 +165,8 @@ class Parent:
         return self._stopping.is_set()
 
     def _tell(self, topic: str) -> None:
-        for link in self._serving.values():
-            link.tell(topic)
+        for peer in self._serving.values():
+            peer.tell(topic)
 
     def _stop(self) -> None:
         """Not by a signal: Ctrl-C reaches the workers too, and a second one would hurry them."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct, json
 
 from agentpier.api.server import BACKLOG, Server, run, start_log
-from agentpier.api.workers.link import Link
+from agentpier.api.workers.peer_socket import PeerSocket
 from agentpier.api.workers.totals import reading_of
 from agentpier.config.settings import Settings
 from agentpier.config.setup import Sources
@@ -21,7 +21,7 @@ class Orders(Struct):
     directory: str
     overrides: Json
     listener: int
-    link: int
+    peer: int
     """These two are file descriptors."""
 
 
@@ -35,7 +35,7 @@ def check_store(settings: Settings) -> None:
 
 
 def work(orders: Orders) -> None:
-    listener, end = socket.socket(fileno=orders.listener), socket.socket(fileno=orders.link)
+    listener, end = socket.socket(fileno=orders.listener), socket.socket(fileno=orders.peer)
     for inherited in (listener, end):
         inherited.set_inheritable(False)  # A tool's process must not keep the port open.
     sources = Sources(Path(orders.directory), overrides=orders.overrides)
@@ -44,7 +44,7 @@ def work(orders: Orders) -> None:
     check_store(settings)  # `.env` may have been edited since the parent read it.
 
     async def join(server: Server) -> None:
-        engine, link = server.engine, Link(end)
+        engine, peer = server.engine, PeerSocket(end)
 
         async def report(_: Json) -> object:
             return reading_of(engine.metrics.registry)
@@ -59,15 +59,15 @@ def work(orders: Orders) -> None:
         async def hurry(_: Json) -> None:
             server.stop(is_hurried=True)
 
-        link.answerers.update(report=report, rebuild=rebuild, stop=stop, hurry=hurry)
-        await link.open()
+        peer.answerers.update(report=report, rebuild=rebuild, stop=stop, hurry=hurry)
+        await peer.open()
         # An orphan that drained would keep the port from the server that is started next.
-        link.listening.add_done_callback(lambda _: server.stop(is_hurried=True))
-        engine.parent = link
-        for model in filter(None, await link.ask("model", {})):
+        peer.listening.add_done_callback(lambda _: server.stop(is_hurried=True))
+        engine.parent = peer
+        for model in filter(None, await peer.ask("model", {})):
             await rebuild({"model": model})
         listener.listen(BACKLOG)
-        link.tell("ready")
+        peer.tell("ready")
 
     run(sources, settings, log, listener, join)
 

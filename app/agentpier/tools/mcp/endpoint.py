@@ -53,7 +53,7 @@ class Refused(HttpFailure):
         self.status = status
 
 
-class Endpoint:
+class HttpEndpoint:
     """Its methods raise `HttpFailure`, and `send` an `OAuthError` if it can get no token."""
 
     def __init__(self, config: McpServerConfig, auth: httpx2.Auth | None) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 
 from agentpier.formats.framing import Lines
 from agentpier.providers.http.response import Response
-from agentpier.tools.mcp.endpoint import EVENTS, Endpoint, TooLarge
+from agentpier.tools.mcp.endpoint import EVENTS, HttpEndpoint, TooLarge
 from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, TOO_LARGE
 
 ASKING_FOR_EVENTS = {"accept": EVENTS, "cache-control": "no-store"}
@@ -14,7 +14,7 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class EventStream:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: HttpEndpoint) -> None:
         self.last_id = ""
         """Of the last whole event that had one. The stream can be resumed after it."""
         self.delay = 1.0

@@ -22,7 +22,7 @@ from agentpier.providers.http.response import Response
 from agentpier.tools.mcp.endpoint import (
     EVENTS,
     JSON,
-    Endpoint,
+    HttpEndpoint,
     HttpFailure,
     NotSent,
     Refused,
@@ -35,7 +35,7 @@ from agentpier.tools.mcp.messages import (
     MALFORMED,
     Answer,
     Inbox,
-    Outbox,
+    MessageSender,
     encode,
     is_awaited,
     is_cancellation,
@@ -71,10 +71,12 @@ class HttpTransport:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
-        self._endpoint = Endpoint(self._config, await self._access.auth() if self._access else None)
+        self._endpoint = HttpEndpoint(
+            self._config, await self._access.auth() if self._access else None
+        )
         async with Inbox() as self._inbox:
             try:
-                yield self._inbox, Outbox(self._send)
+                yield self._inbox, MessageSender(self._send)
             finally:
                 with anyio.CancelScope(shield=True):
                     try:

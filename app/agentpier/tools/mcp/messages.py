@@ -58,7 +58,7 @@ class Inbox(ObjectReceiveStream[SessionMessage]):
         self._queue.put_nowait(None)
 
 
-class Outbox(ObjectSendStream[SessionMessage]):
+class MessageSender(ObjectSendStream[SessionMessage]):
     """Sends from the caller's own task, so a call costs no other, and gets its own failure."""
 
     def __init__(self, send: Callable[[SessionMessage], Awaitable[None]]) -> None:

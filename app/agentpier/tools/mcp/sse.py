@@ -14,7 +14,7 @@ from agentpier.config.mcp_server import McpServerConfig
 from agentpier.tools.mcp.endpoint import (
     EVENTS,
     JSON,
-    Endpoint,
+    HttpEndpoint,
     HttpFailure,
     Refused,
     TooLarge,
@@ -23,7 +23,14 @@ from agentpier.tools.mcp.endpoint import (
 )
 from agentpier.tools.mcp.events import ASKING_FOR_EVENTS, EventStream
 from agentpier.tools.mcp.failures import describe
-from agentpier.tools.mcp.messages import Inbox, Outbox, encode, is_awaited, is_cancellation, parse
+from agentpier.tools.mcp.messages import (
+    Inbox,
+    MessageSender,
+    encode,
+    is_awaited,
+    is_cancellation,
+    parse,
+)
 from agentpier.tools.mcp.oauth.access import ServerAccess
 from agentpier.tools.mcp.transport import TOO_LARGE, OnLost
 
@@ -47,13 +54,15 @@ class SseTransport:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
-        self._endpoint = Endpoint(self._config, await self._access.auth() if self._access else None)
+        self._endpoint = HttpEndpoint(
+            self._config, await self._access.auth() if self._access else None
+        )
         async with Inbox() as inbox:
             try:
                 events = await self._open_stream()
                 self._post_to = await self._address_in(events)
                 self._endpoint.in_background(self._pass_on(events, inbox))
-                yield inbox, Outbox(self._send)
+                yield inbox, MessageSender(self._send)
             finally:
                 with anyio.CancelScope(shield=True):
                     await self._endpoint.aclose()

@@ -17,7 +17,7 @@ from mcp.shared.message import SessionMessage
 
 from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.processes import signal_group
-from agentpier.tools.mcp.messages import Inbox, Outbox, encode, parse
+from agentpier.tools.mcp.messages import Inbox, MessageSender, encode, parse
 from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES, TOO_LARGE, OnLost, Pace
 
 GRACE_SECONDS = 1.5
@@ -89,7 +89,7 @@ class StdioTransport:
         watcher = asyncio.create_task(report_exit())
         tasks = [messages, stderr, watcher]
         try:
-            yield inbox, Outbox(partial(_write, pipes.stdin))
+            yield inbox, MessageSender(partial(_write, pipes.stdin))
         finally:
             watcher.cancel()
             await inbox.aclose()

@@ -33,7 +33,7 @@ class SignedOut(ToolsetUnavailable):
         return SignedOut(self.account, self.challenge, self.signed_in_at)
 
 
-class Refusal(SignInRequired):
+class SignInRefusal(SignInRequired):
     """What a run is told. There is no `link` if only the operator may sign in."""
 
     def __init__(self, access: "ServerAccess", cause: SignedOut, link: str | None) -> None:
@@ -82,7 +82,7 @@ class ServerAccess:
             await SignInLinks(self.sign_ins).note_wanted(self.account, cause.challenge)
         # With a link to a shared sign-in, any key could choose the account that all act as.
         may_sign_in = self.account.key is not None or caller.is_admin
-        return Refusal(self, cause, await self.link(cause) if may_sign_in else None)
+        return SignInRefusal(self, cause, await self.link(cause) if may_sign_in else None)
 
     async def link(self, cause: SignedOut, seconds: float = LINK_SECONDS) -> str:
         link, _ = await SignInLinks(self.sign_ins).issue(self.account, cause.challenge, seconds)

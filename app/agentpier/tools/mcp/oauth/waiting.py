@@ -7,7 +7,7 @@ from agentpier.core.errors import SignInRequired, Suspended
 from agentpier.core.messages import Json
 from agentpier.state.interface import Approvals
 from agentpier.tools.approver import Approver, Emit
-from agentpier.tools.mcp.oauth.access import Refusal
+from agentpier.tools.mcp.oauth.access import SignInRefusal
 from agentpier.tools.mcp.oauth.accounts import Account
 
 _MOST_ROUNDS = 5
@@ -22,7 +22,7 @@ async def wait_or_fail(
     call: tuple[str, str, str] | None = None,
 ) -> NoReturn:
     """`call` has the id and the two names of the call that was refused, if it came to one."""
-    if not (approver and approver.run.is_detached and isinstance(error, Refusal)):
+    if not (approver and approver.run.is_detached and isinstance(error, SignInRefusal)):
         raise error
     account, access = error.access.account, error.access
     names = call or ("sign_in", "sign_in", f"{account.server}.sign_in")

@@ -21,7 +21,7 @@ class _Line(Struct):
     """None in an answer."""
 
 
-class Link(Peers):
+class PeerSocket(Peers):
     """The process at the other end is the only peer. Once it has gone, nobody answers."""
 
     def __init__(self, end: socket.socket) -> None:
