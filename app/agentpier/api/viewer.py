@@ -85,7 +85,7 @@ class Viewer:
     def chat(self, request: Request, encoder: Encoder) -> Chat:
         self.begin(request)
         self.encoder, self._is_stream = encoder, request.stream
-        return Chat(self._write if request.stream else None)
+        return Chat(self._write if request.stream else None, self._call.engine.countdowns)
 
     async def answer(
         self,

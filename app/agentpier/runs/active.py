@@ -46,7 +46,8 @@ class ActiveRuns:
     def count(self, key: str) -> int:
         return [run.caller.name for run, _ in self.runs.values()].count(key)
 
-    def add(self, run: Run, task: asyncio.Task[Any] | None) -> None:
+    def add(self, run: Run) -> None:
+        task = asyncio.current_task()
         assert task
         run.keeps_in_step = len(self.runs) >= BUSY and not run.journal
         self.runs[run.id] = (run, task)

@@ -4,11 +4,12 @@ import sys
 from asyncio import CancelledError
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
 from agentpier.core.context import RunContext
+from agentpier.core.countdowns import Countdowns
 from agentpier.core.models import estimate_prompt, estimate_tokens
 from agentpier.core.parts import Write
 from agentpier.core.request import Request
@@ -29,12 +30,13 @@ class Chat(Struct):
     """Answers the run's request. With `write`, the answer is streamed there as it is made."""
 
     write: Write | None = None
+    countdowns: Countdowns = field(default_factory=Countdowns)
 
     async def do(self, job: Job) -> Answer:
         run, plan, values = job.run, job.plan, job.engine.state.values
         request, tools = await _prepare(job)
-        ttl, countdowns = job.runtime.setup.settings.continuation_ttl, job.engine.countdowns
-        context = RunContext(run, plan.models, plan.limits, job.meter, self.write, countdowns)
+        ttl = job.runtime.setup.settings.continuation_ttl
+        context = RunContext(run, plan.models, plan.limits, job.meter, self.write, self.countdowns)
         shelf = context.shelf = tools.shelf if tools else None
         if plan.remembers:
             context.remember = partial(continuations.store, values, run, ttl, plan, shelf)

@@ -66,7 +66,7 @@ async def perform(
         await engine.catch_up()
     if not run.journal:
         _check_room(engine, run)
-    engine.active.add(run, asyncio.current_task(engine.loop))
+    engine.active.add(run)
     working_for.set(run.caller.name)
     lease = runtime = None
     try:

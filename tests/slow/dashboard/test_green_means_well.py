@@ -80,7 +80,7 @@ async def test_running_now_has_runs_that_are_older_than_the_charts(shop, page):
     gw = await shop()
     run = Run(Request(model="ancient", messages=[]), ADMIN, gw.engine.bus.publish)
     run.started = time.time() - 7200
-    gw.engine.active.add(run, asyncio.current_task())
+    gw.engine.active.add(run)
     try:
         await page.goto(gw.url)
         await expect(page.get_by_text("1 running now")).to_be_visible()
