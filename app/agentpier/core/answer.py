@@ -39,55 +39,35 @@ class Choice(Struct, eq=False):
 
     finish: Finish | None = None
     logprobs: list[Json] | None = None
-    _blocks: list[tuple[Block, list[str]]] = []
-    _open: type | None = None
-    """The kind of delta that would continue the last block."""
     calls: dict[int, list[str]] = {}
     """By each call's index, the pieces of its arguments."""
-
-    def add(self, part: Part) -> None:
-        if type(part) is TextDelta or type(part) is ReasoningDelta or type(part) is RefusalDelta:
-            if self._open is not type(part):
-                self._open = type(part)
-                self._blocks.append((_PROSE[self._open](""), []))
-            self._blocks[-1][1].append(part.text)
-            if (scores := getattr(part, "logprobs", None)) is not None:
-                self.logprobs = self.logprobs or []
-                self.logprobs += scores
-        elif type(part) is Finish:
-            self.finish = part
-        elif type(part) is CallDelta:
-            self.calls[part.index].append(part.arguments)
-        elif type(part) is CallStart:
-            pieces = self.calls[part.index] = []
-            call = ToolCall(
-                part.id, part.name, "", part.namespace, part.is_text, native=part.native
-            )
-            self._blocks.append((call, pieces))
-            self._open = None
-        elif type(part) is BlockEnd:
-            kind = TextDelta if part.kind == "text" else ReasoningDelta
-            if self._open is not kind:
-                self.add(kind(""))
-            self._blocks[-1][0].native = part.native
-            self._open = None
-        elif type(part) is OpaquePart:
-            self._blocks.append((Opaque(native=part.native), []))
-            self._open = None
+    _blocks: list[Block] = []
+    _pieces: list[list[str]] = []
+    """Those of each block."""
+    _is_joined: bool = True
+    """Whether each block holds all of its pieces."""
+    _open: type | None = None
+    """The kind of delta that would continue the last block."""
 
     def count_pieces(self) -> int:
         """How many pieces of text, reasoning or arguments it has had, and how many calls."""
-        return sum(len(pieces) for _, pieces in self._blocks) + len(self.calls)
+        return sum(map(len, self._pieces)) + len(self.calls)
 
     def message(self, origin: str | None = None) -> Message:
-        content = []
-        for block, pieces in self._blocks:
-            content.append(block)
-            if type(block) is ToolCall:
-                block.arguments = "".join(pieces)
-            elif isinstance(block, (Text, Refusal, Reasoning)):
-                block.text = "".join(pieces)
-        return Message("assistant", content, origin=origin)
+        if not self._is_joined:
+            self._is_joined = True
+            for block, pieces in zip(self._blocks, self._pieces, strict=True):
+                if type(block) is ToolCall:
+                    block.arguments = "".join(pieces)
+                elif isinstance(block, (Text, Refusal, Reasoning)):
+                    block.text = "".join(pieces)
+        return Message("assistant", self._blocks.copy(), origin=origin)
+
+    def _start(self, block: Block, pieces: list[str]) -> None:
+        """Add a block that no delta of prose continues."""
+        self._blocks.append(block)
+        self._pieces.append(pieces)
+        self._open = None
 
 
 class Answer:
@@ -102,11 +82,40 @@ class Answer:
 
     def add(self, parts: Iterable[Part]) -> None:
         for part in parts:
-            if type(part) is Usage:
+            choice = self.choices.setdefault(part.choice, Choice()) if part.choice else self.first
+            if (
+                type(part) is TextDelta
+                or type(part) is ReasoningDelta
+                or type(part) is RefusalDelta
+            ):
+                if choice._open is type(part):
+                    choice._pieces[-1].append(part.text)
+                    choice._is_joined = False
+                else:
+                    choice._open = type(part)
+                    choice._blocks.append(_PROSE[choice._open](part.text))
+                    choice._pieces.append([part.text])
+                if part.logprobs is not None:
+                    choice.logprobs = choice.logprobs or []
+                    choice.logprobs += part.logprobs
+            elif type(part) is Usage:
                 self.usage = part
-            elif index := getattr(part, "choice", 0):
-                if index not in self.choices:
-                    self.choices[index] = Choice()
-                self.choices[index].add(part)
-            else:
-                self.first.add(part)
+            elif type(part) is Finish:
+                choice.finish = part
+            elif type(part) is BlockEnd:
+                kind = TextDelta if part.kind == "text" else ReasoningDelta
+                if choice._open is not kind:
+                    choice._start(_PROSE[kind](""), [""])
+                choice._blocks[-1].native = part.native
+                choice._open = None
+            elif type(part) is CallDelta:
+                choice.calls[part.index].append(part.arguments)
+                choice._is_joined = False
+            elif type(part) is CallStart:
+                pieces = choice.calls[part.index] = []
+                call = ToolCall(
+                    part.id, part.name, "", part.namespace, part.is_text, native=part.native
+                )
+                choice._start(call, pieces)
+            elif type(part) is OpaquePart:
+                choice._start(Opaque(native=part.native), [])

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Awaitable, Mapping
+from functools import cached_property
 from typing import Any, Protocol
 
 from msgspec import Struct, json
@@ -34,14 +35,17 @@ class TokenPrices(Struct, frozen=True):
     """What a token of audio or of an image costs beyond one of text."""
 
     def cost(self, usage: Usage) -> float:
-        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
-        cost = (
-            fresh * self.input
-            + usage.cached_tokens * self.cache_read
-            + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
-            + usage.cache_write_1h_tokens * self.cache_write_1h
-            + usage.output_tokens * self.output
-        )
+        if usage.cached_tokens or usage.cache_write_tokens or usage.cache_write_1h_tokens:
+            fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+            cost = (
+                fresh * self.input
+                + usage.cached_tokens * self.cache_read
+                + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
+                + usage.cache_write_1h_tokens * self.cache_write_1h
+            )
+        else:
+            cost = usage.input_tokens * self.input
+        cost += usage.output_tokens * self.output
         if usage.media:
             cost += sum(count * self.media.get(kind, 0) for kind, count in usage.media.items())
         return cost
@@ -51,7 +55,7 @@ Schedule = tuple[tuple[int, TokenPrices], ...]
 """Prices, each with the prompt size above which it applies, largest first."""
 
 
-class ModelInfo(Struct, frozen=True):
+class ModelInfo(Struct, frozen=True, dict=True):
     name: str
     facts: Mapping[str, Any] = {}
     """Limits and `supports_…` flags, by their names in the catalogue."""
@@ -68,6 +72,16 @@ class ModelInfo(Struct, frozen=True):
     def supports(self, feature: str) -> bool | None:
         """Whether the model has a feature, or None when nobody knows."""
         return self.facts.get(f"supports_{feature}")
+
+    @cached_property
+    def is_openai_reasoner(self) -> bool:
+        return self.facts.get("litellm_provider") == "openai" and bool(self.supports("reasoning"))
+
+    @cached_property
+    def has_only_responses(self) -> bool:
+        """Whether chat completions refuse it altogether."""
+        endpoints = self.facts.get("supported_endpoints")
+        return self.facts.get("mode") == "responses" or endpoints == ["/v1/responses"]
 
     def factor(self, fields: Json) -> float:
         return math.prod(by for name, value, by in self.factors if fields.get(name) == value)

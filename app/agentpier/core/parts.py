@@ -5,7 +5,8 @@ client holds back its upstream, and timeouts and cancellation are plain asyncio 
 """
 
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, Literal
+from operator import attrgetter
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -31,6 +32,7 @@ class RefusalDelta(Struct):
 class ReasoningDelta(Struct):
     text: str
     choice: int = 0
+    logprobs: ClassVar[None] = None
 
 
 class BlockEnd(Struct):
@@ -101,18 +103,12 @@ class Usage(Struct):
     """Web searches that the provider ran, and charges for."""
     units: dict[Unit, float] | None = None
     """What a task such as speech or reranking is counted in."""
+    choice: ClassVar[int] = 0
 
     def __post_init__(self) -> None:
         """One absurd figure from a provider would spoil every sum that it enters."""
-        if not (
-            0 <= self.input_tokens <= _MOST
-            and 0 <= self.output_tokens <= _MOST
-            and 0 <= self.cached_tokens <= _MOST
-            and 0 <= self.cache_write_tokens <= _MOST
-            and 0 <= self.cache_write_1h_tokens <= _MOST
-            and 0 <= self.reasoning_tokens <= _MOST
-            and 0 <= self.searches <= _MOST
-        ):
+        counts = _counts_of(self)
+        if min(counts) < 0 or max(counts) > _MOST:
             for name in _COUNTS:
                 setattr(self, name, min(max(getattr(self, name), 0), _MOST))
         if self.media:
@@ -136,6 +132,7 @@ class Usage(Struct):
 
 
 _COUNTS = [name for name in Usage.__struct_fields__ if name.endswith(("_tokens", "searches"))]
+_counts_of = attrgetter(*_COUNTS)
 _MOST = 10**9
 
 
@@ -144,6 +141,7 @@ class Status(Struct):
 
     text: str
     done: bool = False
+    choice: ClassVar[int] = 0
 
 
 class Payload(Struct):
@@ -152,6 +150,7 @@ class Payload(Struct):
     data: bytes
     content_type: str
     is_last: bool = False
+    choice: ClassVar[int] = 0
 
 
 Part = (

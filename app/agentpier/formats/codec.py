@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Container, Iterable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -30,16 +29,17 @@ _LINE_SEPARATORS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u202
 def encode_line(value: object) -> bytes:
     """JSON that is one line even to readers that split on Unicode's line separators."""
     data = encode(value)
-    return data if data.isascii() else _without_separators(data)
+    return data if data.isascii() else without_separators(data)
 
 
 def encode_lines(values: Iterable[object]) -> bytes:
     """Such a line for each value."""
     data = _ENCODER.encode_lines(values)
-    return data if data.isascii() else _without_separators(data)
+    return data if data.isascii() else without_separators(data)
 
 
-def _without_separators(data: bytes) -> bytes:
+def without_separators(data: bytes) -> bytes:
+    """JSON with Unicode's line separators escaped."""
     for separator, escaped in _LINE_SEPARATORS.items():
         data = data.replace(separator, escaped)
     return data
@@ -136,13 +136,15 @@ def unreadable(cause: str) -> UpstreamError:
 def arguments_of(call: ToolCall) -> Json | msgspec.Raw:
     """A call's arguments as an object. They are checked, but their values are never built."""
     text = (call.arguments or "{}").encode()
-    with suppress(*_UNREADABLE):
+    try:
         try:
             compact = msgspec.json.format(text, indent=-1)
         except _MALFORMED:
             compact = msgspec.json.format(mend(text), indent=-1)
-        if compact.startswith(b"{"):
-            return msgspec.Raw(compact)
+    except _UNREADABLE:
+        compact = b""
+    if compact.startswith(b"{"):
+        return msgspec.Raw(compact)
     return {"invalid_arguments": call.arguments}
 
 
@@ -153,6 +155,8 @@ def present(**fields: Any) -> Json:
 
 def set_fields(fields: Json, known: Container[str] = ()) -> Json:
     """Those of `fields` that are neither null nor `known`."""
+    if not known and None not in fields.values():
+        return fields.copy()
     kept = {}
     for name, value in fields.items():
         if value is not None and name not in known:

@@ -1,7 +1,7 @@
 """What the decoders of all wires share."""
 
 import secrets
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable
 from typing import ClassVar
 
@@ -16,11 +16,13 @@ from agentpier.formats.framing import Lines, ServerEvents
 from agentpier.formats.limits import MAX_CHOICES
 
 
-class Decoder(ABC):
+class Decoder:
     """Turns one upstream answer into parts, which it appends to `parts`.
 
     A streamed answer is `frame` for each frame; a plain one is `whole`. Then comes `close`.
     """
+
+    __slots__ = ()  # So that a decoder can be a `Struct`, which is quicker to make.
 
     framing: ClassVar[type[Lines] | type[ServerEvents]] = ServerEvents
     done = False

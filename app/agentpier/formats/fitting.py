@@ -55,13 +55,17 @@ def fit(request: Request, model: ModelInfo, provider: str, wire: str, dropped: s
             request = with_described_schema(request, format)
         elif request.keeps_format:
             request = with_json_prompt(request, format, model, dropped)
-    history = translated(request.memo, request.messages, _History, model, provider, wire)
-    if history.dropped:
-        _require_question(request, ContentFitter(model, wire, dropped))
-        dropped |= history.dropped
+    messages = request.messages
+    is_strict = model.facts.get("supports_any_turn_order") is False
+    if not _is_bare_text(messages) or (is_strict and not _alternates(messages)):
+        history = translated(request.memo, messages, _History, model, provider, wire)
+        if history.dropped:
+            _require_question(request, ContentFitter(model, wire, dropped))
+            dropped |= history.dropped
+        messages = history.messages.copy()
     # litellm changes the body that it is given, so no part of that can be sent twice.
     memo = None if wire == "litellm" else request.memo
-    return replace(request, messages=history.messages.copy(), params=params, memo=memo)
+    return replace(request, messages=messages, params=params, memo=memo)
 
 
 def within_stop_limit(fields: Json, model: ModelInfo, dropped: set[str]) -> Json:
@@ -82,24 +86,6 @@ class _History(Struct):
     dropped: set[str] = set()
 
     def extend(self, messages: list[Message]) -> None:
-        previous = self.messages[-1].role if self.messages else None
-        for message in messages:
-            block = message.content[0] if len(message.content) == 1 else None
-            if (
-                type(block) is not Text
-                or previous not in _FOLLOWS.get(message.role, ())
-                or (block.cache or block.native or message.name or message.native or message.origin)
-                or not block.text
-            ):
-                break
-            previous = message.role
-        else:
-            if previous != "system":
-                self.messages += messages
-                return
-        self._fit(messages)
-
-    def _fit(self, messages: list[Message]) -> None:
         messages = repair(messages, self.provider, self.call_ids)
         messages = ContentFitter(self.model, self.wire, self.dropped).readable(messages)
         if self.call_ids and self.wire not in _OPENAI_WIRES:
@@ -110,6 +96,28 @@ class _History(Struct):
             add_in_order(self.messages, messages, moves_media=self.wire != "openai-responses")
         else:
             self.messages += messages
+
+
+def _is_bare_text(messages: list[Message]) -> bool:
+    """Whether they hold only text, which needs no repair and which any model can read."""
+    for message in reversed(messages):  # A tool loop's last message settles it at once.
+        if message.name or message.native or message.origin or message.role == "tool":
+            return False
+        for block in message.content:
+            if type(block) is not Text or block.cache or block.native:
+                return False
+    return True
+
+
+def _alternates(messages: list[Message]) -> bool:
+    """Whether each is one text in a place where every chat template takes it."""
+    previous: str | None = None
+    for message in messages:
+        block = message.content[0] if len(message.content) == 1 else None
+        if not (type(block) is Text and block.text and previous in _FOLLOWS.get(message.role, ())):
+            return False
+        previous = message.role
+    return previous != "system"
 
 
 def _require_question(request: Request, fitter: ContentFitter) -> None:

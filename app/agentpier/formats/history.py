@@ -20,6 +20,7 @@ from agentpier.core.messages import (
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+_MEDIA = frozenset({Image, File})
 _NO_RESULT = Text("This call was interrupted and has no result.")
 
 
@@ -57,8 +58,9 @@ def repair(messages: list[Message], provider: str, seen: set[str] | None = None)
 def attachments_of(message: Message) -> list[Block]:
     """The images and files in a `tool` message, for formats that take them only from the user."""
     blocks: list[Block] = []
-    for result in _results([message]):
-        if found := [block for block in result.content if isinstance(block, (Image, File))]:
+    for result in message.content:
+        if type(result) is ToolResult and not _MEDIA.isdisjoint(map(type, result.content)):
+            found = [block for block in result.content if type(block) in _MEDIA]
             blocks += [Text("Attached to the tool result above:"), *found]
     return blocks
 

@@ -9,11 +9,6 @@ _SAMPLING = (
 )  # fmt: skip
 
 
-def is_openai_reasoner(model: ModelInfo) -> bool:
-    facts = model.facts
-    return facts.get("litellm_provider") == "openai" and bool(facts.get("supports_reasoning"))
-
-
 def refused_params(params: Json, model: ModelInfo) -> set[str]:
     refused = set()
     effort = params.get("reasoning_effort")
@@ -23,11 +18,11 @@ def refused_params(params: Json, model: ModelInfo) -> set[str]:
     ):
         refused.add("reasoning_effort")
         effort = None
-    if is_openai_reasoner(model):
+    if model.is_openai_reasoner:
         refused.add("stop")
         # Sampling can be tuned only while the model is not reasoning.
         if (effort or model.facts.get("default_reasoning_effort")) != "none":
             refused.update(_SAMPLING)
-    elif model.supports("sampling_params") is False:
+    elif model.facts.get("supports_sampling_params") is False:
         refused.update(("temperature", "top_p", "top_k"))
     return refused.intersection(params)

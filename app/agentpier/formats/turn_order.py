@@ -27,7 +27,7 @@ def add_in_order(ordered: list[Message], messages: list[Message], *, moves_media
     """
     start = 0
     if not ordered:
-        while start < len(messages) and _is_instruction(messages[start]):
+        while start < len(messages) and is_instruction(messages[start]):
             start += 1
         if start:
             ordered.append(_joined([replace(m, role="system") for m in messages[:start]]))
@@ -45,7 +45,7 @@ def _is_open(ordered: list[Message]) -> bool:
     return bool(ordered) and ordered[-1].role == "user"
 
 
-def _is_instruction(message: Message) -> bool:
+def is_instruction(message: Message) -> bool:
     return message.role in INSTRUCTION_ROLES and all(
         type(block) is Text for block in message.content
     )

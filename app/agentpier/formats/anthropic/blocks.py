@@ -1,6 +1,6 @@
 """Reads the content that a Messages client sends, keeping what only Anthropic understands."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Set
 
 from agentpier.core.errors import InvalidRequest
 from agentpier.core.messages import (
@@ -29,6 +29,9 @@ _PLACES = {
     "redacted_thinking": "assistant",
     "tool_result": "user",
 }
+_OF_TEXT = frozenset(schema.TextBlock.__struct_fields__)
+_OF_CALL = frozenset(schema.ToolUseBlock.__struct_fields__)
+_OF_RESULT = frozenset(schema.ToolResultBlock.__struct_fields__)
 _TRANSLATED = frozenset({"type", "source", "title", "content", "tool_name"})
 
 
@@ -39,19 +42,21 @@ def read_content(content: str | list[Json] | None, role: str, at: str) -> list[B
     return [_block(raw, role, f"{at}[{index}]") for index, raw in enumerate(content or ())]
 
 
-def own_fields(blocks: Iterable[Block]) -> Iterator[str]:
-    """The fields of these blocks that no other format has. Whole blocks are reported elsewhere."""
+def note_own_fields(blocks: Iterable[Block], own: set[str]) -> None:
+    """Add the blocks' fields that no other format has. Whole blocks are reported elsewhere."""
     for block in blocks:
         if type(block) is ToolResult:
-            yield from own_fields(block.content)
-        if type(block) is Reasoning and block.native:
-            yield "messages.thinking"
-        elif type(block) is not Opaque and block.native:
-            yield from (f"messages.{name}" for name in block.native.fields.keys() - _TRANSLATED)
+            note_own_fields(block.content, own)
+        if block.native is None or type(block) is Opaque:
+            continue
+        if type(block) is Reasoning:
+            own.add("messages.thinking")
+        else:
+            own.update(f"messages.{name}" for name in block.native.fields.keys() - _TRANSLATED)
 
 
-def unknown(raw: Json, known: Container[str]) -> Native | None:
-    fields = set_fields(raw, known)
+def unknown(raw: Json, known: Set[str]) -> Native | None:
+    fields = None if raw.keys() <= known else set_fields(raw, known)
     return Native(FORMAT, fields) if fields else None
 
 
@@ -60,7 +65,7 @@ def whole(raw: Json) -> Native | None:
 
     Its cache marker is kept separately.
     """
-    return unknown(raw, ("cache_control",))
+    return unknown(raw, {"cache_control"})
 
 
 def is_barred(tool: Json) -> bool:
@@ -95,17 +100,17 @@ def _block(raw: Json, role: str, at: str) -> Block:
     match kind:
         case "text":
             text = validate(raw, schema.TextBlock, at)
-            block = Text(text.text, native=unknown(raw, text.__struct_fields__))
+            block = Text(text.text, native=unknown(raw, _OF_TEXT))
         case "tool_use":
             use = validate(raw, schema.ToolUseBlock, at)
-            native = unknown(raw, use.__struct_fields__)
+            native = unknown(raw, _OF_CALL)
             block = ToolCall(use.id, use.name, encode(use.input).decode(), native=native)
         case "tool_result":
             block = _result(raw, at)
         case "thinking":
             # Reasoning that we relayed from another provider comes back without a signature.
             thought = validate(raw, schema.ThinkingBlock, at)
-            native = unknown(raw, ("type", "thinking", "cache_control"))
+            native = unknown(raw, {"type", "thinking", "cache_control"})
             block = Reasoning(thought.thinking, native=native if thought.signature else None)
         case "redacted_thinking":
             block = Reasoning("", native=whole(raw))
@@ -133,7 +138,7 @@ def _result(raw: Json, at: str) -> ToolResult:
         result.tool_use_id,
         [block for block in blocks if isinstance(block, (Text, Image, File, Opaque))],
         bool(result.is_error),
-        native=unknown(raw, result.__struct_fields__),
+        native=unknown(raw, _OF_RESULT),
     )
 
 

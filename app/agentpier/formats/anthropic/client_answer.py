@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
-from agentpier.core.answer import Answer, Choice
+from agentpier.core.answer import Answer
 from agentpier.core.errors import AgentpierError, ContextOverflow
 from agentpier.core.messages import Block, Json, Reasoning, Refusal, Text, ToolCall, fields_of
 from agentpier.core.parts import (
@@ -39,6 +39,10 @@ _EMPTY: dict[str, Json] = {
 _DELTA = (
     b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":%b}\n\n'
 )
+_PROSE_DELTAS = {
+    "text": _DELTA.replace(b"%b", b'{"type":"text_delta","text":%b}'),
+    "thinking": _DELTA.replace(b"%b", b'{"type":"thinking_delta","thinking":%b}'),
+}
 
 
 def envelope(error: AgentpierError) -> Json:
@@ -75,7 +79,7 @@ class MessagesEncoder:
             elif type(part) is Finish:
                 self._finish = self._finish or part
                 self._blocks.finish()
-            elif type(part) is not Status and not getattr(part, "choice", 0):
+            elif type(part) is not Status and not part.choice:
                 self._blocks.add(part)
         return self._blocks.take()
 
@@ -105,7 +109,7 @@ class _BlockStream:
         """`text`, `thinking`, or the number of a call."""
         self._arguments: list[str] = []
         self._streamed_calls: set[int] = set()
-        self._waiting: Choice | None = None
+        self._waiting: Answer | None = None
 
     def take(self) -> bytes:
         frames, self._frames = self._frames, []
@@ -118,8 +122,8 @@ class _BlockStream:
                 self._arguments.append(part.arguments)
                 self._delta({"type": "input_json_delta", "partial_json": part.arguments})
         elif self._waiting or (type(self._open) is int and not _is_json(self._arguments)):
-            self._waiting = self._waiting or Choice()
-            self._waiting.add(part)
+            self._waiting = self._waiting or Answer()
+            self._waiting.add([part])
         elif type(part) is TextDelta or type(part) is RefusalDelta:
             self._write("text", part.text)
         elif type(part) is ReasoningDelta:
@@ -136,7 +140,7 @@ class _BlockStream:
     def finish(self) -> None:
         self._stop()
         waiting, self._waiting = self._waiting, None
-        for block in waiting.message().content if waiting else ():
+        for block in waiting.first.message().content if waiting else ():
             if type(block) is ToolCall:
                 self._start("call", _block(block) | {"input": {}})
                 self._delta({"type": "input_json_delta", "partial_json": block.arguments})
@@ -152,7 +156,7 @@ class _BlockStream:
         if text:
             if self._open != kind:
                 self._start(kind, _EMPTY[kind])
-            self._delta({"type": f"{kind}_delta", kind: text})
+            self._frames.append(_PROSE_DELTAS[kind] % (self._index, encode_line(text)))
 
     def _end(self, kind: str, fields: Json) -> None:
         if "type" in fields:

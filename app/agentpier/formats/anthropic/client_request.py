@@ -17,7 +17,7 @@ from agentpier.core.messages import (
 )
 from agentpier.core.request import ForcedTool, JsonFormat, Request, ToolChoice
 from agentpier.formats.anthropic import client_schema as schema
-from agentpier.formats.anthropic.blocks import own_fields, read_content, unknown
+from agentpier.formats.anthropic.blocks import note_own_fields, read_content, unknown
 from agentpier.formats.anthropic.client_answer import MessagesEncoder
 from agentpier.formats.anthropic.client_tools import read_tools
 from agentpier.formats.anthropic.names import BETA, BILLING, FORMAT, INSIDE
@@ -55,7 +55,7 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, MessagesEnc
         keeps_format=FORMAT,
         verbatim=Native(FORMAT, {name: body[name] for name in _VERBATIM if body.get(name)}),
     )
-    if asked.thinking and (extras := unknown(body["thinking"], ("type", "budget_tokens"))):
+    if asked.thinking and (extras := unknown(body["thinking"], {"type", "budget_tokens"})):
         own.update(f"thinking.{name}" for name in extras.fields)
     if own:
         names = {name[:64]: INSIDE for name in sorted(own)[:_MAX_REPORTED]}
@@ -91,21 +91,24 @@ def _messages(body: Json, own: set[str]) -> list[Message]:
     may_have_summary = False
     if system := body.get("system"):
         messages.append(Message("system", read_content(system, "system", "system")))
-        own.update(own_fields(messages[0].content))
+        note_own_fields(messages[0].content, own)
     for index, raw in enumerate(body["messages"]):
         role, at = raw["role"], f"messages[{index}].content"
         if raw.get("content") is None and role != "system":
             raise InvalidRequest(f"`{at}` is required.", param=at)
         content = read_content(raw.get("content"), role, at)
-        own.update(own_fields(content))
-        may_have_summary |= bool(content) and type(content[0]) is Opaque
-        native = unknown(raw, ("role", "content")) if len(raw) > 2 or not content else None
-        results: list[Block] = [block for block in content if type(block) is ToolResult]
+        note_own_fields(content, own)
+        if content and type(content[0]) is Opaque:
+            may_have_summary = True
+        native = unknown(raw, {"role", "content"}) if len(raw) > 2 or not content else None
+        results: list[Block] = []
+        others: list[Block] = []
+        for block in content:
+            (results if type(block) is ToolResult else others).append(block)
         if results:
             messages.append(Message("tool", results, native=native))
-            content = [block for block in content if type(block) is not ToolResult]
-        if content or not results:
-            messages.append(Message(role, content, native=native))
+        if others or not results:
+            messages.append(Message(role, others, native=native))
     return since_last(messages, only_ours=True) if may_have_summary else messages
 
 

@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 _STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
 # The gateway writes these itself. A message's other fields go on to a Messages client.
-_OUR_FIELDS = frozenset({"id", "type", "role", "model", "content", "usage"})
+_OUR_FIELDS = dict.fromkeys(("id", "type", "role", "model", "content", "usage"))
+_TEXT_FIELDS = frozenset({"type", "text"})
 
 
 class _Event(Struct):
@@ -92,19 +93,26 @@ class _Block(Struct):
     fragments: list[str] = []
 
 
-class AnthropicDecoder(Decoder):
-    def __init__(self) -> None:
-        self._calls = CallNumbering()
-        self._open: dict[int, _Block] = {}
-        self._usage: Json = {}
-        self._ending: Json = {}
-        self._searches = 0
+class AnthropicDecoder(Decoder, Struct):
+    done: bool = False
+    _calls: CallNumbering = msgspec.field(default_factory=CallNumbering)
+    _open: dict[int, _Block] = {}
+    _usage: Json = {}
+    _ending: Json = {}
+    """The message's fields. Those that are null at the end are left out."""
+    _searches: int = 0
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
         event = read_upstream(data, _EVENT)
         match event.type:
             case "content_block_delta":
-                self._extend(event.index, event.delta, parts)
+                if (block := self._open.get(event.index)) is None:
+                    raise unreadable("A delta arrived for a block that is not open")
+                if type(text := event.delta.get("text")) is str and text:
+                    block.has_text = True
+                    parts.append(TextDelta(text))
+                else:
+                    self._extend(event.index, block, event.delta, parts)
             case "content_block_start":
                 self._start(event.index, event.content_block or {}, parts)
             case "content_block_stop":
@@ -143,7 +151,7 @@ class AnthropicDecoder(Decoder):
         message = _read(fields, _Message)
         if message.error:
             raise _failure(message.error)
-        self._ending = set_fields(fields, _OUR_FIELDS)
+        self._ending = fields | _OUR_FIELDS
         self._count(message.usage, parts)
         for index, block in enumerate(message.content or ()):
             self._start(index, block, parts)
@@ -167,13 +175,9 @@ class AnthropicDecoder(Decoder):
             native = _rest(fields, "id", "name", "input", *default)
             parts.append(self._calls.start(index, content.id, content.name, native))
 
-    def _extend(self, index: int, fields: Json, parts: list[Part]) -> None:
-        if (block := self._open.get(index)) is None:
-            raise unreadable("A delta arrived for a block that is not open")
-        if type(text := fields.get("text")) is str and text:
-            block.has_text = True
-            parts.append(TextDelta(text))
-        elif (delta := _read(fields, _Content)).thinking:
+    def _extend(self, index: int, block: _Block, fields: Json, parts: list[Part]) -> None:
+        """Read a delta that brings no text."""
+        if (delta := _read(fields, _Content)).thinking:
             parts.append(ReasoningDelta(delta.thinking))
         elif delta.partial_json:
             block.fragments.append(delta.partial_json)
@@ -193,7 +197,8 @@ class AnthropicDecoder(Decoder):
         match fields.get("type"):
             case "text":
                 if block.has_text:
-                    parts.append(BlockEnd("text", _rest(fields, "text")))
+                    native = None if _TEXT_FIELDS.issuperset(fields) else _rest(fields, "text")
+                    parts.append(BlockEnd("text", native))
             case "thinking":
                 # Compatible servers sign nothing, yet may want their thinking back.
                 parts.append(BlockEnd("reasoning", _rest({"signature": ""} | fields, "thinking")))
@@ -225,7 +230,8 @@ class AnthropicDecoder(Decoder):
         usage = _read(self._usage, _Usage)
         read, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
         writes, details = usage.cache_creation, usage.output_tokens_details
-        rest, used = set_fields(self._usage, _COUNTS), usage.server_tool_use
+        rest = None if _COUNTS.issuperset(self._usage) else set_fields(self._usage, _COUNTS)
+        used = usage.server_tool_use
         parts.append(
             Usage(
                 input_tokens=usage.input_tokens + read + written,

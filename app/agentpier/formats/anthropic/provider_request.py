@@ -43,11 +43,7 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
     turns = translated(request.memo, request.messages, Turns, model)
     system, body["messages"] = turns.system.copy(), turns.messages()
     if BILLING in body:
-        stamp = body.pop(BILLING)
-        if "claude" in model.name:
-            system.insert(0, {"type": "text", "text": stamp})
-        else:
-            dropped.add(BILLING)
+        _place_stamp(body.pop(BILLING), system, model, dropped)
     enforced = None
     if request.response_format:
         enforced = _add_format(body, system, request, model, dropped)
@@ -58,7 +54,9 @@ def encode_request(request: Request, model: ModelInfo, dropped: set[str]) -> Jso
     _add_params(body, request.params, model, dropped)
     if request.tools:
         _add_tools(body, request, model, dropped, enforced)
-    _add_thinking(body, request, model, dropped, turns.has_thinking)
+    has_own_fields = request.native or request.verbatim or request.options
+    if has_own_fields or turns.has_thinking or "reasoning_effort" in request.params:
+        _add_thinking(body, request, model, dropped, turns.has_thinking)
     if "output_config" in body and model.facts:
         _fit_effort(body, request, model, dropped)
     if (request.tools or turns.marked) and model.supports("prompt_caching") is not False:
@@ -79,13 +77,21 @@ def encode_count(request: Request, model: ModelInfo, dropped: set[str]) -> Json:
     return {name: value for name, value in body.items() if name not in _GENERATION_ONLY}
 
 
+def _place_stamp(stamp: str, system: list[Json], model: ModelInfo, dropped: set[str]) -> None:
+    if "claude" in model.name:
+        system.insert(0, {"type": "text", "text": stamp})
+    else:
+        dropped.add(BILLING)
+
+
 def _add_params(body: Json, params: Json, model: ModelInfo, dropped: set[str]) -> None:
     if params.get("n", 1) > 1:
         raise Unsupported("This provider gives one choice at a time: leave out `n`.", param="n")
-    dropped |= params.keys() - _TRANSLATED
-    for name in _SAME_NAME:
-        if name in params:
+    for name in params:
+        if name in _SAME_NAME:
             body[name] = params[name]
+        elif name not in _TRANSLATED:
+            dropped.add(name)
     limit = model.facts.get("max_output_tokens")
     body["max_tokens"] = params.get("max_tokens", limit or _UNKNOWN_MODEL_LIMIT)
     if limit and body["max_tokens"] > limit:

@@ -53,15 +53,21 @@ class Turns(Struct):
             start += 1
         if start:
             leading = [block for message in messages[:start] for block in message.content]
-            self.system = self._blocks(leading, [])
+            self.system = self._blocks(leading)
+        previous = turns[-1]["role"] if turns else None
         for message in messages[start:]:
             role = self._last_role = _ROLES[message.role]
-            blocks = self._blocks(message.content, turns[-1]["content"] if turns else self.system)
-            fields = fields_of(message.native, FORMAT) if message.native else {}
-            if blocks or (fields and role == "system"):
-                if turns and turns[-1]["role"] == "system" != role:
+            turn: Json = {"role": role, "content": self._blocks(message.content)}
+            if message.native:
+                turn = fields_of(message.native, FORMAT) | turn
+            if turn["content"] or (role == "system" and len(turn) > 2):
+                if previous == "system" and role != "system":
                     self._place_system_turn(turns, next_role=role)
-                _append(turns, role, blocks, fields)
+                    previous = turns[-1]["role"] if turns else None
+                turns.append(turn)
+                if role == previous:
+                    _merge_last(turns)
+                previous = role
 
     def messages(self) -> list[Json]:
         """The turns so far, ending in a way that is valid."""
@@ -84,35 +90,52 @@ class Turns(Struct):
         if fits and self.model.supports("mid_conversation_system"):
             return
         if blocks := turns.pop()["content"]:
-            _append(turns, "user", blocks, {})
+            turns.append({"role": "user", "content": blocks})
+            if len(turns) > 1 and turns[-2]["role"] == "user":
+                _merge_last(turns)
 
-    def _blocks(self, content: Iterable[Block], earlier: list[Json]) -> list[Json]:
-        """The marker of a block that is left out moves to the next one, or else to the last."""
+    def _blocks(self, content: Iterable[Block], holder: Json | None = None) -> list[Json]:
+        """The marker of a block that is left out moves to the next one, or else to the last.
+
+        `holder` is the tool result that they stand in, if any.
+        """
         blocks = []
         marker = None
         for block in content:
             marker = block.cache or marker
-            entry = self._result(block) if type(block) is ToolResult else _block(block)
-            if entry is None:
+            fields = fields_of(block.native, FORMAT) if block.native else {}
+            entry: Json | None
+            if (type(block) is Text or type(block) is Refusal) and "type" not in fields:
+                if not block.text or block.text.isspace():
+                    continue
+                entry = {"type": "text", "text": block.text, **fields}
+            elif type(block) is ToolResult:
+                entry = self._result(block)
+                entry |= fields
+            elif (entry := _block(block, fields)) is None:
                 continue
-            if entry["type"] in THINKING_BLOCKS:
+            elif entry["type"] in THINKING_BLOCKS:
                 self.has_thinking = True
-            elif marker:
+                blocks.append(entry)
+                continue
+            if marker:
                 self._mark(entry, marker)
                 marker = None
             blocks.append(entry)
-        if marker and (nearest := blocks or earlier) and nearest[-1]["type"] not in THINKING_BLOCKS:
-            self._mark(nearest[-1], nearest[-1].get("cache_control", marker))
+        if marker:
+            earlier = self._turns[-1]["content"] if self._turns else self.system
+            nearest = blocks or ([holder] if holder else earlier)
+            if nearest and nearest[-1]["type"] not in THINKING_BLOCKS:
+                self._mark(nearest[-1], nearest[-1].get("cache_control", marker))
         return blocks
 
     def _result(self, result: ToolResult) -> Json:
         entry: Json = {"type": "tool_result", "tool_use_id": safe_id(result.call_id)}
-        if content := self._blocks(result.content, [entry]):
+        if content := self._blocks(result.content, entry):
             entry["content"] = content
         if result.is_error:
             entry["is_error"] = True
             entry.setdefault("content", [{"type": "text", "text": "The tool failed."}])
-        entry |= fields_of(result.native, FORMAT)
         return entry
 
     def _mark(self, entry: Json, marker: Json) -> None:
@@ -127,22 +150,17 @@ def with_last_block(turn: Json, **fields: object) -> Json:
     return turn | {"content": [*rest, last | fields]}
 
 
-def _append(turns: list[Json], role: str, blocks: list[Json], fields: Json) -> None:
-    if turns and turns[-1]["role"] == role:
-        turns[-1]["content"] += blocks
-        turns[-1] |= fields
-    else:
-        turns.append({**fields, "role": role, "content": blocks})
+def _merge_last(turns: list[Json]) -> None:
+    """Neighbours of one role become one turn."""
+    last = turns.pop()
+    turns[-1]["content"] += last.pop("content")
+    turns[-1] |= last
 
 
-def _block(block: Block) -> Json | None:
-    """A fresh object, or None for a block that would be refused."""
-    fields = fields_of(block.native, FORMAT) if block.native else {}
+def _block(block: Block, fields: Json) -> Json | None:
+    """A fresh object, or None for a block that would be refused. `fields` are Anthropic's own."""
     if "type" in fields:
         return dict(fields)
-    if type(block) is Text or type(block) is Refusal:
-        is_blank = not block.text or block.text.isspace()
-        return None if is_blank else {"type": "text", "text": block.text, **fields}
     if type(block) is ToolCall:
         id, input = safe_id(block.id), arguments_of(block)
         return {"type": "tool_use", "id": id, "name": block.name, "input": input, **fields}

@@ -4,7 +4,17 @@ from msgspec import Struct
 
 from agentpier.core.answer import Answer, Choice
 from agentpier.core.errors import AgentpierError, ContextOverflow
-from agentpier.core.messages import Json, Opaque, Reasoning, Refusal, Text, ToolCall, fields_of
+from agentpier.core.messages import (
+    Block,
+    Json,
+    Native,
+    Opaque,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    fields_of,
+)
 from agentpier.core.parts import (
     CallDelta,
     CallStart,
@@ -19,7 +29,7 @@ from agentpier.core.parts import (
 )
 from agentpier.core.run import Run
 from agentpier.formats.chat.quirks import FORMAT, MESSAGE_EXTRAS
-from agentpier.formats.codec import encode_line
+from agentpier.formats.codec import encode, encode_line, without_separators
 from agentpier.formats.framing import sse
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -69,8 +79,8 @@ class ChatEncoder(Struct):
             choices.append(_choice(index, answer.choices[index], self.knows_only_functions))
         if answer.usage:
             completion["usage"] = _usage(answer.usage)
-        if answer.first.finish:
-            completion |= _upstream_facts(answer.first.finish)
+        if (finish := answer.first.finish) and finish.native:
+            completion |= _upstream_facts(finish.native)
         return encode_line(completion)
 
     def frames(self, run: Run, parts: list[Part]) -> bytes:
@@ -78,28 +88,15 @@ class ChatEncoder(Struct):
             identity = _identity(run, "chat.completion.chunk")
             if self._include_usage:
                 identity["usage"] = None
-            self._opening = b"data: " + encode_line(identity)[:-1]
+            self._opening = b"data: " + encode(identity)[:-1]
         frames = []
         for part in parts:
-            if type(part) is TextDelta:
-                if self._around_text and not (part.choice or part.logprobs):
-                    frames.append(encode_line(part.text).join(self._around_text))
-                else:
-                    frames.append(self._text(part))
-            elif type(part) is Usage:
-                self._usage = part
-            elif type(part) is Status:
-                # Open WebUI shows this as a status line, and the SDKs ignore it.
-                event = {"type": "status", "data": {"description": part.text, "done": part.done}}
-                frames.append(self._chunk(0, {}, fields={"event": event}))
-            elif type(part) is Finish:
-                facts = _upstream_facts(part)
-                frames.append(self._chunk(part.choice, {}, part.reason, fields=facts))
-            elif delta := self._delta(part):
-                scores = part.logprobs if type(part) is RefusalDelta else None
-                logprobs = scores and _logprobs(scores, is_refusal=True)
-                frames.append(self._chunk(getattr(part, "choice", 0), delta, None, logprobs))
-        return b"".join(frames)
+            if type(part) is TextDelta and self._around_text and not (part.choice or part.logprobs):
+                frames.append(encode(part.text).join(self._around_text))
+            else:
+                frames.append(self._frame(part))
+        data = b"".join(frames)
+        return data if data.isascii() else without_separators(data)
 
     def end(self, run: Run) -> bytes:
         if not (self._include_usage and self._usage):
@@ -109,6 +106,24 @@ class ChatEncoder(Struct):
 
     def error(self, run: Run, error: AgentpierError) -> bytes:
         return sse(envelope(error))
+
+    def _frame(self, part: Part) -> bytes:
+        if type(part) is TextDelta:
+            return self._text(part)
+        if delta := self._delta(part):
+            scores = part.logprobs if type(part) is RefusalDelta else None
+            logprobs = scores and _logprobs(scores, is_refusal=True)
+            return self._chunk(part.choice, delta, None, logprobs)
+        if type(part) is Finish:
+            facts = _upstream_facts(part.native) if part.native else None
+            return self._chunk(part.choice, {}, part.reason, fields=facts)
+        if type(part) is Status:
+            # Open WebUI shows this as a status line, and the SDKs ignore it.
+            event = {"type": "status", "data": {"description": part.text, "done": part.done}}
+            return self._chunk(0, {}, fields={"event": event})
+        if type(part) is Usage:
+            self._usage = part
+        return b""
 
     def _text(self, part: TextDelta) -> bytes:
         logprobs = part.logprobs and _logprobs(part.logprobs, is_refusal=False)
@@ -146,8 +161,8 @@ class ChatEncoder(Struct):
         if index not in self._opened_choices:
             self._opened_choices.add(index)
             delta = {"role": "assistant"} | delta
-        choice = encode_line(_ChunkChoice(index, delta, finish_reason, logprobs or None))
-        opening = b"%b,%b" % (self._opening, encode_line(fields)[1:-1]) if fields else self._opening
+        choice = encode(_ChunkChoice(index, delta, finish_reason, logprobs or None))
+        opening = b"%b,%b" % (self._opening, encode(fields)[1:-1]) if fields else self._opening
         return b'%b,"choices":[%b]}\n\n' % (opening, choice)
 
 
@@ -160,12 +175,11 @@ def _identity(run: Run, kind: str) -> Json:
     }
 
 
-def _upstream_facts(finish: Finish) -> Json:
-    if finish.native is None or finish.native.format != FORMAT:
-        return {}
-    facts = finish.native.fields.copy()
-    if facts.get("service_tier") not in _SERVICE_TIERS:
-        facts.pop("service_tier", None)  # Other vendors name tiers that typed clients refuse.
+def _upstream_facts(native: Native) -> Json:
+    facts = native.fields if native.format == FORMAT else {}
+    if "service_tier" in facts and facts["service_tier"] not in _SERVICE_TIERS:
+        facts = facts.copy()
+        del facts["service_tier"]  # Other vendors name tiers that typed clients refuse.
     return facts
 
 
@@ -176,26 +190,17 @@ def _call(call: CallStart | ToolCall, text: str, is_custom: bool) -> Json:
 
 
 def _choice(index: int, choice: Choice, knows_only_functions: bool) -> Json:
-    message: Json = {"role": "assistant", "content": None, "refusal": None}
-    texts: dict[str, list[str]] = {}
+    texts, others = [], []
     for block in choice.message().content:
         if type(block) is Text:
-            texts.setdefault("content", []).append(block.text)
-        elif type(block) is ToolCall:
-            call = _call(block, block.arguments, block.is_text and not knows_only_functions)
-            message.setdefault("tool_calls", []).append(call)
-        elif type(block) is Reasoning and block.text:
-            texts.setdefault("reasoning_content", []).append(block.text)
-        elif type(block) is Refusal:
-            texts.setdefault("refusal", []).append(block.text)
-        elif type(block) is Opaque:
-            message |= fields_of(block.native, MESSAGE_EXTRAS)
-    for name, pieces in texts.items():
-        message[name] = "".join(pieces)
-    if "reasoning_content" in texts:
-        message["reasoning"] = message["reasoning_content"]
-    if message["content"] is None and not message["refusal"] and "tool_calls" not in message:
-        message["content"] = ""
+            texts.append(block.text)
+        else:
+            others.append(block)
+    message: Json = {"role": "assistant", "content": "".join(texts), "refusal": None}
+    if others:
+        _add_blocks(message, others, knows_only_functions)
+        if not texts and (message["refusal"] or "tool_calls" in message):
+            message["content"] = None
     scores = choice.logprobs
     return {
         "index": index,
@@ -203,6 +208,24 @@ def _choice(index: int, choice: Choice, knows_only_functions: bool) -> Json:
         "logprobs": _logprobs(scores, is_refusal=bool(message["refusal"])) if scores else None,
         "finish_reason": choice.finish and choice.finish.reason,
     }
+
+
+def _add_blocks(message: Json, blocks: list[Block], knows_only_functions: bool) -> None:
+    thoughts, refusals = [], []
+    for block in blocks:
+        if type(block) is ToolCall:
+            call = _call(block, block.arguments, block.is_text and not knows_only_functions)
+            message.setdefault("tool_calls", []).append(call)
+        elif type(block) is Reasoning:
+            thoughts.append(block.text)
+        elif type(block) is Refusal:
+            refusals.append(block.text)
+        elif type(block) is Opaque:
+            message |= fields_of(block.native, MESSAGE_EXTRAS)
+    if refusals:
+        message["refusal"] = "".join(refusals)
+    if thought := "".join(thoughts):
+        message["reasoning_content"] = message["reasoning"] = thought
 
 
 def _logprobs(scores: list[Json], *, is_refusal: bool) -> Json:
@@ -219,7 +242,7 @@ def _usage(usage: Usage) -> Json:
     return {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
         "prompt_tokens_details": inputs,
         "completion_tokens_details": outputs,
     }

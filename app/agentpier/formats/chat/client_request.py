@@ -47,16 +47,9 @@ def decode(body: Json, headers: Mapping[str, str]) -> tuple[Request, ChatEncoder
     chat = validate(body, schema.ChatRequest)
     if body.get("functions"):
         raise Unsupported("`functions` is deprecated: send `tools`.", param="functions")
-    messages: list[Message] = []
-    for index, message in enumerate(chat.messages):
-        raw = body["messages"][index]
-        if type(message.content) is list and message.role == "user":
-            messages += _results_first(_message(message, raw, index))
-        else:
-            messages.append(_message(message, raw, index))
     request = Request(
         model=chat.model or "auto",
-        messages=messages,
+        messages=_messages(chat.messages, body["messages"]),
         stream=bool(chat.stream),
         params=params_of(body),
         native=None if _REQUEST_FIELDS.issuperset(body) else _unknown(body, _REQUEST_FIELDS),
@@ -96,7 +89,7 @@ def params_of(body: Json) -> Json:
             params[name] = body[name]
     if limit := body.get("max_completion_tokens"):
         params["max_tokens"] = limit
-    if isinstance(params.get("stop"), str):
+    if "stop" in params and isinstance(params["stop"], str):
         params["stop"] = [params["stop"]]
     return params
 
@@ -106,36 +99,50 @@ def _unknown(raw: Json, known: frozenset[str]) -> Native | None:
     return Native(FORMAT, fields) if fields else None
 
 
-def _message(message: schema.ChatMessage, raw: Json, index: int) -> Message:
-    content: list[Block]
-    if isinstance(message.content, str):
-        content = [Text(message.content)]
-    elif message.content is None and message.role in ("assistant", "tool"):
-        content = []
-    else:
-        at = f"messages[{index}].content"
-        pairs = enumerate(zip(required(message.content, at), raw["content"], strict=True))
-        content = [
-            _block(part, raw_part, message.role, f"{at}[{n}]") for n, (part, raw_part) in pairs
-        ]
-    if message.role == "assistant":
-        content = _assistant_content(message, content, index)
-    elif message.role == "tool":
-        call_id = required(message.tool_call_id, f"messages[{index}].tool_call_id")
-        blocks = [b for b in content if isinstance(b, (Text, Image, File, Opaque))]
-        cache = next((block.cache for block in blocks if block.cache), None)
+def _messages(checked: list[schema.ChatMessage], raws: list[Json]) -> list[Message]:
+    messages = []
+    for index, sent in enumerate(checked):
+        raw = raws[index]
+        if isinstance(sent.content, str):
+            message = Message(sent.role, [Text(sent.content)])
+            if len(raw) > 2 or sent.role == "tool":  # Most have only `role` and `content`.
+                _add_fields(message, sent, raw, index)
+            messages.append(message)
+        else:
+            message = Message(sent.role, _blocks(sent, raw, index))
+            _add_fields(message, sent, raw, index)
+            messages += _results_first(message) if sent.role == "user" else [message]
+    return messages
+
+
+def _blocks(sent: schema.ChatMessage, raw: Json, index: int) -> list[Block]:
+    if sent.content is None and sent.role in ("assistant", "tool"):
+        return []
+    assert not isinstance(sent.content, str)
+    at = f"messages[{index}].content"
+    pairs = enumerate(zip(required(sent.content, at), raw["content"], strict=True))
+    return [_block(part, raw_part, sent.role, f"{at}[{n}]") for n, (part, raw_part) in pairs]
+
+
+def _add_fields(message: Message, sent: schema.ChatMessage, raw: Json, index: int) -> None:
+    """Add what the client sent beside the role and the content."""
+    if sent.role == "assistant":
+        _add_answer_fields(message.content, sent, index)
+    elif sent.role == "tool":
+        call_id = required(sent.tool_call_id, f"messages[{index}].tool_call_id")
+        blocks = [b for b in message.content if isinstance(b, (Text, Image, File, Opaque))]
+        cache = None
         for block in blocks:
-            block.cache = None
-        content = [ToolResult(call_id, blocks, cache=cache)]
-    if message.cache_control and content:
-        content[-1].cache = message.cache_control
-    native = None if _MESSAGE_FIELDS.issuperset(raw) else _unknown(raw, _MESSAGE_FIELDS)
-    return Message(message.role, content, message.name, native=native)
+            cache, block.cache = cache or block.cache or None, None
+        message.content = [ToolResult(call_id, blocks, cache=cache)]
+    if sent.cache_control and message.content:
+        message.content[-1].cache = sent.cache_control
+    message.name = sent.name
+    if not _MESSAGE_FIELDS.issuperset(raw):
+        message.native = _unknown(raw, _MESSAGE_FIELDS)
 
 
-def _assistant_content(
-    message: schema.ChatMessage, content: list[Block], index: int
-) -> list[Block]:
+def _add_answer_fields(content: list[Block], message: schema.ChatMessage, index: int) -> None:
     thought = message.reasoning_content or (type(message.reasoning) is str and message.reasoning)
     if thought or message.reasoning_details:
         details = message.reasoning_details
@@ -153,7 +160,6 @@ def _assistant_content(
         extra = call.extra_content
         native = Native(FORMAT, {"extra_content": extra}) if extra else None
         content.append(ToolCall(call.id, function.name, text, native=native))
-    return content
 
 
 def _block(part: schema.ContentPart, raw: Json, role: str, at: str) -> Block:

@@ -51,7 +51,7 @@ class ChatToolCall(Struct):
     extra_content: Json | None = None
 
 
-class ChatMessage(Struct):
+class ChatMessage(Struct, gc=False):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[ContentPart] | None = None
     name: str | None = None

@@ -20,7 +20,7 @@ from agentpier.core.parts import (
     Usage,
 )
 from agentpier.formats.chat.quirks import FORMAT, MESSAGE_EXTRAS, SIGNED_REASONING
-from agentpier.formats.codec import encode, present, read_upstream, set_fields
+from agentpier.formats.codec import encode, present, read_upstream
 from agentpier.formats.decoder import CallNumbering, Decoder, ended_early, too_many_choices
 from agentpier.formats.failures import upstream_error
 from agentpier.formats.limits import MAX_CHOICES
@@ -122,12 +122,12 @@ class _Completion(Struct, gc=False):
 _COMPLETION = msgspec.json.Decoder(_Completion)
 
 
-class ChatDecoder(Decoder):
-    def __init__(self) -> None:
-        self._choices: dict[int, _ChoiceDecoder] = {}
-        self._fingerprint: str | None = None
-        self._tier: str | None = None
-        self._has_usage = False
+class ChatDecoder(Decoder, Struct):
+    done: bool = False
+    _choices: dict[int, "_ChoiceDecoder"] = {}
+    _fingerprint: str | None = None
+    _tier: str | None = None
+    _has_usage: bool = False
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
         if data == b"[DONE]":
@@ -149,7 +149,7 @@ class ChatDecoder(Decoder):
                     raise too_many_choices()
                 decoder = _ChoiceDecoder(choice.index, CallNumbering(choice.index))
                 self._choices[choice.index] = decoder
-                self._fingerprint = completion.system_fingerprint or None
+                self._fingerprint = completion.system_fingerprint
             decoder.read(choice, parts)
 
     whole = frame
@@ -157,7 +157,9 @@ class ChatDecoder(Decoder):
     def close(self, parts: list[Part]) -> None:
         if 0 not in self._choices:
             raise ended_early()
-        fields = set_fields({"system_fingerprint": self._fingerprint, "service_tier": self._tier})
+        fields = {"system_fingerprint": self._fingerprint} if self._fingerprint else {}
+        if self._tier:
+            fields["service_tier"] = self._tier
         for choice in self._choices.values():
             # Some of OpenRouter's hosts give no reason, yet close with the bill and `[DONE]`.
             if self.done and self._has_usage:
@@ -175,18 +177,32 @@ class _ChoiceDecoder(Struct):
     reason: FinishReason | None = None
 
     def read(self, choice: _Choice, parts: list[Part]) -> None:
-        reason = choice.finish_reason
-        if choice.error or reason in _FAILED:
-            raise upstream_error(None, choice.error or f"Generation stopped with `{reason}`.")
+        if choice.error or choice.finish_reason in _FAILED:
+            stopped = f"Generation stopped with `{choice.finish_reason}`."
+            raise upstream_error(None, choice.error or stopped)
         if delta := choice.delta or choice.message:
-            self._read_delta(delta, choice.logprobs, parts)
+            if reasoning := delta.reasoning_content or delta.reasoning:
+                parts.append(ReasoningDelta(reasoning, self._index))
+            if delta.reasoning_details or delta.thinking_blocks or delta.reasoning_items:
+                self._keep_signed(delta)
+            text = delta.content
+            if isinstance(text, list):
+                text = self._read_chunks(text, parts)
+            if self._signed and (text or delta.tool_calls):
+                self._end_reasoning(parts)
+            scores = choice.logprobs.content if choice.logprobs else None
+            if text or scores:
+                parts.append(TextDelta(text or "", self._index, scores))
+            if delta.refusal or delta.annotations or delta.audio or delta.images:
+                self._read_extras(delta, choice.logprobs, parts)
             if delta.tool_calls:
                 for position, call in enumerate(delta.tool_calls):
                     self._read_call(call, call.index if choice.delta else position, parts)
-        if reason and self.reason in (None, "stop"):
+        if choice.finish_reason and self.reason in (None, "stop"):
             # OpenRouter reports a call that the limit cut off as `tool_calls`.
             native = (choice.native_finish_reason or "").lower()
-            self.reason = _FINISH_REASONS.get(reason) or _FINISH_REASONS.get(native, "stop")
+            reason = _FINISH_REASONS.get(choice.finish_reason)
+            self.reason = reason or _FINISH_REASONS.get(native, "stop")
 
     def close(self, native: Native | None, parts: list[Part]) -> None:
         if self.reason is None:
@@ -197,29 +213,24 @@ class _ChoiceDecoder(Struct):
             parts.append(self._calls.extend(key, arguments))
         parts += self._calls.finish(self.reason, native)
 
-    def _read_delta(self, delta: _Delta, logprobs: _Logprobs | None, parts: list[Part]) -> None:
-        index = self._index
-        if reasoning := delta.reasoning_content or delta.reasoning:
-            parts.append(ReasoningDelta(reasoning, index))
-        if delta.reasoning_details or delta.thinking_blocks or delta.reasoning_items:
-            for name in SIGNED_REASONING:
-                if fragments := getattr(delta, name):
-                    self._signed.setdefault(name, []).extend(fragments)
-        text = delta.content
-        if isinstance(text, list):
-            if thought := "".join(inner.text for chunk in text for inner in chunk.thinking):
-                parts.append(ReasoningDelta(thought, index))
-            text = "".join(chunk.text for chunk in text)
-        scores = logprobs.content if logprobs else None
-        if self._signed and (text or delta.tool_calls):
-            self._end_reasoning(parts)
-        if text or scores:
-            parts.append(TextDelta(text or "", index, scores))
+    def _keep_signed(self, delta: _Delta) -> None:
+        for name in SIGNED_REASONING:
+            if fragments := getattr(delta, name):
+                self._signed.setdefault(name, []).extend(fragments)
+
+    def _read_chunks(self, chunks: list[_Chunk], parts: list[Part]) -> str:
+        """Adds their thinking to `parts`, and returns their text."""
+        if thought := "".join(inner.text for chunk in chunks for inner in chunk.thinking):
+            parts.append(ReasoningDelta(thought, self._index))
+        return "".join(chunk.text for chunk in chunks)
+
+    def _read_extras(self, delta: _Delta, logprobs: _Logprobs | None, parts: list[Part]) -> None:
         if delta.refusal:
-            parts.append(RefusalDelta(delta.refusal, index, logprobs.refusal if logprobs else None))
+            scores = logprobs.refusal if logprobs else None
+            parts.append(RefusalDelta(delta.refusal, self._index, scores))
         if delta.annotations or delta.audio or delta.images:
             extras = present(annotations=delta.annotations, audio=delta.audio, images=delta.images)
-            parts.append(OpaquePart(Native(MESSAGE_EXTRAS, extras), index))
+            parts.append(OpaquePart(Native(MESSAGE_EXTRAS, extras), self._index))
 
     def _read_call(self, call: _Call, slot: int | None, parts: list[Part]) -> None:
         """Upstreams omit the index, reuse it and repeat the id: only a new id opens a call."""

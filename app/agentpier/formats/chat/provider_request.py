@@ -36,7 +36,7 @@ from agentpier.formats.chat.quirks import (
 )
 from agentpier.formats.codec import present, set_fields
 from agentpier.formats.history import attachments_of, safe_id
-from agentpier.formats.openai_rules import is_openai_reasoner, refused_params
+from agentpier.formats.openai_rules import refused_params
 from agentpier.formats.options import forwarded, with_defaults
 from agentpier.formats.responses import FORMAT as RESPONSES
 
@@ -114,17 +114,18 @@ def _params(request: Request, model: ModelInfo, quirks: Quirks, dropped: set[str
     params = request.params
     refused = refused_params(params, model) | quirks.refuses.intersection(params)
     dropped |= refused
-    if params.get("n", 1) == 1:
-        refused.add("n")  # It is the default, and newer models refuse it when it is spelled out.
-    elif not quirks.supports_n:
-        raise Unsupported("This provider gives one choice at a time: leave out `n`.", param="n")
-    if not request.tools:
+    if "n" in params:
+        if params["n"] == 1:
+            refused.add("n")  # It is the default, and newer models refuse it spelled out.
+        elif not quirks.supports_n:
+            raise Unsupported("This provider gives one choice at a time: leave out `n`.", param="n")
+    if "parallel_tool_calls" in params and not request.tools:
         refused.add("parallel_tool_calls")
     kept = {}
     for name, value in params.items():
         if name not in refused:
             kept[quirks.renames.get(name, name)] = value
-    if "max_tokens" in kept and is_openai_reasoner(model):
+    if "max_tokens" in kept and model.is_openai_reasoner:
         kept["max_completion_tokens"] = kept.pop("max_tokens")
     if quirks.reasoning_off and kept.get("reasoning_effort") == "none":
         del kept["reasoning_effort"]
@@ -202,36 +203,41 @@ class _Messages(Struct):
 
     def extend(self, messages: list[Message]) -> None:
         quirks, entries = self.quirks, self.entries
+        required = quirks.requires_reasoning_with_tools and quirks.reasoning_replay
         for message in messages:
-            if message.role == "tool":
-                for block in message.content:
+            role, blocks = message.role, message.content
+            if role == "tool":
+                for block in blocks:
                     if type(block) is ToolResult:
                         entries.append(_result(block, quirks))
-                if not (attachments := attachments_of(message)):
-                    continue
-                message = Message("user", attachments)
-            if message.role == "assistant":
+                if attachments := attachments_of(message):
+                    entries.append({"role": "user", "content": _content(attachments, quirks)})
+                continue
+            # An answer that is a single text has nothing of an assistant's own to add.
+            if role == "assistant" and (len(blocks) != 1 or type(blocks[0]) is not Text):
                 entry = _assistant(message, quirks)
-                field = quirks.requires_reasoning_with_tools and quirks.reasoning_replay
-                if field and (self.has_tools or "tool_calls" in entry):
-                    entry.setdefault(field, "")
+            elif role == "developer" and not quirks.supports_developer_role:
+                entry = {"role": "system", "content": _content(blocks, quirks)}
             else:
-                is_plain = message.role != "developer" or quirks.supports_developer_role
-                role = message.role if is_plain else "system"
-                entry = {"role": role, "content": _content(message.content, quirks)}
-            if message.name and quirks.supports_message_names:
-                entry["name"] = message.name
-            elif message.name:
-                self.dropped.add("messages.name")
-            entries.append(self._extras(message) | entry if message.native else entry)
+                entry = {"role": role, "content": _content(blocks, quirks)}
+            if required and role == "assistant" and (self.has_tools or "tool_calls" in entry):
+                entry.setdefault(required, "")
+            if message.name or message.native:
+                entry = self._labelled(entry, message)
+            entries.append(entry)
 
-    def _extras(self, message: Message) -> Json:
+    def _labelled(self, entry: Json, message: Message) -> Json:
+        """`entry` with the message's name and the client's other fields, if they are taken."""
+        if message.name and self.quirks.supports_message_names:
+            entry["name"] = message.name
+        elif message.name:
+            self.dropped.add("messages.name")
         fields = fields_of(message.native, FORMAT)
         if self.quirks.own_fields is None:
-            return fields
+            return fields | entry
         # A prefix is marked by us, where it is the last message.
         self.dropped.update(["messages.other"] if fields.keys() - {"prefix"} else [])
-        return {}
+        return entry
 
 
 def _assistant(message: Message, quirks: Quirks) -> Json:

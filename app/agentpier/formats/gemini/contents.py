@@ -7,7 +7,6 @@ from msgspec import Struct
 from agentpier.core.errors import Unsupported
 from agentpier.core.memo import Memo, translated
 from agentpier.core.messages import (
-    INSTRUCTION_ROLES,
     Block,
     File,
     Image,
@@ -27,7 +26,7 @@ from agentpier.formats.codec import arguments_of, present, set_fields
 from agentpier.formats.gemini import FORMAT
 from agentpier.formats.history import attachments_of
 from agentpier.formats.media import split_data_url
-from agentpier.formats.turn_order import FIRST_WORDS
+from agentpier.formats.turn_order import FIRST_WORDS, is_instruction
 
 _UNSIGNED = "skip_thought_signature_validator"
 """Google's documented stand-in for a call that Gemini did not make, or whose signature is lost."""
@@ -53,35 +52,32 @@ class _Contents(Struct):
     is_opening: bool = True
 
     def extend(self, messages: list[Message]) -> None:
-        calls: list[ToolCall] = []
+        contents, asking = self.contents, None
+        previous = contents[-1]["role"] if contents else None
         for message in messages:
-            self.is_opening = (
-                self.is_opening
-                and message.role in INSTRUCTION_ROLES
-                and all(type(block) is Text for block in message.content)
-            )
             if self.is_opening:
-                self.system += _user_parts(message.content)
-            elif message.role == "assistant":
-                calls = message.calls
-                self._append("model", _model_parts(message))
+                if is_instruction(message):
+                    self.system += _user_parts(message.content)
+                    continue
+                self.is_opening = False
+            if message.role == "assistant":
+                role, parts, asking = "model", _model_parts(message), message
             elif message.role == "tool":
                 results = [block for block in message.content if type(block) is ToolResult]
-                responses = list(map(_response, calls, results))
-                self.contents.append({"role": "user", "parts": responses})
+                responses = list(map(_response, asking.calls if asking else (), results))
+                contents.append({"role": "user", "parts": responses})
                 # A Gemini client's media stay inside their response.
                 rest: list[Block] = [r for r in results if not fields_of(r.native, FORMAT)]
-                self._append("user", _user_parts(attachments_of(Message("tool", rest))))
+                role = previous = "user"
+                parts = _user_parts(attachments_of(Message("tool", rest)))
             else:
-                self._append("user", _user_parts(message.content))
-
-    def _append(self, role: str, parts: list[Json]) -> None:
-        """Neighbours merge, but a turn of responses must hold as many parts as there were calls."""
-        last = self.contents[-1] if self.contents else None
-        if last and last["role"] == role and "functionResponse" not in last["parts"][0]:
-            last["parts"] += parts
-        elif parts:
-            self.contents.append({"role": role, "parts": parts})
+                role, parts = "user", _user_parts(message.content)
+            # Neighbours merge, but a turn of responses must hold as many parts as there were calls.
+            if role == previous and "functionResponse" not in contents[-1]["parts"][0]:
+                contents[-1]["parts"] += parts
+            elif parts:
+                contents.append({"role": role, "parts": parts})
+                previous = role
 
 
 def _model_parts(message: Message) -> list[Json]:
@@ -89,15 +85,15 @@ def _model_parts(message: Message) -> list[Json]:
     # Of parallel calls only the first is signed, and only the first is checked.
     stand_in: str | None = _UNSIGNED
     for block in message.content:
-        own = fields_of(block.native, FORMAT)
-        if type(block) is ToolCall:
+        own = fields_of(block.native, FORMAT) if block.native else {}
+        if type(block) is Text or type(block) is Refusal:
+            if block.text or own:
+                parts.append({"text": block.text, **own})
+        elif type(block) is ToolCall:
             call = present(id=own.get("id"), name=block.name, args=arguments_of(block))
             part = present(thoughtSignature=stand_in) | set_fields(own, ("id",))
             parts.append(part | {"functionCall": call | own.get("functionCall", {})})
             stand_in = None
-        elif isinstance(block, (Text, Refusal)):
-            if block.text or own:
-                parts.append({"text": block.text, **own})
         elif own:
             # A thought without a signature is only a summary, of no use to the model.
             thought = {"text": block.text, "thought": True} if type(block) is Reasoning else {}

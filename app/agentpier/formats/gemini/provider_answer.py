@@ -1,7 +1,7 @@
 """Reads Gemini's answer, streamed or whole. Both are made of the same objects."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -166,12 +166,12 @@ class _UnknownParts(Struct):
         return next(self._left)
 
 
-class GeminiDecoder(Decoder):
-    def __init__(self) -> None:
-        self._unknown = _UnknownParts()
-        self._candidates: dict[int, _CandidateDecoder] = {}
-        self._usage: _Usage | None = None
-        """Every frame repeats it, and only the latest counts."""
+class GeminiDecoder(Decoder, Struct):
+    done: bool = False
+    _unknown: _UnknownParts = msgspec.field(default_factory=_UnknownParts)
+    _candidates: dict[int, "_CandidateDecoder"] = {}
+    _usage: _Usage | None = None
+    """Every frame repeats it, and only the latest counts."""
 
     def frame(self, data: bytes, parts: list[Part]) -> None:
         if not data:
@@ -218,17 +218,21 @@ class _CandidateDecoder(Struct):
     _calls: CallNumbering
     _unknown: _UnknownParts
     _reason: FinishReason | None = None
-    _kind: Literal["text", "reasoning"] = "text"
+    _is_thought: bool = False
     _signature: str | None = None
     """Held until its block ends: a stream may sign the first piece of a text or the last."""
     _own: Json = {}
 
     def read(self, candidate: _Candidate, parts: list[Part]) -> None:
         for part in candidate.content.parts if candidate.content else ():
-            if part.text is not None:
-                self._read_prose(part, parts)
-            else:
-                self._read_other(part, parts)
+            if part.text is None and self._read_other(part, parts):
+                continue
+            if part.thought_signature or (part.thought != self._is_thought and part.text):
+                self._end_block(parts)
+                self._is_thought, self._signature = part.thought, part.thought_signature
+            if part.text:
+                kind = ReasoningDelta if part.thought else TextDelta
+                parts.append(kind(part.text, self._index))
         if candidate.logprobs_result:
             parts.append(TextDelta("", self._index, _logprobs(candidate.logprobs_result)))
         if (values := astuple(candidate)[_FIELDS_WE_READ:]) != _NOTHING:
@@ -245,22 +249,15 @@ class _CandidateDecoder(Struct):
         """Returns how many searches Google ran for this candidate."""
         if self._reason is None:
             raise ended_early()
-        self._end_block(parts)
+        if self._signature:
+            self._end_block(parts)
         parts += self._calls.finish(self._reason, Native(FORMAT, self._own) if self._own else None)
-        queries = self._own.get("groundingMetadata", {}).get("webSearchQueries")
+        grounding = self._own.get("groundingMetadata")
+        queries = grounding and grounding.get("webSearchQueries")
         return len(queries) if type(queries) is list else 0
 
-    def _read_prose(self, part: _Part, parts: list[Part]) -> None:
-        if not (part.text or part.thought_signature):
-            return
-        kind: Literal["text", "reasoning"] = "reasoning" if part.thought else "text"
-        if kind != self._kind or part.thought_signature:
-            self._end_block(parts)
-            self._kind, self._signature = kind, part.thought_signature
-        if part.text:
-            parts.append((ReasoningDelta if part.thought else TextDelta)(part.text, self._index))
-
-    def _read_other(self, part: _Part, parts: list[Part]) -> None:
+    def _read_other(self, part: _Part, parts: list[Part]) -> bool:
+        """Read a part without text. False if it holds only the marks of prose."""
         if call := part.function_call:
             self._end_block(parts)
             own = present(id=call.id, thoughtSignature=part.thought_signature)
@@ -269,23 +266,23 @@ class _CandidateDecoder(Struct):
                 self._calls.start(key, None, call.name, Native(FORMAT, own) if own else None)
             )
             parts.append(self._calls.extend(key, encode(call.args or {}).decode()))
-            return
+            return True
         if (fields := msgspec.to_builtins(part)).keys() <= _MARKS:
             fields = self._unknown.take()
         if fields.keys() <= _MARKS:
-            self._read_prose(part, parts)
-        else:
-            self._end_block(parts)
-            parts.append(OpaquePart(Native(FORMAT, fields), self._index))
-            if (blob := part.inline_data) and blob.mime_type.startswith("image/"):
-                url = {"url": data_url(blob.mime_type, blob.data)}
-                extras = {"images": [{"type": "image_url", "image_url": url}]}
-                parts.append(OpaquePart(Native(MESSAGE_EXTRAS, extras), self._index))
+            return False
+        self._end_block(parts)
+        parts.append(OpaquePart(Native(FORMAT, fields), self._index))
+        if (blob := part.inline_data) and blob.mime_type.startswith("image/"):
+            url = {"url": data_url(blob.mime_type, blob.data)}
+            extras = {"images": [{"type": "image_url", "image_url": url}]}
+            parts.append(OpaquePart(Native(MESSAGE_EXTRAS, extras), self._index))
+        return True
 
     def _end_block(self, parts: list[Part]) -> None:
         if self._signature:
             native = Native(FORMAT, {"thoughtSignature": self._signature})
-            parts.append(BlockEnd(self._kind, native, self._index))
+            parts.append(BlockEnd("reasoning" if self._is_thought else "text", native, self._index))
             self._signature = None
 
 
@@ -293,14 +290,14 @@ def _usage(usage: _Usage, searches: int = 0) -> Usage:
     has_shares = (
         usage.prompt_tokens_details or usage.cache_tokens_details or usage.candidates_tokens_details
     )
-    media = _media(usage) if has_shares else {}
+    media = _media(usage) if has_shares else None
     return Usage(
         input_tokens=usage.prompt_token_count + usage.tool_use_prompt_token_count,
         output_tokens=usage.candidates_token_count + usage.thoughts_token_count,
         cached_tokens=usage.cached_content_token_count,
         reasoning_tokens=usage.thoughts_token_count,
         service_tier=usage.service_tier.lower() or None,
-        media=media if any(media.values()) else None,
+        media=media if media and any(media.values()) else None,
         searches=searches,
     )
 

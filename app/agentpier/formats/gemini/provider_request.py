@@ -26,6 +26,7 @@ _NAMES = {
     "presence_penalty": "presencePenalty",
     "frequency_penalty": "frequencyPenalty",
 }
+_ALWAYS_TAKEN = ("max_tokens", "stop", "n")
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _TOP_LEVEL = frozenset({
     "cachedContent", "generationConfig", "labels", "safetySettings", "serviceTier", "store",
@@ -93,7 +94,7 @@ def _respell(config: Json, asked: Json, effort: str | None, model: ModelInfo) ->
 def _tuning(params: Json, model: ModelInfo, dropped: set[str]) -> Json:
     config = {}
     for name, value in params.items():
-        if name in _NAMES and _takes(model, name, value):
+        if name in _ALWAYS_TAKEN or (name in _NAMES and _takes(model, name, value)):
             config[_NAMES[name]] = value
         elif name == "reasoning_effort" and _takes(model, name, value):
             config["thinkingConfig"] = _thinking(value, model, dropped)

@@ -22,14 +22,13 @@ _OPENAIS = re.compile(r"(?:ft:)?(?:gpt-\d|o\d|codex|computer-use)", re.IGNORECAS
 
 def needs_responses(model: ModelInfo, request: Request) -> bool:
     """Whether chat completions would refuse this request, or could not give what it asks for."""
-    facts = model.facts
-    if facts.get("mode") == "responses" or facts.get("supported_endpoints") == ["/v1/responses"]:
+    if model.has_only_responses:
         return True
     if translated(request.memo, request.messages, _FileAddresses).found:
         return True  # Chat completions take only a file's content.
     if (request.native or request.verbatim or request.tools) and _is_beyond_chat(model, request):
         return True
-    if not model.supports("reasoning"):
+    if not model.facts.get("supports_reasoning"):
         return False
     asked = fields_of(request.verbatim, FORMAT), fields_of(request.native, FORMAT), request.options
     if any("reasoning" in fields for fields in asked):
@@ -44,7 +43,7 @@ def needs_responses(model: ModelInfo, request: Request) -> bool:
     version = (int(named[1]), int(named[2] or 0))
     if effort:
         return version >= (5, 4) and effort != "none"
-    return version >= (5, 6) and facts.get("default_reasoning_effort") != "none"
+    return version >= (5, 6) and model.facts.get("default_reasoning_effort") != "none"
 
 
 def is_openais(model: ModelInfo) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agentpier.core.answer import Choice
+from agentpier.core.answer import Answer
 from agentpier.core.errors import UpstreamError
 from agentpier.core.messages import Json
 from agentpier.core.parts import CallDelta, CallStart, Part
@@ -42,7 +42,7 @@ class StreamedOutput(OutputItems):
         self._frames: list[bytes] = []
         self._sequence = self._characters = self._held_back = 0
         self._live_call: int | None = None
-        self._waiting = Choice()
+        self._waiting = Answer()
         self._delta_type = ""
         self._position: Json = {}
 
@@ -58,12 +58,12 @@ class StreamedOutput(OutputItems):
         elif type(part) is CallDelta and part.index == self._live_call:
             self.add(part)
         else:
-            self._waiting.add(part)
+            self._waiting.add([part])
             text = part.arguments if type(part) is CallDelta else getattr(part, "text", "")
             self._held_back += len(text)
 
     def release(self) -> None:
-        self.add_choice(self._waiting)
+        self.add_choice(self._waiting.first)
 
     def emit(self, type: str, fields: Json) -> None:
         event = encode_line({"type": type, "sequence_number": self._sequence, **fields})

@@ -40,7 +40,7 @@ _OF_SERVER_CALL = frozenset({*_IDLE, "server_label", "name", "arguments", "outpu
 _OF_TEXT = frozenset({*_IDLE, "text", "refusal", "logprobs", "cache_control"})
 _OF_IMAGE = frozenset({*_OF_TEXT, "image_url", "detail"})
 _OF_FILE = frozenset({*_OF_TEXT, "file_data", "file_url", "file_id", "filename"})
-_TEXT_TYPES = ("input_text", "output_text", "text")
+_PART_TYPES = ("input_text", "output_text", "text", "refusal", "input_image", "input_file")
 
 
 class InputReader:
@@ -191,9 +191,9 @@ class InputReader:
         return [self._block(raw, f"{at}[{n}]") for n, raw in enumerate(required(content, at))]
 
     def _block(self, raw: Json, at: str) -> Block:
-        kind = validate(raw.get("type"), str, f"{at}.type")
-        is_ours = kind in (*_TEXT_TYPES, "refusal", "input_image", "input_file")
-        if not is_ours or (kind == "input_image" and raw.get("file_id")):
+        if not isinstance(kind := raw.get("type"), str):
+            kind = validate(kind, str, f"{at}.type")
+        if kind not in _PART_TYPES or (kind == "input_image" and raw.get("file_id")):
             self._own.add(f"input.{kind[:64]}")
             return Opaque(native=Native(FORMAT, raw))
         part = validate(raw, InputPart, at)

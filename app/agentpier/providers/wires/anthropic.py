@@ -1,9 +1,6 @@
 """Anthropic Messages, as Anthropic and compatible servers speak it."""
 
 import re
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import TypeVar
 
 import msgspec
 
@@ -19,8 +16,6 @@ from agentpier.formats.anthropic.thinking import forget_thinking
 from agentpier.formats.codec import read_upstream
 from agentpier.providers.spec import Endpoint
 from agentpier.providers.wire import Wire
-
-T = TypeVar("T")
 
 # The refusal of a past thinking block has no code of its own, only a path and these words.
 _REFUSED_THINKING = re.compile(r"messages\.\d+[.:].{0,200}thinking")
@@ -43,10 +38,10 @@ _PAGE = msgspec.json.Decoder(_Page)
 
 
 class AnthropicWire(Wire):
-    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
-        return encode_request(request, model, dropped)
+    encode = staticmethod(encode_request)
+    encode_count = staticmethod(encode_count)
 
-    def send(
+    async def send(
         self,
         body: Json,
         request: Request,
@@ -54,57 +49,52 @@ class AnthropicWire(Wire):
         endpoint: Endpoint,
         write: Write,
         dropped: set[str],
-    ) -> Awaitable[None]:
+    ) -> None:
         headers = _headers(endpoint, body)
-
-        def send() -> Awaitable[None]:
-            return self.transport.complete(
-                endpoint,
-                "/v1/messages",
-                headers,
-                body,
-                AnthropicDecoder(),
-                write,
-                stream=request.stream,
-                via=request.hints.via,
-            )
-
-        return _recovering(send, body, dropped)
-
-    def encode_count(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
-        return encode_count(request, model, dropped)
+        while True:
+            try:
+                return await self.transport.complete(
+                    endpoint,
+                    "/v1/messages",
+                    headers,
+                    body,
+                    AnthropicDecoder(),
+                    write,
+                    stream=request.stream,
+                    via=request.hints.via,
+                )
+            except UpstreamError as error:
+                if not _drops_refused_thinking(error, body, dropped):
+                    raise
 
     async def count_tokens(
         self, body: Json, request: Request, model: ModelInfo, endpoint: Endpoint
     ) -> int | None:
         path, headers = "/v1/messages/count_tokens", _headers(endpoint, body)
-        send = partial(self.transport.fetch, endpoint, path, headers, body, via=request.hints.via)
-        try:
-            answer = await _recovering(send, body, set())
-        except UpstreamError as error:
-            # Compatible servers, such as Ollama, lack the route.
-            if error.status == 404 and not model.facts:
-                return None
-            raise
-        return read_upstream(answer, _COUNT).input_tokens
+        via = request.hints.via
+        while True:
+            try:
+                answer = await self.transport.fetch(endpoint, path, headers, body, via=via)
+                return read_upstream(answer, _COUNT).input_tokens
+            except UpstreamError as error:
+                # Compatible servers, such as Ollama, lack the route.
+                if error.status == 404 and not model.facts:
+                    return None
+                if not _drops_refused_thinking(error, body, set()):
+                    raise
 
     async def list_models(self, endpoint: Endpoint) -> list[str]:
         page = await self.transport.fetch(endpoint, "/v1/models?limit=1000", _headers(endpoint, {}))
         return [model.id for model in read_upstream(page, _PAGE).data]
 
 
-async def _recovering(send: Callable[[], Awaitable[T]], body: Json, dropped: set[str]) -> T:
-    """Send, and if past thinking is refused, send again without it.
+def _drops_refused_thinking(error: UpstreamError, body: Json, dropped: set[str]) -> bool:
+    """If past thinking was refused, take it out of `body` for another try. That works only once.
 
     Its signature covers all that came before it, so an edited history makes it invalid.
     """
-    try:
-        return await send()
-    except UpstreamError as error:
-        is_stale = error.status == 400 and _REFUSED_THINKING.search(error.message)
-        if not (is_stale and forget_thinking(body, dropped)):
-            raise
-    return await send()
+    is_stale = error.status == 400 and _REFUSED_THINKING.search(error.message)
+    return bool(is_stale) and forget_thinking(body, dropped)
 
 
 def _headers(endpoint: Endpoint, body: Json) -> dict[str, str]:

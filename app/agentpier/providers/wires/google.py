@@ -1,7 +1,7 @@
 """The Gemini API of Google AI Studio. Vertex AI is reached through litellm."""
 
 from collections.abc import Awaitable
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import quote
 
 import msgspec
@@ -35,8 +35,7 @@ _LISTING = msgspec.json.Decoder(_Listing)
 
 
 class GoogleWire(Wire):
-    def encode(self, request: Request, model: ModelInfo, dropped: set[str]) -> Json:
-        return encode_request(request, model, dropped)
+    encode = staticmethod(encode_request)
 
     def send(
         self,
@@ -47,9 +46,10 @@ class GoogleWire(Wire):
         write: Write,
         dropped: set[str],
     ) -> Awaitable[None]:
+        method = "streamGenerateContent?alt=sse" if request.stream else "generateContent"
         return self.transport.complete(
             endpoint,
-            _path(model, "streamGenerateContent?alt=sse" if request.stream else "generateContent"),
+            _path(model.name, method),
             _headers(endpoint),
             body,
             GeminiDecoder(),
@@ -61,7 +61,7 @@ class GoogleWire(Wire):
     async def embed(
         self, request: EmbeddingRequest, model: ModelInfo, endpoint: Endpoint
     ) -> Embeddings:
-        path, headers = _path(model, "batchEmbedContents"), _headers(endpoint)
+        path, headers = _path(model.name, "batchEmbedContents"), _headers(endpoint)
 
         async def embed(body: Json) -> Embeddings:
             answer = await self.transport.fetch(
@@ -84,9 +84,10 @@ def _bare(name: str) -> str:
     return name.removeprefix("models/")
 
 
-def _path(model: ModelInfo, method: str) -> str:
+@lru_cache(256)
+def _path(model: str, method: str) -> str:
     # The name is the caller's text, and must stay one step of the path.
-    return f"/v1beta/models/{quote(_bare(model.name), safe='')}:{method}"
+    return f"/v1beta/models/{quote(_bare(model), safe='')}:{method}"
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
