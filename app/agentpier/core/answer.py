@@ -49,6 +49,35 @@ class Choice(Struct, eq=False):
     _open: type | None = None
     """The kind of delta that would continue the last block."""
 
+    def add(self, part: Part) -> None:
+        if type(part) is TextDelta or type(part) is ReasoningDelta or type(part) is RefusalDelta:
+            if self._open is type(part):
+                self._pieces[-1].append(part.text)
+                self._is_joined = False
+            else:
+                self._start(_PROSE[type(part)](part.text), [part.text], type(part))
+            if part.logprobs is not None:
+                self.logprobs = self.logprobs or []
+                self.logprobs += part.logprobs
+        elif type(part) is Finish:
+            self.finish = part
+        elif type(part) is BlockEnd:
+            kind = TextDelta if part.kind == "text" else ReasoningDelta
+            if self._open is not kind:
+                self.add(kind(""))
+            self._blocks[-1].native, self._open = part.native, None
+        elif type(part) is CallDelta:
+            self.calls[part.index].append(part.arguments)
+            self._is_joined = False
+        elif type(part) is CallStart:
+            pieces = self.calls[part.index] = []
+            call = ToolCall(
+                part.id, part.name, "", part.namespace, part.is_text, native=part.native
+            )
+            self._start(call, pieces)
+        elif type(part) is OpaquePart:
+            self._start(Opaque(native=part.native), [])
+
     def count_pieces(self) -> int:
         """How many pieces of text, reasoning or arguments it has had, and how many calls."""
         return sum(map(len, self._pieces)) + len(self.calls)
@@ -63,11 +92,10 @@ class Choice(Struct, eq=False):
                     block.text = "".join(pieces)
         return Message("assistant", self._blocks.copy(), origin=origin)
 
-    def _start(self, block: Block, pieces: list[str]) -> None:
-        """Add a block that no delta of prose continues."""
+    def _start(self, block: Block, pieces: list[str], continued_by: type | None = None) -> None:
         self._blocks.append(block)
         self._pieces.append(pieces)
-        self._open = None
+        self._open = continued_by
 
 
 class Answer:
@@ -82,40 +110,9 @@ class Answer:
 
     def add(self, parts: Iterable[Part]) -> None:
         for part in parts:
-            choice = self.choices.setdefault(part.choice, Choice()) if part.choice else self.first
-            if (
-                type(part) is TextDelta
-                or type(part) is ReasoningDelta
-                or type(part) is RefusalDelta
-            ):
-                if choice._open is type(part):
-                    choice._pieces[-1].append(part.text)
-                    choice._is_joined = False
-                else:
-                    choice._open = type(part)
-                    choice._blocks.append(_PROSE[choice._open](part.text))
-                    choice._pieces.append([part.text])
-                if part.logprobs is not None:
-                    choice.logprobs = choice.logprobs or []
-                    choice.logprobs += part.logprobs
-            elif type(part) is Usage:
+            if type(part) is Usage:
                 self.usage = part
-            elif type(part) is Finish:
-                choice.finish = part
-            elif type(part) is BlockEnd:
-                kind = TextDelta if part.kind == "text" else ReasoningDelta
-                if choice._open is not kind:
-                    choice._start(_PROSE[kind](""), [""])
-                choice._blocks[-1].native = part.native
-                choice._open = None
-            elif type(part) is CallDelta:
-                choice.calls[part.index].append(part.arguments)
-                choice._is_joined = False
-            elif type(part) is CallStart:
-                pieces = choice.calls[part.index] = []
-                call = ToolCall(
-                    part.id, part.name, "", part.namespace, part.is_text, native=part.native
-                )
-                choice._start(call, pieces)
-            elif type(part) is OpaquePart:
-                choice._start(Opaque(native=part.native), [])
+            else:
+                if part.choice not in self.choices:
+                    self.choices[part.choice] = Choice()
+                self.choices[part.choice].add(part)

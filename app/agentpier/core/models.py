@@ -35,17 +35,14 @@ class TokenPrices(Struct, frozen=True):
     """What a token of audio or of an image costs beyond one of text."""
 
     def cost(self, usage: Usage) -> float:
-        if usage.cached_tokens or usage.cache_write_tokens or usage.cache_write_1h_tokens:
-            fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
-            cost = (
-                fresh * self.input
-                + usage.cached_tokens * self.cache_read
-                + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
-                + usage.cache_write_1h_tokens * self.cache_write_1h
-            )
-        else:
-            cost = usage.input_tokens * self.input
-        cost += usage.output_tokens * self.output
+        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        cost = (
+            fresh * self.input
+            + usage.cached_tokens * self.cache_read
+            + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
+            + usage.cache_write_1h_tokens * self.cache_write_1h
+            + usage.output_tokens * self.output
+        )
         if usage.media:
             cost += sum(count * self.media.get(kind, 0) for kind, count in usage.media.items())
         return cost
