@@ -9,19 +9,14 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TextIO
 
-from msgspec import Struct, to_builtins
+from msgspec import to_builtins
 
 from agentpier.core.run import Run, RunSummary
+from agentpier.core.text import whole_characters
 from agentpier.formats.codec import encode_line
 
 MAX_WAITING = 20_000
 _BATCH_SECONDS = 0.1
-
-
-class _Notice(Struct):
-    time: float
-    level: str
-    message: str
 
 
 class Log(logging.Handler):
@@ -29,35 +24,37 @@ class Log(logging.Handler):
 
     def __init__(self, *, as_json: bool = False, stream: TextIO | None = None) -> None:
         super().__init__()
-        self._render = _json_line if as_json else _text_line
+        self._run_line = _run_as_json if as_json else _run_as_text
+        self._notice_line = _notice_as_json if as_json else _notice_as_text
         self._stream = stream or sys.stderr
-        self._waiting: deque[RunSummary | _Notice] = deque()
+        self._waiting: deque[str] = deque()
+        """Lines are made at once, while what they tell of is still in the processor's caches."""
         self._dropped = 0
         self._is_due = threading.Event()
         self._thread: threading.Thread | None = None
         self._writing = threading.Lock()
 
     def add_run(self, run: Run) -> None:
-        self._add(run.summary())
+        self._add(self._run_line(run.summary()))
 
     def emit(self, record: logging.LogRecord) -> None:
         # A file's name can hold lone surrogates, and one of those would cost the whole batch.
         message = self.format(record).encode(errors="backslashreplace").decode()
-        self._add(_Notice(record.created, record.levelname.lower(), message))
+        self._add(self._notice_line(record.created, record.levelname.lower(), message))
 
     def flush(self) -> None:
         with self._writing, suppress(OSError, ValueError):
-            entries = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            lines = [self._waiting.popleft() for _ in range(len(self._waiting))]
             if dropped := self._dropped:
                 self._dropped -= dropped
                 message = f"{dropped} lines were dropped, because nothing was reading the log."
-                entries.append(_Notice(time.time(), "warning", message))
-            self._stream.write("".join(map(self._render, entries)))
+                lines.append(self._notice_line(time.time(), "warning", message))
+            self._stream.write("".join(lines))
             self._stream.flush()
 
-    def _add(self, entry: RunSummary | _Notice) -> None:
+    def _add(self, line: str) -> None:
         if len(self._waiting) < MAX_WAITING:
-            self._waiting.append(entry)
+            self._waiting.append(line)
         else:
             self._dropped += 1
         if sys.is_finalizing():
@@ -77,33 +74,47 @@ class Log(logging.Handler):
             self.flush()
 
 
-def _json_line(entry: RunSummary | _Notice) -> str:
-    if isinstance(entry, _Notice):
-        return encode_line(entry).decode() + "\n"
-    ended = entry.started + (entry.duration_ms or 0) / 1000
-    line = {"time": ended, "level": "info", "message": "run", **to_builtins(entry)}
-    return encode_line(line).decode() + "\n"
+def _notice_as_json(at: float, level: str, message: str) -> str:
+    return encode_line({"time": at, "level": level, "message": message}).decode() + "\n"
 
 
-def _text_line(entry: RunSummary | _Notice) -> str:
-    if isinstance(entry, _Notice):
-        message = "\n         ".join(map(_printable, entry.message.split("\n")))
-        return f"{_clock(int(entry.time))} {entry.level}: {message}\n"
-    line = f"{_clock(int(entry.started))} {entry.id} {entry.outcome} {_word(entry.model)}"
-    if entry.provider:
-        line += " -> " + _word(f"{entry.provider}/{entry.served_model}")
-    line += f" ({entry.runner_source}) key={entry.key} {entry.duration_ms:.0f}ms"
-    if entry.input_tokens is not None:
-        line += f" tokens={entry.input_tokens}+{entry.output_tokens}"
-    if entry.cost_usd:
-        line += f" ${entry.cost_usd:.6f}"
-    if entry.error_code:
-        line += f" {entry.error_code}"
+def _notice_as_text(at: float, level: str, message: str) -> str:
+    message = "\n         ".join(map(_printable, message.split("\n")))
+    return f"{_clock(at // 1)} {level}: {message}\n"
+
+
+def _run_as_json(run: RunSummary) -> str:
+    ended = run.started + (run.duration_ms or 0) / 1000
+    line = {"time": ended, "level": "info", "message": "run", **to_builtins(run)}
+    try:
+        return encode_line(line).decode() + "\n"
+    except UnicodeError:  # A name can hold half a character.
+        mended = {k: whole_characters(v) for k, v in line.items() if isinstance(v, str)}
+        return encode_line(line | mended).decode() + "\n"
+
+
+def _run_as_text(run: RunSummary) -> str:
+    line = (
+        f"{_clock(run.started // 1)} {run.id} {run.outcome} "
+        f"{_route(run.model, run.provider, run.served_model)} "
+        f"({run.runner_source}) key={run.key} {round(run.duration_ms or 0)}ms"
+    )
+    if run.input_tokens is not None:
+        line += f" tokens={run.input_tokens}+{run.output_tokens}"
+    if run.cost_usd:
+        line += f" ${run.cost_usd:.6f}"
+    if run.error_code:
+        line += f" {run.error_code}"
     return _printable(line) + "\n"
 
 
+@lru_cache(maxsize=256)
+def _route(model: str, provider: str | None, served_model: str | None) -> str:
+    return f"{_word(model)} -> {_word(f'{provider}/{served_model}')}" if provider else _word(model)
+
+
 @lru_cache(maxsize=16)
-def _clock(second: int) -> str:
+def _clock(second: float) -> str:
     return time.strftime("%H:%M:%S", time.localtime(second))
 
 
