@@ -9,6 +9,7 @@ import pytest
 from agentpier.telemetry.logs import MAX_WAITING, Log
 from tests.support.gateway import openai_env
 from tests.support.process import serving
+from tests.support.state import finished_run
 from tests.support.upstream import KEY, Failure, Reply
 
 CLIENT_KEY = "made-up-client-key-0123456789"
@@ -88,3 +89,13 @@ def test_a_blocked_pipe_blocks_nobody_and_the_loss_is_reported():
     *lines, last = pipe.getvalue().splitlines()
     assert len(lines) == MAX_WAITING + 1
     assert "7 lines were dropped" in last
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_name_with_half_a_character_costs_no_line(as_json):
+    log = Log(as_json=as_json, stream=(stream := io.StringIO()))
+    for run in (runs := [finished_run(model="half \ud83d"), finished_run()]):
+        log.add_run(run)
+    log.flush()
+    lines = stream.getvalue().splitlines()
+    assert all(run.id in line for run, line in zip(runs, lines, strict=True))

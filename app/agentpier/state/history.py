@@ -44,9 +44,12 @@ _BATCH_BYTES = 2 << 20
 _RECORD_DELAY = 0.025
 """Records are cheaper to make in a row. The wait is short, since a run holds its whole request."""
 _WRITE_DELAY = 0.1
+_IDLE_SECONDS = 5
+"""How often a store that nobody writes to is pruned."""
 _WATCH_SECONDS = 0.25
 _WATCH_SECONDS_AFTER_SPEND = 0.01
 _SHORT_RUN_SECONDS = 1
+_summary_in = json.Decoder(RunSummary).decode
 
 
 class BufferedHistory:
@@ -69,7 +72,7 @@ class BufferedHistory:
         self._loop = asyncio.get_running_loop()
         self._watch = self._loop.call_later(_WATCH_SECONDS, self._look_at_running)
         self._has_spent = False
-        self.writer = BatchWriter("History", self._write, _WRITE_DELAY, idle=1)
+        self.writer = BatchWriter("History", self._write, _WRITE_DELAY, _IDLE_SECONDS)
         self.configure(config)
         peers.answerers["flush"] = self._flush
         lookup = Lookup(archive, peers, self._held, self._held_run)
@@ -113,7 +116,7 @@ class BufferedHistory:
             await self.writer.commit()
         if (found := await self._archive.get(run.id)) is None:
             return
-        self._tally.assume(run, json.decode(found[0], type=RunSummary))
+        self._tally.assume(run, _summary_in(found[0]))
         self._saved[run.id] = (len(run.events), run.usage)
 
     def forget(self, run_id: str) -> None:
@@ -157,30 +160,30 @@ class BufferedHistory:
             summary = _printable(run.summary())
             if not run.journal:
                 self._tally.count(run, summary)
-            record = self._finished(run, summary)
+            if isinstance(detail := self._detail(run), bytes):
+                record = records.record(run, summary, detail, self._models)
+            else:
+                record = self._from_draft(run, summary, detail)
         except Exception as error:
             log.warning("History leaves out %s: %s.", run.id, type(error).__name__)
             return
         record.replaces = replaces
         if run.journal:
-            self._fence(record, run, run.journal.fence)
+            self._fence(record, run, summary, run.journal.fence)
         self._pending[run.id] = record
-        self._pending_bytes += len(record.head) + len(record.detail)
+        self._pending_bytes += record.size
         if len(self._pending) > MAX_PENDING_RUNS or self._pending_bytes > MAX_PENDING_BYTES:
             self._shed()
 
-    def _finished(self, run: Run, summary: RunSummary) -> Record:
+    def _from_draft(self, run: Run, summary: RunSummary, detail: details.Draft) -> Record:
         """Its detail comes later if the content must first be searched for quotations."""
-        detail = self._detail(run)
-        if isinstance(detail, bytes):
-            return records.record(run, summary, detail, self._models)
         size = detail.note_content(run) if detail.reasons else None
         if size is not None:
             size += len(run.events) * _EVENT_BYTES
             room = MAX_SEARCHED_BYTES * (1.25 if size < _SHORT_BYTES else 1)
             if self._searches.bytes + size <= room:
                 record = records.record(run, summary, details.NOTHING, self._models)
-                self._searches.add(run.id, self._complete(record, detail), size)
+                self._searches.add(run.id, self._complete(record, summary, detail), size)
                 return record
         return records.record(run, summary, detail.finish_now(), self._models)
 
@@ -195,10 +198,14 @@ class BufferedHistory:
             return whole
         return details.Draft(run, limit, is_truncated=content, is_brief=is_brief)
 
-    def _complete(self, record: Record, draft: details.Draft) -> Iterator[None]:
-        detail = records.compact(record.summary, (yield from draft.finish()))
-        self._pending_bytes += len(detail) - len(record.detail)
+    def _complete(
+        self, record: Record, summary: RunSummary, draft: details.Draft
+    ) -> Iterator[None]:
+        detail = records.compact(summary, (yield from draft.finish()))
+        growth = len(detail) - len(record.detail)
         record.detail = detail
+        record.size += growth
+        self._pending_bytes += growth
         self.writer.nudge()
 
     def _shed(self) -> None:
@@ -246,19 +253,19 @@ class BufferedHistory:
             record = records.record(run, summary, details.NOTHING, self._models)
         record.replaces = True
         if run.journal:
-            self._fence(record, run, run.journal.fence)
+            self._fence(record, run, summary, run.journal.fence)
         return record
 
-    def _fence(self, record: Record, run: Run, fence: int) -> None:
-        seconds = (record.summary.duration_ms or 0) / 1000
-        record.cells = self._tally.cells_of(run, record.summary, seconds)
+    def _fence(self, record: Record, run: Run, summary: RunSummary, fence: int) -> None:
+        seconds = (summary.duration_ms or 0) / 1000
+        record.cells = self._tally.cells_of(run, summary, seconds)
         record.fence, record.replaces = fence, True
         self._saved[run.id] = (len(run.events), run.usage)
 
     def _held(self) -> list[RunSummary]:
         self._record_ended()
         running = [_printable(run.summary()) for run in self._running()]
-        return running + [record.summary for record in self._pending.values()]
+        return running + [_summary_in(record.head) for record in self._pending.values()]
 
     async def _held_run(self, id: str) -> tuple[str, str] | None:
         self._record_ended()
@@ -293,8 +300,8 @@ class BufferedHistory:
             await self._store(self._batch)
         self._record_ended()
         due = [self._under_way(run, is_brief=True) for run in self._unsaved()]
-        due += [record for id, record in self._pending.items() if id not in self._searches]
-        sizes = [len(record.head) + len(record.detail) for record in due]
+        due += [record for id, record in self._pending.items() if id not in self._searches.names]
+        sizes = [record.size for record in due]
         batches = by_size(due, sizes, min(_BATCH_BYTES, self._archive.room // 32), _BATCH_RUNS)
         # With no run to store there is still one batch, for the sums.
         for index, some in enumerate([*batches] or [[]]):
@@ -302,9 +309,9 @@ class BufferedHistory:
                 await self._prune()
             self._serial += 1
             # A detached run that this process has let go of meanwhile is no longer its to count.
-            kept = [r for r in some if not r.cells or r.summary.id in self._saved]
+            kept = [r for r in some if not r.cells or r.id in self._saved]
             change_to = self._tally.change_to
-            fenced = {r.summary.id: change_to(r.summary.id, r.cells) for r in kept if r.cells}
+            fenced = {r.id: change_to(r.id, r.cells) for r in kept if r.cells}
             await self._store(Batch(kept, self._tally.take(), self._serial, fenced))
 
     async def _store(self, batch: Batch) -> None:
@@ -312,9 +319,9 @@ class BufferedHistory:
         await self._archive.store(batch)
         self._batch = None
         for record in batch.records:
-            if self._pending.get(id := record.summary.id) is record:
+            if self._pending.get(id := record.id) is record:
                 del self._pending[id]
-                self._pending_bytes -= len(record.head) + len(record.detail)
+                self._pending_bytes -= record.size
 
 
 def _printable(run: RunSummary) -> RunSummary:

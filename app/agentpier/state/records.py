@@ -27,13 +27,19 @@ filters reads only the runs that match, however rare they are."""
 
 
 class Record(Struct, gc=False):
-    summary: RunSummary
+    """It waits a while for its write, so it holds few objects: cold ones are dear to free."""
+
+    id: str
+    model: str
+    user: str | None
     position: str
     facet: Facet
     head: bytes
     """The summary as JSON."""
     detail: bytes
     """The events and any content as JSON, less the ids that every event repeats."""
+    size: int
+    """That of the head and the detail."""
     replaces: bool = False
     """The run has been stored before, unfinished."""
     fence: int | None = None
@@ -44,10 +50,6 @@ class Record(Struct, gc=False):
     @property
     def share(self) -> Share:
         return self.facet[0], "refusal" if self.facet[2] == REFUSED else "run"
-
-    @property
-    def size(self) -> int:
-        return len(self.head) + len(self.detail)
 
 
 def record(run: Run, summary: RunSummary, detail: bytes, names: set[str]) -> Record:
@@ -60,7 +62,20 @@ def record(run: Run, summary: RunSummary, detail: bytes, names: set[str]) -> Rec
     is_refused = summary.outcome == "error" and run.provider is None and run.usage is None
     facet = (summary.key, summary.runner_source, REFUSED if is_refused else summary.outcome, model)
     place = position(summary.started, summary.id)
-    return Record(summary, place, facet, encode(summary), compact(summary, detail))
+    head, detail = encode(summary), compact(summary, detail)
+    size = len(head) + len(detail)
+    return Record(summary.id, summary.model, summary.user, place, facet, head, detail, size)
+
+
+def restored(
+    place: str, facet: Facet, head: bytes, detail: bytes, *, replaces: bool = False
+) -> Record:
+    """A record from what a store has kept of it."""
+    summary = json.decode(head, type=RunSummary)
+    size = len(head) + len(detail)
+    return Record(
+        summary.id, summary.model, summary.user, place, facet, head, detail, size, replaces
+    )
 
 
 def compact(summary: RunSummary, detail: bytes) -> bytes:

@@ -21,10 +21,8 @@ class SlowJobs:
         self.bytes = 0
         """What the unfinished jobs hold."""
         self._jobs: OrderedDict[str, tuple[Iterator[None], int]] = OrderedDict()
+        self.names = self._jobs.keys()
         self._task: asyncio.Task[None] | None = None
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._jobs
 
     def add(self, name: str, steps: Iterator[None], size: int) -> None:
         self._jobs[name] = (steps, size)

@@ -1,8 +1,9 @@
 """Daily sums, kept beside the runs so that a month's usage never means reading a month's runs."""
 
+from collections import defaultdict
 from operator import add, sub
 
-from msgspec import json
+from msgspec import Struct, json
 
 from agentpier.core.events import LlmEnd
 from agentpier.core.run import Run, RunSummary
@@ -29,7 +30,33 @@ Sums = list[float]
 _Group = tuple[float, str, str, str | None, str | None, bool]
 """A day, a key, a name in each dimension, and whether the usage is estimated."""
 
-_MAX_GROUPED = 2048
+_MAX_GROUPS = 2048
+
+
+class _Total(Struct, gc=False):
+    runs: int = 0
+    errors: int = 0
+    read: int = 0
+    written: int = 0
+    cost: float = 0.0
+    priced: int = 0
+    unpriced: int = 0
+
+    def add(self, run: RunSummary) -> None:
+        self.runs += 1
+        self.read += run.input_tokens or 0
+        self.written += run.output_tokens or 0
+        if run.outcome == "error":
+            self.errors += 1
+        if run.cost_usd is not None:
+            self.cost += run.cost_usd
+            self.priced += 1
+        if run.unpriced:
+            self.unpriced += 1
+
+    def sums(self) -> Sums:
+        amounts = map(_sane, (self.read, self.written, self.cost))
+        return [self.runs, self.errors, *amounts, self.priced, self.unpriced]
 
 
 class Tally:
@@ -41,8 +68,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._cells: dict[Cell, Sums] = {}
-        self._groups: dict[_Group, list[RunSummary]] = {}
-        self._grouped = 0
+        self._groups: defaultdict[_Group, _Total] = defaultdict(_Total)
         self._unfinished: dict[str, dict[Cell, Sums]] = {}
         self._today = 0
         self._names: dict[tuple[str, str], set[str]] = {}
@@ -54,12 +80,10 @@ class Tally:
         """Count a run, in place of whatever it was counted as while it was under way."""
         day = summary.started // DAY
         seconds = run.elapsed if run.duration_seconds is None else run.duration_seconds
-        names = (summary.key, summary.model, summary.served_model, summary.user, summary.partial)
         is_plain = summary.outcome != "running" and summary.id not in self._unfinished
         if is_plain and (summary.started + seconds) // DAY == day:
-            self._groups.setdefault((day, *names), []).append(summary)
-            self._grouped += 1
-            if self._grouped > _MAX_GROUPED:
+            self._groups[_group(day, summary)].add(summary)
+            if len(self._groups) > _MAX_GROUPS:
                 self.cells()
             return
         for cell, sums in self._unfinished.pop(summary.id, {}).items():
@@ -84,9 +108,9 @@ class Tally:
         self._unfinished.pop(run_id, None)
 
     def cells(self) -> dict[Cell, Sums]:
-        for group, runs in self._groups.items():
-            self._add(self._spread(group, _sum(runs)))
-        self._groups, self._grouped = {}, 0
+        for group, total in self._groups.items():
+            self._add(self._spread(group, total.sums()))
+        self._groups.clear()
         return self._cells
 
     def take(self) -> dict[Cell, Sums]:
@@ -94,10 +118,9 @@ class Tally:
         return cells
 
     def cells_of(self, run: Run, summary: RunSummary, seconds: float) -> dict[Cell, Sums]:
-        names = (summary.key, summary.model, summary.served_model, summary.user, summary.partial)
         cells: dict[Cell, Sums] = {}
         for day, sums in _by_day(run, summary, int((summary.started + seconds) // DAY)).items():
-            cells |= self._spread((day, *names), sums)
+            cells |= self._spread(_group(day, summary), sums)
         return cells
 
     def _add(self, cells: dict[Cell, Sums]) -> None:
@@ -128,9 +151,15 @@ def plus(sums: Sums | None, more: Sums) -> Sums:
     return more if sums is None else list(map(add, sums, more))
 
 
+def _group(day: float, run: RunSummary) -> _Group:
+    return day, run.key, run.model, run.served_model, run.user, run.partial
+
+
 def _by_day(run: Run, summary: RunSummary, last_day: int) -> dict[int, Sums]:
     """The last day gets what the calls of the earlier days do not account for."""
-    first_day, whole = int(summary.started // DAY), _sum([summary])
+    total = _Total()
+    total.add(summary)
+    first_day, whole = int(summary.started // DAY), total.sums()
     if last_day == first_day:
         return {first_day: whole}
     found = {first_day: [*whole[:2], 0, 0, 0, *whole[5:]]}
@@ -142,20 +171,6 @@ def _by_day(run: Run, summary: RunSummary, last_day: int) -> dict[int, Sums]:
             found[day] = plus(found.get(day), sums)
             rest = list(map(sub, rest, sums))
     return found | {last_day: rest}
-
-
-def _sum(runs: list[RunSummary]) -> Sums:
-    errors = read = written = priced = unpriced = 0
-    cost = 0.0
-    for run in runs:
-        errors += run.outcome == "error"
-        read += run.input_tokens or 0
-        written += run.output_tokens or 0
-        if run.cost_usd is not None:
-            cost += run.cost_usd
-            priced += 1
-        unpriced += run.unpriced
-    return [len(runs), errors, _sane(read), _sane(written), _sane(cost), priced, unpriced]
 
 
 def _sane(figure: float) -> float:

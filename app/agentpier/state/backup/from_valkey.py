@@ -11,7 +11,6 @@ from typing import Any
 from msgspec import json
 
 from agentpier.core.errors import AgentpierError
-from agentpier.core.run import RunSummary
 from agentpier.state import shares
 from agentpier.state.backup.contents import BATCH_BYTES, BATCH_ROWS, RunAtRest, StoredValue
 from agentpier.state.backup.into_sqlite import SqliteTarget
@@ -20,7 +19,7 @@ from agentpier.state.backup.merge import has_ended
 from agentpier.state.detached import Tenure
 from agentpier.state.local.database import insert
 from agentpier.state.local.origins import OWN_SPEND, Row
-from agentpier.state.records import Facet, Record
+from agentpier.state.records import Facet, restored
 from agentpier.state.shared import detached_scripts
 from agentpier.state.shared.client import PREFIX, Client
 from agentpier.state.shared.upgrade import Upgrade
@@ -143,13 +142,7 @@ class ValkeyCopy:
         async for found in self._read(_RUNS, positions):
             await self._file.add_runs(
                 [
-                    Record(
-                        json.decode(head, type=RunSummary),
-                        position,
-                        json.decode(facet, type=Facet),
-                        head,
-                        detail,
-                    )
+                    restored(position, json.decode(facet, type=Facet), head, detail)
                     for position, (detail, head, facet) in found
                 ]
             )

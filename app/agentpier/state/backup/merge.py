@@ -20,7 +20,7 @@ from agentpier.state.detached import Tenure
 from agentpier.state.durable import POLL_SECONDS
 from agentpier.state.local import origins
 from agentpier.state.local.database import Connection, scalar
-from agentpier.state.records import Record, is_unfinished
+from agentpier.state.records import is_unfinished, restored
 
 _RUNS = """SELECT runs.id, position, key, source, outcome, facets.model,
     CAST(head AS BLOB), CAST(detail AS BLOB) FROM runs CROSS JOIN facets ON facets.id = facet"""
@@ -73,9 +73,7 @@ class Merge:
     async def _add_history(self, rows: list[origins.Row]) -> None:
         there = await self._target.heads([row[0] for row in rows])
         runs = [
-            Record(
-                json.decode(head, type=RunSummary), place, tuple(facet), head, detail, id in there
-            )
+            restored(place, tuple(facet), head, detail, replaces=id in there)
             for id, place, *facet, head, detail in rows
             if id not in there or _is_further(head, there[id])
         ]

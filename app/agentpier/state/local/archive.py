@@ -3,7 +3,7 @@
 Each query returns its rows as one JSON value: every row fetched by itself would wait for the GIL.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import json
@@ -73,6 +73,7 @@ class LocalArchive:
             self._holder.enter()
             store_batch(db, batch)
 
+        self._space.expect(sum([record.size for record in batch.records]))
         await self._ledger.save_with(store if batch.records or batch.cells else None)
 
     async def living(self, holders: set[str]) -> set[str]:
@@ -137,18 +138,15 @@ class LocalArchive:
 
 
 def store_batch(db: Connection, batch: Batch) -> None:
-    replaced = [(record.summary.id,) for record in batch.records if record.replaces]
+    replaced = [(record.id,) for record in batch.records if record.replaces]
     insert(db, "DELETE FROM runs WHERE id IN (VALUES {rows})", replaced)
     if batch.records:
-        sizes: Counter[records.Facet] = Counter()
+        sizes: defaultdict[records.Facet, int] = defaultdict(int)
         for record in batch.records:
-            sizes[record.facet] += len(record.head) + len(record.detail) + RUN_OVERHEAD
+            sizes[record.facet] += record.size + RUN_OVERHEAD
         insert(db, _ADD_FACETS, [(*facet, size) for facet, size in sizes.items()])
         ids = _facet_ids(db, list(sizes))
-        rows = [
-            (r.summary.id, r.position, ids[r.facet], r.summary.model, r.head, r.detail)
-            for r in batch.records
-        ]
+        rows = [(r.id, r.position, ids[r.facet], r.model, r.head, r.detail) for r in batch.records]
         insert(db, "INSERT INTO runs VALUES {rows}", rows)
     tables = (batch.cells, *batch.fenced_cells.values())
     cells = [(*cell, *sums) for table in tables for cell, sums in table.items()]

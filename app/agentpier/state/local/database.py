@@ -32,6 +32,8 @@ _PRAGMAS = (
     "temp_store = MEMORY",
 )
 _ROWS_A_STATEMENT = 256
+_ROWS_BETWEEN_PAUSES = 32
+_PAUSE_SECONDS = 0.00001
 _QUIET_SECONDS = 0.9
 _CHECKPOINT_SECONDS = 5.0
 """For so long after another process's last write, its checkpoint may still change the file."""
@@ -54,7 +56,8 @@ class Database:
         self._data_version = 0
         """SQLite changes it when another process writes to the file in the proper way."""
         self._shared_at = -math.inf
-        self._written = self._settled = 0
+        self._changes = self._written = self._settled = 0
+        """The connection's count of changes: now, at the last `settle`, and at its checkpoint."""
         self._settle_at = 0.0
         self._rescued: rescue.Rescued = {}
         self._thread = JobThread("agentpier-sqlite")
@@ -81,16 +84,14 @@ class Database:
     async def settle(self) -> None:
         """Empty the log if nothing was written since the last call, so that the file is whole."""
 
-        def job(db: Connection) -> None:
-            if self._written != db.total_changes:
-                self._written = db.total_changes
-            elif self._settled != self._written:
-                self._settled = self._written
-                checkpoint(db, "PASSIVE")
-
-        if time.monotonic() >= self._settle_at:
-            self._settle_at = time.monotonic() + _QUIET_SECONDS
-            await self.read(job)
+        if time.monotonic() < self._settle_at:
+            return
+        self._settle_at = time.monotonic() + _QUIET_SECONDS
+        if self._written != self._changes:
+            self._written = self._changes
+        elif self._settled != self._written:
+            self._settled = self._written
+            await self.read(lambda db: checkpoint(db, "PASSIVE"))
 
     async def write(self, job: Callable[[Connection], T]) -> T:
         """Run `job` as one transaction."""
@@ -118,6 +119,7 @@ class Database:
                 return job(self._connection)
             finally:
                 self._stamp = _stamp(self._files[0])
+                self._changes = self._connection.total_changes
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY"):
                 self._disconnect()  # A connection that was opened read-only stays so.
@@ -247,11 +249,17 @@ def insert(connection: Connection, sql: str, rows: Sequence[Sequence[object]]) -
 
     `executemany` gives up the GIL for each row, and then waits up to 5 ms for a busy event loop to
     give it back. Counts are powers of two so that few statements need preparing.
+
+    An event loop that shares this thread's core would wait for all the rows and the commit, so they
+    go in short stretches. But many rows come from a busy loop, which pauses would only cost CPU.
     """
-    start = 0
+    is_paced = len(rows) < _ROWS_A_STATEMENT
+    start, most = 0, _ROWS_BETWEEN_PAUSES if is_paced else _ROWS_A_STATEMENT
     while left := len(rows) - start:
-        count = min(1 << left.bit_length() - 1, _ROWS_A_STATEMENT)
+        count = 1 << min(left, most).bit_length() - 1
         marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
         values = list(chain.from_iterable(rows[start : start + count]))
         connection.execute(sql.format(rows=marks), values)
         start += count
+        if is_paced and count == most:
+            time.sleep(_PAUSE_SECONDS)

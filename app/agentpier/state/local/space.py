@@ -1,5 +1,6 @@
 """Keeps the file and its log within `history.max_size_mb`, and rids it of what is too old."""
 
+import math
 import time
 from pathlib import Path
 
@@ -19,7 +20,10 @@ _MAX_LOG_BYTES = 32 << 20
 _SCHEMA_BYTES = 1 << 19
 """About what the empty tables and indexes take, which is half of the smallest store."""
 _ROWS = 1000
+_NEVER = (-math.inf, 0.0, 0)
 _SWEEP_SECONDS = 1.0
+_BATCH_OVERHEAD = 1 << 18
+"""About what a batch of runs adds to the log in the pages of indexes and sums."""
 
 _SIZES = """SELECT page_size, page_count * page_size, freelist_count * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
@@ -78,6 +82,8 @@ class Space:
         self._database = database
         self._tuned: tuple[Connection, int] | None = None
         self._growth = 0
+        self._pruned = _NEVER
+        """When pruning last left nothing to do, and for which `before` and `max_bytes`."""
         self._swept_at = 0.0
         self._swept_day: int | None = None
 
@@ -89,6 +95,10 @@ class Space:
     @property
     def _log_bytes(self) -> int:
         return min(max(self.max_bytes - _SCHEMA_BYTES, 0) // 8, _MAX_LOG_BYTES)
+
+    def expect(self, size: int) -> None:
+        """Note a batch of runs that is about to be written. `prune` comes after each."""
+        self._growth += size + _BATCH_OVERHEAD
 
     async def grew(self, size: int) -> None:
         self._growth += size
@@ -103,7 +113,14 @@ class Space:
         def job(db: Connection) -> bool:
             return self._sweep(db, before, first_day) | self._shrink(db)
 
-        return await self._database.read(job)
+        now, (then, old_before, old_max) = time.monotonic(), self._pruned
+        is_recent = max(now - then, before - old_before) < _SWEEP_SECONDS
+        if is_recent and self.max_bytes == old_max and self._growth <= self.write_bytes:
+            return False
+        self._growth, self._pruned, pruned = 0, _NEVER, (now, before, self.max_bytes)
+        if not (is_more := await self._database.read(job)):
+            self._pruned = pruned
+        return is_more
 
     def _sweep(self, db: Connection, before: float, first_day: int) -> bool:
         if first_day != self._swept_day:

@@ -177,12 +177,12 @@ def _cells(cells: dict[usage.Cell, usage.Sums]) -> list[tuple[object, ...]]:
 
 def _row(record: records.Record, facet: str, batch: Batch) -> tuple[object, ...]:
     owner, kind = record.share
-    place = (record.summary.id, record.position, facet, f"{kind}:{owner}")
+    place = (record.id, record.position, facet, f"{kind}:{owner}")
     # Valkey's MessagePack has no type for bytes.
     texts = (record.head.decode(), record.detail.decode())
-    user = record.summary.user
+    user = record.user
     size = record.size + _RUN_OVERHEAD + (0 if user is None else _USER_OVERHEAD + 2 * len(user))
-    own = batch.fenced_cells.get(record.summary.id)
+    own = batch.fenced_cells.get(record.id)
     fenced = (str(record.fence or ""), _cells(own) if own else ())
     return (*place, size, record.replaces, *texts, *fenced)
 
