@@ -41,8 +41,8 @@ _SHORT_BYTES = 256 << 10
 _EVENT_BYTES = 500
 _BATCH_RUNS = 1024
 _BATCH_BYTES = 2 << 20
-_RECORD_DELAY = 0.025
-"""Records are cheaper to make in a row. The wait is short, since a run holds its whole request."""
+_RECORD_DELAY = 0.005
+"""Records are made in a row, once the answers have left. Until then each run is held whole."""
 _WRITE_DELAY = 0.1
 _IDLE_SECONDS = 5
 """How often a store that nobody writes to is pruned."""
@@ -102,9 +102,7 @@ class BufferedHistory:
 
     def add(self, run: Run) -> None:
         self._ended.append(run)
-        if not run.keeps_in_step:
-            self._record_ended()
-        elif len(self._ended) == 1:
+        if len(self._ended) == 1:
             self._loop.call_later(_RECORD_DELAY, self._record_ended)
 
     def put_aside(self, run: Run) -> None:
