@@ -1,4 +1,4 @@
-"""On a busy server runs keep in step, and history makes their records a little later."""
+"""On a busy server runs keep in step. History makes any run's record a little after its end."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -85,22 +85,16 @@ async def test_a_run_that_is_stopped_between_steps_holds_nothing(
         assert balance["spent_usd"] == pytest.approx(sum(costs))
 
 
-def in_step():
-    run = finished_run()
-    run.keeps_in_step = True
-    return run
-
-
 async def test_every_reader_finds_a_run_that_has_no_record_yet(tmp_path):
     async with Deployment(tmp_path) as deployment:
         state = await deployment.open()
-        state.history.add(first := in_step())
+        state.history.add(first := finished_run())
         assert (await state.history.get(first.id))["outcome"] == "success"
-        state.history.add(in_step())
+        state.history.add(finished_run())
         assert len((await state.history.page(RunQuery())).data) == 2
-        state.history.add(in_step())
+        state.history.add(finished_run())
         assert [row.runs for row in await usage_in(state)] == [3]
-        state.history.add(last := in_step())
+        state.history.add(last := finished_run())
         await state.aclose()
         assert await (await deployment.open()).history.get(last.id)
 
@@ -109,6 +103,6 @@ async def test_a_run_that_nobody_asks_for_is_stored_all_the_same(tmp_path, monke
     monkeypatch.setattr(history, "_RECORD_DELAY", 0.01)
     async with Deployment(tmp_path) as deployment:
         state = await deployment.open()
-        state.history.add(run := in_step())
+        state.history.add(run := finished_run())
         (stored,) = await eventually(lambda: state.history.stored(RunQuery()))
         assert stored.id == run.id

@@ -1,4 +1,3 @@
-import gc
 import itertools
 import random
 import time
@@ -140,14 +139,14 @@ async def test_a_flood_of_events_keeps_both_ends(state):
     assert found["events"][-1]["type"] == "agent.conversation.end"
 
 
-async def test_a_pending_run_is_not_kept_alive_and_its_names_are_cut(state):
+async def test_a_pending_run_is_not_kept_alive_and_its_names_are_cut(state, monkeypatch):
+    monkeypatch.setattr(state.history.writer, "nudge", lambda: None)  # The record stays pending.
     run = finished_run(model="m" * 10_000, user="u" * 10_000)
     state.history.add(run)
     run.forget = lambda: None  # A run takes no weak reference, but this lives as long as it does.
     alive = weakref.ref(run.forget)
     del run
-    gc.collect(0)
-    assert alive() is None
+    await eventually(lambda: alive() is None)
     (summary,) = (await state.history.page(RunQuery())).data
     assert (len(summary.model), len(summary.user)) == (256, 256)
 

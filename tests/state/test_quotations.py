@@ -144,7 +144,7 @@ async def test_what_cannot_be_searched_loses_every_unusual_word(state, monkeypat
     embedding.inputs = ["mango"]
     state.history.add(unknown)
     state.history.add(embedding)
+    assert await reasons(state, embedding) == ["Blorp refused […]"]
     monkeypatch.setattr(history, "MAX_SEARCHED_BYTES", 0)
     state.history.add(flooded := failed_run("mango"))
-    assert await reasons(state, embedding) == ["Blorp refused […]"]
     assert await reasons(state, unknown) == await reasons(state, flooded) == ["[…] refused […]"]
