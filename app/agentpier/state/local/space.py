@@ -17,6 +17,8 @@ ADD_USAGE = "INSERT INTO usage {} ON CONFLICT DO UPDATE SET " + ", ".join(
 )
 
 _MAX_LOG_BYTES = 32 << 20
+_LOG_INDEX_BYTES = 1 << 15
+"""The `-shm` file."""
 _SCHEMA_BYTES = 1 << 19
 """About what the empty tables and indexes take, which is half of the smallest store."""
 _ROWS = 1000
@@ -145,7 +147,7 @@ class Space:
         limit = self.max_bytes - 2 * self._log_bytes
         is_more = size - free > limit and _evict(db, 1 - 0.99 * limit / (size - free))
         # Free pages are used again, so the file needs cutting only after a large write.
-        if not is_more and free and size > self.max_bytes - self._log_bytes:
+        if not is_more and free and size > self.max_bytes - self._log_bytes - _LOG_INDEX_BYTES:
             db.executescript(f"PRAGMA incremental_vacuum({log_pages}); PRAGMA wal_checkpoint")
             is_more = scalar(db, "PRAGMA page_count") * page < size
         if Path(f"{self._database.path}-wal").stat().st_size > self._log_bytes:
