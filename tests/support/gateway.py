@@ -54,7 +54,9 @@ class Gateway:
         self.openai = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
         headers = {"authorization": f"Bearer {key}"}
         self.http = httpx.AsyncClient(base_url=url, headers=headers, timeout=180, verify=False)
-        engine.bus.subscribe(lambda event: self.events.append(msgspec.to_builtins(event)))
+        self.stop_listening = engine.bus.subscribe(
+            lambda event: self.events.append(msgspec.to_builtins(event))
+        )
 
     def events_of(self, kind):
         return [event for event in self.events if event["type"] == kind]

@@ -9,6 +9,8 @@ from agentpier.core.parts import Unit
 
 SYNTHETIC = {"synthetic": True}
 """The `meta` of an event that was inferred rather than observed."""
+EVENT_BYTES = 320
+"""About what the ids and the time of any event come to, as JSON."""
 
 
 class Event(Struct, kw_only=True, omit_defaults=True, tag_field="type", gc=False):
@@ -135,6 +137,7 @@ class ReasoningChunk(Event, tag="agent.reasoning"):
     delta: str
 
 
+Chunk = MessageChunk | ReasoningChunk
 CHUNKS = frozenset({MessageChunk, ReasoningChunk})
 
 

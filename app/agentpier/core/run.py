@@ -10,6 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from agentpier.core.chunk_series import ChunkSeries
 from agentpier.core.compaction import UNCOMPACTED, Compaction
 from agentpier.core.errors import AgentpierError
 from agentpier.core.events import CHUNKS, SYNTHETIC, Event
@@ -20,6 +21,8 @@ from agentpier.core.parts import FinishReason, Usage
 from agentpier.core.request import Caller, Request
 
 Outcome = Literal["running", "success", "error", "cancelled", "interrupted"]
+Publish = Callable[[Event, str], ChunkSeries | None]
+"""Takes an event and its key's name. After a chunk, it may give a series for those that follow."""
 
 MAX_NAME_CHARS = 256
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-")
@@ -133,9 +136,7 @@ class Run(_RunFields):
         "inputs", "journal", "keeps_in_step", "listeners",
     )  # fmt: skip
 
-    def __init__(
-        self, request: Request, caller: Caller, publish: Callable[[Event, str], None]
-    ) -> None:
+    def __init__(self, request: Request, caller: Caller, publish: Publish) -> None:
         started = time.time()
         # Ids that grow with time keep the writes to history's index together.
         id = f"run_{int(started * 1000):011x}{random_id()[:13]}"
@@ -145,7 +146,7 @@ class Run(_RunFields):
         super().__init__(id, trace_id, span, started, caller, request, set(), [], {})
         self.attach(publish)
 
-    def attach(self, publish: Callable[[Event, str], None], elapsed: float = 0) -> None:
+    def attach(self, publish: Publish, elapsed: float = 0) -> None:
         """Give a new run, or a copy of one, what only this process has."""
         self.error: AgentpierError | None = None
         self.inputs: object = None
@@ -180,7 +181,8 @@ class Run(_RunFields):
         if self.keeps_in_step:
             yield  # As `asyncio.sleep(0)` does.
 
-    def emit(self, event: Event, span: Span | None = None) -> None:
+    def emit(self, event: Event, span: Span | None = None) -> ChunkSeries | None:
+        """Further chunks like this one may go in the result, since no listener waits for them."""
         if span is None:
             span = self.span
         event.time = time.time()
@@ -191,21 +193,24 @@ class Run(_RunFields):
         event.runner_source = self.source
         if type(event) not in CHUNKS:
             self.events.append(event)
-        self._publish(event, self.caller.name)
+        series = self._publish(event, self.caller.name)
+        if not self.listeners:
+            return series
         for listener in self.listeners:
             try:
                 listener(event)
             except Exception:
                 logging.getLogger(__name__).exception("A run's event listener failed.")
+        return None
 
     def mark_as_inferred(self, *kinds: type[Event]) -> None:
         """For the events that this run's runner does not observe, and can only infer."""
         publish = self._publish
 
-        def mark(event: Event, owner: str) -> None:
+        def mark(event: Event, owner: str) -> ChunkSeries | None:
             if type(event) in kinds:
                 event.meta = SYNTHETIC
-            publish(event, owner)
+            return publish(event, owner)
 
         self._publish = mark
 

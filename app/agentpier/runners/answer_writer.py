@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from agentpier.core.answer import Answer
 from agentpier.core.call_ids import ContinuationId
+from agentpier.core.chunk_series import ChunkSeries
 from agentpier.core.context import RunContext
-from agentpier.core.events import MessageChunk, ReasoningChunk, ThinkingStart
+from agentpier.core.events import Chunk, MessageChunk, ReasoningChunk, ThinkingStart
 from agentpier.core.messages import Message, Native, Reasoning, Text, ToolCall, fields_of
 from agentpier.core.parts import (
     WRITTEN,
@@ -27,7 +28,7 @@ from agentpier.core.run import Span
 
 Prose = TypeVar("Prose", bound=TextDelta | ReasoningDelta)
 
-_CHUNKS: dict[type, type[MessageChunk | ReasoningChunk]] = {
+_CHUNKS: dict[type, type[Chunk]] = {
     TextDelta: MessageChunk,
     ReasoningDelta: ReasoningChunk,
 }
@@ -81,7 +82,8 @@ class AnswerWriter:
     def begin(self, span: Span) -> None:
         """Start a model call."""
         self._turn, self._span, self.has_spoken = Answer(), span, False
-        self._kinds_in_turn: set[type] = set()
+        self._series: dict[type, ChunkSeries | None] = {}
+        """For each kind of prose that the turn has had, where its further chunks may go."""
         self._held.clear()
 
     def collect(self) -> Answer:
@@ -173,9 +175,9 @@ class AnswerWriter:
         for part in parts:
             if type(part) is TextDelta or type(part) is ReasoningDelta:
                 if part.text and not part.choice:
-                    if type(part) not in self._kinds_in_turn:
-                        part = self._first_in_turn(part)
-                    self._run.emit(_CHUNKS[type(part)](part.text), self._span)
+                    series = self._series.get(type(part))
+                    if series is None or not series.add(part.text):
+                        part = self._emit(part)
                 shown.append(part)
             elif type(part) is Usage:
                 self._has_usage = True
@@ -187,15 +189,16 @@ class AnswerWriter:
                 shown.append(part)
         return shown
 
-    def _first_in_turn(self, part: Prose) -> Prose:
-        """A blank line sets it apart from what earlier turns have said."""
+    def _emit(self, part: Prose) -> Prose:
+        """A blank line sets a turn's first part apart from what earlier turns have said."""
         kind = type(part)
-        if kind is ReasoningDelta:
-            self._run.emit(ThinkingStart(), self._span)
-        if kind in self._kinds_sent:
-            part = replace(part, text=f"\n\n{part.text}")
-        self._kinds_in_turn.add(kind)
-        self._kinds_sent.add(kind)
+        if kind not in self._series:
+            if kind is ReasoningDelta:
+                self._run.emit(ThinkingStart(), self._span)
+            if kind in self._kinds_sent:
+                part = replace(part, text=f"\n\n{part.text}")
+            self._kinds_sent.add(kind)
+        self._series[kind] = self._run.emit(_CHUNKS[kind](part.text), self._span)
         return part
 
     def _with_own_id(self, call: CallStart, turn: Answer) -> CallStart:

@@ -10,10 +10,11 @@ import time
 from collections.abc import AsyncIterator, Callable
 
 from agentpier.core import events
-from agentpier.core.events import CHUNKS, Event, EventsDropped, tag_of
-from agentpier.formats.codec import encode_line, encode_lines
+from agentpier.core.chunk_series import ChunkSeries
+from agentpier.core.events import EVENT_BYTES, Chunk, Event, EventsDropped
+from agentpier.formats.codec import encode_lines
 from agentpier.state.interface import EventRelay, Frame
-from agentpier.telemetry.ring import Packed, Ring
+from agentpier.telemetry.ring import Packed, Ring, frame_of
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +23,6 @@ _BATCH_SECONDS = 0.02
 """A busy subscriber is woken this often, not once for each event."""
 _PACKED_BYTES = 32 * 1024
 """Events are encoded together, and while the processor's caches still hold them."""
-_EVENT_BYTES = 320
-"""About what the ids and the time of any event come to."""
 _SMALL = frozenset({
     events.ConversationStart, events.ConversationEnd, events.MessageStart, events.MessageComplete,
     events.IterationStart, events.IterationEnd, events.LlmStart, events.LlmEnd,
@@ -44,10 +43,13 @@ class EventBus:
         """These have yet to be packed into the ring, and each has its owner in `_owners`."""
         self._owners: list[str | None] = []
         self._news_bytes = 0
+        self._series: dict[str | None, ChunkSeries] = {}
+        """By run id, those that are open. Each enters the ring before its run's next event."""
         self._arrival: asyncio.Event | None = None
 
     def subscribe(self, listener: Callable[[Event], None]) -> Callable[[], None]:
         """Call `listener` with each of this process's events, until the result is called."""
+        self._catch_up()
         self._listeners = [*self._listeners, listener]
 
         def unsubscribe() -> None:
@@ -57,40 +59,47 @@ class EventBus:
 
     def connect(self, relay: EventRelay | None) -> None:
         """Take the ring's order, and the other replicas' events, from a shared store."""
-        self._pack()
+        self._catch_up()
         self._relay = relay
         self._wake()  # The subscribers may belong to an earlier event loop.
         if relay is not None:
             relay.listen(self._receive)
 
-    def publish(self, event: Event, owner: str | None = None) -> None:
+    def publish(self, event: Event, owner: str | None = None) -> ChunkSeries | None:
+        """After a chunk, those that follow may go in the result, unless someone needs each now."""
         for listener in self._listeners:
             try:
                 listener(event)
             except Exception:
                 log.exception("An event listener failed.")
         if self._relay is not None:
-            self._relay.send(_frame(event, owner))
-            return
+            self._relay.send(frame_of(event, owner))
+            return None
+        series = None
+        if event.run_id in self._series:
+            self._close(self._series.pop(event.run_id))
         # Only an event whose size is known can wait to be encoded.
         if type(event) in _SMALL:
-            self._news_bytes += _EVENT_BYTES
-        elif type(event) in CHUNKS:
-            self._news_bytes += _EVENT_BYTES + len(event.delta)  # type: ignore[attr-defined]
+            self._news_bytes += EVENT_BYTES
+        elif isinstance(event, Chunk):
+            self._news_bytes += EVENT_BYTES + len(event.delta)
+            if not self._listeners:
+                series = self._series[event.run_id] = ChunkSeries(event, owner)
         else:
             self._pack()
             self._add_own(event, owner)
-            return
+            return None
         self._news.append(event)
         self._owners.append(owner)
         if self._news_bytes > _PACKED_BYTES:
             self._pack()
         if self._arrival is not None:
             self._wake()
+        return series
 
     def follow(self, after: int | None = None) -> AsyncIterator[list[Entry]]:
         """Batches of what is published from now on, or of all that came after an id."""
-        self._pack()
+        self._catch_up()
         if after is None:
             return self._follow(self._ring.total, 0)
         place = self._ring.place_after(after) - self._ring.lost_after(after)
@@ -103,14 +112,27 @@ class EventBus:
             if place == ring.total and not self._news:
                 self._arrival = self._arrival or asyncio.Event()
                 await self._arrival.wait()
-            self._pack()
+            self._catch_up()
             missed, start = ring.evicted - place, max(place, ring.place_after(after))
             batch: list[Entry] = [*ring.read(start, _BATCH_FRAMES)]
             place = start + len(batch)
             if missed > 0:
-                batch.insert(0, (None, _frame(EventsDropped(missed, time=time.time()), None)))
+                batch.insert(0, (None, frame_of(EventsDropped(missed, time=time.time()), None)))
             yield batch
             await asyncio.sleep(_BATCH_SECONDS if len(batch) < _BATCH_FRAMES else 0)
+
+    def _catch_up(self) -> None:
+        """Put all that has happened in the ring. Each run's next chunk is then published."""
+        self._pack()
+        for series in self._series.values():
+            self._close(series)
+        self._series.clear()
+
+    def _close(self, series: ChunkSeries) -> None:
+        series.limit = 0
+        if series.deltas:
+            self._pack()
+            self._ring.add(self._take_ids(len(series.deltas)), series.size, series)
 
     def _pack(self) -> None:
         if not (news := self._news):
@@ -122,13 +144,14 @@ class EventBus:
             for event, owner in zip(news, owners, strict=True):
                 self._add_own(event, owner)
             return
-        ids = range(self._next_id, self._next_id + len(news))
-        self._next_id = ids.stop
-        self._ring.add(ids, len(lines), Packed(lines, owners))
+        self._ring.add(self._take_ids(len(news)), len(lines), Packed(lines, owners))
 
     def _add_own(self, event: Event, owner: str | None) -> None:
-        self._receive(self._next_id, _frame(event, owner))
-        self._next_id += 1
+        self._receive(self._take_ids(1).start, frame_of(event, owner))
+
+    def _take_ids(self, count: int) -> range:
+        self._next_id += count
+        return range(self._next_id - count, self._next_id)
 
     def _receive(self, id: int, frame: Frame) -> None:
         self._ring.add((id,), len(frame.data), [frame])
@@ -138,11 +161,3 @@ class EventBus:
         if self._arrival is not None:
             self._arrival.set()
             self._arrival = None
-
-
-def _frame(event: Event, owner: str | None) -> Frame:
-    try:
-        data = encode_line(event)
-    except UnicodeError:  # Text from a program's own model can hold half a character.
-        return _frame(EventsDropped(1, time=event.time), None)
-    return Frame(tag_of(type(event)), event.run_id, event.trace_id, owner, data)

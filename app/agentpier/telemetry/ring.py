@@ -7,6 +7,9 @@ from operator import attrgetter
 
 from msgspec import Struct, json
 
+from agentpier.core.chunk_series import ChunkSeries
+from agentpier.core.events import Event, EventsDropped, tag_of
+from agentpier.formats.codec import encode_line
 from agentpier.state.interface import Frame
 
 RING_BYTES = 4 * 1024 * 1024
@@ -36,12 +39,23 @@ class Packed(Struct):
         return [Frame(h.type, h.run_id, h.trace_id, owner, line) for h, owner, line in rows]
 
 
+Content = list[Frame] | Packed | ChunkSeries
+
+
+def frame_of(event: Event, owner: str | None) -> Frame:
+    try:
+        data = encode_line(event)
+    except UnicodeError:  # Text from a program's own model can hold half a character.
+        return frame_of(EventsDropped(1, time=event.time), None)
+    return Frame(tag_of(type(event)), event.run_id, event.trace_id, owner, data)
+
+
 class _Page(Struct):
     start: int
     """How many events came before it."""
     ids: Sequence[int]
     size: int
-    content: list[Frame] | Packed
+    content: Content
 
 
 class Ring:
@@ -54,7 +68,7 @@ class Ring:
         self._evictions = deque([(0, 0)], maxlen=_EVICTIONS_REMEMBERED)
         """For each, the last id that went, and how many events had gone by then."""
 
-    def add(self, ids: Sequence[int], size: int, content: list[Frame] | Packed) -> None:
+    def add(self, ids: Sequence[int], size: int, content: Content) -> None:
         self._pages.append(_Page(self.total, ids, size, content))
         self.total += len(ids)
         self._size += size
@@ -80,6 +94,9 @@ class Ring:
         for page in self._pages[first : first + most]:
             if isinstance(page.content, Packed):
                 page.content = page.content.frames()
+            elif isinstance(series := page.content, ChunkSeries):
+                page.content = [frame_of(chunk, series.owner) for chunk in series.events()]
+            assert isinstance(page.content, list)
             skipped = max(place - page.start, 0)
             entries += zip(page.ids[skipped:], page.content[skipped:], strict=True)
             if len(entries) >= most:

@@ -23,7 +23,7 @@ from agentpier.telemetry.webhooks import Webhooks
 GATE = "approval"
 _DETACHED_SECONDS = 24 * 3600.0
 
-Emit = Callable[[Event], None]
+Emit = Callable[[Event], object]
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class GatedCall:
     """`toolset.tool`."""
     arguments: Json
     context: ToolContext
-    emit: Callable[[Event], None]
+    emit: Callable[[Event], object]
     parameters: Json | None = None
     """The tool's JSON Schema."""
     annotations: Annotations = UNANNOTATED

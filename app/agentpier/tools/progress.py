@@ -15,7 +15,7 @@ _MAX_MESSAGE_CHARS = 1000
 class Progress:
     """Carries one call's reports, from any thread, to the event loop."""
 
-    def __init__(self, names: tuple[str, str, str], emit: Callable[[Event], None]) -> None:
+    def __init__(self, names: tuple[str, str, str], emit: Callable[[Event], object]) -> None:
         """`names` are the call's id and the tool's two names, as its events have them."""
         self._names = names
         self._emit = emit

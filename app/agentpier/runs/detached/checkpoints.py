@@ -5,7 +5,7 @@ needs a new `VERSION`, and code here that reads the older ones.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec import Raw, Struct, convert, json
@@ -13,7 +13,7 @@ from msgspec import Raw, Struct, convert, json
 from agentpier.core.errors import AgentpierError, ContextOverflow, RunAborted
 from agentpier.core.events import Event
 from agentpier.core.messages import Json, Message
-from agentpier.core.run import Run
+from agentpier.core.run import Publish, Run
 from agentpier.formats.codec import encode
 from agentpier.runs.stored_responses import Turn
 
@@ -130,9 +130,7 @@ def read_start(entry: bytes) -> Start:
     return json.decode(entry, type=Start)
 
 
-def load(
-    entries: Sequence[bytes], publish: Callable[[Event, str], None], now: float
-) -> tuple[Start, Run]:
+def load(entries: Sequence[bytes], publish: Publish, now: float) -> tuple[Start, Run]:
     start, error = read_start(entries[0]), None
     fields: Json = start.run | {"events": []}
     start.run = {}
