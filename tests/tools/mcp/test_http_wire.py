@@ -153,6 +153,14 @@ async def test_a_redirect_is_followed_within_the_server(raw, connect):
     assert (last.target, last.headers["x-key"]) == ("/mcp/", "k")
 
 
+async def test_a_login_in_the_url_follows_a_redirect_to_a_whole_address(raw, connect):
+    server = await raw(
+        lambda seen: whole(307, f"location: {server.url}/") if seen.target == "/mcp" else None
+    )
+    assert await call(connect({"url": server.url.replace("//", "//me:p%40ss@")}), "it") == "done"
+    assert {seen.headers.get("authorization") for seen in server.requests} == {"Basic bWU6cEBzcw=="}
+
+
 @pytest.mark.parametrize(
     ("status", "location"),
     [(307, "{other}?code=s3cret"), (307, "//me:s3cret@{host}/"), (302, "/new"), (308, "/mcp")],

@@ -216,7 +216,7 @@ def on_same_origin(url: str, reference: str) -> str | None:
             and (there.scheme == here.scheme or is_upgrade)
             and there.userinfo in (b"", here.userinfo)
         ):
-            return str(there)
+            return str(there.copy_with(userinfo=here.userinfo))
     return None
 
 
