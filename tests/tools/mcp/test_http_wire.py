@@ -16,6 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 from agentpier.config.mcp_server import McpServerConfig
 from agentpier.core.errors import ToolsetUnavailable
 from agentpier.tools.mcp.http import HttpTransport
+from agentpier.tools.mcp.transport import MAX_MESSAGE_BYTES
 from agentpier.tools.toolset import ToolError
 from tests.support.clock import skipping
 from tests.support.mcp_client import call, until
@@ -227,6 +228,14 @@ async def test_a_call_that_cannot_be_resumed_may_have_run(raw, connect, is_gone)
     with pytest.raises(ToolError, match="may have run"):
         await call(connect({"url": server.url}), "it")
     assert len(server.seen("tools/call")) == 1
+
+
+async def test_listening_goes_on_past_a_message_that_is_too_large(raw, connect):
+    streams = [RESUMABLE + b"data: " + b"x" * MAX_MESSAGE_BYTES * 2]
+    server = await raw(on("GET", lambda seen: streams.pop() if streams else SILENCE))
+    await connect({"url": server.url}).list_tools()
+    await until(lambda: len(server.seen("GET")) > 1)
+    assert "last-event-id" not in server.seen("GET")[1].headers
 
 
 async def test_a_sign_in_that_ends_during_a_call_does_not_pass_for_a_refusal(raw):

@@ -202,6 +202,8 @@ class HttpTransport:
             except OAuthError:
                 self._was_accepted.clear()
                 await self._was_accepted.wait()  # That shows that there is a token again.
+            except TooLarge:
+                events.last_id = ""  # Resuming would bring the same message again, for ever.
             except HttpFailure as failure:
                 if isinstance(failure, Refused) and failure.status == 405:
                     return  # It offers none.
