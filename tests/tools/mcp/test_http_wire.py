@@ -266,6 +266,26 @@ async def test_a_server_that_ignores_discovery_gets_the_handshake(raw, connect):
     assert said == "done"
 
 
+@pytest.mark.parametrize("capabilities", [{"resources": {}}, {"resources": {}, "tools": {}}])
+async def test_the_newer_protocols_404_is_about_the_method(raw, connect, capabilities):
+    """Here it has no templates, and perhaps no tools."""
+    results = {
+        "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": capabilities},
+        "resources/list": {"resources": [{"uri": "notes://today", "name": "today"}]},
+    } | ({"tools/list": {"tools": []}} if "tools" in capabilities else {})
+    usual = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    unknown = {"jsonrpc": "2.0", "id": None, "error": {"code": -32601, "message": "No such"}}
+
+    def script(seen):
+        if seen.method in results:
+            return result(seen, usual | results[seen.method])
+        return whole(404, "content-type: application/json", body=json.dumps(unknown).encode())
+
+    toolset = connect({"url": (await raw(script)).url})
+    assert [tool.name for tool in await toolset.list_tools()] == ["list_resources", "read_resource"]
+    assert "notes://today" in await call(toolset, "list_resources")
+
+
 async def test_a_cancelled_call_does_not_wait_for_the_server_to_hear_of_it(raw, connect, caplog):
     slow = ("tools/call", "notifications/cancelled")
     server = await raw(lambda seen: SILENCE if seen.method in slow else None)

@@ -88,6 +88,10 @@ class HttpTransport:
     def _has_session(self) -> bool:
         return _SESSION in self._endpoint.headers
 
+    @property
+    def _is_modern(self) -> bool:
+        return self._endpoint.headers.get(_VERSION) in MODERN_PROTOCOL_VERSIONS
+
     async def _send(self, item: SessionMessage) -> None:
         message, lasting = item.message, self._endpoint.headers
         own = item.metadata.headers if isinstance(item.metadata, ClientMessageMetadata) else None
@@ -101,7 +105,7 @@ class HttpTransport:
             await self._call(message, headers)
         elif not is_cancellation(message):
             await self._tell(message, headers)
-        elif lasting.get(_VERSION) not in MODERN_PROTOCOL_VERSIONS:  # There, hanging up says it.
+        elif not self._is_modern:  # There, hanging up says it.
             self._endpoint.in_background(self._tell(message, headers))
         if method == "notifications/initialized" and self._has_session:
             self._endpoint.in_background(self._listen())
@@ -161,7 +165,8 @@ class HttpTransport:
         # The specification has 404 for a forgotten session; the reference Node server, 400.
         if status in (400, 404) and self._has_session:
             raise SessionNotFoundError(types.INVALID_REQUEST, "Session not found")
-        if (is_discovery or status in (400, 500)) and has_type(response, JSON):
+        is_unknown_method = status == 404 and self._is_modern
+        if (is_discovery or is_unknown_method or status in (400, 500)) and has_type(response, JSON):
             answer = parse(await self._endpoint.read_all(response))
             if isinstance(answer, types.JSONRPCError):
                 return answer
