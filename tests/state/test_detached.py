@@ -97,3 +97,22 @@ async def test_history_takes_nothing_from_a_replica_that_has_lost_the_run(deploy
     await first.history.commit(run.id)
     assert (await second.history.get(run.id))["outcome"] == "success"
     assert [(row.runs, row.cost_usd) for row in await usage_in(second, "key")] == [(1, 0.25)]
+
+
+@pytest.mark.parametrize("deployment", ["valkey"], indirect=True)
+async def test_history_takes_nothing_from_a_replica_that_lost_the_run_as_it_ended(deployment):
+    first, second = await deployment.pair()
+    stale, run = finished_run(outcome="error"), finished_run()
+    stale.id, stale.started = run.id, run.started
+    stale.journal, run.journal = SimpleNamespace(fence=1), SimpleNamespace(fence=2)
+    await add(first, run.id, "team")
+    second.detached.tenure_seconds = 0
+    await second.detached.take(1)
+    second.history.add(run)
+    await second.history.commit(run.id)
+    first.history.add(stale)
+    first.history.forget(run.id)
+    stale.journal = None  # As when its stint closes.
+    await first.history.commit(run.id)
+    assert (await second.history.get(run.id))["outcome"] == "success"
+    assert [(row.runs, row.cost_usd) for row in await usage_in(second, "key")] == [(1, 0.25)]

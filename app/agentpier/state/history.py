@@ -118,6 +118,7 @@ class BufferedHistory:
         self._saved[run.id] = (len(run.events), run.usage)
 
     def forget(self, run_id: str) -> None:
+        self._record_ended()  # A record that was made afterwards would be stored without a fence.
         self._saved.pop(run_id, None)
         self._tally.forget(run_id)
         if record := self._pending.pop(run_id, None):
