@@ -11,6 +11,7 @@ from uvicorn.server import ServerState
 
 from agentpier.api.call import HAS_ARRIVED, Headers
 from agentpier.api.client_socket import ClientSocket
+from agentpier.runs.active import BUSY
 
 _MOST_UNREAD_BYTES = 64 * 1024
 _STATUS_LINES = {
@@ -128,11 +129,11 @@ class HttpExchange(Struct, eq=False):
         body, has_more = message.get("body", b""), message.get("more_body", False)
         if self.scope["method"] != "HEAD":
             socket.unsent += self._framed(body, has_more)
-        if has_more:
+        # A busy server writes many answers in a row, and so keeps that code in the cache.
+        if has_more or len(self._server.tasks) <= BUSY:
             socket.flush()
-        else:
+        if not has_more:
             self.end()
-            # A busy server then writes many answers in a row, and so keeps its code in the cache.
             socket.loop.call_soon(self._on_end)
 
     def _invite_body(self) -> None:

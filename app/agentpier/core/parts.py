@@ -17,7 +17,7 @@ Medium = Literal["audio_input", "audio_cached", "audio_output", "image_input", "
 Unit = Literal["seconds", "characters", "images", "searches"]
 
 
-class TextDelta(Struct):
+class TextDelta(Struct, gc=False):
     text: str
     choice: int = 0
     logprobs: list[Json] | None = None
@@ -29,7 +29,7 @@ class RefusalDelta(Struct):
     logprobs: list[Json] | None = None
 
 
-class ReasoningDelta(Struct):
+class ReasoningDelta(Struct, gc=False):
     text: str
     choice: int = 0
     logprobs: ClassVar[None] = None

@@ -63,16 +63,15 @@ class UpstreamConnection(asyncio.Protocol):
         self._listener: Listener | None = None
 
     def send(self, head: bytes, body: bytes = b"") -> None:
-        """Begin a request."""
+        """Begin a request. It leaves with `flush`, or else after the loop's other work."""
         self.sent, self.status, self.unread = len(head) + len(body), 0, 0
         self.is_complete = self.is_reusable = self.has_heard = False
-        # A busy server then writes many requests in a row, and so keeps that code in the cache.
         self._unsent = head, body
-        self._loop.call_soon(self._flush)
+        self._loop.call_soon(self.flush)
 
     async def upload(self, body: AsyncGenerator[bytes, None]) -> bool:
         """Send a body as fast as the server reads. Returns False if it would not hear it all."""
-        self._flush()
+        self.flush()
         async with aclosing(body):
             async for piece in body:
                 if self._is_turned_away():
@@ -103,7 +102,7 @@ class UpstreamConnection(asyncio.Protocol):
                 self.transport.abort()
         self._wake()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         pieces, self._unsent = self._unsent, ()
         if pieces and not (self.failure or self.transport.is_closing()):
             self.transport.writelines(pieces)

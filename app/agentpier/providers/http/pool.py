@@ -18,6 +18,8 @@ IDLE_SECONDS = 15.0
 
 _UNREAD_BYTES = 64 * 1024
 """A server may refuse a larger request without reading all of it."""
+_BURST_SECONDS = 0.0002
+"""Requests that follow each other this closely are written together."""
 _BOUNCE_SECONDS = 0.4
 """A connection that was already dead fails within a round trip and this many seconds."""
 
@@ -48,6 +50,7 @@ class Pool:
         self._with_short_timeout: set[UpstreamConnection] = set()
         """These have `expect_acknowledgements` on, because they are idle or lately were."""
         self._sweep: asyncio.TimerHandle | None = None
+        self._last_sent = 0.0
         self._is_closed = False
 
     async def aclose(self) -> None:
@@ -70,7 +73,11 @@ class Pool:
             try:
                 rest = _begin(connection, request.head, body)
                 is_sent = not rest or await connection.upload(rest)
-                connection.since = monotonic()
+                connection.since = now = monotonic()
+                # A busy server writes many requests in a row, and so keeps that code in the cache.
+                if now - self._last_sent > _BURST_SECONDS:
+                    connection.flush()
+                self._last_sent = now
                 while not (connection.status or connection.failure):
                     await connection.wait()
             except BaseException:
