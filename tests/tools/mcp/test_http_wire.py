@@ -317,3 +317,45 @@ async def test_half_a_character_is_mended(raw, connect):
     cut = {"content": [{"type": "text", "text": "cut \ud83d"}]}
     server = await raw(on("tools/call", lambda seen: result(seen, cut)))
     assert await call(connect({"url": server.url}), "it") == "cut \ufffd"
+
+
+class RawSseServer(RawServer):
+    """The same on the old transport, where answers go down the latest stream."""
+
+    def say(self, data):
+        self._stream.write(b"data: %b\n\n" % data)
+
+    def _usual(self, seen):
+        if seen.verb == "GET":
+            self._stream = self._writers[-1]
+            return STREAM.replace(b"OK", b"Stays open") + b"event: endpoint\ndata: /post\n\n"
+        if "id" in seen.message:
+            self.say(super()._usual(seen).partition(b"\r\n\r\n")[2])
+        return whole(202)
+
+
+@pytest.mark.parametrize("failure", [whole(413), whole(429), HANG_UP], ids=["413", "429", "cut"])
+async def test_on_the_old_transport_one_failed_post_spares_the_other_calls(connect, failure):
+    answers = [whole(202), failure]
+    script = on("tools/call", lambda seen: answers.pop(0) if answers else None)
+    async with RawSseServer(script) as server:
+        toolset = connect({"url": server.url, "type": "sse"})
+        waiting = asyncio.create_task(call(toolset, "it"))
+        await until(lambda: server.seen("tools/call"))
+        with pytest.raises(ToolError):
+            await call(toolset, "it")
+        assert await call(toolset, "it") == "done"
+        assert len(server.seen("initialize")) == 1
+        server.say(server.seen("tools/call")[0].answer(DONE))
+        assert await waiting == "done"
+
+
+async def test_on_the_old_transport_a_forgotten_session_is_replaced(connect):
+    answers = [whole(404)]
+    script = on("tools/call", lambda seen: answers.pop() if answers else None)
+    async with RawSseServer(script) as server:
+        toolset = connect({"url": server.url, "type": "sse"})
+        with pytest.raises(ToolError):
+            await call(toolset, "it")
+        assert await call(toolset, "it") == "done"
+        assert len(server.seen("initialize")) == 2

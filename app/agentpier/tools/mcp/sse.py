@@ -16,6 +16,7 @@ from agentpier.tools.mcp.endpoint import (
     JSON,
     HttpEndpoint,
     HttpFailure,
+    NotSent,
     Refused,
     TooLarge,
     has_type,
@@ -114,7 +115,9 @@ class SseTransport:
                 raise Refused(response.status)
             self.may_be_other_kind = False
         except HttpFailure as failure:
-            self._lose(str(failure))
+            # A call fails by itself, and the check that follows it finds a server that is down.
+            if _is_gone(failure) or not (is_call or is_cancellation(message)):
+                self._lose(str(failure))
             if is_call:
                 raise ConnectionClosedError(types.CONNECTION_CLOSED, str(failure)) from failure
         except OAuthError as error:
@@ -126,3 +129,8 @@ class SseTransport:
     def _lose(self, cause: str) -> None:
         self.broken = True
         self._on_lost(cause)
+
+
+def _is_gone(failure: HttpFailure) -> bool:
+    """Whether the server or the session is."""
+    return isinstance(failure, NotSent) or (isinstance(failure, Refused) and failure.status == 404)
