@@ -238,6 +238,19 @@ async def test_listening_goes_on_past_a_message_that_is_too_large(raw, connect):
     assert "last-event-id" not in server.seen("GET")[1].headers
 
 
+@pytest.mark.parametrize("failure", [whole(502), whole(409), HANG_UP], ids=["502", "409", "cut"])
+async def test_listening_goes_on_after_an_outage_that_the_session_survives(raw, connect, failure):
+    ping = STREAM + b'data: {"jsonrpc": "2.0", "id": "there?", "method": "ping"}\n\n'
+    streams = [RESUMABLE, failure, failure, ping]
+    server = await raw(on("GET", lambda seen: streams.pop(0) if streams else SILENCE))
+    toolset = connect({"url": server.url})
+    async with asyncio.timeout(60):
+        while not any(seen.message.get("id") == "there?" for seen in server.requests):
+            await call(toolset, "it")
+            await asyncio.sleep(0.02)
+    assert len(server.seen("initialize")) == 1
+
+
 async def test_a_sign_in_that_ends_during_a_call_does_not_pass_for_a_refusal(raw):
     """A refused call is made again after the next sign-in, and this one has been running."""
     server = await raw(on("tools/call", RESUMABLE))

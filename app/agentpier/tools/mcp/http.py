@@ -198,21 +198,28 @@ class HttpTransport:
     async def _listen(self) -> None:
         """On the older protocol, what belongs to no call comes on a stream of its own."""
         events, failures = EventStream(self._endpoint), 0
-        while failures < _ATTEMPTS:
+        while True:
             failures += 1
             try:
                 response = await self._open_stream(events)
                 failures = 0
                 await self._pass_on(events, response, is_for_call=False)
             except OAuthError:
-                self._was_accepted.clear()
-                await self._was_accepted.wait()  # That shows that there is a token again.
+                await self._next_accepted_request()  # That shows that there is a token again.
             except TooLarge:
                 events.last_id = ""  # Resuming would bring the same message again, for ever.
             except HttpFailure as failure:
                 if isinstance(failure, Refused) and failure.status == 405:
                     return  # It offers none.
+                if failures >= _ATTEMPTS:
+                    if not _may_pass(failure):
+                        return
+                    await self._next_accepted_request()
             await asyncio.sleep(events.delay)
+
+    async def _next_accepted_request(self) -> None:
+        self._was_accepted.clear()
+        await self._was_accepted.wait()
 
     async def _open_stream(self, events: EventStream) -> Response:
         place = {"last-event-id": events.last_id} if events.last_id else {}
@@ -247,3 +254,10 @@ class HttpTransport:
         if self._has_session:
             with suppress(HttpFailure, OAuthError), anyio.move_on_after(_GOODBYE_SECONDS):
                 (await self._endpoint.send("DELETE", _POSTING)).release()
+
+
+def _may_pass(failure: HttpFailure) -> bool:
+    """A server answers 409 until it notices that the stream before this one is dead."""
+    if isinstance(failure, Refused):
+        return failure.status >= 500 or failure.status in (408, 409, 429)
+    return True
