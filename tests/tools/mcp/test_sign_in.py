@@ -1,5 +1,6 @@
 """OAuth, through a gateway. More is in tests/slow."""
 
+import asyncio
 import logging
 import re
 import socket
@@ -12,6 +13,7 @@ import pytest
 from mcp.client.oauth import OAuthError
 
 from agentpier.config.mcp_server import McpServerConfig
+from agentpier.tools.mcp.connection import McpConnection
 from agentpier.tools.mcp.oauth import ended_keys, network
 from agentpier.tools.mcp.oauth.vault import seal, unseal
 from tests.support.gateway import eventually, openai_env
@@ -169,6 +171,38 @@ async def test_more_scopes_keep_the_session_and_another_sign_in_ends_it(start, u
         link = (await gateway.http.post("/sign-ins", json={"server": "hosted"}, headers=A)).json()
         await follow(link["url"], "eve")
         assert await session() not in (first, second)
+
+
+@pytest.mark.parametrize("transport", ["http", "legacy"])
+async def test_a_refresh_outlasts_the_caller_that_began_it(start, upstream, transport, monkeypatch):
+    """The refresh token is spent by then, so dropping the answer would end the sign-in."""
+    upstream.default = obliging
+    async with hosted(transport=transport) as host:
+        gateway = await start(config(host), openai_env(upstream) | {"AP_API_KEY": "admin-key"})
+        await follow(link_in(await say(gateway, "whoami", "key-a")), "ada")
+        assert await say(gateway, "whoami", "key-a") == "ada"
+        call, callers = McpConnection.call, []
+        exchange, has_left = host.provider.exchange_refresh_token, asyncio.Event()
+
+        async def held(*arguments):
+            await has_left.wait()
+            return await exchange(*arguments)
+
+        async def call_with_expired_token(*arguments):
+            callers.append(asyncio.current_task())
+            host.provider.access.clear()
+            return await call(*arguments)
+
+        host.provider.exchange_refresh_token = held
+        with monkeypatch.context() as patch:
+            patch.setattr(McpConnection, "call", call_with_expired_token)
+            leaving = asyncio.create_task(say(gateway, "whoami", "key-a"))
+            await eventually(lambda: host.provider.refreshes)
+        leaving.cancel()
+        await eventually(lambda: callers[0].done() or callers[0].cancelling())
+        has_left.set()
+        assert await say(gateway, "whoami", "key-a") == "ada"
+        assert host.provider.refreshes == ["ada"]
 
 
 @pytest.mark.parametrize("seems_public", [False, True], ids=["at once", "at the second look"])
