@@ -238,6 +238,19 @@ async def test_listening_goes_on_past_a_message_that_is_too_large(raw, connect):
     assert "last-event-id" not in server.seen("GET")[1].headers
 
 
+@pytest.mark.parametrize("failure", [whole(502), whole(409), HANG_UP], ids=["502", "409", "cut"])
+async def test_listening_goes_on_after_an_outage_that_the_session_survives(raw, connect, failure):
+    ping = STREAM + b'data: {"jsonrpc": "2.0", "id": "there?", "method": "ping"}\n\n'
+    streams = [RESUMABLE, failure, failure, ping]
+    server = await raw(on("GET", lambda seen: streams.pop(0) if streams else SILENCE))
+    toolset = connect({"url": server.url})
+    async with asyncio.timeout(60):
+        while not any(seen.message.get("id") == "there?" for seen in server.requests):
+            await call(toolset, "it")
+            await asyncio.sleep(0.02)
+    assert len(server.seen("initialize")) == 1
+
+
 async def test_a_sign_in_that_ends_during_a_call_does_not_pass_for_a_refusal(raw):
     """A refused call is made again after the next sign-in, and this one has been running."""
     server = await raw(on("tools/call", RESUMABLE))
@@ -317,3 +330,45 @@ async def test_half_a_character_is_mended(raw, connect):
     cut = {"content": [{"type": "text", "text": "cut \ud83d"}]}
     server = await raw(on("tools/call", lambda seen: result(seen, cut)))
     assert await call(connect({"url": server.url}), "it") == "cut \ufffd"
+
+
+class RawSseServer(RawServer):
+    """The same on the old transport, where answers go down the latest stream."""
+
+    def say(self, data):
+        self._stream.write(b"data: %b\n\n" % data)
+
+    def _usual(self, seen):
+        if seen.verb == "GET":
+            self._stream = self._writers[-1]
+            return STREAM.replace(b"OK", b"Stays open") + b"event: endpoint\ndata: /post\n\n"
+        if "id" in seen.message:
+            self.say(super()._usual(seen).partition(b"\r\n\r\n")[2])
+        return whole(202)
+
+
+@pytest.mark.parametrize("failure", [whole(413), whole(429), HANG_UP], ids=["413", "429", "cut"])
+async def test_on_the_old_transport_one_failed_post_spares_the_other_calls(connect, failure):
+    answers = [whole(202), failure]
+    script = on("tools/call", lambda seen: answers.pop(0) if answers else None)
+    async with RawSseServer(script) as server:
+        toolset = connect({"url": server.url, "type": "sse"})
+        waiting = asyncio.create_task(call(toolset, "it"))
+        await until(lambda: server.seen("tools/call"))
+        with pytest.raises(ToolError):
+            await call(toolset, "it")
+        assert await call(toolset, "it") == "done"
+        assert len(server.seen("initialize")) == 1
+        server.say(server.seen("tools/call")[0].answer(DONE))
+        assert await waiting == "done"
+
+
+async def test_on_the_old_transport_a_forgotten_session_is_replaced(connect):
+    answers = [whole(404)]
+    script = on("tools/call", lambda seen: answers.pop() if answers else None)
+    async with RawSseServer(script) as server:
+        toolset = connect({"url": server.url, "type": "sse"})
+        with pytest.raises(ToolError):
+            await call(toolset, "it")
+        assert await call(toolset, "it") == "done"
+        assert len(server.seen("initialize")) == 2
