@@ -172,6 +172,15 @@ async def test_closing_the_pool_leaves_no_reader_waiting(server):
     assert len(server.heads) == 1
 
 
+async def test_closing_the_pool_stops_a_request_that_is_still_connecting(server):
+    asking = asyncio.create_task(server.fetch({}))
+    await asyncio.sleep(0)
+    await server.transport.aclose()
+    with pytest.raises(UpstreamError, match="closed"):
+        await asking
+    assert not server.heads
+
+
 @pytest.mark.parametrize(
     "reply",
     [answer(b"no", status=b"500 Oops"), b"SSH-2.0\r\n", CHUNKED + b"zz\r\n", None],

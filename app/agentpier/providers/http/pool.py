@@ -109,6 +109,9 @@ class Pool:
             connection = await self._dialer.open(path)
         except OSError as error:
             raise NotConnected(path, str(error) or "connecting took too long") from None
+        if self._is_closed:
+            connection.close()
+            raise NotConnected(path, "the client was closed")
         connection.path = path
         self._open.add(connection)
         return connection
