@@ -251,6 +251,33 @@ async def test_listening_goes_on_after_an_outage_that_the_session_survives(raw, 
     assert len(server.seen("initialize")) == 1
 
 
+def asking_back(failures):
+    """A server whose call asks the client something, and which mishears the first answers."""
+    question = b'data: {"jsonrpc": "2.0", "id": "q", "method": "roots/list"}\n\n'
+
+    def script(seen):
+        if seen.method == "tools/call":
+            return STREAM + question + b"data: " + seen.answer(DONE) + b"\n\n"
+        return failures.pop() if failures and seen.message.get("id") == "q" else None
+
+    return script
+
+
+@pytest.mark.parametrize("failure", [whole(502), HANG_UP], ids=["502", "cut"])
+async def test_an_answer_that_a_server_waits_for_is_sent_again(raw, connect, failure):
+    server = await raw(asking_back([failure]))
+    await call(connect({"url": server.url}), "it")
+    await until(lambda: sum(seen.message.get("id") == "q" for seen in server.requests) == 2)
+    assert len(server.seen("initialize")) == 1
+
+
+async def test_an_answer_that_cannot_be_delivered_ends_the_session(raw, connect):
+    server = await raw(asking_back([whole(502)] * 2))
+    with suppress(ToolError):
+        await call(connect({"url": server.url}), "it")
+    await until(lambda: server.seen("DELETE"))
+
+
 async def test_a_sign_in_that_ends_during_a_call_does_not_pass_for_a_refusal(raw):
     """A refused call is made again after the next sign-in, and this one has been running."""
     server = await raw(on("tools/call", RESUMABLE))

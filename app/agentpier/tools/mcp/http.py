@@ -111,15 +111,23 @@ class HttpTransport:
             self._endpoint.in_background(self._listen())
 
     async def _tell(self, message: types.JSONRPCMessage, headers: dict[str, str]) -> None:
+        """An answer that cannot be delivered ends the session, or its call would hang."""
+        cause = await self._post(message, headers)
+        if cause and is_awaited(message) and (cause := await self._post(message, headers)):
+            self._on_lost(cause)
+
+    async def _post(self, message: types.JSONRPCMessage, headers: dict[str, str]) -> str | None:
+        """Returns why it did not get through. Other refusals mean that it is no longer wanted."""
         try:
-            with suppress(HttpFailure):
-                response = await self._endpoint.send("POST", headers, encode(message))
-                self._endpoint.release_at_end(response)
-                if response.status == 404 and self._has_session and is_awaited(message):
-                    self._on_lost("it no longer knows the session")
-        except OAuthError as error:
-            if is_awaited(message):
-                self._on_lost(describe(error))
+            response = await self._endpoint.send("POST", headers, encode(message))
+        except (HttpFailure, OAuthError) as error:
+            return describe(error)
+        self._endpoint.release_at_end(response)
+        if response.status == 404 and self._has_session:
+            return "it no longer knows the session"
+        if response.status >= 300 and _may_pass(refusal := Refused(response.status)):
+            return str(refusal)
+        return None
 
     async def _call(self, request: types.JSONRPCRequest, headers: dict[str, str]) -> None:
         try:
