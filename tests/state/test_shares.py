@@ -58,7 +58,7 @@ async def settle_in(state, key):
     return kept
 
 
-async def size_of(deployment):
+async def size_of(deployment, state):
     if server := deployment.server:
         script = """local sum = 0
         for _, key in ipairs(redis.call('KEYS', '*')) do
@@ -66,7 +66,9 @@ async def size_of(deployment):
         end
         return sum"""
         return await server.call("EVAL", script, 0)
-    return sum(path.stat().st_size for path in (deployment.directory / ".agentpier").iterdir())
+    # On SQLite's own thread, so never between an eviction and the emptying of its log.
+    files = (deployment.directory / ".agentpier").iterdir()
+    return await state._database.read(lambda _: sum(path.stat().st_size for path in files))
 
 
 @pytest.fixture(params=["local", "valkey"])
@@ -95,7 +97,7 @@ async def test_a_flood_stays_within_the_limit_and_costs_only_its_own_key(
         await flood(state, n)
         if n % 10 == 9:
             await state.values.put_durably("flush", b"", 60, "loud")
-            assert await size_of(deployment) < LIMIT
+            assert await size_of(deployment, state) < LIMIT
     assert len(everything) == 5 and await quiet() == everything
     assert everything - await loud() - {"refusal"} == {lost} - {"refusal"}
     assert lost not in await loud()
