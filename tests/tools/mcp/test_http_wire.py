@@ -374,6 +374,25 @@ class RawSseServer(RawServer):
         return whole(202)
 
 
+@pytest.mark.parametrize("kind", ["http", "sse"])
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (403, "refused the call: it answered HTTP 403: it refused the credential.$"),
+        (413, "refused the call: it answered HTTP 413: the message is too large for it.$"),
+        (429, "refused the call: it answered HTTP 429.$"),
+        (408, "may have run"),
+        (502, "may have run"),
+    ],
+)
+async def test_the_model_can_tell_a_refused_call_from_a_lost_one(connect, kind, status, words):
+    server_kind = RawSseServer if kind == "sse" else RawServer
+    async with server_kind(on("tools/call", whole(status))) as server:
+        with pytest.raises(ToolError, match=words):
+            await call(connect({"url": server.url, "type": kind}), "it")
+        assert len(server.seen("tools/call")) == 1
+
+
 @pytest.mark.parametrize("failure", [whole(413), whole(429), HANG_UP], ids=["413", "429", "cut"])
 async def test_on_the_old_transport_one_failed_post_spares_the_other_calls(connect, failure):
     answers = [whole(202), failure]

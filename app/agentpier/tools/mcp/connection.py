@@ -20,6 +20,7 @@ from agentpier.telemetry.hushing import hushed
 from agentpier.tools.code.values import for_program
 from agentpier.tools.mcp.content import blocks_of
 from agentpier.tools.mcp.elicitation import OpenCalls
+from agentpier.tools.mcp.endpoint import Refused
 from agentpier.tools.mcp.failures import could_not_ask, describe, first_of, one_line
 from agentpier.tools.mcp.http import HttpTransport
 from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
@@ -204,6 +205,8 @@ class McpConnection:
         if not isinstance(error, ConnectionClosedError):
             return ToolError(f"The call failed: {cause}")
         self.check()
+        if isinstance(error.__cause__, Refused) and error.__cause__.is_before_any_work:
+            return ToolError(f"The MCP server refused the call: {cause}.")
         return ToolError(
             f"The MCP server gave no result: {self.failure or cause}. The tool may have run."
         )
