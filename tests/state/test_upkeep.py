@@ -19,7 +19,7 @@ async def file(tmp_path):
 
 async def test_pruning_makes_a_trip_only_when_something_can_be_due(file, monkeypatch):
     monkeypatch.setattr(space, "_SWEEP_SECONDS", 600)
-    room = space.Space(file)
+    room = space.LocalSpace(file)
     room.max_bytes = 1 << 30
 
     async def makes_a_trip(before=0):

@@ -20,7 +20,7 @@ from agentpier.formats.responses.client_answer import CompactionEncoder, Respons
 from agentpier.formats.responses.detached_answer import ResponseSettings
 from agentpier.runs.detached.checkpoints import first_entry
 from agentpier.runs.detached.joining import Joining, request_digest
-from agentpier.runs.detached.output import Entry, LogReader, Opening
+from agentpier.runs.detached.output import LogEntry, LogReader, Opening
 from agentpier.runs.detached.replay import PartsReplay, Replay, ResponseReplay
 from agentpier.runs.detached.worker import Worker
 from agentpier.runs.lifecycle import Detaching, begin, end
@@ -92,7 +92,7 @@ class Handover:
             start = await call.translate(first_entry, own, call.key_digest, self._turn, keep, marks)
             opening = Opening(run.caller.name, run.started, run.request.model, self._settings)
             try:
-                await worker_of(call).adopt(run, start, encode(Entry(opening)), slot)
+                await worker_of(call).adopt(run, start, encode(LogEntry(opening)), slot)
             except AgentpierError as refusal:
                 if not isinstance(refusal, StateUnavailable):  # It may be stored all the same.
                     await joining.withdraw()
@@ -124,7 +124,7 @@ class Following:
         self._is_background = bool(opening.response and opening.response.is_background)
         self._call = call
         self._reader = reader
-        self._unsent = replay.frames([Entry(opening)])
+        self._unsent = replay.frames([LogEntry(opening)])
 
     async def answer(self, send: Callable[[bytes], Awaitable[None]] | None) -> Answer:
         """Does for a viewer what `perform` would. A background request is answered at once."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from agentpier.core.events import GateDecision
 from agentpier.tools.approver import Approver
 from agentpier.tools.gates import GatedCall
-from agentpier.tools.questions import Question, Reaction
+from agentpier.tools.questions import Reaction, ToolQuestion
 
 GATE = "question"
 
@@ -23,7 +23,7 @@ class Asker:
         self._open = 0
         self._seconds_left = 0.0
 
-    async def ask(self, question: Question) -> Reaction:
+    async def ask(self, question: ToolQuestion) -> Reaction:
         call, names = self._call, (self._call.id, self._call.name, self._call.tool)
         self._asked += 1
         approval = self._approver.draft(

@@ -8,7 +8,7 @@ from msgspec import Struct
 from agentpier.core.messages import Json
 
 
-class Question(Struct, frozen=True):
+class ToolQuestion(Struct, frozen=True):
     """Asks for the values that `schema` describes, or for a visit to `url`."""
 
     message: str
@@ -29,4 +29,4 @@ class Reaction(Struct, frozen=True):
     values: Json = {}
 
 
-Ask = Callable[[Question], Awaitable[Reaction]]
+Ask = Callable[[ToolQuestion], Awaitable[Reaction]]

@@ -7,7 +7,7 @@ from agentpier.core.messages import Message
 from agentpier.core.models import estimate_tokens
 from agentpier.core.run import Run
 from agentpier.formats.signatures import binds_reasoning
-from agentpier.runners.compaction.view import Editor, Record, refers_to_shelf
+from agentpier.runners.compaction.view import Editor, RunMessages, refers_to_shelf
 
 _SEARCHES_KEPT = 8
 
@@ -19,7 +19,7 @@ async def kept_turns(run: Run, shelf: Shelf | None, room: int) -> list[Message]:
     """
     if not (shelf and (run.compaction.count or any(map(refers_to_shelf, run.transcript)))):
         return run.transcript
-    record, state, editor = Record([]).catch_up(run.transcript), run.compaction, Editor(shelf)
+    record, state, editor = RunMessages([]).catch_up(run.transcript), run.compaction, Editor(shelf)
     if binds_reasoning(run.model or ""):
         state = replace(state, unsigned=record.end)
     # The tools that a later request is offered are read from the results of these turns.

@@ -23,7 +23,7 @@ from agentpier.runners.compaction.summaries import Summariser, as_text
 from agentpier.runners.compaction.view import (
     NOTE_TOKENS,
     Editor,
-    Record,
+    RunMessages,
     fair_share,
     refers_to_shelf,
     tokens_of,
@@ -57,7 +57,7 @@ class Compacting:
         self._editor = Editor(context.shelf)
         self._history: list[Message] | None = None
         """What came before the transcript, less the remembered turns that have been left out."""
-        self._record = Record([])
+        self._record = RunMessages([])
         self._head: list[Message] = []
         self._replaced = 0
         """How many of a request's first messages `_head` stands for."""
@@ -98,7 +98,7 @@ class Compacting:
         self._history = request.messages[: len(request.messages) - len(run.transcript)]
         for _ in range(run.compaction.forgotten if run.forget else 0):
             self._history = (run.forget and run.forget(self._history)) or self._history
-        self._record = Record(self._history)
+        self._record = RunMessages(self._history)
         if not run.transcript:  # Remembered turns may be from before there was anything to read.
             self._tools = request.tools
         if run.compaction != UNCOMPACTED:
@@ -136,7 +136,7 @@ class Compacting:
         run = self._run
         if not (run.forget and (fewer := run.forget(self._history or []))):
             return False
-        self._history, self._record, state = fewer, Record(fewer), run.compaction
+        self._history, self._record, state = fewer, RunMessages(fewer), run.compaction
         self._adopt(self._unsigned(replace(state, forgotten=state.forgotten + 1)), request)
         return True
 
@@ -192,11 +192,11 @@ class Compacting:
         limit = refusal.limit if isinstance(refusal, ContextOverflow) else None
         return None if limit and fixed >= limit else (size - fixed) / 2
 
-    def _own_size(self, record: Record, state: Compaction) -> int:
+    def _own_size(self, record: RunMessages, state: Compaction) -> int:
         theirs = [message for position, message in record if not record.is_ours(position)]
         return estimate_tokens(self._editor.view(record, state)) - estimate_tokens(theirs)
 
-    def _with_cuts(self, record: Record, state: Compaction, room: float) -> Compaction:
+    def _with_cuts(self, record: RunMessages, state: Compaction, room: float) -> Compaction:
         sizes = [tokens_of(result) for result in record.results(state.noted, record.end)]
         rest = self._own_size(record, replace(state, cut=NOWHERE)) - sum(sizes)
         most = fair_share(sizes, room * _AFTER_A_CUT - rest - NOTE_TOKENS * len(sizes))
@@ -204,7 +204,7 @@ class Compacting:
 
     async def _summarised(
         self,
-        record: Record,
+        record: RunMessages,
         state: Compaction,
         end: int,
         room: float,
@@ -238,7 +238,7 @@ class Compacting:
         return replace(state, summarised=end, summary=summary, summary_id=summary_id)
 
 
-def _start_of_latest(record: Record, room: float) -> int:
+def _start_of_latest(record: RunMessages, room: float) -> int:
     """Where the turns begin that stay whole. Results that the model has yet to see always do."""
     start, size = record.end, 0
     is_unseen = next(reversed(record.messages.values())).role == "tool"

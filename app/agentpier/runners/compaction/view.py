@@ -44,7 +44,7 @@ def fair_share(sizes: Sequence[int], room: float) -> int:
     return max(sizes, default=0)
 
 
-class Record:
+class RunMessages:
     """A run's messages by their positions, which `Compaction` explains."""
 
     def __init__(self, history: list[Message]) -> None:
@@ -95,7 +95,9 @@ class Editor:
         self._notes: dict[int, tuple[ToolResult, ToolResult]] = {}
         """By the identity of the result, which is kept alive beside its note."""
 
-    def view(self, record: Record, state: Compaction, spared: Container[int] = ()) -> list[Message]:
+    def view(
+        self, record: RunMessages, state: Compaction, spared: Container[int] = ()
+    ) -> list[Message]:
         summed = [p for p in record.tool_turns(state.summarised) if p not in spared]
         left_out, view = set(summed), []
         for position, message in record:

@@ -8,7 +8,7 @@ from agentpier.formats.codec import encode
 from agentpier.formats.responses.output import response_id
 from agentpier.runs.detached.checkpoints import Failure, Start
 from agentpier.runs.detached.journal import RunJournal
-from agentpier.runs.detached.output import Ending, Entry, read_entry, value_name
+from agentpier.runs.detached.output import Ending, LogEntry, read_entry, value_name
 from agentpier.runs.detached.replay import ResponseReplay
 from agentpier.runs.engine import Engine
 from agentpier.runs.stored_responses import StoredResponses
@@ -32,7 +32,7 @@ async def publish(engine: Engine, journal: RunJournal, start: Start) -> None:
             entries[:1],
             replace(ending, outcome="error", error=Failure.of(_TOO_LARGE)),
         )
-    entries = [*entries, encode(Entry(ending=ending))]
+    entries = [*entries, encode(LogEntry(ending=ending))]
     id = None
     if start.turn is not None:
         id = response_id(run)
@@ -48,7 +48,7 @@ async def publish(engine: Engine, journal: RunJournal, start: Start) -> None:
 async def publish_loss(engine: Engine, tenure: Tenure, entries: list[bytes]) -> None:
     """All that can be said of a run whose checkpoints are unreadable."""
     ending = Ending("error", None, None, tool_has_started=True, error=Failure.of(_UNREADABLE))
-    log = b"\n".join([*entries, encode(Entry(ending=ending))])
+    log = b"\n".join([*entries, encode(LogEntry(ending=ending))])
     seconds = engine.runtime.setup.settings.response_ttl
     await engine.state.values.put_durably(value_name(tenure.run_id), log, seconds, tenure.key)
 

@@ -13,7 +13,7 @@ from agentpier.core.run import Run
 from agentpier.formats.codec import encode
 from agentpier.runs.detached.checkpoints import Differ, setbacks_entry
 from agentpier.runs.detached.holding import Afterwards, Holding
-from agentpier.runs.detached.output import Coded, Entry, Source, coded, read_entry
+from agentpier.runs.detached.output import Coded, LogEntry, Source, coded, read_entry
 from agentpier.tools.executor import UNKNOWN_OUTCOME
 
 _MAX_SETBACKS = 4
@@ -62,7 +62,7 @@ class RunJournal:
         """Take back what a lost model call had said, so that it can be made again."""
         self.run.iterations = sum(turn.role == "assistant" for turn in self.run.transcript)
         if not self._is_marked:
-            self._append(Entry(mark="lost"))
+            self._append(LogEntry(mark="lost"))
 
     def write(self, parts: list[Part]) -> Awaitable[None]:
         for part in parts:
@@ -172,14 +172,14 @@ class RunJournal:
             self._holding.append("checkpoints", setbacks_entry(count))
 
     def _log(self, *, is_kept: bool = False) -> None:
-        entry, self._parts = Entry(coded=self._parts), []
+        entry, self._parts = LogEntry(coded=self._parts), []
         if (source := Source.of(self.run)) != self._source:
             entry.source = self._source = source
         if entry.coded or entry.source or (is_kept and not self._is_marked):
             entry.mark = "kept" if is_kept else None
             self._append(entry)
 
-    def _append(self, entry: Entry) -> None:
+    def _append(self, entry: LogEntry) -> None:
         self._is_marked = entry.mark is not None
         self.output.append(encode(entry))
         self._holding.append("output", self.output[-1])

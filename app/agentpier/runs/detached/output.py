@@ -59,7 +59,7 @@ class Ending(Struct):
         return cls(run.outcome, run.duration_seconds, run.usage, run.tool_has_started, error)
 
 
-class Entry(Struct, omit_defaults=True):
+class LogEntry(Struct, omit_defaults=True):
     opening: Opening | None = None
     source: Source | None = None
     coded: list[Coded] = []
@@ -72,7 +72,7 @@ class Entry(Struct, omit_defaults=True):
         return [_PARTS[kind].decode(data) for kind, data in self.coded if kind in _PARTS]
 
 
-read_entry = json.Decoder(Entry).decode
+read_entry = json.Decoder(LogEntry).decode
 
 
 def coded(part: Part) -> Coded:
@@ -115,7 +115,7 @@ class LogReader:
     def is_of_ended_run(self) -> bool:
         return self._whole is not None
 
-    async def read(self, count: int = PAGE) -> list[Entry] | None:
+    async def read(self, count: int = PAGE) -> list[LogEntry] | None:
         """The next entries, if there are any yet. None if there is no such run."""
         start, found = self._position, None
         if self._whole is None:

@@ -11,7 +11,7 @@ from agentpier.core.request import Caller, Request
 from agentpier.core.run import Run
 from agentpier.formats.dialect import Encoder
 from agentpier.formats.responses.detached_answer import DetachedEncoder, encoder_for
-from agentpier.runs.detached.output import Entry, Opening
+from agentpier.runs.detached.output import LogEntry, Opening
 
 
 class Replay(ABC):
@@ -26,7 +26,7 @@ class Replay(ABC):
         self.answer = Answer()
         """For a viewer that is not a stream, in a dialect that needs it."""
 
-    def frames(self, entries: Sequence[Entry], *, is_live: bool = False) -> bytes:
+    def frames(self, entries: Sequence[LogEntry], *, is_live: bool = False) -> bytes:
         """All but the stream's ending. `is_live` says that a crash would end this viewer too."""
         run, frames = self.run, []
         for entry in entries:
@@ -42,7 +42,7 @@ class Replay(ABC):
         return b"".join(frames)
 
     @abstractmethod
-    def _take(self, entry: Entry) -> bytes: ...
+    def _take(self, entry: LogEntry) -> bytes: ...
 
 
 class ResponseReplay(Replay):
@@ -60,7 +60,7 @@ class ResponseReplay(Replay):
         """As it stands."""
         return self.encoder.whole(self.run, self.answer)
 
-    def _take(self, entry: Entry) -> bytes:
+    def _take(self, entry: LogEntry) -> bytes:
         encoder, run, frames = self.encoder, self.run, b""
         if run.error:
             return b""
@@ -82,14 +82,14 @@ class PartsReplay(Replay):
         self._unsure: list[Part] = []
         self._has_shown_unsure = False
 
-    def frames(self, entries: Sequence[Entry], *, is_live: bool = False) -> bytes:
+    def frames(self, entries: Sequence[LogEntry], *, is_live: bool = False) -> bytes:
         frames = super().frames(entries)
         if is_live and self._is_stream and self._unsure:
             self._has_shown_unsure = True
             frames += self._show()
         return frames
 
-    def _take(self, entry: Entry) -> bytes:
+    def _take(self, entry: LogEntry) -> bytes:
         self._unsure += entry.parts
         if entry.mark == "kept":
             self._has_shown_unsure = False

@@ -14,7 +14,7 @@ from agentpier.core.errors import AgentpierError, StateUnavailable
 from agentpier.runtime.backup.records import RecordMerge, Side
 from agentpier.runtime.backup.sealing import KeyMover, sealed_key
 from agentpier.state.backup import file
-from agentpier.state.backup.contents import Target
+from agentpier.state.backup.contents import RestoreTarget
 from agentpier.state.backup.from_valkey import ValkeyCopy
 from agentpier.state.backup.into_sqlite import opened
 from agentpier.state.backup.into_valkey import ValkeyTarget, connected
@@ -23,7 +23,7 @@ from agentpier.state.local.database import scalar
 from agentpier.state.local.migrations import MIGRATIONS
 from agentpier.state.local.store import FILE_NAME
 from agentpier.state.shared.client import Client
-from agentpier.state.shared.space import Space
+from agentpier.state.shared.space import SharedSpace
 from agentpier.telemetry import outbox
 
 _COUNTED = {"runs": "runs", "values": "entries", "detached": "detached"}
@@ -92,7 +92,7 @@ async def restore(setup: Setup, path: Path, prefer: Side | None) -> Restored:
 
 
 @asynccontextmanager
-async def _target(setup: Setup, size: int) -> AsyncIterator[Target]:
+async def _target(setup: Setup, size: int) -> AsyncIterator[RestoreTarget]:
     if url := setup.settings.valkey_url:
         async with connected(url) as client:
             await _check_room(client, size)
@@ -103,7 +103,7 @@ async def _target(setup: Setup, size: int) -> AsyncIterator[Target]:
 
 
 async def _check_room(client: Client, size: int) -> None:
-    space = Space(client)
+    space = SharedSpace(client)
     space.limit(size)
     await space.measure()
     if space.room < size:

@@ -49,7 +49,7 @@ class RunAtRest(Struct):
         return {json.decode(asked)["id"]: said for asked, said in self.approvals if said}
 
 
-class Target(SumTaker, Protocol):
+class RestoreTarget(SumTaker, Protocol):
     """Each step is short and whole, so a server can go on using the store meanwhile."""
 
     @property

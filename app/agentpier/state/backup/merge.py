@@ -12,9 +12,9 @@ from agentpier.state.backup.contents import (
     BATCH_BYTES,
     BATCH_ROWS,
     LOGS,
+    RestoreTarget,
     RunAtRest,
     StoredValue,
-    Target,
 )
 from agentpier.state.detached import Tenure
 from agentpier.state.durable import POLL_SECONDS
@@ -37,7 +37,7 @@ def has_ended(head: bytes) -> bool:
 
 
 class Merge:
-    def __init__(self, backup: Connection, target: Target) -> None:
+    def __init__(self, backup: Connection, target: RestoreTarget) -> None:
         self.added: Counter[str] = Counter()
         self._backup = backup
         self._target = target

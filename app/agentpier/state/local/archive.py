@@ -15,7 +15,7 @@ from agentpier.state.interface import RunQuery
 from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.local.holders import Holder
 from agentpier.state.local.limits import LocalLedger
-from agentpier.state.local.space import ADD_USAGE, RUN_OVERHEAD, Space
+from agentpier.state.local.space import ADD_USAGE, RUN_OVERHEAD, LocalSpace
 from agentpier.state.usage_report import Stored
 
 _ADD_FACETS = """INSERT INTO facets (key, source, outcome, model, bytes) VALUES {rows}
@@ -51,7 +51,7 @@ _ELSEWHERE = f"""SELECT {_DAY_OF_PERIOD}, json_group_array(json_array(
 
 class LocalArchive:
     def __init__(
-        self, database: Database, ledger: LocalLedger, space: Space, holder: Holder
+        self, database: Database, ledger: LocalLedger, space: LocalSpace, holder: Holder
     ) -> None:
         self.holder = holder.name
         self._holder = holder

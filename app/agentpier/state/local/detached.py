@@ -16,7 +16,7 @@ from agentpier.state.detached import Bounds, Change, Load, Log, Tenure
 from agentpier.state.local.database import Connection, Database, insert, scalar
 from agentpier.state.local.holders import Holder
 from agentpier.state.local.limits import LocalLedger
-from agentpier.state.local.space import Space
+from agentpier.state.local.space import LocalSpace
 
 _LOADS = """SELECT total(runs), total(bytes),
     total(runs) FILTER (WHERE key = ?1), total(bytes) FILTER (WHERE key = ?1) FROM detached_loads"""
@@ -51,7 +51,7 @@ class LocalDetachedRuns:
     """A process that is only paused keeps its lock, and so its runs."""
 
     def __init__(
-        self, database: Database, ledger: LocalLedger, space: Space, holder: Holder
+        self, database: Database, ledger: LocalLedger, space: LocalSpace, holder: Holder
     ) -> None:
         self._database = database
         self._ledger = ledger

@@ -76,7 +76,7 @@ _EVICTIONS: dict[shares.Kind, list[str]] = {
 _EVICT_ENTRIES = [f"DELETE FROM entries WHERE rowid IN ({_OLDEST_ENTRIES})"]
 
 
-class Space:
+class LocalSpace:
     """Of `max_bytes`, the log gets a part, and as much again is kept free for the next writes."""
 
     def __init__(self, database: Database) -> None:

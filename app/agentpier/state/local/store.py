@@ -15,7 +15,7 @@ from agentpier.state.local.detached import LocalDetachedRuns
 from agentpier.state.local.durable import LocalRecords
 from agentpier.state.local.holders import Holder
 from agentpier.state.local.limits import LocalLedger, LocalRates
-from agentpier.state.local.space import Space
+from agentpier.state.local.space import LocalSpace
 from agentpier.state.local.values import LocalValues
 from agentpier.state.peers import PeerApprovals, PeerCancels, Peers
 
@@ -26,7 +26,7 @@ class LocalState:
     relay = None
 
     def __init__(self, database: Database, config: HistoryConfig) -> None:
-        peers, space = Peers(), Space(database)
+        peers, space = Peers(), LocalSpace(database)
         self.deployment_id = secrets.token_hex(8)
         self.values = LocalValues(database, space)
         self.records = WatchedRecords(LocalRecords(database), peers)

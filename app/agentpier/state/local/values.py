@@ -11,7 +11,7 @@ from agentpier.core.errors import StateUnavailable
 from agentpier.state import shares
 from agentpier.state.batch_writer import BatchWriter
 from agentpier.state.local.database import Connection, Database, insert, scalar
-from agentpier.state.local.space import Space
+from agentpier.state.local.space import LocalSpace
 
 MAX_PENDING_BYTES = 64 << 20
 ENTRY_OVERHEAD = 300
@@ -36,7 +36,7 @@ class _Entry(NamedTuple):
 class LocalValues:
     """While the file cannot be written, the latest values stay in memory, up to a bound."""
 
-    def __init__(self, database: Database, space: Space) -> None:
+    def __init__(self, database: Database, space: LocalSpace) -> None:
         self._database = database
         self._space = space
         self._pending: dict[str, _Entry] = {}

@@ -19,7 +19,7 @@ from agentpier.state.interface import RunQuery
 from agentpier.state.shared.client import PREFIX, Client
 from agentpier.state.shared.layout import RUNS, SHARES, USAGE
 from agentpier.state.shared.limits import SharedLedger
-from agentpier.state.shared.space import Space
+from agentpier.state.shared.space import SharedSpace
 from agentpier.state.usage_report import Stored
 
 _RUN_OVERHEAD = 920  # Keys, index entries and the allocator's rounding.
@@ -100,7 +100,9 @@ return found
 
 
 class SharedArchive:
-    def __init__(self, client: Client, ledger: SharedLedger, space: Space, holder: str) -> None:
+    def __init__(
+        self, client: Client, ledger: SharedLedger, space: SharedSpace, holder: str
+    ) -> None:
         self.holder = holder
         """The channel that this replica alone listens on."""
         self._client = client

@@ -14,7 +14,7 @@ from agentpier.state.detached import Bounds, Change, Load, Log, Tenure
 from agentpier.state.shared import detached_scripts as scripts
 from agentpier.state.shared.client import PREFIX, Argument, Client
 from agentpier.state.shared.peers import SharedPeers
-from agentpier.state.shared.space import Space
+from agentpier.state.shared.space import SharedSpace
 
 _SPACE = f"{PREFIX}detached:"
 
@@ -22,7 +22,7 @@ _SPACE = f"{PREFIX}detached:"
 class SharedDetachedRuns:
     tenure_seconds = 12.0
 
-    def __init__(self, client: Client, peers: SharedPeers, space: Space) -> None:
+    def __init__(self, client: Client, peers: SharedPeers, space: SharedSpace) -> None:
         self._client = client
         self._peers = peers
         self._space = space

@@ -26,7 +26,7 @@ from agentpier.state.shared.client import (
     Line,
     exchange,
 )
-from agentpier.state.shared.space import Space
+from agentpier.state.shared.space import SharedSpace
 
 MAX_PENDING_BYTES = 8 << 20
 STREAM_SECONDS = 300
@@ -65,7 +65,7 @@ for _, key in ipairs({stream, totals, sizes}) do call('EXPIRE', key, seconds) en
 
 
 class SharedRelay:
-    def __init__(self, address: Address, client: Client, space: Space) -> None:
+    def __init__(self, address: Address, client: Client, space: SharedSpace) -> None:
         self._client = client
         self._space = space
         self._id = secrets.token_hex(8).encode()

@@ -101,7 +101,7 @@ return cursor
 )
 
 
-class Space:
+class SharedSpace:
     """The gateway takes half of `maxmemory` at most: the rest is for buffers and for Valkey."""
 
     def __init__(self, client: Client) -> None:

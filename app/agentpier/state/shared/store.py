@@ -15,7 +15,7 @@ from agentpier.state.shared.durable import SharedRecords
 from agentpier.state.shared.limits import SharedLedger, SharedRates
 from agentpier.state.shared.peers import SharedPeers
 from agentpier.state.shared.relay import SharedRelay
-from agentpier.state.shared.space import Space
+from agentpier.state.shared.space import SharedSpace
 from agentpier.state.shared.values import SharedValues
 
 
@@ -23,7 +23,7 @@ class SharedState:
     def __init__(self, address: Address, config: HistoryConfig, local: CarryOver | None) -> None:
         client = self._client = Client(address)
         peers = self.peers = SharedPeers(address, client)
-        space = self._space = Space(client)
+        space = self._space = SharedSpace(client)
         self._local = local
         self.values = SharedValues(client, space)
         self.records = WatchedRecords(SharedRecords(client), peers)

@@ -9,7 +9,7 @@ from agentpier.core.errors import StateUnavailable
 from agentpier.state import shares
 from agentpier.state.shared.client import PREFIX, Client
 from agentpier.state.shared.layout import SHARES, VALUES
-from agentpier.state.shared.space import Space
+from agentpier.state.shared.space import SharedSpace
 
 _VALUE = f"{PREFIX}value:"
 
@@ -35,7 +35,7 @@ return deleted
 
 
 class SharedValues:
-    def __init__(self, client: Client, space: Space) -> None:
+    def __init__(self, client: Client, space: SharedSpace) -> None:
         self._client = client
         self._space = space
         self._one_large = asyncio.Lock()

@@ -49,7 +49,7 @@ _TEXT_OR_AWAIT = re.compile(
 
 
 @dataclass
-class Ending:
+class ProgramResult:
     printed: str
     value: Any = None
     error: str | None = None
@@ -57,7 +57,7 @@ class Ending:
     """How many calls were written but never made."""
 
 
-async def run_program(code: str, calls: InnerCalls, now: datetime, seconds: float) -> Ending:
+async def run_program(code: str, calls: InnerCalls, now: datetime, seconds: float) -> ProgramResult:
     """`seconds` bounds its computing, and apart from that its sleeping. Neither includes calls."""
     printed = _Printed()
     # Small models forget `await`. A program that has none at all gets its results without it.
@@ -83,18 +83,20 @@ async def run_program(code: str, calls: InnerCalls, now: datetime, seconds: floa
                 first = await session.feed_start(code, print_callback=printed.add)
                 value = await program.finish(first)
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-        return Ending(printed.output, error=_shortened(error.display()))
+        return ProgramResult(printed.output, error=_shortened(error.display()))
     except (monty.MontyError, ToolError) as error:
-        return Ending(printed.output, error=_shortened(str(error)))
+        return ProgramResult(printed.output, error=_shortened(str(error)))
     except TimeoutError:
-        return Ending(printed.output, error=f"It printed over {MAX_PRINTED_CHARS} characters.")
+        return ProgramResult(
+            printed.output, error=f"It printed over {MAX_PRINTED_CHARS} characters."
+        )
     except OSError as error:
         log.error("The sandbox for `run_code` did not start: %s", error)
-        return Ending("", error="The sandbox did not start. Call the tools directly.")
+        return ProgramResult("", error="The sandbox did not start. Call the tools directly.")
     finally:
         if worker:
             _reap(worker)
-    return Ending(printed.output, value, unawaited=len(program.waiting))
+    return ProgramResult(printed.output, value, unawaited=len(program.waiting))
 
 
 def _reap(worker: psutil.Process, delay: float = 0.01) -> None:

@@ -26,7 +26,7 @@ from agentpier.tools.loop_tools import LoopCall, LoopTool, LoopTools
 from agentpier.tools.tool_list import ToolList
 
 if TYPE_CHECKING:
-    from agentpier.tools.code.sandbox import Ending
+    from agentpier.tools.code.sandbox import ProgramResult
 
 MAX_CODE_CHARS = 100_000
 MAX_PROGRAMS = 96
@@ -137,7 +137,7 @@ def _start_of(call_id: str, run: Run) -> datetime:
     return datetime.fromisoformat(text_of(run.results.setdefault(now.call_id, now).content))
 
 
-def _report(ending: "Ending", calls: InnerCalls, limit: int) -> str:
+def _report(ending: "ProgramResult", calls: InnerCalls, limit: int) -> str:
     """The executor cuts the end off a long result, so what was printed then comes last."""
     lines = list(calls.notes)
     if ending.unawaited:

@@ -12,7 +12,7 @@ from agentpier.tools.checks import Deadline, repeats_a_group
 from agentpier.tools.errors import ToolError
 from agentpier.tools.files.patterns import compile_for_lines, compile_glob
 from agentpier.tools.files.places import Place
-from agentpier.tools.files.workspace import Entry, Workspace
+from agentpier.tools.files.workspace import WalkEntry, Workspace
 
 if TYPE_CHECKING:
     import regex
@@ -117,7 +117,9 @@ def grep(
     return _results(matches(), "[No matches.]")
 
 
-def _matching(workspace: Workspace, path: str, glob: str, deadline: Deadline) -> Iterator[Entry]:
+def _matching(
+    workspace: Workspace, path: str, glob: str, deadline: Deadline
+) -> Iterator[WalkEntry]:
     """Models write a glob from the folder that they search, or from the workspace's root."""
     test = compile_glob(glob)
     folder = f"{workspace.resolve(path).relative_to(workspace.root).as_posix()}/"
@@ -127,11 +129,11 @@ def _matching(workspace: Workspace, path: str, glob: str, deadline: Deadline) ->
             yield entry
 
 
-def _in_time(entries: Iterable[Entry], deadline: Deadline) -> Iterator[Entry]:
+def _in_time(entries: Iterable[WalkEntry], deadline: Deadline) -> Iterator[WalkEntry]:
     return (entry for entry in entries if deadline.left())
 
 
-def _described(entries: Iterable[Entry]) -> Iterator[str]:
+def _described(entries: Iterable[WalkEntry]) -> Iterator[str]:
     for entry in entries:
         if (size := entry.size()) is not None:
             yield f"{entry.path}/" if entry.is_folder else f"{entry.path} ({size} bytes)"

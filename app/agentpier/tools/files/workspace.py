@@ -58,7 +58,7 @@ def _require_file(status: os.stat_result, path: str | Path) -> None:
         raise ToolError(f"{path} is {kind}, not a file.")
 
 
-class Entry:
+class WalkEntry:
     """A file or folder that a walk came to."""
 
     __slots__ = ("_links", "is_folder", "location", "name", "path")
@@ -152,7 +152,7 @@ class Workspace:
         entries = self.walk(path, recursive=recursive)
         return [entry.path + "/" * entry.is_folder for entry in entries if entry.size() is not None]
 
-    def walk(self, path: str | Path = ".", *, recursive: bool = True) -> Iterator[Entry]:
+    def walk(self, path: str | Path = ".", *, recursive: bool = True) -> Iterator[WalkEntry]:
         """The candidates below a folder, in order; or a file itself.
 
         To be quick it looks at names only. Show an entry only if its `size` is not None.
@@ -162,7 +162,7 @@ class Workspace:
         with _explained(path):
             if not S_ISDIR((status := top.stat()).st_mode):
                 _require_file(status, path)
-                yield Entry(relative, top.name, str(top), False, links)
+                yield WalkEntry(relative, top.name, str(top), False, links)
                 return
             os.scandir(top).close()  # An unreadable folder is an error only if it was asked for.
         pending = [("" if top == self.root else f"{relative}/", _sorted(top))]
@@ -281,7 +281,7 @@ class Workspace:
         self._refuse_code(path, _with_contents(place))
         return place
 
-    def _entry(self, prefix: str, found: os.DirEntry[str], links: HardLinks) -> Entry | None:
+    def _entry(self, prefix: str, found: os.DirEntry[str], links: HardLinks) -> WalkEntry | None:
         name, location = found.name, found.path
         if self._hiding.hides_entry(location, name):
             return None
@@ -294,7 +294,7 @@ class Workspace:
                 location = str(target)
         except (OSError, ToolError):
             return None
-        return Entry(prefix + name, name, location, is_folder, links)
+        return WalkEntry(prefix + name, name, location, is_folder, links)
 
 
 def _with_contents(place: Path) -> Iterator[Path]:

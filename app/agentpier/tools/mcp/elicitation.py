@@ -11,7 +11,7 @@ from mcp import types
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from agentpier.tools.questions import Question, Reaction
+from agentpier.tools.questions import Reaction, ToolQuestion
 from agentpier.tools.toolset import ToolContext
 
 _MAX_QUESTION_BYTES = 64_000
@@ -55,9 +55,9 @@ class OpenCalls:
         self, context: object, params: types.ElicitRequestParams
     ) -> types.ElicitResult | types.ErrorData:
         if isinstance(params, types.ElicitRequestFormParams):
-            question = Question(params.message, params.requested_schema)
+            question = ToolQuestion(params.message, params.requested_schema)
         elif params.url.lower().startswith(("https://", "http://")):
-            question = Question(params.message, url=params.url)
+            question = ToolQuestion(params.message, url=params.url)
         else:
             return _invalid("The URL must start with https:// or http://.")
         if len(to_json([question.message, question.schema, question.url])) > _MAX_QUESTION_BYTES:
@@ -71,7 +71,7 @@ class OpenCalls:
         except ValidationError:
             return _invalid("The answer has nested values, which the protocol cannot carry.")
 
-    async def _ask(self, question: Question) -> Reaction:
+    async def _ask(self, question: ToolQuestion) -> Reaction:
         # Over stdio and SSE the older protocol does not say which call a question is about.
         suspects = [known] if (known := _current.get()) else [*self._calls]
         if len({(call.context.caller.name, call.context.user) for call in suspects}) > 1:
@@ -83,7 +83,7 @@ class OpenCalls:
         return Reaction("cancel")
 
 
-async def _ask_during(call: OpenCall, question: Question) -> Reaction | None:
+async def _ask_during(call: OpenCall, question: ToolQuestion) -> Reaction | None:
     """None if the call ended first, so that the question was another's."""
     if call.context.ask is None or call.questions >= _MAX_OPEN_QUESTIONS:
         return Reaction("cancel")
