@@ -135,7 +135,10 @@ def test_passes_are_rarer_only_while_they_find_no_garbage(monkeypatch):
     try:
         usual = gc.get_threshold()[0]
         gc.collect(0)
-        assert gc.get_threshold()[0] > usual
+        assert gc.get_threshold()[0] == 2 * usual
+        for _ in range(10):
+            gc.collect(0)
+        assert gc.get_threshold()[0] == 5 * usual
         for _ in range(5000):
             cycle = []
             cycle.append(cycle)

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import threading
 
 import pytest
@@ -26,3 +27,16 @@ async def test_jobs_run_in_order_and_one_that_is_cancelled_in_the_queue_is_skipp
 async def test_the_thread_ends_with_its_owner():
     running = await JobThread("jobs").do(threading.current_thread)
     await asyncio.to_thread(running.join)
+
+
+async def test_jobs_leave_nothing_for_the_garbage_collector():
+    thread = JobThread("jobs")
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(500):
+            await thread.do(lambda: None)
+        assert gc.collect() < 500
+    finally:
+        gc.enable()
+        thread.close()

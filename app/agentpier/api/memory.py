@@ -10,7 +10,10 @@ from agentpier.providers.wire import after_loading
 _YOUNG, _MIDDLE = 20_000, 20
 """Our requests leave no cycles, so passes can be rare. Libraries do leave some."""
 _YOUNG_WITHOUT_GARBAGE = 100_000
-"""A few dozen long conversations are this many objects, and a pass over them frees nothing."""
+"""A few dozen long conversations are this many objects, and a pass over them frees nothing.
+
+So much garbage would take 10 MB, which is why one pass that finds none only doubles the interval.
+"""
 _LITTLE_GARBAGE = 1000
 _CROWD = 2000
 _PASSES_IN_A_CROWD = 10
@@ -33,11 +36,11 @@ def tune_collector(runs: Sized) -> None:
     def after_pass(phase: str, info: dict[str, int]) -> None:
         if phase != "stop":
             return
-        young, old = _YOUNG, gc.get_threshold()[2]
+        young, (last_young, _, old) = _YOUNG, gc.get_threshold()
         if len(runs) < _CROWD:
             old = 1
             if info["collected"] < _LITTLE_GARBAGE:
-                young = _YOUNG_WITHOUT_GARBAGE
+                young = min(2 * last_young, _YOUNG_WITHOUT_GARBAGE)
         elif old == 1:
             old = gc.get_count()[2] + _PASSES_IN_A_CROWD
         gc.set_threshold(young, _MIDDLE, old)

@@ -30,22 +30,29 @@ class JobThread:
             self._thread.start()
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[T] = loop.create_future()
-        timer: asyncio.TimerHandle
-
-        def make_way() -> None:
-            # A saturated loop drops the GIL too briefly for a waiting thread to take it, yet often
-            # enough that Python never forces a switch. A write could then wait for seconds.
-            nonlocal timer
-            time.sleep(_HANDOVER_SECONDS)
-            timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
-
-        timer = loop.call_later(_HANDOVER_INTERVAL, make_way)
+        pauses = _LoopPauses(loop)
         self._jobs.put((outcome, work))
         try:
             return await outcome
         finally:
-            timer.cancel()
+            pauses.timer.cancel()
             del outcome  # A failure's traceback leads here, and a cycle would keep it alive.
+
+
+class _LoopPauses:
+    """Lets the thread take the GIL while a job waits.
+
+    A saturated loop drops the GIL too briefly for a waiting thread to take it, yet often enough
+    that Python never forces a switch. A write could then wait for seconds.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.timer = loop.call_later(_HANDOVER_INTERVAL, self._pause)
+
+    def _pause(self) -> None:
+        time.sleep(_HANDOVER_SECONDS)
+        self.timer = self._loop.call_later(_HANDOVER_INTERVAL, self._pause)
 
 
 def _serve(jobs: _Jobs) -> None:
