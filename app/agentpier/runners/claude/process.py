@@ -107,6 +107,8 @@ class Process(Transport):
                 child.stdin.transport.abort()
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(child.stdout.read(), child.wait()), _EXIT_SECONDS)
+        with suppress(ConnectionError):  # Or asyncio would log a broken pipe as unhandled.
+            await child.stdin.wait_closed()
 
 
 def _kill_descendants(parent: int) -> None:

@@ -42,7 +42,8 @@ class _Pipes(SubprocessStreamProtocol):
         self.stdin_closed: asyncio.Future[None] = loop.create_future()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        super().pipe_connection_lost(fd, exc)
+        # We report a broken stdin ourselves. Given the error, asyncio would log it as unhandled.
+        super().pipe_connection_lost(fd, None if fd == 0 else exc)
         if fd == 0:
             self.stdin_closed.set_result(None)
 
