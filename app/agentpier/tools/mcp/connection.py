@@ -20,8 +20,13 @@ from agentpier.telemetry.hushing import hushed
 from agentpier.tools.code.values import for_program
 from agentpier.tools.mcp.content import blocks_of
 from agentpier.tools.mcp.elicitation import OpenCalls
-from agentpier.tools.mcp.endpoint import Refused
-from agentpier.tools.mcp.failures import could_not_ask, describe, first_of, one_line
+from agentpier.tools.mcp.failures import (
+    could_not_ask,
+    describe,
+    first_of,
+    one_line,
+    was_turned_away,
+)
 from agentpier.tools.mcp.http import HttpTransport
 from agentpier.tools.mcp.oauth.access import ServerAccess, SignedOut
 from agentpier.tools.mcp.resources import use_resources
@@ -205,7 +210,7 @@ class McpConnection:
         if not isinstance(error, ConnectionClosedError):
             return ToolError(f"The call failed: {cause}")
         self.check()
-        if isinstance(error.__cause__, Refused) and error.__cause__.is_before_any_work:
+        if was_turned_away(error):
             return ToolError(f"The MCP server refused the call: {cause}.")
         return ToolError(
             f"The MCP server gave no result: {self.failure or cause}. The tool may have run."

@@ -33,8 +33,6 @@ _ADVICE = {
     404: "the path of `url` may be wrong; it often ends in /mcp",
     413: "the message is too large for it",
 }
-_TURNED_AWAY = (401, 403, 405, 413, 415, 429, 431)
-"""A server or its proxy gives these before it acts on a request."""
 
 
 class HttpFailure(Exception):
@@ -54,7 +52,6 @@ class Refused(HttpFailure):
         advice = f": {_ADVICE[status]}" if status in _ADVICE else ""
         super().__init__(f"it answered HTTP {status}{advice}")
         self.status = status
-        self.is_before_any_work = status in _TURNED_AWAY
 
 
 class HttpEndpoint:

@@ -5,7 +5,15 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
+from agentpier.tools.mcp.endpoint import Refused
 from agentpier.tools.mcp.oauth.client import explain
+
+_TURNED_AWAY = (401, 403, 405, 413, 415, 429, 431)
+"""A server or its proxy gives these before it acts on a request."""
+
+
+def was_turned_away(error: Exception) -> bool:
+    return isinstance(error.__cause__, Refused) and error.__cause__.status in _TURNED_AWAY
 
 
 def could_not_ask(error: Exception) -> bool:
