@@ -81,7 +81,7 @@ def _all_findings(sources: Sources) -> Iterator[Finding]:
         problem = "There are stored keys, and no admin key with which to change or revoke them."
         yield Finding("warning", "keys", problem, "Run `agentpier config set AP_API_KEY`.")
     dotenv = setup.directory / ".env"
-    if os.name == "posix" and dotenv.is_file() and dotenv.stat().st_mode & 0o077:
+    if dotenv.is_file() and dotenv.stat().st_mode & 0o077:
         yield Finding("warning", ".env", "Other users can read it.", f"Run `chmod 600 {dotenv}`.")
 
     async def from_outside() -> tuple[list[Finding], ...]:
